@@ -1,0 +1,1 @@
+"""Divergence monitor: what agents do that their self-models did not predict."""

@@ -1,0 +1,119 @@
+"""What the core hands back for a batch of records."""
+
+from collections import Counter
+from typing import Literal, NamedTuple, Protocol, get_args
+
+from msgspec import Struct, field
+
+from monitor.core.outputs import Flag, Signature
+from monitor.core.scope import Scope
+
+Stream = Literal["predictions", "actions"]
+Outcome = Literal[
+    "matched",
+    "different_action",
+    "different_args",
+    "unpredicted_action",
+    "unfulfilled_prediction",
+    "unmodeled_action",
+    "withdrawn",
+    "duplicate",
+]
+OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+Reason = Literal[
+    "not_utf8",
+    "not_json",
+    "invalid_field",
+    "unknown_type",
+    "record_too_large",
+    "too_deep",
+    "name_too_long",
+    "too_many_open_events",
+]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+NO_CONFIDENCE = -1.0
+
+
+class Source(Protocol):
+    """A record as it was received. A file gives its line number as `offset`, and no key or timestamp."""
+
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int | None:
+        """The Kafka record's time in milliseconds."""
+
+
+class Received(Struct, array_like=True, gc=False):
+    """The plainest `Source`."""
+
+    value: bytes | None
+    offset: int = 0
+    key: bytes | None = None
+    timestamp: int | None = None
+
+
+class Problem(Struct):
+    """What is wrong with a record. `detail` quotes nothing from its arguments."""
+
+    stream: Stream
+    partition: int
+    source: Source
+    reason: Reason
+    detail: str
+
+
+class Kind(NamedTuple):
+    """All that the outcomes of one kind have in common."""
+
+    agent: str
+    domain: str
+    model_id: str
+    action: str  # the observed one, else the predicted one
+    outcome: Outcome
+    covered: bool | None  # whether the scope's behaviors hold the observed action; None without a scope or an action
+    drifts: bool  # False for a prediction left unfulfilled by the TTL or the end of the files
+
+
+class Outcomes(Struct, array_like=True):
+    """A table with one row for each outcome, held as columns. Rows are grouped by session, not sorted by time."""
+
+    kinds: list[Kind] = []
+    codes: list[int] = []  # each row's index in `kinds`
+    times: list[float] = []  # the event time at which the row settled
+    confidences: list[float] = []  # of paired and unfulfilled predictions; else NO_CONFIDENCE
+    sessions: list[str] = []  # one for each run of rows; a session can have several runs
+    ends: list[int] = []  # the index just past each run
+
+
+class Count(NamedTuple):
+    """A key of `Results.counts`.
+
+    | name            | agent | label                                                                          |
+    |-----------------|-------|--------------------------------------------------------------------------------|
+    | `receipt`       |       | its type                                                                       |
+    | `out_of_order`  |       | the stream                                                                     |
+    | `stray_receipt` | yes   | none: an attribution receipt that named no divergence of its session          |
+    | `agreement`     | yes   | `agrees` or `disagrees`: a session's own attribution beside the monitor's      |
+    | `failure_mode`  | yes   | the mode, once for each session that it is set on                              |
+    | `verdict`       | yes   | the verdict, each time that a session's flag takes it on                       |
+    """
+
+    name: Literal["receipt", "out_of_order", "stray_receipt", "agreement", "failure_mode", "verdict"]
+    agent: str = ""
+    label: str = ""
+
+
+class Results(Struct):
+    signatures: list[Signature] = []
+    flags: list[Flag] = []  # in order for each session
+    outcomes: Outcomes = field(default_factory=Outcomes)
+    read: Counter[Stream] = field(default_factory=Counter)  # records, accepted or not
+    rejections: list[Problem] = []
+    bad_confidences: list[Problem] = []  # these predictions were accepted, without their confidence
+    counts: Counter[Count] = field(default_factory=Counter)
+    scopes: dict[str, Scope] = {}  # the scope in force, by model id

@@ -1,0 +1,54 @@
+"""The settings that decide outcomes. A worker and a replay agree when they are given the same rules."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from monitor.core.scope import Scope
+
+YEAR = 366 * 86_400
+Seconds = Annotated[float, Meta(ge=0, le=10 * YEAR)]
+Limit = Annotated[int, Meta(ge=1)]
+
+
+class ToolRule(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a tool's arguments are compared, and whether its divergences are severe."""
+
+    args: Literal["named", "exact", "ignore"] = "named"
+    ignore_args: frozenset[str] = frozenset()
+    sensitive: bool = False
+
+
+class Profile(Struct, frozen=True, forbid_unknown_fields=True):
+    """What the config file says about one agent. Keys of `tools` are names or `*` patterns."""
+
+    scope: Scope | None = None
+    acknowledged: bool = False
+    advisory: bool = False
+    tools: dict[str, ToolRule] = {}
+
+
+class Rules(Struct, frozen=True):
+    """Analysis"""
+
+    grace: Annotated[Seconds, Meta(description="seconds that an action waits for its prediction")] = 30.0
+    lateness: Annotated[Seconds, Meta(description="seconds that a prediction may reach Kafka after its action")] = 0.5
+    session_ttl: Annotated[Seconds, Meta(description="seconds of silence after which a session is over")] = 86_400.0
+    attribution_timeout: Annotated[Seconds, Meta(description="seconds to wait for an attribution receipt")] = 120.0
+    include_args: Annotated[bool, Meta(description="put argument values in signatures")] = False
+    false_alarm_budget: Annotated[
+        Limit | None,
+        Meta(
+            description="allow a steady series one false drift episode in this many predictions "
+            "(default: one a week or one in 100,000, whichever is rarer)"
+        ),
+    ] = None
+    max_record_bytes: Annotated[Limit, Meta(description="largest record")] = 1 << 20
+    max_depth: Annotated[int, Meta(ge=2, le=256, description="deepest nesting in a record")] = 64
+    max_name_length: Annotated[Limit, Meta(description="most characters in an id, name or label")] = 1024
+    max_open_events: Annotated[Limit, Meta(description="most open predictions and actions in a session")] = 10_000
+
+    # Tables, which only the config file can give. Keys of `agents` and `tools` are names or `*` patterns.
+    agents: dict[str, Profile] = {}
+    tools: dict[str, ToolRule] = {}
+    fields: dict[Literal["predictions", "actions"], dict[str, str]] = {}

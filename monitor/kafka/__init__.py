@@ -1,0 +1,1 @@
+"""What every Kafka client of the monitor shares. It loads neither Faust nor numpy."""

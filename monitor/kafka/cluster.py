@@ -1,0 +1,44 @@
+"""Where the broker is, how to log in to it, and what the topics are called."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+Topic = Literal["predictions", "actions", "signatures", "flags", "drift", "dead-letters"]
+InternalTopic = Literal["state", "routed", "tallies", "progress"]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+
+DEFAULT_BROKER = "127.0.0.1:9092"
+
+
+class Cluster(Struct, frozen=True):
+    """Kafka"""
+
+    broker: Annotated[str | None, Meta(description="HOST:PORT, or several with commas between")] = None
+    prefix: Annotated[Name, Meta(description="start of every topic and group name")] = "divmon"
+    predictions_topic: Annotated[Name | None, Meta(description="instead of PREFIX.predictions")] = None
+    actions_topic: Annotated[Name | None, Meta(description="instead of PREFIX.actions")] = None
+    signatures_topic: Annotated[Name | None, Meta(description="instead of PREFIX.signatures")] = None
+    flags_topic: Annotated[Name | None, Meta(description="instead of PREFIX.flags")] = None
+    drift_topic: Annotated[Name | None, Meta(description="instead of PREFIX.drift")] = None
+    dead_letters_topic: Annotated[Name | None, Meta(description="instead of PREFIX.dead-letters")] = None
+
+    @property
+    def servers(self) -> list[str]:
+        """Clients that are given no broker look where the embedded one listens."""
+        return [server.strip() for server in (self.broker or DEFAULT_BROKER).split(",")]
+
+    @property
+    def group(self) -> str:
+        return self.prefix
+
+    def topic(self, role: Topic | InternalTopic) -> str:
+        return getattr(self, f"{role.replace('-', '_')}_topic", None) or f"{self.prefix}.{role}"
+
+    def options(self) -> dict[str, Any]:
+        """Keyword arguments for every kafka-python client."""
+        return {"bootstrap_servers": self.servers}
+
+    def aio_options(self) -> dict[str, Any]:
+        """Keyword arguments for every aiokafka client."""
+        return {"bootstrap_servers": self.servers}

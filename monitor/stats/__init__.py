@@ -1,0 +1,1 @@
+"""Rates, calibration and drift, computed on batches of outcomes."""

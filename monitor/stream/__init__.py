@@ -1,0 +1,1 @@
+"""The worker: it drives the core from Kafka, exactly once."""

@@ -1,0 +1,8 @@
+"""Users' text on a terminal."""
+
+
+def printable(text: str) -> str:
+    """`text` with control and formatting characters escaped, so that a name cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
