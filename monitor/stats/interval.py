@@ -1,0 +1,37 @@
+"""A confidence interval for a rate whose events come in sessions.
+
+Sessions are dealt into `GROUPS` groups by their hash. The groups are as independent as the sessions, so their spread
+gives the rate's variance, in memory that does not grow with the sessions. The interval is Wilson's, at the number of
+independent events that would have that variance.
+"""
+
+import math
+
+from monitor.stats.arrays import Floats
+from monitor.stats.summary import Interval
+
+GROUPS = 128
+_Z = 1.959964
+
+
+def interval(events: Floats, counts: Floats) -> Interval | None:
+    """From each group's events and count."""
+    groups = int((counts > 0).sum())
+    if groups < 2:
+        return None
+    total = float(counts.sum())
+    rate = float(events.sum()) / total
+    size = total
+    if 0 < rate < 1:
+        # Each residual is scaled for its own pull on the rate, or one huge session would hide its own spread.
+        variance = float(((events - rate * counts) ** 2 / (1 - counts / total)).sum()) / total**2
+        freedom = max(total**2 / float((counts**2).sum()) - 1, 1)
+        size = rate * (1 - rate) / max(variance * (_student(freedom) / _Z) ** 2, rate * (1 - rate) / total)
+    centre = (size * rate + _Z**2 / 2) / (size + _Z**2)
+    half = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
+    return Interval(max(min(centre - half, rate), 0.0), min(max(centre + half, rate), 1.0))
+
+
+def _student(freedom: float) -> float:
+    """The 97.5th percentile of Student's t, to within 2%."""
+    return _Z + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 2.995 / freedom**4

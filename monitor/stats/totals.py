@@ -1,0 +1,197 @@
+"""Rates, calibration and rankings over all the tallies seen, in memory that is bounded however long it runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+
+from monitor.core.results import OUTCOMES, Kind, Outcome
+from monitor.stats.arrays import Floats, Ints, run_starts
+from monitor.stats.interval import GROUPS, interval
+from monitor.stats.signals import DIVERGED, PAIRED, WARM_UP
+from monitor.stats.summary import (
+    AgentSummary,
+    Bin,
+    CommonDivergence,
+    Coverage,
+    DomainSummary,
+    Figures,
+    Point,
+    Summary,
+    Uncovered,
+)
+from monitor.stats.sums import WINDOWS, RecentSums, summed
+from monitor.stats.tally import BINS, CERTAIN, Tally
+from monitor.stats.timeline import Timeline, plottable
+
+__all__ = ["OTHER", "WINDOWS", "Totals"]
+
+OTHER = "other"
+MOST_LABELS = 10_000  # agent-and-domain pairs; further ones share the name OTHER
+MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
+RANKED = 20
+_SIGNED = frozenset((*DIVERGED, "unpredicted_action", "unfulfilled_prediction"))
+_IS_PAIRED, _IS_DIVERGED, _IS_UNPREDICTED, _IS_MATCHED = (
+    np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED, ["unpredicted_action"], ["matched"])
+)
+
+
+class Totals:
+    def __init__(self) -> None:
+        self._agents: dict[str, int] = {}
+        self._labels: dict[tuple[str, str], int] = {}
+        self._kinds: dict[Kind, tuple[int, int, int, int]] = {}  # its own number, its label's, agent's and outcome's
+        self._counts = RecentSums(1, slots=12)  # by kind
+        self._groups = RecentSums(3, slots=12)  # pairs, divergences and unpredicted actions, by label and group
+        self._bins = RecentSums(4, slots=12)  # count, confidence, hits and squared error, by label and bin
+        self._arrivals = RecentSums(2, slots=60)  # count and surprises, by agent
+        self._timeline = Timeline(MOST_LABELS + 1)
+
+    def add(self, tally: Tally, at: float | None = None) -> None:
+        """`at` is when the tally arrived, in epoch seconds. Without it the tally is in no recent window."""
+        if not len(tally):
+            return
+        numbers = np.array([self._kinds.get(kind) or self._admit(kind) for kind in tally.kinds]).T
+        self._counts.add_at(at, numbers[0], [np.bincount(tally.codes, minlength=len(tally.kinds))])
+        label, agent, outcome = (column[tally.codes] for column in numbers[1:])
+
+        paired, diverged, unpredicted = _IS_PAIRED[outcome], _IS_DIVERGED[outcome], _IS_UNPREDICTED[outcome]
+        group = (tally.sessions % np.uint64(GROUPS)).astype(np.int64)
+        self._groups.add_at(at, label * GROUPS + group, [paired, diverged, unpredicted])
+        judged, surprised = paired | unpredicted, diverged | unpredicted
+        self._arrivals.add_at(at, agent, [judged, surprised])
+        self._timeline.add_rows(agent[judged], tally.times[judged], surprised[judged])
+
+        stated = tally.confidences >= 0
+        billionths, hit = tally.confidences[stated], _IS_MATCHED[outcome[stated]]
+        cell = label[stated] * BINS + np.minimum(billionths // (CERTAIN // BINS), BINS - 1)
+        self._bins.add_at(at, cell, [np.ones(len(cell)), billionths, hit, (billionths / CERTAIN - hit) ** 2])
+
+    def summary(self, window: int | None = None, now: float | None = None) -> Summary:
+        """For all time, or for what arrived in one of `WINDOWS` before `now` (by default, the newest `at`).
+
+        The timelines of a window are in arrival time; those of all time are in event time.
+        """
+        if window is not None and window not in WINDOWS:
+            raise ValueError(f"the window must be one of {WINDOWS}")
+        kinds = list(self._kinds)
+        numbers, (sums,) = summed(*self._counts.within(window, now)[1:])
+        counts = [(kinds[number], int(n)) for number, n in zip(numbers.tolist(), sums.tolist(), strict=True) if n]
+        outcomes = np.zeros((len(self._labels), len(OUTCOMES)), np.int64)
+        for kind, count in counts:
+            outcomes[self._kinds[kind][1], self._kinds[kind][3]] += count
+        groups = self._by_label(self._groups, GROUPS, window, now)
+        bins = self._by_label(self._bins, BINS, window, now)
+
+        def figures(labels: list[int] | slice) -> Figures:
+            return _figures(outcomes[labels].sum(0), groups[labels].sum(0), bins[labels].sum(0))
+
+        sizes = outcomes.sum(1).tolist()
+        domains: defaultdict[str, dict[str, int]] = defaultdict(dict)
+        for (agent, domain), label in sorted(self._labels.items(), key=lambda item: (-sizes[item[1]], item[0])):
+            if sizes[label]:
+                domains[agent][domain] = label
+        timelines = self._timelines(window, now)
+        agents = []
+        for agent, labels in domains.items():
+            parts = [DomainSummary(domain, figures([label])) for domain, label in labels.items()]
+            whole = parts[0].figures if len(parts) == 1 else figures(list(labels.values()))
+            agents.append(AgentSummary(agent, whole, parts, timelines.get(self._agents[agent], [])))
+        agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
+        return Summary(window, figures(slice(None)), agents, _divergences(counts), _coverage(counts))
+
+    def _admit(self, kind: Kind) -> tuple[int, int, int, int]:
+        if kind[:2] not in self._labels and len(self._labels) >= MOST_LABELS:
+            kind = kind._replace(agent=OTHER, domain=OTHER)
+        if kind not in self._kinds and len(self._kinds) >= MOST_KINDS:
+            kind = kind._replace(model_id=OTHER, action=OTHER)
+        label = self._labels.setdefault(kind[:2], len(self._labels))
+        agent = self._agents.setdefault(kind.agent, len(self._agents))
+        return self._kinds.setdefault(kind, (len(self._kinds), label, agent, OUTCOMES.index(kind.outcome)))
+
+    def _by_label(self, table: RecentSums, cells: int, window: int | None, now: float | None) -> Floats:
+        """The table's sums by label, cell and column."""
+        keys, sums = summed(*table.within(window, now)[1:])
+        dense = np.zeros((len(self._labels) * cells, len(sums)))
+        dense[keys] = sums.T
+        return dense.reshape(-1, cells, len(sums))
+
+    def _timelines(self, window: int | None, now: float | None) -> dict[int, list[Point]]:
+        if window is None:
+            agents, starts, widths, sums = self._timeline.bins()
+        else:
+            starts, agents, sums = self._arrivals.within(window, now)
+            keys, sums = summed(agents << 40 | starts, sums)
+            keys, sums = keys[sums[0] > 0], sums[:, sums[0] > 0]
+            agents, starts = keys >> 40, keys & ((1 << 40) - 1)
+            widths = np.full(len(keys), self._arrivals.width(window))
+        timelines = {}
+        for first, end in pairwise([*run_starts(agents).tolist(), len(agents)]):
+            rows = np.arange(first, end)
+            if window is None:
+                rows = rows[plottable(starts[rows], sums[0, rows])]
+            columns = starts[rows], widths[rows], sums[0, rows].astype(np.int64), sums[1, rows] / sums[0, rows]
+            timelines[int(agents[first])] = list(map(Point, *(column.tolist() for column in columns)))
+        return timelines
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def _figures(outcomes: Ints, groups: Floats, bins: Floats) -> Figures:
+    pairs, diverged, unpredicted = groups.sum(0).tolist()
+    stated, confidence, hits, squared_error = bins.sum(0).tolist()
+    return Figures(
+        outcomes=dict(zip(OUTCOMES, outcomes.tolist(), strict=True)),
+        divergence_rate=_ratio(diverged, pairs),
+        divergence_interval=interval(groups[:, 1], groups[:, 0]),
+        surprise_rate=_ratio(diverged + unpredicted, pairs + unpredicted),
+        surprise_interval=interval(groups[:, 1] + groups[:, 2], groups[:, 0] + groups[:, 2]),
+        stated=int(stated),
+        mean_confidence=_ratio(confidence / CERTAIN, stated),
+        hit_rate=_ratio(hits, stated),
+        calibration_gap=_ratio(confidence / CERTAIN - hits, stated),
+        brier=_ratio(squared_error, stated),
+        ece=_ratio(float(abs(bins[:, 1] / CERTAIN - bins[:, 2]).sum()), stated),
+        reliability=[
+            Bin(index / BINS, (index + 1) / BINS, int(count), _ratio(total / CERTAIN, count), _ratio(hit, count))
+            for index, (count, total, hit, _) in enumerate(bins.tolist())
+        ],
+        enough_for_drift=pairs + unpredicted >= WARM_UP,
+    )
+
+
+def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+
+def _divergences(counts: Iterable[tuple[Kind, int]]) -> list[CommonDivergence]:
+    used: Counter[tuple[str, str]] = Counter()
+    signed: defaultdict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+    for kind, count in counts:
+        if kind.outcome not in ("duplicate", "withdrawn"):
+            used[kind.agent, kind.action] += count
+        if kind.outcome in _SIGNED:
+            signed[kind.agent, kind.action][kind.outcome] += count
+    commonest = sorted(signed, key=lambda key: (-signed[key].total(), key))[:RANKED]
+    return [
+        CommonDivergence(*key, signed[key].total(), used[key], dict(sorted(signed[key].items()))) for key in commonest
+    ]
+
+
+def _coverage(counts: Iterable[tuple[Kind, int]]) -> list[Coverage]:
+    actions: Counter[str] = Counter()
+    uncovered: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for kind, count in counts:
+        if kind.covered is not None and kind.outcome != "duplicate":
+            actions[kind.model_id] += count
+            if not kind.covered:
+                uncovered[kind.model_id][kind.action] += count
+    coverage = []
+    for model_id, count in _ranked(actions):
+        covered = count - uncovered[model_id].total()
+        ranking = [Uncovered(*item) for item in _ranked(uncovered[model_id])[:RANKED]]
+        coverage.append(Coverage(model_id, count, covered, covered / count, ranking))
+    return coverage
