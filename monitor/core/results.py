@@ -97,7 +97,7 @@ class Count(NamedTuple):
     |-----------------|-------|--------------------------------------------------------------------------------|
     | `receipt`       |       | its type                                                                       |
     | `out_of_order`  |       | the stream                                                                     |
-    | `stray_receipt` | yes   | none: an attribution receipt that named no divergence of its session          |
+    | `stray_receipt` | yes   | none: an attribution receipt that named nothing known when it came             |
     | `agreement`     | yes   | `agrees` or `disagrees`: a session's own attribution beside the monitor's      |
     | `failure_mode`  | yes   | the mode, once for each session that it is set on                              |
     | `verdict`       | yes   | the verdict, each time that a session's flag takes it on                       |

@@ -14,7 +14,7 @@ Limit = Annotated[int, Meta(ge=1)]
 class ToolRule(Struct, frozen=True, forbid_unknown_fields=True):
     """How a tool's arguments are compared, and whether its divergences are severe."""
 
-    args: Literal["named", "exact", "ignore"] = "named"
+    args: Literal["named", "exact", "ignore"] | None = None  # "named" unless a wider table says otherwise
     ignore_args: frozenset[str] = frozenset()
     sensitive: bool = False
 

@@ -1,0 +1,132 @@
+"""All the sessions of one shard, or of one replay.
+
+There are two kinds of time. Event time is a record's `ts`, on its producer's clock, and decides every outcome.
+Arrival time is the caller's, the same for all sessions, and only says when it is safe to stop waiting. The caller
+gives it as two bounds: the records of a batch arrived no later than `now`, and every record that arrived before
+`watermark` has been handed over. Looser bounds delay results and never change them.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from math import inf
+
+from msgspec.structs import replace
+
+from monitor.core.merge import Order, is_keyed, merge, ready, ripe_at
+from monitor.core.pairing import Pairing
+from monitor.core.profiles import Profiles
+from monitor.core.records import Prediction, Record
+from monitor.core.results import Results
+from monitor.core.rules import Rules
+from monitor.core.session import Session
+from monitor.core.state import Key, Store
+from monitor.core.timers import Timers, slot
+
+# One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
+MOST_WOKEN = 25_000
+
+
+class Engine:
+    def __init__(self, rules: Rules) -> None:
+        self.store = Store()
+        self._rules = rules
+        self._profiles = Profiles(rules)
+        self._timers = Timers()
+
+    def __contains__(self, session_id: str) -> bool:
+        return session_id in self.store.entries
+
+    def restore(self, entries: dict[Key, bytes]) -> None:
+        for session_id, wake in self.store.restore(entries):
+            self._timers.set(session_id, wake)
+
+    def take_changes(self) -> dict[Key, bytes | None]:
+        """The entries that have changed since the last call. A caller that stores no state drops them."""
+        changes, self.store.changes = self.store.changes, {}
+        return changes
+
+    def next_wake(self) -> float:
+        """`process` has work to do, even without records, once the watermark is past this."""
+        return self._timers.next()
+
+    @staticmethod
+    def by_session(predictions: Iterable[Record], actions: Iterable[Record]) -> dict[str, list[Record]]:
+        """A batch in the form that `process` takes. Each stream is in the order of its arrival."""
+        batch: dict[str, list[Record]] = defaultdict(list)
+        for stream in (predictions, actions):
+            for record in stream:
+                batch[record.session_id].append(record)
+        return batch
+
+    def process(
+        self, batch: dict[str, list[Record]], now: float, watermark: float, order: Order, results: Results
+    ) -> None:
+        """Take in a batch, and act on all that the watermark has made due. `now` is positive and never falls."""
+        pairing = Pairing(self._rules, self._profiles, results)
+        for session_id, records in batch.items():
+            self._visit(pairing, session_id, records, now, watermark, order, results)
+        for session_id in self._timers.take(watermark, MOST_WOKEN):
+            self._visit(pairing, session_id, [], now, watermark, order, results)
+
+    def finish(self, results: Results) -> bool:
+        """There is no more input: end some of the sessions. Call it again, with new results, until it returns True."""
+        self.process({}, inf, inf, Order.COMPLETE, results)
+        return not self.store
+
+    def _visit(
+        self,
+        pairing: Pairing,
+        session_id: str,
+        fresh: list[Record],
+        now: float,
+        watermark: float,
+        order: Order,
+        results: Results,
+    ) -> None:
+        rules = self._rules
+        session, woken = self.store.take(session_id)
+        if woken is not None:
+            self._timers.cancel(session_id, woken)
+
+        if records := merge(session.held, fresh):
+            # Of the records that are in order, the last to arrive anchors the session's clock.
+            if fresh and (fresh[-1].ts >= session.newest or any(record.ts >= session.newest for record in fresh)):
+                session.anchor = now
+            count = ready(session, records, rules, watermark, order)
+            session.held = records[count:]
+            if count:
+                pairing.apply(session, records[:count], now)
+
+        if session.held:
+            wake = inf
+            for record in session.held:
+                if not record.at:
+                    record.at = now
+                    record.ordinal = session.holds = session.holds + 1
+                wake = min(wake, ripe_at(record, rules))
+            if session.verdict is None and session.announced is None and order is Order.BY_KEY:
+                self._announce(session, results)
+        else:
+            # No deadline fires while a record is held, since others that precede the deadline may be missing too.
+            start = session.anchor + rules.lateness
+            if watermark > start and not pairing.advance(session, session.newest + (watermark - start)):
+                self.store.drop(session)
+                return
+            # Past the watermark in any case: rounding must not leave a session due for ever.
+            wake = max(start + (session.due - session.newest), watermark)
+        wake = slot(wake, now)
+        self._timers.set(session_id, wake)
+        self.store.put(session, wake)
+
+    def _announce(self, session: Session, results: Results) -> None:
+        """Write a session's first flag now, though its first prediction may be held for a whole grace."""
+        for count, record in enumerate(session.held, 1):
+            if record.acts or not is_keyed(record):
+                return
+            if type(record) is Prediction:
+                trial, scratch = replace(session, held=[], open={}, early={}), Results()
+                Pairing(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
+                flag = scratch.flags[-1]
+                session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
+                results.flags.append(flag)
+                return

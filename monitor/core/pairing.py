@@ -1,0 +1,317 @@
+"""Gives every event of a session its outcome, from records that are already in order.
+
+Deadlines are event times. One fires when a later record is applied, or when the engine finds that the session's clock
+has passed it. Either way it acts at its own time, so results do not depend on when anybody looked.
+"""
+
+from collections.abc import Iterable
+from math import inf
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_64_digest
+
+from monitor.core.accounting import Accounting
+from monitor.core.arguments import differing
+from monitor.core.plan import choose, key_of, rule_for
+from monitor.core.profiles import Profiles
+from monitor.core.records import Action, Event, PlanRevised, Prediction, Record, SessionEnd
+from monitor.core.results import NO_CONFIDENCE, Count, Kind, Outcome, Problem, Results, Stream
+from monitor.core.rules import Rules
+from monitor.core.scope import Scope, covers
+from monitor.core.session import UNKNOWN, Session
+
+# A float holds a time of today to within a quarter of a microsecond. A record on a deadline must be in time.
+TOLERANCE = 5e-7
+# The fingerprints of 99 records, to which the next is added.
+_RECENT = slice(-99 * 8, None)
+_ID_SEED = 1
+_WITHOUT_ACTION = ("unfulfilled_prediction", "withdrawn", "duplicate")
+
+
+class Pair(NamedTuple):
+    outcome: Outcome
+    prediction: Prediction | None = None
+    differing_args: tuple[str, ...] = ()
+
+
+class _Codes(dict[tuple[str, str, str, str, Outcome, Scope | None, bool], int]):
+    """Numbers each kind of outcome when it is first seen."""
+
+    def __init__(self, profiles: Profiles, results: Results) -> None:
+        self._profiles = profiles
+        self._results = results
+
+    def __missing__(self, key: tuple[str, str, str, str, Outcome, Scope | None, bool]) -> int:
+        agent, domain, model_id, action, outcome, scope, drifts = key
+        scope = scope or self._profiles.agent(agent).scope
+        covered = None
+        if scope is not None:
+            self._results.scopes[model_id] = scope
+            covered = None if outcome in _WITHOUT_ACTION else covers(scope, action)
+        kinds = self._results.outcomes.kinds
+        kinds.append(Kind(agent, domain, model_id, action, outcome, covered, drifts))
+        code = self[key] = len(kinds) - 1
+        return code
+
+
+class Pairing:
+    """Applies records to sessions, and adds what comes of them to one `Results`."""
+
+    def __init__(self, rules: Rules, profiles: Profiles, results: Results) -> None:
+        self._rules = rules
+        self._profiles = profiles
+        self._results = results
+        self._outcomes = results.outcomes
+        self._codes = _Codes(profiles, results)
+        self._accounting = Accounting(rules, profiles, results)
+
+    def apply(self, session: Session, records: Iterable[Record], arrived: float = 0.0) -> None:
+        """Apply records in the order given. `arrived` is the arrival time of those that carry none."""
+        limit = self._rules.max_open_events
+        record: Any
+        partner: Any
+        for record in records:
+            now = record.ts
+            late = now < session.newest
+            if late:
+                now = session.late = session.newest + max((record.at or arrived) - session.anchor, 0.0)
+            else:
+                if now > session.due:
+                    self._expire(session, now)
+                if session.due == inf:
+                    session.due = now + self._rules.session_ttl
+                session.newest = now
+
+            acts = record.acts
+            if not acts and type(record) is not Prediction:
+                self._receive(session, record, now, late)
+                continue
+
+            seen = session.seen_actions if acts else session.seen_predictions
+            step = record.step
+            if record.id is None:
+                fingerprint = xxh3_64_digest(record.source.value)
+                repeated = step is not None and fingerprint in seen
+            else:
+                fingerprint = xxh3_64_digest(record.id.encode(), _ID_SEED)
+                repeated = fingerprint in seen
+            if repeated:
+                self._tally(session, "duplicate", record, record, now)
+                continue
+
+            if acts:
+                partner = session.open.get(step)
+                if partner is None and session.open:
+                    partner = choose(session, record, self._profiles)
+            else:
+                partner = self._take_waiting(session, step) if session.waiting else None
+            if partner is None and len(session.open) + len(session.waiting) >= limit and step not in session.open:
+                self._refuse(record)
+                continue
+            # The halves of a stepped pair may come in either order.
+            if late and (partner is None or step is None or partner.step != step):
+                self._out_of_order(record)
+
+            relabelled = record.agent != session.agent
+            if relabelled and record.agent:
+                session.agent = record.agent
+            if record.domain:
+                session.domain = record.domain
+            if record.model_id:
+                session.model_id = record.model_id
+
+            if acts:
+                session.seen_actions = seen[_RECENT] + fingerprint
+                record.ordinal = session.actions = session.actions + 1
+                session.planned = session.predictions
+                if session.verdict is None or (relabelled and record.agent):
+                    self._accounting.restate(session, record.ts)
+                if partner is None:
+                    self._wait(session, record, now)
+                else:
+                    del session.open[key_of(partner) if step is None or partner.step is None else step]
+                    self._settle(session, partner, record, now)
+            else:
+                session.seen_predictions = seen[_RECENT] + fingerprint
+                record.ordinal = session.predictions = session.predictions + 1
+                if record.ordinal == 1 or (relabelled and record.agent):
+                    session.modeled = True
+                    self._accounting.restate(session, record.ts)
+                if partner is not None:
+                    self._settle(session, record, partner, now)
+                elif step is None:
+                    session.open[key_of(record)] = record
+                else:
+                    if step in session.open:
+                        self._withdraw(session, session.open.pop(step), now)
+                    session.open[step] = record
+        self._end_run(session)
+
+    def preview(self, session: Session, action: Action) -> Pair:
+        """What would come of `action` if it were applied now, and no prediction came during its wait."""
+        prediction = session.open.get(action.step)  # type: ignore[arg-type]
+        if prediction is None:
+            prediction = choose(session, action, self._profiles)
+        if prediction is None:
+            return Pair(self._unpaired(session, action))
+        return self._judge(session, prediction, action)
+
+    def advance(self, session: Session, now: float) -> bool:
+        """Fire the deadlines before `now`, and say whether the session lives on."""
+        if now > session.due:
+            self._expire(session, now)
+            self._end_run(session)
+        return session.due < inf
+
+    def _expire(self, session: Session, now: float) -> None:
+        while True:
+            silent = max(session.newest, session.late) + self._rules.session_ttl
+            over = min(session.ends, silent)
+            action = next(iter(session.waiting.values()), None)
+            unpaired = inf if action is None else action.due
+            unattributed = self._accounting.next_due(session)
+            session.due = min(unpaired, unattributed, over)
+            if now - session.due <= TOLERANCE:
+                return
+            if action is not None and unpaired == session.due:
+                self._give_up(session, action, unpaired)
+            elif unattributed == session.due:
+                self._accounting.overdue(session)
+            else:
+                self._close(session, over, ended=session.ends < inf)
+                return
+
+    def _close(self, session: Session, now: float, ended: bool) -> None:
+        for action in list(session.waiting.values()):
+            self._give_up(session, action, now)
+        for prediction in session.open.values():
+            labels = self._tally(session, "unfulfilled_prediction", prediction, prediction, now, True, drifts=ended)
+            self._accounting.sign(session, "unfulfilled_prediction", prediction, None, (), labels, now)
+        if self._accounting.next_due(session) < inf:
+            self._accounting.overdue(session)
+        session.forget()
+
+    def _settle(self, session: Session, prediction: Prediction, action: Action, now: float) -> None:
+        if prediction.action == action.action and prediction.args == action.args:
+            self._tally(session, "matched", prediction, action, now, True)
+            return
+        outcome, _, differs = self._judge(session, prediction, action)
+        labels = self._tally(session, outcome, prediction, action, now, True)
+        if outcome in ("different_action", "different_args"):
+            self._accounting.sign(session, outcome, prediction, action, differs, labels, now)
+
+    def _judge(self, session: Session, prediction: Prediction, action: Action) -> Pair:
+        if prediction.action != action.action:
+            return Pair("different_action", prediction)
+        differs = differing(prediction, action, rule_for(session, prediction, action, self._profiles))
+        return Pair("different_args" if differs else "matched", prediction, differs)
+
+    def _withdraw(self, session: Session, prediction: Prediction, now: float) -> None:
+        self._tally(session, "withdrawn", prediction, prediction, now)
+
+    def _wait(self, session: Session, action: Action, now: float) -> None:
+        action.due = now + self._rules.grace
+        session.due = min(session.due, action.due)
+        session.waiting[action.ordinal] = action
+        if action.step is not None and session.waiting_steps is not None:
+            session.waiting_steps.setdefault(action.step, []).append(action.ordinal)
+
+    def _take_waiting(self, session: Session, step: int | str | None) -> Action | None:
+        """Remove and return the oldest waiting action with that step."""
+        if step is None:
+            return None
+        if session.waiting_steps is None:
+            session.waiting_steps = {}
+            for action in session.waiting.values():
+                if action.step is not None:
+                    session.waiting_steps.setdefault(action.step, []).append(action.ordinal)
+        ordinals = session.waiting_steps.get(step)
+        if ordinals is None:
+            return None
+        if len(ordinals) == 1:
+            del session.waiting_steps[step]
+        return session.waiting.pop(ordinals.pop(0))
+
+    def _give_up(self, session: Session, action: Action, now: float) -> None:
+        if action.step is None or session.waiting_steps is None:
+            del session.waiting[action.ordinal]
+        else:
+            self._take_waiting(session, action.step)
+        outcome = self._unpaired(session, action)
+        labels = self._tally(session, outcome, action, action, now)
+        if outcome == "unpredicted_action":
+            self._accounting.sign(session, outcome, None, action, (), labels, now)
+
+    def _unpaired(self, session: Session, action: Action) -> Outcome:
+        modeled = session.modeled or self._profiles.agent(action.agent or session.agent or UNKNOWN).scope is not None
+        return "unpredicted_action" if modeled else "unmodeled_action"
+
+    def _receive(self, session: Session, receipt: Record, now: float, late: bool) -> None:
+        self._results.counts[Count("receipt", "", str(receipt.__struct_config__.tag))] += 1
+        fingerprint = xxh3_64_digest(receipt.source.value)
+        if type(receipt) is not PlanRevised:
+            if fingerprint in session.seen_receipts:
+                return
+            session.seen_receipts = session.seen_receipts[_RECENT] + fingerprint
+        if late:
+            self._out_of_order(receipt)
+        session.receipts += 1
+        session.agent = receipt.agent or session.agent
+        session.domain = receipt.domain or session.domain
+        session.model_id = receipt.model_id or session.model_id
+        if type(receipt) is SessionEnd:
+            session.ends = min(session.ends, now + self._rules.grace)
+            session.due = min(session.due, session.ends)
+        else:
+            session.modeled = True
+            if type(receipt) is PlanRevised:
+                for prediction in session.open.values():
+                    self._withdraw(session, prediction, now)
+                session.open.clear()
+            else:
+                self._accounting.receive(session, receipt)
+        self._accounting.restate(session, receipt.ts)
+
+    def _tally(
+        self,
+        session: Session,
+        outcome: Outcome,
+        first: Any,
+        second: Event,
+        now: float,
+        scored: bool = False,
+        drifts: bool = True,
+    ) -> tuple[str, str, str]:
+        """Add a row of outcomes, and return its labels. An outcome of one event gives that event twice."""
+        agent = first.agent or second.agent or session.agent or UNKNOWN
+        domain = first.domain or second.domain or session.domain or UNKNOWN
+        model_id = first.model_id or second.model_id or session.model_id or agent
+        outcomes = self._outcomes
+        outcomes.codes.append(self._codes[agent, domain, model_id, second.action, outcome, session.scope, drifts])
+        outcomes.times.append(now)
+        if scored and first.confidence is not None:
+            outcomes.confidences.append(first.confidence)
+            session.stated += 1
+            session.stated_sum += first.confidence
+        else:
+            outcomes.confidences.append(NO_CONFIDENCE)
+        return agent, domain, model_id
+
+    def _end_run(self, session: Session) -> None:
+        outcomes = self._outcomes
+        rows = len(outcomes.codes)
+        if rows > (outcomes.ends[-1] if outcomes.ends else 0):
+            outcomes.sessions.append(session.id)
+            outcomes.ends.append(rows)
+
+    def _out_of_order(self, record: Record) -> None:
+        self._results.counts[Count("out_of_order", "", _stream(record))] += 1
+
+    def _refuse(self, record: Record) -> None:
+        detail = f"its session has too many open events; max_open_events is {self._rules.max_open_events:,}"
+        problem = Problem(_stream(record), record.partition, record.source, "too_many_open_events", detail)
+        self._results.rejections.append(problem)
+
+
+def _stream(record: Record) -> Stream:
+    return "actions" if record.acts else "predictions"

@@ -1,0 +1,136 @@
+"""Which open prediction an action pairs with when none has its step."""
+
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
+from itertools import islice, takewhile
+
+from monitor.core.arguments import arguments, canonical, compared, differing
+from monitor.core.profiles import Profiles
+from monitor.core.records import NO_ARGS, Action, Prediction
+from monitor.core.rules import ToolRule
+from monitor.core.session import UNKNOWN, Session
+
+# With more open predictions than this, an index picks out the few that could be the partner.
+SCAN_LIMIT = 24
+
+Shape = tuple[str, ...] | None  # the arguments that are compared; None for all
+
+
+def key_of(prediction: Prediction) -> int | str | float:
+    return prediction.ordinal + 0.5 if prediction.step is None else prediction.step
+
+
+def rule_for(session: Session, prediction: Prediction, action: Action, profiles: Profiles) -> ToolRule:
+    return profiles.tool(prediction.agent or action.agent or session.agent or UNKNOWN, action.action)
+
+
+def choose(session: Session, action: Action, profiles: Profiles) -> Prediction | None:
+    pool: Iterable[Prediction] = session.open.values()
+    if len(session.open) > SCAN_LIMIT:
+        if session.plan_index is None or session.plan_index.size > 4 * len(session.open):
+            session.plan_index = PlanIndex()
+        pool = session.plan_index.narrow(session, action, profiles)
+
+    namesakes = []
+    for prediction in pool:
+        if prediction.action == action.action and _is_candidate(prediction, action):
+            if prediction.args == action.args or not differing(
+                prediction, action, rule_for(session, prediction, action, profiles)
+            ):
+                return prediction
+            namesakes.append(prediction)
+    if len(namesakes) == 1:
+        return namesakes[0]
+
+    fresh = [last for last in islice(reversed(session.open.values()), 2) if last.ordinal > session.planned]
+    return fresh[0] if len(fresh) == 1 and _is_candidate(fresh[0], action) else None
+
+
+def _is_candidate(prediction: Prediction, action: Action) -> bool:
+    if prediction.step is not None and action.step is not None:
+        return False
+    return prediction.agent == action.agent or not prediction.agent or not action.agent
+
+
+class _Group:
+    """Predictions of one name that are candidates for the same actions."""
+
+    def __init__(self) -> None:
+        self.members: deque[Prediction] = deque()
+        self._by_rule: dict[ToolRule, dict[Shape, dict[Hashable, deque[Prediction]]]] = {}
+
+    def add(self, prediction: Prediction) -> None:
+        self.members.append(prediction)
+        for rule in self._by_rule:
+            self._file(prediction, rule)
+
+    def matching(self, action: Action, rule: ToolRule) -> Iterator[deque[Prediction]]:
+        if rule not in self._by_rule:
+            self._by_rule[rule] = {}
+            for prediction in self.members:
+                self._file(prediction, rule)
+        for shape, queues in self._by_rule[rule].items():
+            if queue := queues.get(_values(action, shape, rule)):
+                yield queue
+
+    def _file(self, prediction: Prediction, rule: ToolRule) -> None:
+        names = compared(prediction, rule)
+        shape = None if names is None else tuple(sorted(names))
+        queues = self._by_rule[rule].setdefault(shape, {})
+        queues.setdefault(_values(prediction, shape, rule), deque()).append(prediction)
+
+
+def _values(event: Prediction | Action, shape: Shape, rule: ToolRule) -> Hashable:
+    args = arguments(event)
+    if shape is None:
+        return canonical({name: args[name] for name in args.keys() - rule.ignore_args if args[name] is not None})
+    return canonical([args.get(name) for name in shape])
+
+
+class PlanIndex:
+    """It catches up with new predictions when asked and drops settled ones as it meets them, so pairing ignores it."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._newest = 0
+        self._order: deque[Prediction] = deque()
+        self._unfiled: list[Prediction] = []
+        self._groups: dict[str, dict[tuple[bool, str | None], _Group]] = {}
+
+    def narrow(self, session: Session, action: Action, profiles: Profiles) -> Iterator[Prediction]:
+        """Open predictions, oldest first, that include the oldest match and, if there are as many, two namesakes."""
+        if new := list(takewhile(lambda last: last.ordinal > self._newest, reversed(session.open.values()))):
+            self._newest = new[0].ordinal
+            self.size += len(new)
+            self._order.extend(reversed(new))
+            self._unfiled.extend(reversed(new))
+        # A plan is mostly followed in order, and then nothing needs to be filed.
+        oldest = _first_open(session, self._order, 1)[0]
+        yield oldest
+
+        for prediction in self._unfiled:
+            groups = self._groups.setdefault(prediction.action, {})
+            kind = (prediction.step is None, prediction.agent)
+            (groups.get(kind) or groups.setdefault(kind, _Group())).add(prediction)
+        self._unfiled.clear()
+
+        found: list[Prediction] = []
+        for group in self._groups.get(action.action, {}).values():
+            first = _first_open(session, group.members, 2)
+            if first and _is_candidate(first[0], action):
+                found += first
+                if action.args != NO_ARGS:
+                    for queue in group.matching(action, rule_for(session, first[0], action, profiles)):
+                        found += _first_open(session, queue, 1)
+        by_age = {prediction.ordinal: prediction for prediction in found if prediction is not oldest}
+        yield from (by_age[ordinal] for ordinal in sorted(by_age))
+
+
+def _first_open(session: Session, queue: deque[Prediction], count: int) -> list[Prediction]:
+    found: list[Prediction] = []
+    while queue and len(found) < count:
+        prediction = queue.popleft()
+        if session.open.get(key_of(prediction)) is prediction:
+            found.append(prediction)
+    queue.extendleft(reversed(found))
+    return found

@@ -1,0 +1,35 @@
+"""What the config file says about an agent or a tool."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import TypeVar
+
+from monitor.core.rules import Profile, Rules, ToolRule
+from monitor.core.scope import fits
+
+T = TypeVar("T")
+
+
+class Profiles:
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self.agent = lru_cache(4096)(self._agent)
+        self.tool = lru_cache(4096)(self._tool)
+
+    def _agent(self, agent: str) -> Profile:
+        return next(iter(_fitting(self._rules.agents, agent)), Profile())
+
+    def _tool(self, agent: str, tool: str) -> ToolRule:
+        """Every table that fits adds to `ignore_args` and `sensitive`. The closest one that gives `args` decides it."""
+        rules = [*_fitting(self.agent(agent).tools, tool), *_fitting(self._rules.tools, tool)]
+        return ToolRule(
+            args=next((rule.args for rule in rules if rule.args), "named"),
+            ignore_args=frozenset(name for rule in rules for name in rule.ignore_args),
+            sensitive=any(rule.sensitive for rule in rules),
+        )
+
+
+def _fitting(tables: Mapping[str, T], name: str) -> list[T]:
+    """The tables that apply to `name`: its own, then those of patterns, the longest pattern first."""
+    keys = sorted((key for key in tables if fits(name, key)), key=lambda key: (key != name, -len(key)))
+    return [tables[key] for key in keys]

@@ -1,0 +1,100 @@
+"""All that is remembered about one session. The modules beside this one hold the rules that change it."""
+
+from math import inf
+from typing import Any, Final
+
+from msgspec import Struct
+
+from monitor.core.outputs import Evidence, FailureMode, Severity, Verdict
+from monitor.core.records import Action, OwnAttribution, Prediction, Record
+from monitor.core.scope import Attribution, Scope
+
+UNKNOWN: Final = "unknown"
+
+# How a receipt names a divergence: ("step", 3), ("action_id", "a1") or ("signature_id", "…").
+Name = tuple[str, int | str]
+
+
+class Diverged(Struct, frozen=True, array_like=True, gc=False):
+    """A signature with an observed action, kept for the receipts that may name it."""
+
+    ordinal: int  # counts the session's divergences
+    signature_id: str
+    step: int | str | None
+    action_id: str | None
+    nameable: bool  # the action had a step or an id of its own
+    ts: float
+    attribution: Attribution
+    due: float | None  # when its attribution receipt is overdue; None if none is owed
+    answered: bool = False
+
+
+class EarlyReceipt(Struct, frozen=True, array_like=True, gc=False):
+    """An attribution receipt that came before any signature that it names."""
+
+    ordinal: int
+    names: tuple[Name, ...]
+    attribution: OwnAttribution
+
+
+class Session(Struct, gc=False):
+    # The fields above the collections are stored by position: add a new one last among them, with a default.
+    id: str
+
+    # The clock. Event times, but for `anchor`.
+    newest: float = -inf  # of the records applied
+    anchor: float = 0.0  # the arrival time of the newest record
+    late: float = -inf  # the clock when the last out-of-order record came
+    ends: float = inf  # one grace after the first `session-end`
+    due: float = inf  # no deadline comes before this
+
+    # The latest labels.
+    agent: str | None = None
+    domain: str | None = None
+    model_id: str | None = None
+
+    # Pairing. `seen_*` hold eight-byte fingerprints of the last hundred records, oldest first.
+    predictions: int = 0
+    actions: int = 0
+    planned: int = 0  # `predictions` at the previous action
+    holds: int = 0  # how many records have ever been held
+    seen_predictions: bytes = b""
+    seen_actions: bytes = b""
+    seen_receipts: bytes = b""
+
+    # Stated confidence against hits.
+    stated: int = 0
+    stated_sum: float = 0.0
+    misses: int = 0
+    winnings: list[float] | None = None
+
+    # Its standing.
+    modeled: bool = False  # it has sent a prediction, or a receipt other than `session-end`
+    humble: bool = False
+    refuted: bool = False
+    verdict: Verdict | None = None  # None until its first flag
+    severity: Severity = "none"
+    signature_id: str | None = None
+    announced: list[Any] | None = None  # a first flag that was written ahead of its turn
+    divergences: int = 0
+    receipts: int = 0
+
+    # Collections, each oldest first.
+    scope: Scope | None = None
+    evidence: dict[FailureMode, Evidence] = {}
+    held: list[Record] = []
+    open: dict[int | str | float, Prediction] = {}  # by step; one without a step is under its ordinal + 0.5
+    waiting: dict[int, Action] = {}  # by ordinal
+    diverged: dict[int, Diverged] = {}  # by ordinal
+    early: dict[Name, EarlyReceipt] = {}
+
+    # Derived from the collections when they are needed.
+    plan_index: Any = None
+    waiting_steps: dict[int | str, list[int]] | None = None
+    ledger: Any = None
+
+    def forget(self) -> None:
+        """Become a new session of the same id. Held records, which have not been applied, stay."""
+        fresh = Session(self.id, anchor=self.anchor, holds=self.holds, held=self.held)
+        for name in self.__struct_fields__:
+            setattr(self, name, getattr(fresh, name))

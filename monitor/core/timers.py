@@ -1,0 +1,48 @@
+"""When each session next needs attention."""
+
+from heapq import heappop, heappush
+from math import ceil, inf
+
+# Sessions share slots. Near ones are narrow, so that signatures are prompt; far ones are wide, so that they are few.
+_NEAR = 4.0
+_NEAR_SLOTS_A_SECOND = 128
+
+
+def slot(when: float, now: float) -> float:
+    """`when`, rounded up to a slot."""
+    if when - now < _NEAR:
+        return ceil(when * _NEAR_SLOTS_A_SECOND) / _NEAR_SLOTS_A_SECOND
+    return float(ceil(when))
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._slots: dict[float, set[str]] = {}
+        self._heap: list[float] = []
+
+    def set(self, session_id: str, when: float) -> None:
+        sessions = self._slots.get(when)
+        if sessions is None:
+            sessions = self._slots[when] = set()
+            heappush(self._heap, when)
+        sessions.add(session_id)
+
+    def cancel(self, session_id: str, when: float) -> None:
+        sessions = self._slots.get(when)
+        if sessions:
+            sessions.discard(session_id)
+            if not sessions:
+                sessions.clear()  # only this gives a set's memory back
+
+    def next(self) -> float:
+        while self._heap and not self._slots[self._heap[0]]:
+            del self._slots[heappop(self._heap)]
+        return self._heap[0] if self._heap else inf
+
+    def take(self, now: float, most: int) -> list[str]:
+        """Remove and return up to `most` of the sessions whose time is before `now`."""
+        due: list[str] = []
+        while len(due) < most and self.next() < now:
+            sessions = self._slots[self._heap[0]]
+            due += [sessions.pop() for _ in range(min(len(sessions), most - len(due)))]
+        return due

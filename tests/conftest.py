@@ -1,0 +1,59 @@
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+from monitor.kafka.cluster import Cluster
+from monitor.kafka.embedded import EmbeddedBroker
+from tests.processes import Processes
+
+# Recordings and specifications that are not the project's to distribute. Tests that need them skip without them.
+MATERIAL = Path(os.environ.get("DIVMON_TEST_MATERIAL") or Path(__file__).resolve().parents[2] / "shared")
+
+
+def _material(name):
+    if not (MATERIAL / name).is_dir():
+        pytest.skip(f"needs {name}/ in the folder that DIVMON_TEST_MATERIAL names")
+    return MATERIAL / name
+
+
+@pytest.fixture(scope="session")
+def recordings():
+    return _material("data")
+
+
+@pytest.fixture(scope="session")
+def specifications():
+    return _material("spec")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _without_the_users_settings():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("DIVMON_") and not name.startswith("DIVMON_TEST_"):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def broker(tmp_path_factory):
+    """The address of DIVMON_TEST_BROKER, or of an embedded broker."""
+    if address := os.environ.get("DIVMON_TEST_BROKER"):
+        yield address
+    else:
+        with EmbeddedBroker(tmp_path_factory.mktemp("broker"), 0) as embedded:
+            yield embedded.address
+
+
+@pytest.fixture
+def cluster(broker):
+    """The broker, with a prefix that no other test uses."""
+    return Cluster(broker=broker, prefix=f"test-{uuid.uuid4().hex[:12]}")
+
+
+@pytest.fixture
+def processes(tmp_path):
+    with Processes(tmp_path) as started:
+        yield started
