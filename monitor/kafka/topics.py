@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from typing import Any
 
 from kafka import KafkaAdminClient
 from kafka.errors import InvalidReplicationFactorError, KafkaError, NoError, TopicAlreadyExistsError, for_code
@@ -66,30 +65,27 @@ def ensure_topics(cluster: Cluster, worker: Worker, roles: Iterable[Role] = CONF
 def _create(
     admin: KafkaAdminClient, cluster: Cluster, roles: list[Role], partitions: int, replication: int | None
 ) -> dict[Role, int]:
-    replication = replication or min(3, len(admin.describe_cluster()["brokers"]))
-    shared = {"min.insync.replicas": 2} if replication >= 3 else {}
-    wanted: dict[str, Any] = {
-        cluster.topic(role): {
-            "num_partitions": 1 if role == "progress" else partitions,
-            "replication_factor": replication,
-            "configs": {key: str(value) for key, value in {**CONFIGS[role], **shared}.items()},
-        }
-        for role in roles
-    }
-    for result in admin.create_topics(wanted, raise_errors=False)["topics"]:
-        error = for_code(result["error_code"])
+    for role in roles:
+        name = cluster.topic(role)
+        for replicas in (replication,) if replication else (3, 2, 1):
+            configs = {**CONFIGS[role], **({"min.insync.replicas": 2} if replicas >= 3 else {})}
+            wanted = {
+                "num_partitions": 1 if role == "progress" else partitions,
+                "replication_factor": replicas,
+                "configs": {key: str(value) for key, value in configs.items()},
+            }
+            (result,) = admin.create_topics({name: wanted}, raise_errors=False)["topics"]
+            error = for_code(result["error_code"])
+            if error is not InvalidReplicationFactorError:
+                break
         if error not in (NoError, TopicAlreadyExistsError):
-            remedy = (
-                "lower --replication" if error is InvalidReplicationFactorError else "create it, or grant the right to"
-            )
-            raise DivmonError(
-                f"cannot create topic {result['name']}: {result['error_message'] or error.__name__}; {remedy}"
-            )
+            remedy = "lower --replication" if error is InvalidReplicationFactorError else "create it by hand"
+            raise DivmonError(f"cannot create topic {name}: {result['error_message'] or error.__name__}; {remedy}")
     deadline = time.monotonic() + _READY_SECONDS
-    while not (counts := partition_counts(admin, cluster)).keys() >= set(roles):
+    while missing := set(roles) - (counts := partition_counts(admin, cluster)).keys():
         if time.monotonic() > deadline:
             raise DivmonError(
-                f"the broker does not list {', '.join(wanted)}; check this client's right to describe them"
+                f"the broker does not list {cluster.topic(missing.pop())}; check the right to describe it"
             )
         time.sleep(0.05)
     return counts
