@@ -38,6 +38,8 @@ class Worker(Struct, frozen=True):
         Limit | None, Meta(description="replicas of each topic that is created (default: 3, or one for each broker)")
     ] = None
     max_label_pairs: Annotated[Limit, Meta(description="agent-and-domain pairs with metric labels of their own")] = 1000
+    max_label_tools: Annotated[Limit, Meta(description="agent-and-tool pairs with metric labels of their own")] = 5000
+    max_label_models: Annotated[Limit, Meta(description="agent-and-model pairs with metric labels of their own")] = 2000
     data_dir: Annotated[str, Meta(description="where the embedded broker keeps its data")] = ".divmon"
     embedded_port: Annotated[Port, Meta(description="port of the embedded broker")] = 9092
 

@@ -1,0 +1,62 @@
+"""Families of counters that write their own Prometheus text.
+
+A fleet of 1,000 agents has about 100,000 series. prometheus_client builds and escapes an object for each at every
+scrape, which would stall the worker; here a row's labels are escaped once, and its lines come from one template.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+Labels = tuple[str, ...]
+Row = list[float]
+Cell = tuple[Row, int]
+_LABELS = "\0"  # stands for a row's labels in the template
+
+
+class Counters:
+    """A row for each set of label values, holding a counter for each value of the label `across`.
+
+    A row is exported whole, so a rare outcome is at zero before it first happens.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        meaning: str,
+        labels: Labels,
+        across: tuple[str, Sequence[str]] | None = None,
+        known: Iterable[str] = (),
+    ) -> None:
+        """`known` gives values of a family's only label that are exported from the start."""
+        self._head = f"# HELP {name} {meaning}\n# TYPE {name} counter\n".encode()
+        self._labels = labels
+        self._columns = {value: index for index, value in enumerate(across[1] if across else [""])}
+        ends = [f',{across[0]}="{value}"' for value in across[1]] if across else [""]
+        self._template = "".join(f"{name}{{{_LABELS}{end}}} %r\n" for end in ends).encode()
+        self._rows: dict[Labels, Row] = {}
+        self._written: list[bytes] = []  # each row's labels
+        for value in known:
+            self.row((value,))
+
+    def row(self, labels: Labels) -> Row:
+        row = self._rows.get(labels)
+        if row is None:
+            row = self._rows[labels] = [0] * len(self._columns)
+            pairs = zip(self._labels, labels, strict=True)
+            self._written.append(",".join(f'{name}="{_escaped(value)}"' for name, value in pairs).encode())
+        return row
+
+    def cell(self, labels: Labels, column: str = "") -> Cell:
+        return self.row(labels), self._columns[column]
+
+    def add(self, labels: Labels, count: float, column: str = "") -> None:
+        self.row(labels)[self._columns[column]] += count
+
+    def text(self) -> Iterator[bytes]:
+        yield self._head
+        template, mark = self._template, _LABELS.encode()
+        for labels, row in zip(self._written, self._rows.values(), strict=True):
+            yield (template % tuple(row)).replace(mark, labels)
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", r"\\").replace("\n", r"\n").replace('"', r"\"")
