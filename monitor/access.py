@@ -1,0 +1,84 @@
+"""Who may use the monitor's HTTP servers: `web.Application(middlewares=[access.middleware(http, "OTLP")])`.
+
+With a token, a request needs it: as a bearer token, or as the password of Basic authentication, for which a browser
+asks by itself. Without one the server is on loopback, where the danger is a foreign page in the user's own browser.
+"""
+
+import base64
+import hashlib
+import hmac
+import ipaddress
+from collections.abc import Collection
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler, Middleware
+
+from monitor.errors import DivmonError
+from monitor.settings import Http
+
+_READING = (hdrs.METH_GET, hdrs.METH_HEAD)
+_CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="divmon: any user name, and the token as password", charset="UTF-8"'}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def require_token(http: Http, what: str) -> str | None:
+    """The token, if there is one. Raises `DivmonError` if `what` would be open to the network without."""
+    # A secret that was saved by `echo` ends in a newline, which no header can carry.
+    token = (http.http_token or "").strip()
+    if not token and not is_loopback(http.http_host):
+        raise DivmonError(
+            f"{what} would be open to the network on {http.http_host or 'every address'};"
+            " set --http-token (or DIVMON_HTTP_TOKEN), or listen on 127.0.0.1"
+        )
+    return token or None
+
+
+def middleware(http: Http, what: str, open_paths: Collection[str] = ()) -> Middleware:
+    """Guards every path but `open_paths`. Raises as `require_token` does, so build it before listening."""
+    token = require_token(http, what)
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path not in open_paths:
+            if token and not hmac.compare_digest(_digest(_offered(request)), _digest(token)):
+                raise web.HTTPUnauthorized(text="send the token of --http-token\n", headers=_CHALLENGE)
+            # A foreign page can point its own name at 127.0.0.1, but the browser then sends that name.
+            if not token and not is_loopback(_hostname(request.host)):
+                raise web.HTTPForbidden(text="use localhost or 127.0.0.1; any other name needs --http-token\n")
+            # Browsers attach a remembered password to a foreign page's post too.
+            origin = request.headers.get(hdrs.ORIGIN)
+            if request.method not in _READING and origin is not None and origin.partition("://")[2] != request.host:
+                raise web.HTTPForbidden(text="a page from another site may not post here\n")
+        return await handler(request)
+
+    return guard
+
+
+def _offered(request: web.Request) -> str:
+    scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip()
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials).decode().partition(":")[2]
+    return ""
+
+
+def _digest(token: str) -> bytes:
+    """Of one length, so that the time of a comparison does not give away the token's."""
+    return hashlib.sha256(token.encode(errors="surrogateescape")).digest()
+
+
+def _hostname(authority: str) -> str:
+    try:
+        return urlsplit("//" + authority).hostname or ""
+    except ValueError:
+        return ""

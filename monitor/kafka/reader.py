@@ -1,0 +1,213 @@
+"""Reads the committed records of some of the monitor's topics. It joins no group, and writes and creates nothing."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from typing import Literal, NamedTuple, Self
+
+from kafka import KafkaConsumer, TopicPartition
+from kafka.errors import BrokerResponseError, KafkaError, RetriableError, TopicAuthorizationFailedError
+from kafka.protocol.consumer import OffsetSpec
+
+from monitor.errors import DivmonError
+from monitor.kafka.admin import RECONNECT_MS, connect
+from monitor.kafka.cluster import Cluster, InternalTopic, Topic
+
+Role = Topic | InternalTopic
+Offsets = dict[tuple[Role, int], int]  # by role and partition
+Start = Literal["beginning", "end"] | float  # a number is a record time, in epoch seconds
+
+_LOOK_SECONDS = 1.0
+_BATCH_RECORDS = 2000
+# The embedded broker answers a fetch with the whole backlog. kafka-python drops a reply above its limit and asks
+# again for ever, so the limit is the protocol's own. Apache Kafka keeps to the fetch size, and never comes near it.
+_REPLY_BYTES = 2**31 - 1
+
+
+class Record(NamedTuple):
+    role: Role
+    partition: int
+    offset: int
+    time: float  # epoch seconds
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[str, bytes | None]]
+
+
+class Reader:
+    """For one thread. Opening it raises `DivmonError` if the broker cannot be used; later outages are waited out.
+
+    `start` is one for all roles or one for each. Topics and partitions that appear later are read from their beginning.
+    """
+
+    def __init__(
+        self, cluster: Cluster, roles: Iterable[Role], start: Start | Mapping[Role, Start] = "beginning"
+    ) -> None:
+        self._roles = {cluster.topic(role): role for role in roles}
+        self._where = ",".join(cluster.servers)
+        self._positions: Offsets = {}
+        self._partitions: dict[tuple[Role, int], TopicPartition] = {}
+        self.connected = True  # the broker answered when it was last asked, about a second ago
+        self.caught_up_at: float | None = None  # all that could be read at this `time.monotonic()` has been returned
+        with ExitStack() as stack:
+            self._admin = stack.enter_context(connect(cluster))
+            try:
+                self._consumer = KafkaConsumer(
+                    **cluster.options(),
+                    isolation_level="read_committed",
+                    enable_auto_commit=False,
+                    allow_auto_create_topics=False,
+                    auto_offset_reset="earliest",
+                    fetch_max_wait_ms=200,
+                    receive_message_max_bytes=_REPLY_BYTES,
+                    reconnect_backoff_max_ms=RECONNECT_MS,
+                    metrics_enabled=False,
+                )
+                stack.callback(self._consumer.close)
+                self._looked_at = time.monotonic()
+                self._discover(start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start))
+                self._goal = self._looked_at, self._offsets(OffsetSpec.LATEST)
+            except KafkaError as error:
+                raise self._refusal(error) from None
+            self._resources = stack.pop_all()
+        self._note_progress()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether all that was there at opening has been returned. `caught_up_at` says how current the reader is."""
+        return self.caught_up_at is not None
+
+    @property
+    def missing(self) -> list[str]:
+        """The names of the topics that do not exist yet."""
+        return [name for name, role in self._roles.items() if (role, 0) not in self._positions]
+
+    def positions(self) -> Offsets:
+        """The next offset of each partition. Everything below it has been returned, or was not committed."""
+        return dict(self._positions)
+
+    def reached(self, role: Role, offsets: Mapping[int, int]) -> bool:
+        """Whether everything below these offsets, by partition, has been returned."""
+        return all(self._positions.get((role, partition), 0) >= offset for partition, offset in offsets.items())
+
+    def ends(self) -> Offsets:
+        """Ask the broker where the committed records of each partition now end."""
+        try:
+            return self._offsets(OffsetSpec.LATEST)
+        except KafkaError as error:
+            raise self._refusal(error) from None
+
+    def seek(self, role: Role, partition: int, offset: int) -> None:
+        """An offset that is no longer kept means the oldest that is."""
+        self._consumer.seek(self._partitions[role, partition], offset)
+        self._positions[role, partition] = offset
+        self.caught_up_at = None
+        self._note_progress()
+
+    def poll(self, seconds: float = 0.2) -> list[Record]:
+        """The next records, in order within each partition; none if `seconds` pass without any."""
+        if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
+            self._look()
+        try:
+            fetched = self._consumer.poll(seconds * 1000, _BATCH_RECORDS)
+        except RetriableError:
+            return []
+        except KafkaError as error:
+            raise self._refusal(error) from None
+        # Transaction markers move a position on with no record to show for it.
+        for place, partition in self._partitions.items():
+            if (position := self._consumer.position(partition, timeout_ms=0)) is not None:
+                self._positions[place] = position
+        self._note_progress()
+        return [
+            Record(self._roles[r.topic], r.partition, r.offset, r.timestamp / 1000, r.key, r.value, r.headers)
+            for records in fetched.values()
+            for r in records
+        ]
+
+    def backlog(self, patience: float = 30) -> Iterator[list[Record]]:
+        """Batches until the reader has caught up. Raises `DivmonError` if it gets no further in `patience` seconds."""
+        before, since = self.positions(), time.monotonic()
+        while not self.caught_up:
+            if batch := self.poll():
+                yield batch
+            if self._positions != before:
+                before, since = self.positions(), time.monotonic()
+            elif time.monotonic() - since > patience:
+                raise DivmonError(
+                    f"the broker at {self._where} has sent nothing for {patience:g} s; check that it is up"
+                )
+
+    def __iter__(self) -> Iterator[list[Record]]:
+        """Batches for ever, with an empty one whenever the topics are quiet, so that the caller can stop."""
+        while True:
+            yield self.poll()
+
+    def _look(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            self._discover({})
+            # A goal that moved with the traffic might never be reached.
+            if self.caught_up_at == self._goal[0] or not self.connected:
+                self._goal = asked_at, self._offsets(OffsetSpec.LATEST)
+            self.connected = True
+        except KafkaError:
+            self.connected = False
+        self._looked_at = time.monotonic()
+
+    def _discover(self, starts: Mapping[Role, Start]) -> None:
+        found: dict[tuple[Role, int], TopicPartition] = {}
+        for topic in self._admin.describe_topics(list(self._roles)):
+            if topic["error_code"] == TopicAuthorizationFailedError.errno:
+                raise DivmonError(f"not allowed to read topic {topic['name']}; grant Read on it (see docs/security.md)")
+            for index in range(len(topic["partitions"])):
+                found[self._roles[topic["name"]], index] = TopicPartition(topic["name"], index)
+        if found.keys() == self._partitions.keys():
+            return
+        new = {place: _spec(starts.get(place[0], "beginning")) for place in found if place not in self._positions}
+        offsets = self._ask({found[place]: spec for place, spec in new.items()})
+        # A time after the last record has no offset; the end is asked for first, or a record could slip in between.
+        if late := [partition for partition, offset in offsets.items() if offset < 0]:
+            ends = self._ask(dict.fromkeys(late, OffsetSpec.LATEST))
+            again = self._ask({found[place]: spec for place, spec in new.items() if found[place] in ends})
+            offsets |= {partition: offset if offset >= 0 else ends[partition] for partition, offset in again.items()}
+        self._consumer.assign(list(found.values()))
+        self._partitions = found
+        self._positions = {place: offsets[found[place]] if place in new else self._positions[place] for place in found}
+        for place, position in self._positions.items():
+            self._consumer.seek(found[place], position)
+
+    def _offsets(self, spec: int) -> Offsets:
+        offsets = self._ask(dict.fromkeys(self._partitions.values(), spec))
+        return {place: offsets[partition] for place, partition in self._partitions.items()}
+
+    def _ask(self, specs: dict[TopicPartition, int]) -> dict[TopicPartition, int]:
+        answers = self._admin.list_partition_offsets(specs, "read_committed", timeout_ms=5000)
+        return {partition: answer.offset for partition, answer in answers.items()}
+
+    def _note_progress(self) -> None:
+        asked_at, ends = self._goal
+        if all(self._positions.get(place, end) >= end for place, end in ends.items()):
+            self.caught_up_at = asked_at
+
+    def _refusal(self, error: KafkaError) -> DivmonError:
+        names = ", ".join(self._roles)
+        if isinstance(error, TopicAuthorizationFailedError):
+            return DivmonError(f"not allowed to read {names}; grant Read (see docs/security.md)")
+        cause = type(error).__name__ if isinstance(error, BrokerResponseError) else error
+        return DivmonError(f"cannot read {names} from the broker at {self._where}: {cause}")
+
+
+def _spec(start: Start) -> int:
+    if isinstance(start, str):
+        return int(OffsetSpec.EARLIEST if start == "beginning" else OffsetSpec.LATEST)
+    return max(0, int(start * 1000))

@@ -1,0 +1,109 @@
+import os
+import time
+
+import pytest
+from kafka import KafkaProducer
+
+from monitor.errors import DivmonError
+from monitor.kafka.admin import connect
+from monitor.kafka.cluster import Cluster
+from monitor.kafka.embedded import EmbeddedBroker
+from monitor.kafka.reader import Reader
+from monitor.kafka.topics import ensure_topics
+from monitor.settings import Worker
+from tests.processes import until
+
+
+def create(cluster, *roles):
+    ensure_topics(cluster, Worker(partitions=2, replication=1), roles)
+
+
+def send(cluster, role, values, **fields):
+    producer = KafkaProducer(**cluster.options())
+    sent = [producer.send(cluster.topic(role), value, b"key", partition=0, **fields) for value in values]
+    for future in sent:
+        future.get(60)
+    producer.close()
+
+
+def backlog(reader):
+    return [record.value for batch in reader.backlog() for record in batch]
+
+
+def arrivals(reader):
+    return [record.value for record in until(reader.poll, pause=0)]
+
+
+def test_only_committed_records_are_read_and_markers_do_not_hold_it_back(cluster):
+    create(cluster, "signatures")
+    producer = KafkaProducer(**cluster.options(), transactional_id=cluster.prefix, compression_type="zstd")
+    producer.init_transactions()
+    for value in (b"first", b"aborted", b"second", b"aborted"):
+        producer.begin_transaction()
+        producer.send(cluster.topic("signatures"), value * 50, key=b"k", partition=1, headers=[("h", b"v")]).get(30)
+        producer.abort_transaction() if value == b"aborted" else producer.commit_transaction()
+    producer.close()
+    with Reader(cluster, ["signatures"]) as reader:
+        assert not reader.caught_up
+        records = [record for batch in reader.backlog() for record in batch]
+        assert [record.value for record in records] == [b"first" * 50, b"second" * 50]
+        assert {(r.role, r.partition, r.key, *r.headers) for r in records} == {("signatures", 1, b"k", ("h", b"v"))}
+        until(lambda: not reader.poll() and reader.positions() == reader.ends())
+        end = reader.ends()["signatures", 1]
+        assert reader.reached("signatures", {0: 0, 1: end})
+        assert not reader.reached("signatures", {1: end + 1})
+
+
+def test_where_it_starts(cluster):
+    create(cluster, "flags", "drift")
+    now = time.time()
+    for role in ("flags", "drift"):
+        send(cluster, role, [b"old"], timestamp_ms=int(now - 100) * 1000)
+        send(cluster, role, [b"new"], timestamp_ms=int(now) * 1000)
+    for start, expected in [("beginning", [b"old", b"new"]), (now - 50, [b"new"]), (now + 50, []), ("end", [])]:
+        with Reader(cluster, ["flags"], start) as reader:
+            assert backlog(reader) == expected
+    with Reader(cluster, ["flags", "drift"], {"flags": "end", "drift": now - 50}) as reader:
+        assert backlog(reader) == [b"new"]
+        opened = reader.caught_up_at
+        send(cluster, "flags", [b"live"])
+        assert arrivals(reader) == [b"live"]
+        until(lambda: not reader.poll() and reader.caught_up_at > opened)
+
+
+def test_a_topic_is_waited_for_and_never_created(cluster):
+    with Reader(cluster, ["drift"], "end") as reader:
+        assert reader.poll() == []
+        assert reader.missing == [cluster.topic("drift")]
+        with connect(cluster) as admin:
+            assert cluster.topic("drift") not in admin.list_topics()
+        create(cluster, "drift")
+        send(cluster, "drift", [b"first"])
+        assert arrivals(reader) == [b"first"]
+        assert reader.missing == []
+
+
+def test_a_broker_restart_loses_and_repeats_nothing(tmp_path):
+    with EmbeddedBroker(tmp_path, 0) as broker:
+        cluster = Cluster(broker=broker.address)
+        create(cluster, "flags")
+        send(cluster, "flags", [b"before"])
+        with Reader(cluster, ["flags"]) as reader, Reader(cluster, ["flags"]) as unread:
+            assert backlog(reader) == [b"before"]
+            broker.stop()
+            until(lambda: not reader.poll() and not reader.connected)
+            with pytest.raises(DivmonError, match="has sent nothing"):
+                list(unread.backlog(patience=0.3))
+            broker.start()
+            send(cluster, "flags", [b"after"])
+            assert arrivals(reader) == [b"after"]
+            until(lambda: not reader.poll() and reader.connected)
+
+
+def test_a_backlog_above_the_clients_default_reply_size(tmp_path):
+    with EmbeddedBroker(tmp_path, 0) as broker:
+        cluster = Cluster(broker=broker.address)
+        create(cluster, "signatures")
+        send(cluster, "signatures", [os.urandom(900_000)] * 120)
+        with Reader(cluster, ["signatures"]) as reader:
+            assert sum(map(len, reader.backlog(patience=20))) == 120
