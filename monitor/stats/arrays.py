@@ -33,3 +33,10 @@ def run_starts(values: NDArray[Any]) -> Ints:
     first = np.ones(len(values), np.bool_)
     first[1:] = values[1:] != values[:-1]
     return first.nonzero()[0]
+
+
+def stable_order(keys: NDArray[Any]) -> Ints:
+    """A stable argsort of whole numbers below 2^32. One plain sort of key and index together is several times quicker."""
+    packed = keys.astype(np.int64, copy=False) << 31 | np.arange(len(keys))
+    packed.sort()
+    return packed & ((1 << 31) - 1)

@@ -1,30 +1,167 @@
-"""The fleet stage: tallies in, drift records out. This is its interface; it detects nothing yet."""
+"""The fleet stage: tallies in, drift records out.
 
+Rows are held until they can be put in order, and then wait with their agent until it is looked at. When that happens
+decides only how soon a record comes out, never what it says.
+"""
+
+import math
+from itertools import pairwise
+
+import numpy as np
+
+from monitor.core.results import Kind
 from monitor.core.rules import Rules
+from monitor.stats import stored
+from monitor.stats.arrays import Floats, compacted, run_starts
 from monitor.stats.drift import Direction, Drift, Signal
-from monitor.stats.tally import Tally
+from monitor.stats.explain import Label
+from monitor.stats.hold import Batch, Hold
+from monitor.stats.roster import SILENCE, Member, Roster
+from monitor.stats.signals import RESULT_BITS, RESULTS, ROW, UNFULFILLED, UNIT
+from monitor.stats.tally import CERTAIN, Tally
+
+# A look has a fixed cost for each series. An agent with this many rows repays it; the others take turns.
+WORTH_A_LOOK = 8192
+SERIES_PER_ADVANCE = 24
+_MOST_KINDS = 200_000
+_CODE_BITS = 16
+_IGNORED = -1
 
 
 class Fleet:
     def __init__(self, rules: Rules, *, ordered: bool = False) -> None:
-        """`ordered` promises that no row added after `advance(progress)` has an earlier time, as in replay."""
-        self._rules = rules
+        """`ordered` promises that no row added after `advance(progress)` has an earlier time, as in replay.
+
+        All records then come from `finish`, in order of time.
+        """
+        self._budget = rules.false_alarm_budget
         self._ordered = ordered
+        self._hold = Hold(rules)
+        self._roster = Roster()
+        self._kinds: dict[Kind, int] = {}  # each one's slot and code
+        self._turns: dict[Member, None] = {}
+        self._open: dict[Member, list[tuple[str, str | None, Signal, Direction]]] = {}
+        self._records: list[Drift] = []
+        self._stored_batches: dict[int, int] = {}  # how many rows each had when it was stored
 
     def add(self, tally: Tally, at: float) -> None:
-        """Hold a batch that arrived at `at`."""
+        """Holds a batch that arrived at `at`."""
+        if len(self._kinds) > _MOST_KINDS:
+            self._kinds.clear()
+        known = self._kinds
+        numbers = np.array([known.get(kind) or self._number(kind) for kind in tally.kinds], np.int64)
+        for slot in np.unique(numbers[numbers != _IGNORED] >> _CODE_BITS).tolist():
+            self._roster.saw(self._roster.slots[slot], at)
+        numbers = numbers[tally.codes]
+        rows = np.empty(len(tally), ROW)
+        rows["time"], rows["code"] = tally.times, numbers
+        rows["session"] = tally.sessions >> np.uint64(32)
+        rows["confidence"] = np.maximum((tally.confidences + CERTAIN // UNIT // 2) // (CERTAIN // UNIT), -1)
+        silent = (numbers & ((1 << RESULT_BITS) - 1) == UNFULFILLED) & (tally.confidences < 0)
+        kept = ((numbers != _IGNORED) & ~silent).nonzero()[0]
+        if len(kept):
+            self._hold.add(numbers[kept] >> _CODE_BITS, rows.take(kept), at)
 
     def advance(self, progress: float) -> list[Drift]:
-        return []
+        """`progress` is the arrival time that the slowest shard has reached."""
+        if self._ordered:
+            self._release(np.full(self._roster.size, math.nextafter(progress, -math.inf)))
+            self._evict(progress, -math.inf)
+            return []
+        if (cuts := self._hold.cuts(progress, self._roster.size)) is not None:
+            self._release(cuts)
+        allowance = SERIES_PER_ADVANCE
+        while self._turns and allowance > 0:
+            member = next(iter(self._turns))
+            self._look(member)
+            allowance -= member.series
+        self._evict(progress - self._hold.longest_wait, progress - SILENCE)
+        records, self._records = self._records, []
+        return records
 
     def finish(self) -> list[Drift]:
-        return []
+        """Takes all that is held, at the end of the input. Episodes that are open stay so."""
+        self._release(np.full(self._roster.size, np.inf))
+        for member in list(self._turns):
+            self._look(member)
+        records, self._records = self._records, []
+        if self._ordered:
+            records.sort(key=lambda record: (record.ts, record.agent, record.domain or "", record.signal))
+        return records
 
     def open_episodes(self) -> list[tuple[str, str | None, Signal, Direction]]:
-        return []
+        return [episode for episodes in self._open.values() for episode in episodes]
 
     def changes(self) -> dict[str, bytes | None]:
-        return {}
+        """The entries that are new or changed since the last call, and None for those that are gone."""
+        entries = self._roster.changes()
+        batches = self._hold.batches
+        entries.update((f"held/{number}", None) for number in self._stored_batches if number not in batches)
+        for number, batch in batches.items():
+            if self._stored_batches.get(number) != len(batch.rows):
+                slots, agents = compacted(batch.agents, self._roster.size)
+                names = [self._roster.slots[slot].agent.name for slot in slots.tolist()]
+                held = stored.Held(names, agents.astype(np.int32), batch.rows.tobytes(), batch.ripe)
+                entries[f"held/{number}"] = stored.encode(held)
+        self._stored_batches = {number: len(batch.rows) for number, batch in batches.items()}
+        return entries
 
     def restore(self, entries: dict[str, bytes]) -> None:
-        """Continue from the entries that `changes` gave."""
+        """Makes a new fleet stage continue from all that `changes` has given."""
+        self._roster.restore(entries)
+        for member in list(self._roster.slots.values()):
+            self._note_episodes(member)
+            if member.agent.due:
+                self._turns[member] = None
+        for number in sorted(int(key.removeprefix("held/")) for key in entries if key.startswith("held/")):
+            held = stored.decode(f"held/{number}", entries[f"held/{number}"], stored.Held)
+            slots = np.array([self._roster.member(name).slot for name in held.names])
+            self._hold.keep(Batch(slots[held.agents], np.frombuffer(held.rows, ROW), held.ripe), number)
+            self._stored_batches[number] = len(held.ripe)
+
+    def _number(self, kind: Kind) -> int:
+        number = _IGNORED
+        if kind.drifts and kind.outcome in RESULTS:
+            member = self._roster.member(kind.agent)
+            label = member.agent.number(Label(kind.domain, kind.action, kind.model_id))
+            number = member.slot << _CODE_BITS | label << RESULT_BITS | RESULTS[kind.outcome]
+        self._kinds[kind] = number
+        return number
+
+    def _release(self, cuts: Floats) -> None:
+        slots, rows = self._hold.release(cuts)
+        data, starts = rows.tobytes(), run_starts(slots)
+        bounds = pairwise([*(starts * ROW.itemsize).tolist(), len(data)])
+        for slot, (start, end) in zip(slots[starts].tolist(), bounds, strict=True):
+            member = self._roster.slots[slot]
+            member.give(data[start:end])
+            self._roster.changed(member)
+            if len(member.agent.pending) >= WORTH_A_LOOK * ROW.itemsize:
+                self._look(member)
+            elif member.agent.due:
+                self._turns[member] = None
+
+    def _look(self, member: Member) -> None:
+        self._turns.pop(member, None)
+        if records := member.agent.look(self._budget):
+            self._records += records
+            # Rows that are stored after the whole are looked at again on restore, so they must give no record.
+            member.unstored = None
+        if records or member in self._open:
+            self._note_episodes(member)
+        self._roster.changed(member)
+
+    def _note_episodes(self, member: Member) -> None:
+        self._open.pop(member, None)
+        if episodes := list(member.agent.open_episodes()):
+            self._open[member] = episodes
+
+    def _evict(self, settled: float, silent: float) -> None:
+        for member in self._roster.surplus(settled, silent):
+            if member in self._turns:
+                self._look(member)
+                continue
+            self._records += member.agent.abandon()
+            self._open.pop(member, None)
+            self._roster.remove(member)
+            self._kinds.clear()

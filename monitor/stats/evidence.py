@@ -1,0 +1,111 @@
+"""Compares the latest rows of a series, over windows of many lengths, with the baseline before them.
+
+Evidence is a log likelihood ratio, in nats. A signal is treated as one that takes two values, with the variance and the
+skew of its scores: that is exact for independent surprises, and gives rare large values the long tail that they have.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from monitor.stats.arrays import Bools, Floats, Ints
+from monitor.stats.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SCORE, SIZE, SQUARE, WEIGHT, Model
+from monitor.stats.signals import SURPRISE, WARM_UP
+
+STEPS = 16  # a window is tried again when it has moved by at most an eighth of its length
+WIDTHS = np.array(sorted({width << shift for width in (1, 3) for shift in range(12)} - {3 << 10, 3 << 11}))  # buckets
+STRIDES = np.array([max(1 << (int(width) - 1).bit_length(), STEPS) // STEPS for width in WIDTHS])
+GAUGE = 16  # the width whose windows measure dispersion
+
+# Added to ln(budget / window), by signal, for rises and for falls. They divide one budget among all windows and signals,
+# and were set on the tuning streams of benchmarks/drift.
+MARGINS = np.array([[3.5, 4.0], [4.0, 4.0], [5.0, 5.0]])
+SKEW = 0.5
+_SIFT = 3.0  # nats, by the normal approximation, below which a window gets no closer look
+
+
+class Finding(NamedTuple):
+    """A window with enough evidence. Its bounds are in buckets."""
+
+    end: int
+    signal: int
+    shortfall: float  # negative: the threshold less the evidence
+    start: int
+    evidence: float
+    shift: float  # the change in level that the scores suggest
+
+
+class Scan(NamedTuple):
+    findings: list[Finding]  # earliest first, then strongest
+    doubts: Ints  # by signal, the end of the last window with half the evidence needed, or -1
+    gauge: Floats  # by signal: the sum of the gauge windows' squared z-scores, and their number
+
+
+def needed(marks: Ints, latest: int) -> Bools:
+    """Which bucket boundaries a window that ends at `latest` or later can start at."""
+    wanted: Bools = latest - marks <= STEPS * np.minimum(marks & -marks | (marks == 0) * STRIDES[-1], STRIDES[-1])
+    return wanted
+
+
+def scan(marks: Ints, sums: Floats, fresh: int, origins: Ints, model: Model, budget: float) -> Scan:
+    """Tries the windows that end at the last `fresh` marks.
+
+    `sums` holds, by column, signal and mark, the sums of the baseline up to that mark. No window of a signal starts
+    before its origin.
+    """
+    new = marks[-fresh:, None]
+    last, level = ((new & (STRIDES - 1) == 0) & (new - WIDTHS >= origins.min())).nonzero()
+    last += len(marks) - fresh
+    ends, widths = marks[last], WIDTHS[level]
+    first = marks.searchsorted(ends - widths)
+
+    score, weight, size = earlier = sums[: SIZE + 1].take(first, 2)
+    window_score, window_weight, window_size = sums[: SIZE + 1].take(last, 2) - earlier
+    share = window_weight / (weight + 1e-9)
+    excess = window_score - share * score
+    noise = window_size + share * share * size + 1e-9
+    squared = excess * excess / (noise * model.variance[:, None])
+    ready = (sums[COUNT] >= WARM_UP - BUCKET) & (marks >= origins[:, None])
+    usable = ready.take(first, 1) & (window_size > 1e-3)
+
+    gauged = (widths == GAUGE).nonzero()[0]
+    counted = usable.take(gauged, 1)
+    # Rounded so that the sum does not depend on the batches.
+    gauge = np.array([(np.rint(np.minimum(squared.take(gauged, 1), 16) * 256) * counted).sum(1) / 256, counted.sum(1)])
+
+    doubts = np.full(3, -1)
+    signal, test = (usable & (squared > 2 * _SIFT * model.dispersion[:, None])).nonzero()
+    if not len(test):
+        return Scan([], doubts, gauge)
+    pooled = sums[:, signal, last[test]]
+    rows = window_size[signal, test]
+    shift = excess[signal, test] / rows
+    baseline_rows = np.minimum(rows * rows / (noise[signal, test] - rows), sums[COUNT, signal, first[test]])
+    evidence = _evidence(signal, shift, rows, baseline_rows, pooled) / model.dispersion[signal]
+    threshold = np.log(budget / (widths[test] * BUCKET)) + MARGINS[signal, (shift < 0).astype(np.int64)]
+    threshold = np.maximum(threshold, 2 * _SIFT)
+    doubtful = 2 * evidence > threshold
+    np.maximum.at(doubts, signal[doubtful], ends[test[doubtful]])
+    found = (evidence > threshold) & (pooled[COUNT] >= WARM_UP)
+    columns = ends[test], signal, threshold - evidence, ends[test] - widths[test], evidence, shift
+    return Scan(sorted(map(Finding, *(column[found].tolist() for column in columns))), doubts, gauge)
+
+
+def _evidence(signal: Ints, shift: Floats, rows: Floats, baseline_rows: Floats, pooled: Floats) -> Floats:
+    variance = np.maximum(pooled[SQUARE] / pooled[SIZE], LEAST_VARIANCE[signal])
+    # Where sessions differ, rare events come in company, which lengthens the tail beyond what single scores show.
+    company = 1 + SKEW * np.maximum(1 - pooled[SIZE] / pooled[COUNT], 0)
+    jump = pooled[CUBE] / (pooled[SQUARE] + 1e-12) * company
+    # The short side of the two-valued law ends abruptly. Only a signal that has two values can be trusted to do so.
+    jump = np.where((signal == SURPRISE) | (jump * shift > 0), jump, 0)
+    scale = np.sqrt(jump * jump + 4 * variance)
+    chance = (1 - jump / scale) / 2
+    moved = shift / scale / (rows + baseline_rows)
+    return rows * _divergence(chance, moved * baseline_rows) + baseline_rows * _divergence(chance, -moved * rows)
+
+
+def _divergence(chance: Floats, change: Floats) -> Floats:
+    """Kullback-Leibler, of a coin whose chance has changed."""
+    changed = np.minimum(np.maximum(chance + change, 1e-12), 1 - 1e-12)
+    nats: Floats = changed * np.log(changed / chance) + (1 - changed) * np.log((1 - changed) / (1 - chance))
+    return nats
