@@ -1,17 +1,18 @@
 """Which partition a key belongs on."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import partial
 
-from kafka.partitioner.default import murmur2
+from murmurhash2 import murmurhash2
+
+_KAFKA_SEED = 0x9747B28C
 
 
-@lru_cache(maxsize=16)
-def partitioner(partitions: int) -> Callable[[str], int]:
+def partition_of(partitions: int, key: str) -> int:
     """The Java client's choice for a key, which is also the shard that is a session's home."""
+    hashed: int = murmurhash2(key.encode(), _KAFKA_SEED)
+    return (hashed & 0x7FFFFFFF) % partitions
 
-    @lru_cache(maxsize=65_536)
-    def partition_of(key: str) -> int:
-        return (int(murmur2(key.encode())) & 0x7FFFFFFF) % partitions
 
-    return partition_of
+def partitioner(partitions: int) -> Callable[[str], int]:
+    return partial(partition_of, partitions)
