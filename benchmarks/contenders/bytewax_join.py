@@ -1,0 +1,41 @@
+"""Bytewax: both topics keyed by session, and the halves that wait kept in each session's state."""
+
+import sys
+
+import bytewax.operators as op
+import orjson
+from bytewax.connectors.kafka import KafkaSink, KafkaSinkMessage, KafkaSource
+from bytewax.dataflow import Dataflow
+from bytewax.run import cli_main
+from divergence import divergence
+
+broker, predictions, actions, output = sys.argv[1:]
+
+
+class Join(op.StatefulBatchLogic):
+    def __init__(self, waiting):
+        self.waiting = waiting or {}
+
+    def on_batch(self, events):
+        written = []
+        for event in events:
+            other = self.waiting.pop(event["step"], None)
+            if other is None:
+                self.waiting[event["step"]] = event
+            elif found := divergence(other, event):
+                written.append(KafkaSinkMessage(event["session_id"].encode(), orjson.dumps(found)))
+        return written, self.RETAIN
+
+    def snapshot(self):
+        return dict(self.waiting)
+
+
+def decode(messages):
+    return [(message.key.decode(), orjson.loads(message.value)) for message in messages]
+
+
+flow = Dataflow("join")
+messages = op.input("read", flow, KafkaSource([broker], [predictions, actions]))
+joined = op.stateful_batch("join", op.flat_map_batch("decode", messages, decode), Join)
+op.output("write", op.key_rm("unkey", joined), KafkaSink([broker], output))
+cli_main(flow)

@@ -1,0 +1,57 @@
+"""Pathway: an inner join on session and step. Python is called only for pairs whose arguments are not identical."""
+
+import sys
+
+import pathway as pw
+from divergence import args_differ
+
+broker, predictions_topic, actions_topic, output = sys.argv[1:]
+
+
+class Action(pw.Schema):
+    session_id: str
+    step: int
+    ts: float
+    action: str
+    args: pw.Json
+
+
+class Prediction(Action):
+    agent: str
+    confidence: float
+
+
+def read(topic, schema):
+    settings = {"bootstrap.servers": broker, "group.id": f"{output}.{topic}", "auto.offset.reset": "earliest"}
+    return pw.io.kafka.read(settings, topic, schema=schema, format="json")
+
+
+@pw.udf(deterministic=True)
+def differ(predicted: pw.Json, observed: pw.Json) -> bool:
+    return args_differ(predicted.value, observed.value)
+
+
+pairs = (
+    read(predictions_topic, Prediction)
+    .join(read(actions_topic, Action), pw.left.session_id == pw.right.session_id, pw.left.step == pw.right.step)
+    .select(
+        pw.left.session_id,
+        pw.left.step,
+        pw.right.ts,
+        pw.left.agent,
+        pw.left.confidence,
+        predicted_action=pw.left.action,
+        observed_action=pw.right.action,
+        predicted_args=pw.left.args,
+        observed_args=pw.right.args,
+    )
+)
+renamed = pw.this.predicted_action != pw.this.observed_action
+divergences = (
+    pairs.filter(renamed | (pw.this.predicted_args != pw.this.observed_args))
+    .filter(renamed | differ(pw.this.predicted_args, pw.this.observed_args))
+    .with_columns(kind=pw.if_else(renamed, "different_action", "different_args"))
+    .without(pw.this.predicted_args, pw.this.observed_args)
+)
+pw.io.kafka.write(divergences, {"bootstrap.servers": broker}, output, key=divergences.session_id)
+pw.run(monitoring_level=pw.MonitoringLevel.NONE)

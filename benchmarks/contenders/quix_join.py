@@ -1,0 +1,33 @@
+"""Quix Streams: both topics concatenated, and the halves that wait kept in each session's state.
+
+Its own joins match by key and time, so they cannot pair by step without a repartition.
+"""
+
+import sys
+
+from divergence import divergence
+from quixstreams import Application
+
+broker, predictions, actions, output = sys.argv[1:]
+app = Application(
+    broker_address=broker,
+    consumer_group=output,
+    auto_offset_reset="earliest",
+    use_changelog_topics=False,
+    loglevel="WARNING",
+)
+
+
+def join(event, state):
+    step = str(event["step"])
+    other = state.get(step)
+    if other is None:
+        state.set(step, event)
+        return None
+    state.delete(step)
+    return divergence(other, event)
+
+
+events = app.dataframe(app.topic(predictions)).concat(app.dataframe(app.topic(actions)))
+events.apply(join, stateful=True).filter(bool).to_topic(app.topic(output))
+app.run()

@@ -1,0 +1,76 @@
+"""The CPU that a backlog costs, without start-up: the same program's cost for a token backlog is taken off."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from benchmarks.inputs import Backlog, Sent
+from benchmarks.options import TOKEN_EVENTS
+from benchmarks.process import Usage
+from benchmarks.topics import Loaded, Placement, load, murmur2, scratch
+from benchmarks.worker import Worker, settle
+from monitor.errors import DivmonError
+from monitor.kafka.cluster import Cluster
+
+Generator = Callable[[int], Iterable[Sent]]
+
+
+class Cost(NamedTuple):
+    records: int
+    size: int
+    cpu: float
+    start_up: float
+    memory: int
+
+    @property
+    def rate(self) -> float:
+        return self.records / self.cpu
+
+    @property
+    def byte_rate(self) -> float:
+        return self.size / self.cpu
+
+    def __str__(self) -> str:
+        return f"{self.rate:,.0f} events / CPU-s ({self.cpu:.2f} s after {self.start_up:.2f} s of start-up)"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A backlog, and a token one of the same kind."""
+
+    full: Loaded
+    token: Loaded
+
+    @classmethod
+    async def of(cls, within: Cluster, generator: Generator, events: int, placement: Placement = murmur2) -> Self:
+        """The topics are under the prefix of `within`, and are deleted with it."""
+        full, token = (Cluster(broker=within.broker, prefix=f"{within.prefix}.{name}") for name in ("full", "token"))
+        return cls(
+            await load(full, Backlog.of(generator(events)), placement),
+            await load(token, Backlog.of(generator(TOKEN_EVENTS)), placement),
+        )
+
+    def cost(self, full: Usage, token: Usage) -> Cost:
+        if full.cpu <= token.cpu:
+            raise DivmonError(f"{self.full.records:,} events cost no more than start-up does; raise --events")
+        records, size = self.full.records - self.token.records, self.full.size - self.token.size
+        return Cost(records, size, full.cpu - token.cpu, token.cpu, full.memory)
+
+
+async def worker_cost(within: Cluster, job: Job, turn: asyncio.Lock) -> Cost:
+    """Workers take turns to read their backlogs, and then wait for their deadlines side by side."""
+
+    async def usage(backlog: Loaded) -> Usage:
+        await turn.acquire()
+        read = asyncio.Event()
+        passed_on = asyncio.create_task(read.wait())
+        passed_on.add_done_callback(lambda _: turn.release())
+        try:
+            with scratch(within) as cluster, Worker(cluster, source=backlog.cluster) as worker:
+                await settle([worker], backlog, read)
+                return worker.usage()
+        finally:
+            read.set()
+
+    return job.cost(*await asyncio.gather(usage(job.full), usage(job.token)))

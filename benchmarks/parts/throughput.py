@@ -1,0 +1,143 @@
+"""The worker, bare reading and four other ways to write the join, on one backlog of stepped pairs."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import ExitStack
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from benchmarks import report
+from benchmarks.contenders.divergence import Event, divergence
+from benchmarks.cost import Cost, Job
+from benchmarks.environment import peers_python, pinned
+from benchmarks.inputs import stepped
+from benchmarks.options import TOKEN_EVENTS, Options
+from benchmarks.process import Process, Usage
+from benchmarks.topics import Loaded, input_topics, read_all, reader, scratch
+from benchmarks.worker import Worker, settle
+from monitor.errors import DivmonError
+from monitor.kafka.cluster import Cluster
+from monitor.kafka.topics import ensure_topics
+from monitor.settings import Worker as WorkerSettings
+
+# How often each divergence, by session, step and kind, was written.
+Divergences = Counter[tuple[str, str, str]]
+
+
+class Contender(NamedTuple):
+    title: str
+    package: str
+    leaves_out: str
+    script: str = ""
+    peer: bool = False  # it runs in the peers' environment
+    share: float = 1  # of the backlog's size
+
+
+ROWS = {
+    "worker": Contender("`divmon run`", "divergence-monitor", "nothing"),
+    "read": Contender("aiokafka, reading only", "aiokafka", "all but reading", "read_only.py"),
+    "faust": Contender(
+        "Faust, an agent and a Table", "faust-streaming", "expiry, exactly-once", "faust_join.py", share=0.04
+    ),
+    "quix": Contender("Quix Streams", "quixstreams", "changelog, expiry, exactly-once", "quix_join.py", True),
+    "bytewax": Contender("Bytewax", "bytewax", "recovery, expiry, exactly-once", "bytewax_join.py", True),
+    "pathway": Contender("Pathway", "pathway", "recovery, expiry, exactly-once", "pathway_join.py", True),
+}
+
+
+async def run(options: Options) -> None:
+    chosen = {name: contender for name, contender in ROWS.items() if options.wants(name)}
+    sizes = {name: max(round(options.events * row.share), 5 * TOKEN_EVENTS) for name, row in chosen.items()}
+    expected = {size: _expected(size) for size in {*sizes.values(), TOKEN_EVENTS}}
+    costs: dict[str, list[Cost]] = {name: [] for name in chosen}
+    with ExitStack() as stack:
+        jobs = {
+            size: await Job.of(stack.enter_context(scratch(options.cluster)), stepped, size)
+            for size in set(sizes.values())
+        }
+        for _ in range(options.runs):
+            for name, contender in chosen.items():
+                job = jobs[sizes[name]]
+                full = await _measure(options.cluster, contender, job.full, expected[sizes[name]])
+                token = await _measure(options.cluster, contender, job.token, expected[TOKEN_EVENTS])
+                costs[name].append(job.cost(full, token))
+                report.progress(f"{name}: {costs[name][-1]}")
+
+    rates = {name: [cost.rate for cost in runs] for name, runs in costs.items()}
+    largest = jobs[max(jobs)].full
+    report.table(
+        "Throughput",
+        ("", "version", "events", "events / CPU-s", "worker ÷ this", "start-up CPU-s", "peak MB", "leaves out"),
+        (
+            (
+                contender.title,
+                (pinned if contender.peer else version)(contender.package),
+                f"{sizes[name]:,}",
+                report.spread(rates[name]),
+                report.ratio(rates["worker"], rates[name]) if "worker" in rates else "",
+                report.spread((cost.start_up for cost in costs[name]), ".1f"),
+                report.spread(cost.memory / report.MB for cost in costs[name]),
+                contender.leaves_out,
+            )
+            for name, contender in chosen.items()
+        ),
+        f"Simulated stepped pairs, {largest.size / largest.records:.0f} bytes an event. Every join wrote exactly the "
+        "expected divergences. Only the worker also validates, drops repeated deliveries, orders by time, signs, "
+        "flags, and keeps rates and drift.",
+    )
+
+
+async def _measure(within: Cluster, contender: Contender, backlog: Loaded, expected: Divergences) -> Usage:
+    with scratch(within) as cluster:
+        output = cluster.topic("signatures")
+        if contender.script:
+            usage = await _run_script(cluster, contender, backlog, expected.total())
+        else:
+            with Worker(cluster, source=backlog.cluster) as worker:
+                await settle([worker], backlog)
+                usage = worker.usage()
+        if contender is not ROWS["read"]:
+            written = (await read_all(cluster, output)).values()
+            found = _count(msgspec.json.decode(record.value or b"") for records in written for record in records)
+            if found != expected:
+                missing, extra = (expected - found).total(), (found - expected).total()
+                raise DivmonError(f"{contender.title} missed {missing:,} divergences and wrote {extra:,} wrong ones")
+        return usage
+
+
+async def _run_script(cluster: Cluster, contender: Contender, backlog: Loaded, divergences: int) -> Usage:
+    output = cluster.topic("signatures")
+    ensure_topics(cluster, WorkerSettings(), ["signatures"])
+    python = peers_python() if contender.peer else sys.executable
+    script = Path(__file__).parents[1] / "contenders" / contender.script
+    async with reader(cluster, output) as consumer:
+        with Process(python, script, cluster.broker, *input_topics(backlog.cluster).values(), output) as process:
+
+            async def done() -> bool:
+                if contender is ROWS["read"]:
+                    return f"{backlog.records} read" in process.output
+                # No peer writes in transactions, so offsets count records.
+                return bool(sum((await consumer.end_offsets(list(consumer.assignment()))).values()) >= divergences)
+
+            await process.until(done, "finishing the backlog")
+            return process.usage()
+
+
+def _expected(events: int) -> Divergences:
+    waiting: dict[tuple[str, int], Event] = {}
+    found = []
+    for stream, record in stepped(events):
+        event = msgspec.json.decode(record.value or b"")
+        if stream == "predictions":
+            waiting[event["session_id"], event["step"]] = event
+        elif diverged := divergence(waiting.pop((event["session_id"], event["step"])), event):
+            found.append(diverged)
+    return _count(found)
+
+
+def _count(records: Iterable[Event]) -> Divergences:
+    return Counter((record["session_id"], str(record["step"]), record["kind"]) for record in records)

@@ -1,0 +1,115 @@
+"""The benchmark's topics: making them, filling them, reading them and deleting them."""
+
+import asyncio
+import secrets
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+
+from benchmarks.inputs import STREAMS, Backlog
+from monitor.core.results import Received, Stream
+from monitor.kafka.admin import connect
+from monitor.kafka.cluster import Cluster
+from monitor.kafka.partitioning import partitioner
+from monitor.kafka.topics import INPUTS, ensure_topics
+from monitor.settings import Worker
+
+PARTITIONS = Worker().partitions
+
+Placement = Callable[[bytes], int]
+
+
+@lru_cache(maxsize=65_536)
+def murmur2(key: bytes) -> int:
+    """Where the Java client and kafka-python put a key."""
+    return partitioner(PARTITIONS)(key.decode())
+
+
+def crc32(key: bytes) -> int:
+    """Where librdkafka puts it."""
+    return zlib.crc32(key) % PARTITIONS
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A backlog that is on its two topics."""
+
+    cluster: Cluster
+    records: int
+    receipts: int
+    size: int  # bytes of the values
+
+
+@contextmanager
+def scratch(within: Cluster) -> Iterator[Cluster]:
+    """A new prefix. Every topic under it is deleted afterwards."""
+    cluster = Cluster(broker=within.broker, prefix=f"{within.prefix}-{secrets.token_hex(3)}")
+    try:
+        yield cluster
+    finally:
+        with connect(cluster) as admin:
+            if names := [name for name in admin.list_topics() if name.startswith(cluster.prefix)]:
+                admin.delete_topics(names)
+
+
+async def load(cluster: Cluster, backlog: Backlog, placement: Placement = murmur2) -> Loaded:
+    """Write `backlog` in uncompressed batches of 16 KB, a producer's default, stamped as if it had just ended."""
+    ensure_topics(cluster, Worker(), INPUTS)
+    last = max(record.timestamp or 0 for records in backlog.streams.values() for record in records[-1:])
+    shift = int(time.time() * 1000) - last
+    async with AIOKafkaProducer(**cluster.aio_options(), enable_idempotence=True) as producer:
+        await asyncio.gather(
+            *(publish(producer, cluster.topic(name), backlog.streams[name], placement, shift) for name in STREAMS)
+        )
+    receipts = sum(value.startswith(b'{"type":') for value in backlog)
+    return Loaded(cluster, len(backlog), receipts, sum(map(len, backlog)))
+
+
+async def publish(
+    producer: AIOKafkaProducer, topic: str, records: Iterable[Received], placement: Placement, shift: int = 0
+) -> None:
+    """Returns when the broker has them all. `shift` is added to their times, in milliseconds."""
+
+    async def send(partition: int, records: list[Received]) -> None:
+        batch, sent = producer.create_batch(), []
+        for record in records:
+            stamp = record.timestamp and record.timestamp + shift
+            while batch.append(timestamp=stamp, key=record.key, value=record.value) is None:
+                sent.append(await producer.send_batch(batch, topic, partition=partition))
+                batch = producer.create_batch()
+        await asyncio.gather(*sent, await producer.send_batch(batch, topic, partition=partition))
+
+    placed = defaultdict(list)
+    for record in records:
+        placed[placement(record.key or b"")].append(record)
+    await asyncio.gather(*(send(partition, records) for partition, records in placed.items()))
+
+
+@asynccontextmanager
+async def reader(cluster: Cluster, topic: str) -> AsyncIterator[AIOKafkaConsumer]:
+    """A `read_committed` consumer at the start of `topic`."""
+    options = {"isolation_level": "read_committed", "auto_offset_reset": "earliest"}
+    async with AIOKafkaConsumer(**cluster.aio_options(), **options) as consumer:
+        consumer.assign([TopicPartition(topic, partition) for partition in range(PARTITIONS)])
+        yield consumer
+
+
+async def read_all(cluster: Cluster, topic: str) -> dict[int, list[Received]]:
+    """What is committed on each partition now."""
+    found = defaultdict(list)
+    async with reader(cluster, topic) as consumer:
+        for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
+            while await consumer.position(partition) < end:
+                for source, records in (await consumer.getmany(timeout_ms=100)).items():
+                    found[source.partition] += [Received(r.value, r.offset, r.key) for r in records]
+    return found
+
+
+def input_topics(cluster: Cluster) -> dict[Stream, str]:
+    return {stream: cluster.topic(stream) for stream in STREAMS}

@@ -1,0 +1,105 @@
+"""A real `divmon run`, with default settings, and how to tell that it has finished a backlog."""
+
+import asyncio
+import time
+import urllib.request
+from collections import Counter
+from collections.abc import Sequence
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.process import DIVMON, Process
+from benchmarks.topics import Loaded, input_topics
+from monitor.errors import DivmonError
+from monitor.kafka.cluster import Cluster
+from monitor.ports import require_free
+
+PAIRS = ("matched", "different_action", "different_args")
+_COUNTERS = {"divmon_outcomes_total": "outcome", "divmon_events_total": "stream", "divmon_rejected_total": "reason"}
+_LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class Worker(Process):
+    def __init__(self, cluster: Cluster, *flags: object, source: Cluster | None = None) -> None:
+        """It reads the input topics of `source`, if given, so that one backlog serves many runs."""
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        named = [f"--{stream}-topic={topic}" for stream, topic in input_topics(source).items()] if source else []
+        super().__init__(*DIVMON, "run", *where(cluster), "--http-port", port, *named, *flags)
+
+    async def ready(self) -> None:
+        await self.until(lambda: answers(self.url + "/readyz"), "being ready")
+
+    async def counters(self) -> dict[str, Counter[str]]:
+        """The contract's three counters, each summed by one label: `outcome`, `stream` or `reason`."""
+        lines = (await get(self.url + "/metrics")).decode().splitlines()
+        wanted = "\n".join(line for line in lines if line.startswith(tuple(_COUNTERS)))
+        sums: dict[str, Counter[str]] = {label: Counter() for label in _COUNTERS.values()}
+        for family in text_string_to_metric_families(wanted):
+            for sample in family.samples:
+                label = _COUNTERS[sample.name]
+                sums[label][sample.labels[label]] += int(sample.value)
+        return sums
+
+
+async def settle(workers: Sequence[Worker], backlog: Loaded, read: asyncio.Event | None = None) -> Counter[str]:
+    """Wait until the workers' outcomes account for every event, and return them. `read` is set on the way."""
+    outcomes: Counter[str] = Counter()
+    scrape_at, gap = 0.0, 0.25
+
+    async def settled() -> bool:
+        nonlocal outcomes, scrape_at, gap
+        # A scrape costs the worker CPU, so it is made only when the worker has little to do, and ever more rarely.
+        if await load_of(workers, 0.2) > 0.3 or time.monotonic() < scrape_at:
+            return False
+        scrape_at, gap = time.monotonic() + gap, min(gap * 1.3, 3)
+        scrapes = [await worker.counters() for worker in workers]
+        outcomes, streams, rejected = (sum((one[by] for one in scrapes), Counter[str]()) for by in _COUNTERS.values())
+        if rejected:
+            raise DivmonError(f"the worker rejected some of the benchmark's records: {dict(rejected)}")
+        if read and streams.total() >= backlog.records:
+            read.set()
+        return accounted(outcomes) >= backlog.records - backlog.receipts
+
+    for worker in workers:
+        await worker.ready()
+    await workers[0].until(settled, "accounting for every event", pause=0)
+    if accounted(outcomes) != backlog.records - backlog.receipts:
+        raise DivmonError(f"{backlog.records - backlog.receipts:,} events gave too many outcomes: {dict(outcomes)}")
+    return outcomes
+
+
+def accounted(outcomes: Counter[str]) -> int:
+    return outcomes.total() + sum(outcomes[pair] for pair in PAIRS)
+
+
+async def load_of(processes: Sequence[Process], seconds: float) -> float:
+    """The share of a core that they use together over the next `seconds`."""
+    before = [process.usage() for process in processes]
+    await asyncio.sleep(seconds)
+    after = [process.usage() for process in processes]
+    return sum((new.cpu - old.cpu) / (new.wall - old.wall) for old, new in zip(before, after, strict=True))
+
+
+def where(cluster: Cluster) -> tuple[str, ...]:
+    return "--broker", ",".join(cluster.servers), "--prefix", cluster.prefix
+
+
+def free_port() -> int:
+    return require_free("127.0.0.1", 0, "")
+
+
+async def get(request: str | urllib.request.Request) -> bytes:
+    def fetch() -> bytes:
+        with _LOCAL.open(request, timeout=120) as response:
+            return bytes(response.read())
+
+    return await asyncio.to_thread(fetch)
+
+
+async def answers(url: str) -> bool:
+    try:
+        await get(url)
+    except OSError:
+        return False
+    return True
