@@ -1,7 +1,7 @@
 """Bytes to records. Whatever cannot be accepted comes back as a `Problem`; nothing here raises."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -34,6 +34,11 @@ class _Typed(msgspec.Struct):
     type: str | None = None
 
 
+class _Timed(msgspec.Struct, gc=False):
+    ts: float | int | str
+
+
+_timed = msgspec.json.Decoder(_Timed).decode
 _prediction = msgspec.json.Decoder(Prediction, float_hook=float).decode
 _action = msgspec.json.Decoder(Action).decode
 _receipt = msgspec.json.Decoder(Receipt).decode
@@ -105,6 +110,18 @@ class Decoder:
             record.partition = partition
             records.append(record)
         return records
+
+    def times(self, stream: Stream, texts: Iterable[bytes]) -> list[float]:
+        """Each record's `ts` and no more, for sorting. It is 0 where there is none: `decode` will say why."""
+        mapped = stream in self._maps
+        times = []
+        for text in texts:
+            try:
+                ts = _timed(self._unwrap(stream, text) if mapped or text < b"{" or text > b"|" else text).ts
+                times.append(ts if type(ts) is float and 0.0 <= ts < MAX_SECONDS else values.seconds(ts))
+            except _FAULTS:
+                times.append(0.0)
+        return times
 
     def _all_plain(self, texts: list[bytes]) -> bool:
         """Whether `_unwrap` would pass all of `texts` as they are. It costs far less to ask once for a batch."""
