@@ -1,0 +1,1 @@
+"""Recordings: two files of records, read in order of time, and what is done with them."""

@@ -1,0 +1,77 @@
+"""Names the usual mistakes: a file in another format, and the two files in the wrong order."""
+
+import re
+from collections.abc import Iterable
+from pathlib import PurePath
+
+from monitor.core.records import Event, Prediction, Record
+from monitor.core.results import Problem
+from monitor.core.rules import Rules
+
+_FORMATS = {
+    rb"PK\x03\x04": "it is a zip archive or a workbook",
+    rb"\x28\xb5\x2f\xfd|BZh[1-9]|\xfd7zXZ": "it is compressed, but not with gzip",
+    rb"PAR1": "it is a Parquet file",
+    rb"\{$": "its records are spread over several lines (`jq -c .` puts each on one)",
+    rb"\{'": "it holds Python's repr of records (write them with json.dumps)",
+    rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV",
+}
+# So many sessions do not all start with an action by chance.
+_MANY = 20
+
+
+def described(problem: Problem, rules: Rules) -> str:
+    detail = problem.detail
+    if problem.reason == "record_too_large":
+        # Its length is not known: the reader did not keep it all.
+        detail = f"the record is too large; max_record_bytes is {rules.max_record_bytes:,}"
+    return f"line {problem.source.offset}: {detail}"
+
+
+def unreadable(name: str, first: Problem, rules: Rules) -> str:
+    """The message for a file that has only bad lines."""
+    for pattern, cause in _FORMATS.items():
+        if re.match(pattern, first.source.value or b""):
+            return f"{name} has no readable record: {cause}; give JSON Lines or one JSON array, plain or .gz"
+    message = f"{name} has no readable record; {described(first, rules)}"
+    if "missing" in first.detail:
+        message += f" (if its fields have other names, map them under [fields.{first.stream}] in --config)"
+    return message
+
+
+def swapped_names(predictions: str, actions: str) -> bool:
+    first, second = (
+        {word for word in ("pred", "action") if re.search(f"(?<![a-z]){word}", PurePath(path).name.lower())}
+        for path in (predictions, actions)
+    )
+    return first == {"action"} and second == {"pred"}
+
+
+def swapped_records(predictions: list[Record], actions: list[Record]) -> str | None:
+    """Why the files seem swapped, from the first records of each, both decoded as predictions.
+
+    An action may carry any field, and a stepped one may precede its prediction, so neither is evidence alone.
+    """
+    predicted, done = _starts(predictions), _starts(actions)
+    shared = predicted.keys() & done.keys()
+    backward = sum(done[session] < predicted[session] for session in shared)
+    forward = sum(done[session] > predicted[session] for session in shared)
+    marks = sum(map(_only_predicted, actions))
+    if marks and not any(map(_only_predicted, predictions)) and backward + (marks >= _MANY) > forward:
+        return "only the second has confidences or receipts"
+    stepped = any(isinstance(record, Event) and record.step is not None for record in predictions)
+    if not stepped and backward >= _MANY and forward * _MANY <= backward:
+        return f"{backward:,} of the first {len(shared):,} sessions act before they predict"
+    return None
+
+
+def _starts(records: Iterable[Record]) -> dict[str, float]:
+    starts: dict[str, float] = {}
+    for record in records:
+        if isinstance(record, Event):
+            starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
+    return starts
+
+
+def _only_predicted(record: Record) -> bool:
+    return not isinstance(record, Prediction) or record.confidence is not None or record.exact is not None

@@ -1,0 +1,94 @@
+"""The files that a replay writes. Their order depends on the input alone, not on how it was cut into slabs."""
+
+import gzip
+import os
+import struct
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_digest
+
+from monitor.core.outputs import Flag, Signature
+from monitor.errors import DivmonError
+from monitor.files.sorting import Sorter
+
+_BATCH_BYTES = 4 << 20
+_NAME_BYTES = 56
+_big_endian = struct.Struct(">d").pack  # these bytes sort as the times do
+_encode = msgspec.json.Encoder().encode
+
+
+def check_targets(targets: Mapping[str, str], inputs: Iterable[str]) -> None:
+    """Refuse, before any work, an output that cannot be written or that would replace an input or another output."""
+    taken = {_identity(path): "an input" for path in inputs}
+    for flag, path in targets.items():
+        if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+            continue  # a pipe or a device
+        if (other := taken.get(_identity(path))) is not None:
+            raise DivmonError(f"{flag} {path} would overwrite {other}; name another file")
+        taken[_identity(path)] = f"the file of {flag}"
+        folder = os.path.dirname(path) or "."
+        if not path or os.path.isdir(path):
+            raise DivmonError(f"{flag} needs the name of a file, and {path!r} is not one")
+        if not os.path.isdir(folder):
+            raise DivmonError(f"cannot write {path}: there is no folder {folder}")
+        if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+            raise DivmonError(f"cannot write {path}: Permission denied")
+
+
+def _identity(path: str) -> object:
+    try:
+        status = os.fstat(0) if path == "-" else os.stat(path)
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
+
+
+def write(path: str, chunks: Iterable[bytes]) -> None:
+    try:
+        with gzip.GzipFile(path, "wb", 6, mtime=0) if path.endswith(".gz") else open(path, "wb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise DivmonError(f"cannot write {path}: {error.strerror}") from None
+
+
+class Lines:
+    """JSON Lines, sorted by keys of a fixed length and otherwise in the order given."""
+
+    def __init__(self, key_bytes: int) -> None:
+        self._sorter = Sorter[None](f"S{key_bytes}")
+
+    def __iter__(self) -> Iterator[bytes]:
+        for batch in self._sorter.batches(_BATCH_BYTES):
+            yield b"\n".join([*batch[None].texts, b""])
+
+    def close(self) -> None:
+        self._sorter.close()
+
+    def _add(self, keys: list[bytes], records: Iterable[msgspec.Struct]) -> None:
+        self._sorter.add(None, keys, list(map(_encode, records)), np.zeros(len(keys), np.int64))
+
+
+class SignatureLines(Lines):
+    """In order of `ts`."""
+
+    def __init__(self) -> None:
+        super().__init__(16)
+
+    def add(self, signatures: list[Signature]) -> None:
+        self._add([_big_endian(one.ts) + xxh3_64_digest(one.session_id.encode()) for one in signatures], signatures)
+
+
+class FlagLines(Lines):
+    """Session by session, each in the order of its changes. A flag's `ts` is its cause's, and can go back."""
+
+    def __init__(self) -> None:
+        super().__init__(_NAME_BYTES + 8)
+
+    def add(self, flags: list[Flag]) -> None:
+        names = (flag.session_id.encode() for flag in flags)
+        self._add([name[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0") + xxh3_64_digest(name) for name in names], flags)

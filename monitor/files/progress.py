@@ -1,0 +1,46 @@
+"""What a command that reads files says while it works."""
+
+import sys
+from typing import Any
+
+from monitor.terminal import printable
+
+
+class Progress:
+    """Says nothing."""
+
+    def stage(self, title: str, total: int | None, unit: str) -> None: ...
+
+    def advance(self, amount: int) -> None: ...
+
+    def warn(self, messages: list[str]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class OnStandardError(Progress):
+    """Names problems, and draws a bar if somebody is watching."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def stage(self, title: str, total: int | None, unit: str) -> None:
+        self.close()
+        if sys.stderr.isatty():
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=title, total=total, unit=unit, unit_scale=True, leave=False)
+
+    def advance(self, amount: int) -> None:
+        if self._bar is not None:
+            self._bar.update(amount)
+
+    def warn(self, messages: list[str]) -> None:
+        if self._bar is not None:
+            self._bar.clear()
+        sys.stderr.write("".join(f"divmon: {printable(message)}\n" for message in messages))
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

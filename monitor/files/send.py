@@ -1,0 +1,36 @@
+"""Publishes two files to the input topics, so that a worker finds what a replay does."""
+
+from collections import Counter
+from contextlib import closing
+
+from monitor.core.results import Stream
+from monitor.errors import DivmonError
+from monitor.files.progress import Progress
+from monitor.files.publishing import Publisher
+from monitor.files.recording import Path, Recording
+from monitor.settings import Settings
+
+# A slab's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
+# predictions of their slab by the time that it takes to send, which must stay well within the grace.
+SLAB_BYTES = 4 << 20
+
+
+def send(
+    predictions: Path, actions: Path, settings: Settings, *, progress: Progress | None = None, as_given: bool = False
+) -> tuple[Counter[Stream], int]:
+    """Returns how many records were sent on each stream, and how many were rejected."""
+    recording = Recording(predictions, actions, settings.rules, progress or Progress(), as_given)
+    sent, rejected = Counter[Stream](), 0
+    with (
+        Publisher(settings.cluster, settings.worker) as publisher,
+        closing(recording.slabs("Sending", SLAB_BYTES)) as slabs,
+    ):
+        for slab in slabs:
+            rejected += len(slab.results.rejections)
+            for stream, records in slab.streams():
+                try:
+                    publisher.publish(stream, [(record.session_id, record.source.value) for record in records])
+                except DivmonError as error:
+                    raise DivmonError(f"{error}; at least {sent.total():,} records had been sent") from None
+                sent[stream] += len(records)
+    return sent, rejected

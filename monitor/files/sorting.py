@@ -1,0 +1,126 @@
+"""A stable sort of more records than memory holds.
+
+Records are sorted a run at a time, and each run is stored as compressed pages. Pages are numbered as they are written,
+so the whole order is by key, then page, then place in the page. They are read back in order of their first keys: all
+that precedes the next page's first record can then be given out, and at most a page of each run has to wait.
+"""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import lz4.block
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.errors import DivmonError
+from monitor.stats.arrays import Ints
+
+RUN_BYTES = 32 << 20
+PAGE_BYTES = 128 << 10
+_IN_MEMORY_BYTES = 16 << 20
+_OVERHEAD = 64  # about what a record takes in memory, beside its text
+
+Label = TypeVar("Label")
+_decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes], bytes]).decode
+
+
+class Rows(NamedTuple):
+    keys: NDArray[Any]
+    texts: list[bytes]
+    lines: Ints
+
+    def part(self, start: int, end: int | None = None) -> "Rows":
+        return Rows(self.keys[start:end], self.texts[start:end], self.lines[start:end])
+
+
+class _Page(NamedTuple):
+    first: Any
+    number: int
+    label: Any
+    place: int
+    length: int
+    weight: int
+
+
+class Sorter(Generic[Label]):
+    """Rows of one label come back together. At equal keys, a row comes in no later batch than one added after it."""
+
+    def __init__(self, key_type: str) -> None:
+        self._key_type = key_type
+        # It has no name and only this user can open it, as records hold argument values.
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._pages: list[_Page] = []
+        self._run: list[Rows] = []
+        self._label: Label | None = None
+        self._weight = 0
+
+    def close(self) -> None:
+        self._file.close()
+
+    def add(self, label: Label, keys: Sequence[Any], texts: list[bytes], lines: Ints) -> None:
+        if label != self._label or self._weight >= RUN_BYTES:
+            self._store_run()
+        if texts:
+            self._label = label
+            self._run.append(Rows(np.array(keys, self._key_type), texts, lines))
+            self._weight += sum(map(len, texts)) + _OVERHEAD * len(texts)
+
+    def batches(self, size: int) -> Iterator[dict[Label, Rows]]:
+        """All the rows in order, about `size` bytes at a time."""
+        self._store_run()
+        pages = sorted(self._pages)
+        waiting: list[tuple[_Page, Rows]] = []
+        weight = 0
+        for page, following in pairwise([*pages, None]):
+            assert page is not None
+            waiting.append((page, self._load(page)))
+            weight += page.weight
+            if following is not None and weight < size:
+                continue
+            ready: dict[Label, list[Rows]] = {}
+            held, waiting, weight = sorted(waiting, key=lambda item: item[0].number), [], 0
+            for loaded, rows in held:
+                count = len(rows.texts)
+                if following is not None:
+                    count = int(
+                        rows.keys.searchsorted(following.first, "right" if loaded.number < following.number else "left")
+                    )
+                if count:
+                    ready.setdefault(loaded.label, []).append(rows.part(0, count))
+                if count < len(rows.texts):
+                    waiting.append((loaded, rows.part(count)))
+            yield {label: _sorted(parts) for label, parts in ready.items()}
+
+    def _store_run(self) -> None:
+        if not self._run:
+            return
+        run, self._run, self._weight = _sorted(self._run), [], 0
+        weights = np.append(0, np.cumsum(np.fromiter(map(len, run.texts), np.int64) + _OVERHEAD))
+        starts = np.flatnonzero(np.diff(weights[:-1] // PAGE_BYTES, prepend=-1))
+        for start, end in pairwise([*starts.tolist(), len(run.texts)]):
+            keys, texts, lines = run.part(start, end)
+            data = lz4.block.compress(msgspec.msgpack.encode((keys.tobytes(), texts, lines.astype(np.int64).data)))
+            weight = int(weights[end] - weights[start])
+            self._pages.append(_Page(keys[0], len(self._pages), self._label, self._file.tell(), len(data), weight))
+            try:
+                self._file.write(data)
+                self._file.flush()
+            except OSError as error:
+                where = f"a temporary file in {tempfile.gettempdir()}"
+                raise DivmonError(f"cannot write {where}: {error.strerror}; set TMPDIR to a folder with room") from None
+
+    def _load(self, page: _Page) -> Rows:
+        self._file.seek(page.place)
+        keys, texts, lines = _decode_page(lz4.block.decompress(self._file.read(page.length)))
+        return Rows(np.frombuffer(keys, self._key_type), texts, np.frombuffer(lines, np.int64))
+
+
+def _sorted(parts: list[Rows]) -> Rows:
+    keys = np.concatenate([part.keys for part in parts])
+    lines = np.concatenate([part.lines for part in parts])
+    texts = list(chain.from_iterable(part.texts for part in parts))
+    order = keys.argsort(kind="stable")
+    return Rows(keys[order], list(map(texts.__getitem__, order.tolist())), lines[order])

@@ -1,0 +1,75 @@
+"""A replay's findings as one JSON object."""
+
+from collections import Counter
+from typing import Any, get_args
+
+import msgspec
+
+from monitor.core.outputs import FailureMode
+from monitor.core.scope import Attribution
+from monitor.files.replay import Findings
+from monitor.stats.summary import Summary
+
+DECIMALS = 9
+
+
+def brief(findings: Findings, summary: Summary) -> dict[str, Any]:
+    overall = summary.overall
+    figures = {name: getattr(overall, name) for name in ("divergence_rate", "surprise_rate", "brier", "ece")}
+    return {
+        "predictions": findings.events["predictions"],
+        "actions": findings.events["actions"],
+        "sessions": findings.sessions,
+        "rejected": findings.rejected,
+        "outcomes": overall.outcomes,
+        **_rounded(figures),
+    }
+
+
+def detailed(findings: Findings, summary: Summary) -> dict[str, Any]:
+    attributions, severities = signed(findings)
+    agreement = counted(findings, "agreement")
+    extras = {
+        "overall": summary.overall,
+        "agents": [{"agent": one.agent, "figures": one.figures, "domains": one.domains} for one in summary.agents],
+        "divergences": summary.divergences,
+        "attributions": {name: attributions[name] for name in get_args(Attribution)},
+        "severities": {name: severities[name] for name in ("low", "high")},
+        "own_attributions": {name: agreement[name] for name in ("agrees", "disagrees")},
+        "failure_modes": {name: counted(findings, "failure_mode")[name] for name in get_args(FailureMode)},
+        "receipts": dict(sorted(counted(findings, "receipt").items())),
+        "stray_receipts": counted(findings, "stray_receipt").total(),
+        "bad_confidences": findings.bad_confidences,
+        "coverage": [
+            msgspec.structs.asdict(one) | {"scope": findings.scopes.get(one.model_id)} for one in summary.coverage
+        ],
+        "drift": findings.drifts,
+    }
+    return {**brief(findings, summary), **_rounded(msgspec.to_builtins(extras))}
+
+
+def counted(findings: Findings, name: str) -> Counter[str]:
+    """One of the core's counts by its label, over all agents."""
+    counts: Counter[str] = Counter()
+    for key, count in findings.counts.items():
+        if key.name == name:
+            counts[key.label] += count
+    return counts
+
+
+def signed(findings: Findings) -> tuple[Counter[str], Counter[str]]:
+    """Signatures by attribution, and by severity."""
+    attributions, severities = Counter[str](), Counter[str]()
+    for (attribution, severity), count in findings.attributions.items():
+        attributions[attribution] += count
+        severities[severity] += count
+    return attributions, severities
+
+
+def _rounded(value: Any) -> Any:
+    """The last digits of a sum depend on the order of its terms."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_rounded(item) for item in value]
+    return round(value, DECIMALS) if isinstance(value, float) else value
