@@ -33,11 +33,13 @@ class Engine:
         self._profiles = Profiles(rules)
         self._timers = Timers()
 
-    def __contains__(self, session_id: str) -> bool:
-        return session_id in self.store.entries
-
-    def restore(self, entries: dict[Key, bytes]) -> None:
+    def restore(self, entries: dict[Key, bytes], *, retime: bool = False) -> None:
+        """With `retime`, the sessions were stored under other waits, so each works its deadlines out again."""
         for session_id, wake in self.store.restore(entries):
+            if retime:
+                session, _ = self.store.take(session_id)
+                session.due, wake = (session.newest if session.due < inf else inf), 0.0
+                self.store.put(session, wake)
             self._timers.set(session_id, wake)
 
     def take_changes(self) -> dict[Key, bytes | None]:

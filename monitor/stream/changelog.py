@@ -1,0 +1,195 @@
+"""A shard's state, on its partition of the state topic. This is a stored format: see `VERSION`.
+
+The state is a dictionary of entries. Each commit appends a *segment*, which holds the entries that it changed, and
+then the *head*, which says what segments are live. A Kafka record for each entry would cost more than all the analysis.
+When most of the live segments' bytes are outdated, the oldest segment's surviving entries are written again and it is
+deleted. So the log, and the time to restore it, stay within about twice the size of the state.
+"""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import compress, repeat
+from operator import eq
+
+import msgspec
+from msgspec import Struct
+
+from monitor.core import state
+from monitor.core.state import Key
+from monitor.errors import DivmonError
+from monitor.stream.clock import ShardClock
+from monitor.stream.lane import Lane, refill
+from monitor.stream.wire import EARLIEST, LATEST, Place, Wire
+
+# It covers the entries too.
+VERSION = state.VERSION
+
+HEAD = b"head"
+PART_BYTES = 512 << 10
+SLACK_BYTES = 1 << 20
+_SEGMENT_OVERHEAD = 1024
+
+
+class _Versioned(Struct):
+    version: int
+
+
+class Head(_Versioned):
+    homes: int
+    offsets: dict[str, dict[int, int]] = {}  # by topic and partition: where to go on reading
+    input_partitions: dict[str, int] = {}
+    clock: ShardClock = msgspec.field(default_factory=ShardClock)
+    timing: list[float] = []  # the settings that the sessions' wake times were worked out with
+    disorderly_until: float = 0.0
+    first: int = 0  # the live segments are those from `first` up to, but without, `next`
+    next: int = 0
+    start: int = 0  # no live segment is before this offset
+
+
+@dataclass(slots=True)
+class _Segment:
+    keys: list[Key]
+    parts: int
+    size: int
+    offset: int  # it starts here or later
+
+
+class Changelog:
+    def __init__(self, head: Head, end: int) -> None:
+        self.head = head
+        self.entries: dict[Key, bytes] = {}
+        self.end = end  # whatever is written next is at or past this offset
+        self._where: dict[Key, int] = {}
+        self._segments: deque[_Segment] = deque()
+        self._live_bytes = 0
+        self._logged_bytes = 0
+
+    def write(self, changes: dict[Key, bytes | None]) -> Iterator[tuple[bytes, bytes | None]]:
+        """The records that store `changes` and the head. If they are not committed, this object must be dropped."""
+        head, segments = self.head, self._segments
+        self._apply(changes)
+        # Deleting the oldest first is what lets its deletions be forgotten: no older value is left for them to hide.
+        while segments and self._logged_bytes > 2 * self._live_bytes + SLACK_BYTES:
+            oldest = segments.popleft()
+            for key in compress(oldest.keys, map(eq, map(self._where.get, oldest.keys), repeat(head.first))):
+                changes[key] = self.entries[key]
+                self._where[key] = head.next
+            yield from ((_key(head.first, part, oldest.parts), None) for part in range(oldest.parts))
+            self._logged_bytes -= oldest.size
+            head.first += 1
+        if changes:
+            data = msgspec.msgpack.encode(changes)
+            starts = range(0, len(data), PART_BYTES)
+            for part, start in enumerate(starts):
+                yield _key(head.next, part, len(starts)), data[start : start + PART_BYTES]
+            self._append(list(changes), len(starts), len(data), self.end)
+        head.version = VERSION
+        head.start = segments[0].offset if segments else self.end
+        yield HEAD, msgspec.json.encode(head)
+
+    def load(self, parts: dict[bytes, bytes], where: str) -> None:
+        """Take in the live segments, given the records that were read from `head.start` on."""
+        head = self.head
+        counts = {int(segment): int(count) for segment, _, count in (key.split(b".") for key in parts)}
+        last, head.next = head.next, head.first
+        while head.next < last:
+            count = counts.get(head.next, 1)
+            try:
+                data = b"".join([parts.pop(_key(head.next, part, count)) for part in range(count)])
+            except KeyError:
+                raise DivmonError(
+                    f"{where} has lost records; the state topic must have cleanup.policy=compact and nothing else. "
+                    "To start again from the input, use a new --prefix"
+                ) from None
+            changes = msgspec.msgpack.decode(data)
+            self._apply(changes)
+            self._append(list(changes), count, len(data), head.start)
+
+    def _apply(self, changes: dict[Key, bytes | None]) -> None:
+        entries = self.entries
+        self._live_bytes += _weigh(changes.values()) - _weigh(map(entries.get, changes))
+        entries.update(changes)  # type: ignore[arg-type]
+        self._where.update(zip(changes, repeat(self.head.next)))
+        for key in [key for key, value in changes.items() if value is None]:
+            del entries[key], self._where[key]
+
+    def _append(self, keys: list[Key], parts: int, size: int, offset: int) -> None:
+        self._segments.append(_Segment(keys, parts, size + _SEGMENT_OVERHEAD, offset))
+        self._logged_bytes += size + _SEGMENT_OVERHEAD
+        self.head.next += 1
+
+
+def _weigh(values: Iterable[bytes | None]) -> int:
+    return sum(map(len, filter(None, values)))
+
+
+def _key(segment: int, part: int, parts: int) -> bytes:
+    return b"%d.%d.%d" % (segment, part, parts)
+
+
+async def read_head(wire: Wire, place: Place) -> Head | None:
+    """The last committed head. It is near the end, unless transactions were aborted after it."""
+    earliest = (await wire.offsets([place], EARLIEST))[place]
+    end = (await wire.offsets([place], LATEST))[place]
+    reach = 4
+    while True:
+        start = max(end - reach, earliest)
+        data = (await _read(wire, place, start, end, settled_only=True)).get(HEAD)
+        if data is not None:
+            return _parse_head(data, place)
+        if start == earliest:
+            return None
+        reach *= 4
+
+
+async def restore(wire: Wire, place: Place, homes: int) -> Changelog:
+    """Read a shard's state. Its former owner must have been fenced."""
+    end = (await wire.offsets([place], LATEST))[place]
+    # Reading to the very end waits for the former owner's last transaction to be decided.
+    await _read(wire, place, max(end - 1, (await wire.offsets([place], EARLIEST))[place]), end)
+    head = await read_head(wire, place)
+    if head is None:
+        return Changelog(Head(VERSION, homes), end)
+    parts = await _read(wire, place, head.start, end)
+    parts.pop(HEAD, None)
+    changelog = Changelog(head, end)
+    changelog.load(parts, _name(place))
+    return changelog
+
+
+def _parse_head(data: bytes, place: Place) -> Head:
+    try:
+        version = msgspec.json.decode(data, type=_Versioned).version
+        if version <= VERSION:
+            return msgspec.json.decode(data, type=Head)
+    except msgspec.DecodeError:
+        raise DivmonError(f"{_name(place)} does not hold divmon's state; use another --prefix") from None
+    raise DivmonError(
+        f"{_name(place)} has state of format {version}, and this divmon reads up to {VERSION}; upgrade this worker"
+    )
+
+
+def _name(place: Place) -> str:
+    return f"partition {place[1]} of {place[0]}"
+
+
+async def _read(wire: Wire, place: Place, start: int, end: int, *, settled_only: bool = False) -> dict[bytes, bytes]:
+    """The last value of each key. With `settled_only`, it stops at a transaction that is open."""
+    lane = Lane("state", place, start)
+    found: dict[bytes, bytes] = {}
+    while lane.position < end:
+        before = lane.position
+        await refill(wire, [lane], time.monotonic)
+        for record in lane.drain():
+            if record.value is None:
+                found.pop(record.key or b"", None)
+            else:
+                found[record.key or b""] = record.value
+        if lane.position == before:
+            if settled_only and not lane.behind:
+                break
+            await asyncio.sleep(0.05)
+    return found

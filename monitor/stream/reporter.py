@@ -1,0 +1,71 @@
+"""Publishes the worker's progress, and hears the other workers'."""
+
+import asyncio
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
+from aiokafka import AIOKafkaProducer, errors
+
+from monitor.errors import DivmonError
+from monitor.kafka.cluster import Cluster
+from monitor.kafka.progress import Progress
+from monitor.stream.clock import SharedClock
+from monitor.stream.lane import Lane
+from monitor.stream.wire import LATEST, REQUEST_SECONDS, Unavailable, Wire
+
+QUIET_SECONDS = 0.7
+
+_decode = msgspec.json.Decoder(Progress).decode
+
+
+class Reporter:
+    """A report only states what is already committed, so it needs no transaction, and a lost one costs only time."""
+
+    def __init__(self, cluster: Cluster, clock: SharedClock) -> None:
+        self.lane = Lane("progress", (cluster.topic("progress"), 0), 0)
+        self._clock = clock
+        self._name = uuid.uuid4().hex.encode()
+        self._producer = AIOKafkaProducer(
+            **cluster.aio_options(), client_id="divmon", request_timeout_ms=REQUEST_SECONDS * 1000
+        )
+        self._sending: asyncio.Task[None] | None = None
+        self._sent_at = 0.0
+
+    async def start(self, wire: Wire, first: Progress) -> None:
+        """Returns once the shared clock is set."""
+        try:
+            await self._producer.start()
+            await self._send(first)
+        except errors.TopicAuthorizationFailedError:
+            raise DivmonError(
+                f"this client may not write {self.lane.place[0]}; see the ACLs in docs/security.md"
+            ) from None
+        except errors.KafkaError as error:
+            raise Unavailable(type(error).__name__) from error
+        self.lane.position = (await wire.offsets([self.lane.place], LATEST))[self.lane.place]
+
+    async def close(self) -> None:
+        await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=1)
+
+    def heard(self) -> Iterator[Progress]:
+        for record in self.lane.drain():
+            if record.key != self._name:
+                yield _decode(record.value or b"")
+
+    def report(self, progress: Progress, *, urgent: bool) -> None:
+        if (self._sending is None or self._sending.done()) and (
+            urgent or time.monotonic() - self._sent_at >= QUIET_SECONDS
+        ):
+            self._sent_at = time.monotonic()
+            self._sending = asyncio.create_task(self._try_to_send(progress))
+
+    async def _try_to_send(self, progress: Progress) -> None:
+        with suppress(errors.KafkaError):
+            await self._send(progress)
+
+    async def _send(self, progress: Progress) -> None:
+        stored = await self._producer.send_and_wait(self.lane.place[0], msgspec.json.encode(progress), self._name, 0)
+        self._clock.saw(stored.timestamp / 1000)

@@ -1,0 +1,88 @@
+"""Records that arrive at a shard other than their session's home travel there in bundles, on the routed topic."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from monitor.core.merge import is_keyed
+from monitor.core.records import Record
+from monitor.core.results import Received, Source, Stream
+from monitor.errors import DivmonError
+from monitor.kafka.partitioning import partition_of
+
+VERSION = 1
+BUNDLE_BYTES = 256 << 10
+_SAMPLES = 24
+
+
+class _Versioned(Struct, array_like=True):
+    version: int
+
+
+class Bundle(_Versioned, array_like=True):
+    """Records of one input partition, as they were received. Its key is about when they arrived, as text."""
+
+    stream: Stream
+    partition: int
+    orderly: bool
+    records: list[Received]
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Bundle).decode
+_decode_version = msgspec.msgpack.Decoder(_Versioned).decode
+
+
+def pack(stream: Stream, partition: int, orderly: bool, sources: Iterable[Source]) -> Iterator[bytes]:
+    rows = [(source.value, source.offset, source.key, source.timestamp) for source in sources]
+    pending = [rows]
+    while pending:
+        rows = pending.pop()
+        data = _encode((VERSION, stream, partition, orderly, rows))
+        if len(data) <= BUNDLE_BYTES or len(rows) == 1:
+            yield data
+        else:
+            pending += rows[len(rows) // 2 :], rows[: len(rows) // 2]
+
+
+def unpack(record: Source) -> Bundle:
+    if (version := _decode_version(record.value or b"").version) > VERSION:
+        raise DivmonError(f"the routed topic has format {version}, from a newer divmon; upgrade this worker")
+    return _decode(record.value or b"")
+
+
+def bundle_time(record: Source) -> float:
+    return float(record.key or 0)
+
+
+def _fnv1a(partitions: int, key: str) -> int:
+    hashed = 0x811C9DC5
+    for byte in key.encode():
+        hashed = (hashed ^ byte) * 0x01000193 & 0xFFFFFFFF
+    return abs(hashed - (hashed >> 31 << 32)) % partitions  # Sarama takes the hash as signed
+
+
+# Those of the Java client, librdkafka and Sarama.
+_PARTITIONERS: tuple[Callable[[int, str], int], ...] = (
+    partition_of,
+    lambda partitions, key: zlib.crc32(key.encode()) % partitions,
+    _fnv1a,
+)
+
+
+class Keying:
+    """Watches one input partition for signs that a session's records are spread over several, and so out of order."""
+
+    def __init__(self) -> None:
+        self._possible = _PARTITIONERS
+
+    def orderly(self, records: Sequence[Record], partition: int, partitions: int) -> bool:
+        """Whether a sample of these, and all since the last False, were keyed by session and put by one partitioner."""
+        for record in records[:: len(records) // _SAMPLES + 1]:
+            self._possible = tuple(each for each in self._possible if each(partitions, record.session_id) == partition)
+            if not self._possible or not is_keyed(record):
+                self._possible = _PARTITIONERS
+                return False
+        return True

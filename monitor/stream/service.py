@@ -1,0 +1,70 @@
+"""A running worker: the Faust app, the loop and the HTTP endpoints, from start to a clean stop."""
+
+import asyncio
+import gc
+import logging
+import signal
+from contextlib import AsyncExitStack
+from importlib import import_module
+from typing import Any
+
+from monitor.errors import DivmonError
+from monitor.export.metrics import CONTENT_TYPE
+from monitor.settings import Settings
+from monitor.stream.group import App
+from monitor.stream.layout import Layout
+from monitor.stream.wire import Unavailable
+from monitor.stream.worker import Worker
+
+log = logging.getLogger(__name__)
+
+# Past this, stopping is no longer worth waiting for: the last commit stands, as after a crash.
+STOP_SECONDS = 8
+
+
+async def serve(settings: Settings, layout: Layout) -> None:
+    """Run until SIGTERM or SIGINT."""
+    app = App(layout, settings.http, lambda shards: worker.roster.assign(shards))
+    worker = Worker(settings, layout, app.rejoin)
+    _add_pages(app, worker)
+    # A step makes hundreds of thousands of objects that are in no cycle. The collector would walk them again and again.
+    gc.freeze()
+    gc.set_threshold(500_000, 2, 2)
+
+    asked = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, asked.set)
+
+    async def work() -> None:
+        async with AsyncExitStack() as stack:
+            if settings.http.otlp_port is not None:
+                await stack.enter_async_context(import_module("monitor.otlp").serve(settings))
+            stack.push_async_callback(app.stop)
+            await app.start()
+            try:
+                await worker.run()
+            except Unavailable as error:
+                raise DivmonError(f"lost the broker while starting ({error}); check --broker") from None
+
+    working = asyncio.create_task(work())
+    waiting = asyncio.create_task(asked.wait())
+    await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+    worker.stop()
+    await asyncio.wait([working], timeout=STOP_SECONDS)
+    if working.done():
+        working.result()
+    log.info("stopped")
+
+
+def _add_pages(app: App, worker: Worker) -> None:
+    @app.page("/metrics")
+    async def metrics(view: Any, _: Any) -> Any:
+        return view.bytes(worker.metrics.render(), headers={"Content-Type": CONTENT_TYPE})
+
+    @app.page("/healthz")
+    async def healthz(view: Any, _: Any) -> Any:
+        return view.text("ok\n") if worker.status().healthy else view.text("making no progress\n", status=503)
+
+    @app.page("/readyz")
+    async def readyz(view: Any, _: Any) -> Any:
+        return view.text("ok\n") if worker.status().ready else view.text("not ready\n", status=503)

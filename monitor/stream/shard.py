@@ -1,0 +1,206 @@
+"""One shard: the sessions whose home it is, the partitions that it reads, and its one transaction a step."""
+
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from monitor.core.engine import Engine
+from monitor.core.merge import Order
+from monitor.core.results import Results
+from monitor.core.rules import Rules
+from monitor.errors import DivmonError
+from monitor.export.metrics import Metrics
+from monitor.kafka.progress import Progress, Standing
+from monitor.kafka.topics import INPUTS, Role
+from monitor.stats.tally import Tally
+from monitor.stream import changelog
+from monitor.stream.changelog import Changelog
+from monitor.stream.complaints import complain
+from monitor.stream.fleet_stage import FleetStage, TallySender
+from monitor.stream.frontier import Frontier
+from monitor.stream.intake import Intake
+from monitor.stream.lane import Lane, Slice
+from monitor.stream.layout import Layout
+from monitor.stream.outbox import Outbox
+from monitor.stream.pace import Pace
+from monitor.stream.transaction import Transactor
+from monitor.stream.wire import LATEST, Place, Wire
+
+# The group's offsets are only for tools that show lag: a shard resumes from those in its state.
+_GROUP_OFFSETS_SECONDS = 1.0
+# With no traffic only the clock changes, and losing this much of it delays a deadline and no more.
+_CLOCK_SECONDS = 10.0
+_PROMISED: tuple[Role, ...] = ("routed", "tallies", "flags")
+
+Ends = dict[tuple[Role, int], int]
+
+
+class Shard:
+    def __init__(self, number: int, layout: Layout, rules: Rules, transactor: Transactor, state: Changelog) -> None:
+        self.number = number
+        self.transactor = transactor
+        self.written: Ends = {}  # all that this shard has ever committed to these partitions is before these offsets
+        self.standing = Standing(0.0, 0.0, 0.0, 0.0)  # as of its last commit
+        self._layout = layout
+        self._rules = rules
+        self._changelog = state
+        self._head = head = state.head
+
+        timing = [rules.grace, rules.lateness, rules.session_ttl]
+        self.engine = Engine(rules)
+        self.engine.restore(state.entries, retime=timing != head.timing)
+        head.timing = timing
+        self.inputs: list[Lane] = []
+        self.routed = self._lane("routed", number)
+        self._frontier = Frontier(layout.homes)
+        self._intake = Intake(rules, number, layout.homes)
+        self._sender = TallySender(layout.homes, state.entries)
+        self.fleet_stage = FleetStage(rules, layout.homes, self._lane("tallies", number), state.entries)
+
+        self._results = Results()
+        self._outbox = Outbox(layout)
+        self._read = self._settled = 0.0
+        self._repartitioned = False
+        self._group_offsets: dict[Place, int] = {}
+        self._group_offsets_at = 0.0
+        self._committed_at: float | None = None
+
+    @classmethod
+    async def restore(cls, number: int, layout: Layout, rules: Rules) -> Self:
+        cluster = layout.cluster
+        transactor = Transactor(layout, number)
+        try:
+            await transactor.fence()
+            async with Wire.connected(cluster) as wire:
+                state = await changelog.restore(wire, (cluster.topic("state"), number), layout.homes)
+                if state.head.homes != layout.homes:
+                    raise DivmonError(
+                        f"{cluster.topic('state')} gained partitions during the first start; use a new --prefix"
+                    )
+                shard = cls(number, layout, rules, transactor, state)
+                for role in _PROMISED:
+                    places = [(cluster.topic(role), partition) for partition in range(layout.partitions[role])]
+                    for (_, partition), end in (await wire.offsets(places, LATEST)).items():
+                        shard.written[role, partition] = end
+        except BaseException:
+            await transactor.close()
+            raise
+        return shard
+
+    def cover(self, partitions: Mapping[str, int]) -> None:
+        """Read this shard's share of the input topics, which have these partition counts now."""
+        if self.inputs and partitions == self._head.input_partitions:
+            return
+        # Sessions that were live at the change have records on two partitions.
+        self._repartitioned |= bool(self._head.input_partitions) and partitions != self._head.input_partitions
+        self._head.input_partitions = dict(partitions)
+        covered = {lane.place for lane in self.inputs}
+        for role in INPUTS:
+            topic = self._layout.cluster.topic(role)
+            for partition in range(self.number, partitions[topic], self._layout.homes):
+                if (topic, partition) not in covered:
+                    self.inputs.append(self._lane(role, partition))
+
+    def hear(self, progress: Progress) -> None:
+        standings = progress.shards.items()
+        self._frontier.offer(progress.routed.get(self.number, 0), {shard: at.read for shard, at in standings})
+        self.fleet_stage.frontier.offer(
+            progress.tallies.get(self.number, 0), {shard: at.tallied for shard, at in standings}
+        )
+
+    def take(self, taken: dict[Lane, list[Slice]], pace: Pace, looked: float, present: float) -> None:
+        """Process this shard's part of a step's slices. Its input partitions were last counted at `looked`."""
+        head, clock = self._head, self._head.clock
+        slices = [(lane, taken.pop(lane)) for lane in (*self.inputs, self.routed) if lane in taken]
+        self._read = min([looked, *(lane.read for lane in self.inputs)])
+        if pace.deep:
+            self._read = max(self._read, pace.trailing)
+            clock.reach(pace.position, present, estimated=True)
+        else:
+            clock.reach(max([self._read, *(lane.arrived for lane, _ in slices)]), present, estimated=False)
+        if slices:
+            batch = self._intake.batch(
+                slices, head.input_partitions, self.engine.store.entries, self._results, self._outbox, pace.position
+            )
+            if self._repartitioned or not self._intake.orderly:
+                head.disorderly_until = present + self._rules.grace
+                self._repartitioned = False
+            self.engine.process(batch, clock.now, clock.watermark, self._order, self._results)
+
+    def provisional(self, position: float) -> Standing:
+        """Its standing within a step. Having routed nothing, it has nothing to commit before others may move on."""
+        read = self.standing.read if self._intake.routed else self._read
+        return Standing(position, read, self.standing.settled, self.standing.tallied)
+
+    def wake(self) -> None:
+        """Let time pass, as far as the slowest shard has read."""
+        clock = self._head.clock
+        self._settled = min(self._frontier.reached(self.routed.position), clock.latest)
+        clock.settle(self._settled)
+        if self.engine.next_wake() < clock.watermark:
+            self.engine.process({}, clock.now, clock.watermark, self._order, self._results)
+
+    @property
+    def idle_for(self) -> float:
+        """How long it has nothing to do, if no record comes."""
+        return self.engine.next_wake() - self._head.clock.watermark
+
+    async def commit(self, position: float, metrics: Metrics, *, final: bool = False) -> None:
+        """Write a step's outputs, state changes and offsets in one transaction, and only then count them."""
+        started = time.monotonic()
+        head, results, outbox = self._head, self._results, self._outbox
+        self._results, self._outbox = Results(), Outbox(self._layout)
+        outbox.signatures(results.signatures)
+        outbox.flags(results.flags)
+        outbox.dead_letters(results.rejections)
+        changes = self.engine.take_changes()
+        tally = Tally.of(results.outcomes) if results.outcomes.codes else None
+        self._sender.pass_on(tally, head.clock.latest, outbox, changes, hurry=final)
+        drifts = self.fleet_stage.run(outbox, changes, hurry=final)
+        group_offsets = self._due_group_offsets(started, final)
+
+        clock_due = self._committed_at is None or (
+            bool(self.engine.store) and (final or started - self._committed_at >= _CLOCK_SECONDS)
+        )
+        if changes or outbox.records or results.read or group_offsets or clock_due:
+            for lane in (*self.inputs, self.routed, self.fleet_stage.lane):
+                topic, partition = lane.place
+                offset = self.fleet_stage.saved if lane is self.fleet_stage.lane else lane.position
+                head.offsets.setdefault(topic, {})[partition] = offset
+            for key, value in self._changelog.write(changes):
+                outbox.add("state", self.number, key, value)
+            self.written |= await self.transactor.commit(outbox, group_offsets)
+            self._changelog.end = self.written["state", self.number]
+            self._committed_at = time.monotonic()
+
+            metrics.committed(results, tally, self._committed_at - started)
+            metrics.drifted(drifts)
+            for stream, count in self._intake.routed.items():
+                metrics.routed(stream, count)
+            self._intake.routed.clear()
+            complain(results, self._layout.cluster)
+
+        # While sessions that are due still wait their turn, the shard has not done all that this time calls for.
+        settled = self._settled if self.idle_for >= 0 else self.standing.settled
+        self.standing = Standing(
+            position, self._read, settled, self.standing.tallied if self._sender.unsent else settled
+        )
+
+    @property
+    def _order(self) -> Order:
+        return Order.BY_KEY if self._settled >= self._head.disorderly_until else Order.NONE
+
+    def _lane(self, role: Role, partition: int) -> Lane:
+        topic = self._layout.cluster.topic(role)
+        return Lane(role, (topic, partition), self._head.offsets.get(topic, {}).get(partition, 0))
+
+    def _due_group_offsets(self, now: float, final: bool) -> dict[Place, int]:
+        if not final and now - self._group_offsets_at < _GROUP_OFFSETS_SECONDS:
+            return {}
+        moved = {
+            lane.place: lane.position for lane in self.inputs if self._group_offsets.get(lane.place) != lane.position
+        }
+        if moved:
+            self._group_offsets |= moved
+            self._group_offsets_at = now
+        return moved

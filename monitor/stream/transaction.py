@@ -1,0 +1,107 @@
+"""A shard's producer. Its transactional id is the shard's, so starting it fences whoever had the shard before."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
+from itertools import zip_longest
+from typing import Any
+
+from aiokafka import AIOKafkaProducer, TopicPartition, errors
+from aiokafka.producer.message_accumulator import BatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatch
+
+from monitor.errors import DivmonError
+from monitor.kafka.topics import Role
+from monitor.stream.layout import Layout
+from monitor.stream.outbox import Outbox, Outgoing
+from monitor.stream.wire import REQUEST_SECONDS, Place, Unavailable
+
+COMMIT_SECONDS = 20
+_BATCH_BYTES = 900 << 10
+# State is mostly fingerprints, and tallies are packed numbers: neither shrinks enough to pay for it.
+_UNCOMPRESSED: tuple[Role, ...] = ("state", "tallies")
+_FORBIDDEN = (
+    errors.TopicAuthorizationFailedError,
+    errors.GroupAuthorizationFailedError,
+    errors.TransactionalIdAuthorizationFailed,
+)
+
+
+class Transactor:
+    """After any failure it must be closed, and its shard restored: nobody knows whether the commit took effect."""
+
+    def __init__(self, layout: Layout, shard: int) -> None:
+        self._layout = layout
+        self._producer = AIOKafkaProducer(
+            **layout.cluster.aio_options(),
+            client_id="divmon",
+            transactional_id=f"{layout.cluster.group}-{shard}",
+            transaction_timeout_ms=(COMMIT_SECONDS + 10) * 1000,
+            request_timeout_ms=REQUEST_SECONDS * 1000,
+            retry_backoff_ms=20,
+        )
+
+    async def fence(self) -> None:
+        async with _attempt():
+            await self._producer.start()
+
+    async def commit(self, outbox: Outbox, offsets: Mapping[Place, int]) -> dict[tuple[Role, int], int]:
+        """Write `outbox` and the group's `offsets` atomically. Returns the offset past each partition's last record."""
+        producer, cluster = self._producer, self._layout.cluster
+        queues = [
+            [(role, partition, batch) for batch in self._batches(role, records)]
+            for (role, partition), records in outbox.records.items()
+        ]
+        # One batch for each partition at a time, since the producer queues no more and would wait.
+        batches = [each for round_ in zip_longest(*queues) for each in round_ if each]
+        async with _attempt():
+            await producer.begin_transaction()
+            sent = [
+                await producer.send_batch(batch, cluster.topic(role), partition=partition)
+                for role, partition, batch in batches
+            ]
+            # The producer would commit a transaction some of whose batches had failed.
+            stored = await asyncio.gather(*sent)
+            if offsets:
+                await producer.send_offsets_to_transaction(
+                    {TopicPartition(*place): offset for place, offset in offsets.items()}, cluster.group
+                )
+            await producer.commit_transaction()
+        return {
+            (role, partition): result.offset + batch.record_count()
+            for (role, partition, batch), result in zip(batches, stored, strict=True)
+        }
+
+    async def close(self) -> None:
+        with suppress(Exception):
+            await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=1)
+        await self._producer.client.close()
+
+    def _batches(self, role: Role, records: list[Outgoing]) -> Iterator[Any]:
+        size = min(_BATCH_BYTES, self._layout.capacity[role] // 2)
+        codec = DefaultRecordBatch.CODEC_NONE if role in _UNCOMPRESSED else DefaultRecordBatch.CODEC_ZSTD
+        now = int(time.time() * 1000)
+        batch = BatchBuilder(size, codec, is_transactional=1)
+        for key, value, headers in records:
+            # An empty batch takes a record of any size.
+            while batch.append(timestamp=now, key=key, value=value, headers=headers) is None:
+                yield batch
+                batch = BatchBuilder(size, codec, is_transactional=1)
+        yield batch
+
+
+@asynccontextmanager
+async def _attempt() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(COMMIT_SECONDS):
+            yield
+    except _FORBIDDEN as error:
+        raise DivmonError(f"the broker refused a write: {error}; see the ACLs in docs/security.md") from None
+    except errors.ProducerFenced as error:
+        raise Unavailable("fenced") from error
+    except TimeoutError as error:
+        raise Unavailable("timed out") from error
+    # The producer asserts that it is in a transaction, which it no longer is once it has met a fatal error.
+    except (errors.KafkaError, AssertionError, OSError) as error:
+        raise Unavailable(type(error.__cause__ or error).__name__) from error

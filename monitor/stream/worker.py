@@ -1,0 +1,170 @@
+"""The worker's loop: fetch, process, commit, report."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from math import inf
+
+from monitor.export.metrics import Metrics
+from monitor.export.status import Status
+from monitor.kafka.progress import Progress, Standing
+from monitor.kafka.topics import INPUTS
+from monitor.settings import Settings
+from monitor.stream.clock import SharedClock
+from monitor.stream.lane import Lane, refill
+from monitor.stream.layout import Layout
+from monitor.stream.pace import Pace
+from monitor.stream.reporter import Reporter
+from monitor.stream.roster import Roster
+from monitor.stream.shard import Shard
+from monitor.stream.wire import Unavailable, Wire
+
+log = logging.getLogger(__name__)
+
+BUSY_STEP_SECONDS = 0.04
+IDLE_STEP_SECONDS = 0.25
+STUCK_SECONDS = 45.0
+_BUSY_SECONDS = 2.0
+_RETRY_SECONDS = 0.5
+# A new input partition is noticed this soon, which is within the default lateness.
+_RECOUNT_SECONDS = 0.3
+
+
+class Worker:
+    def __init__(self, settings: Settings, layout: Layout, rejoin: Callable[[], Awaitable[None]]) -> None:
+        self.metrics = Metrics(settings, self.status)
+        self.roster = Roster(layout, settings.rules, rejoin, self.metrics)
+        self._layout = layout
+        self._clock = SharedClock()
+        self._pace = Pace(self._clock.now)
+        self._partitions: dict[str, int] = {}
+        self._counted_at = 0.0
+        self._positions: dict[int, float] = {}  # other workers' shards'
+        self._input_at = self._others_busy_at = -inf
+        self._stepped_at = time.monotonic()
+        self._outage: str | None = None
+        self._stopping = asyncio.Event()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def run(self) -> None:
+        """Work until `stop` is called, and then commit what is left."""
+        async with Wire.connected(self._layout.cluster) as wire:
+            reporter = Reporter(self._layout.cluster, self._clock)
+            try:
+                await reporter.start(wire, self._progress({}))
+                while not self._stopping.is_set():
+                    started = time.monotonic()
+                    try:
+                        pause = await self._step(wire, reporter)
+                    except Unavailable as error:
+                        if self._outage is None:
+                            log.warning("the broker is unavailable (%s); no deadline passes until it is back", error)
+                        self._outage, pause = str(error), _RETRY_SECONDS
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(max(started + pause - time.monotonic(), 0.001)):
+                            await self._stopping.wait()
+                if self._outage is None:
+                    await self._commit(self.roster.shards.values(), final=True)
+            finally:
+                await asyncio.gather(self.roster.close(), reporter.close())
+
+    async def _step(self, wire: Wire, reporter: Reporter) -> float:
+        """Returns how soon after this step's start the next should start."""
+        pace = self._pace
+        if self.roster.update():
+            pace.reset()
+        shards = list(self.roster.shards.values())
+        await self._count_partitions(wire, shards)
+        paced = [lane for shard in shards for lane in (*shard.inputs, shard.routed)]
+        await refill(wire, [*paced, *(shard.fleet_stage.lane for shard in shards), reporter.lane], self._clock.now)
+        if self._outage is not None:
+            log.info("the broker is back")
+            self._outage = None
+
+        for progress in reporter.heard():
+            self._hear(progress, shards)
+            self._positions |= {number: standing.position for number, standing in progress.shards.items()}
+            if progress.busy:
+                self._others_busy_at = time.monotonic()
+        # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
+        others = [self._positions.get(n, 0.0) for n in range(self._layout.homes) if n not in self.roster.shards]
+        taken = {} if pace.deep and pace.trailing > min(others, default=inf) else await pace.gather(wire, paced)
+        if any(piece.records for pieces in taken.values() for piece in pieces):
+            self._input_at = time.monotonic()
+        hurry = bool(taken) and any(lane.behind for lane in paced)
+
+        for shard in shards:
+            shard.take(taken, pace, self._counted_at + _RECOUNT_SECONDS, self._clock.now())
+            if hurry:
+                await asyncio.sleep(0)  # let probes and scrapes in
+        self._hear(self._progress({shard.number: shard.provisional(pace.position) for shard in shards}), shards)
+        for shard in shards:
+            shard.wake()
+        await self._commit(shards)
+
+        shards = list(self.roster.shards.values())
+        progress = self._progress({shard.number: shard.standing for shard in shards})
+        self._hear(progress, shards)
+        now = time.monotonic()
+        busy = progress.busy or now - self._others_busy_at < _BUSY_SECONDS
+        reporter.report(progress, urgent=busy and len(shards) < self._layout.homes)
+        if self.roster.ready:
+            self._stepped_at = now
+        idle_for = min((shard.idle_for for shard in shards), default=inf)
+        if hurry or idle_for < 0:
+            return 0.0
+        return BUSY_STEP_SECONDS if busy or not self.roster.ready else IDLE_STEP_SECONDS
+
+    async def _count_partitions(self, wire: Wire, shards: list[Shard]) -> None:
+        now = self._clock.now()
+        if not 0 <= now - self._counted_at < _RECOUNT_SECONDS - BUSY_STEP_SECONDS:
+            partitions = await wire.partition_counts(map(self._layout.cluster.topic, INPUTS))
+            self._counted_at = now
+            if partitions != self._partitions:
+                self._partitions = partitions
+                self._pace.reset()
+        for shard in shards:
+            shard.cover(self._partitions)
+
+    async def _commit(self, shards: Iterable[Shard], *, final: bool = False) -> None:
+        async def commit(shard: Shard) -> None:
+            try:
+                await shard.commit(self._pace.position, self.metrics, final=final)
+            except Unavailable as error:
+                self.roster.lose(shard.number, str(error))
+
+        await asyncio.gather(*map(commit, list(shards)))
+
+    @staticmethod
+    def _hear(progress: Progress, shards: list[Shard]) -> None:
+        for shard in shards:
+            shard.hear(progress)
+
+    def _progress(self, standings: dict[int, Standing]) -> Progress:
+        written = self.roster.written
+        busy = time.monotonic() - self._input_at < _BUSY_SECONDS
+        return Progress(self._layout.homes, standings, written["routed"], written["tallies"], written["flags"], busy)
+
+    def status(self) -> Status:
+        shards = list(self.roster.shards.values())
+        lanes: list[Lane] = [lane for shard in shards for lane in shard.inputs]
+        now = self._clock.now()
+        return Status(
+            ready=self.roster.ready and self._outage is None and not self._stopping.is_set(),
+            healthy=time.monotonic() - max(self._stepped_at, self.roster.restoring_at) < STUCK_SECONDS,
+            shards=len(shards),
+            homes=self._layout.homes,
+            sessions=sum(len(shard.engine.store) for shard in shards),
+            open_events=sum(shard.engine.store.open_events for shard in shards),
+            lag_records={
+                role: sum(max(lane.end - lane.position, 0) for lane in lanes if lane.role == role) for role in INPUTS
+            },
+            lag_seconds=max(
+                (now - (shard.standing.settled or shard.standing.position or now) for shard in shards), default=0.0
+            ),
+            open_episodes=[episode for shard in shards for episode in shard.fleet_stage.fleet.open_episodes()],
+        )
