@@ -19,8 +19,8 @@ GAUGE = 16  # the width whose windows measure dispersion
 
 # Added to ln(budget / window), by signal, for rises and for falls. They divide one budget among all windows and signals,
 # and were set on the tuning streams of benchmarks/drift.
-MARGINS = np.array([[3.5, 4.0], [4.0, 4.0], [5.0, 5.0]])
-SKEW = 0.5
+MARGINS = np.array([[3.8, 4.2], [4.5, 4.5], [5.0, 5.0]])
+SKEW = 0.75
 _SIFT = 3.0  # nats, by the normal approximation, below which a window gets no closer look
 
 

@@ -32,7 +32,7 @@ BUCKET = 16  # rows
 ) = range(9)
 COLUMNS = 9
 
-CAP = 3.5  # nats of evidence that one session can give
+CAP = 3.0  # nats of evidence that one session can give
 OLD = 300  # rows of the series after which a session counts as open for long
 BOOSTED = 30  # rows of a session's past that count towards that extra weight
 LEAST_VARIANCE = np.array([0.05, 0.02, 0.05]) ** 2

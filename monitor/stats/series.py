@@ -55,7 +55,7 @@ PRIOR_RHO = 0.3
 PRIOR_PAIRS = 60.0
 PRIOR_EVENTS = 2.0
 HALF_LIFE = 100_000  # rows, of what is known about clustering
-BEYOND = 2.5  # standard errors by which a change must exceed the floor
+BEYOND = 2.0  # standard errors by which a change must exceed the floor
 
 
 class Episode(Struct, array_like=True):
@@ -167,7 +167,7 @@ class Series(Struct):
         lately = max((finding.end // stride - STEPS + 1) * stride, 0)
         earlier, start, end = sums[:, marks.searchsorted([lately, finding.start, finding.end])].T
         baseline, sign = _level(start), math.copysign(1, finding.shift)
-        size = max(sign * (_level(end - start) - baseline), abs(finding.shift))
+        size = max(sign * (_level(end - start) - baseline), abs(finding.shift) * _bent(start), 1e-9)
         least = floor(finding.signal, baseline)
         # A lasting change below the floor must not make chance look like a larger one, nor hide creep beyond the floor.
         accepted = 0.0
@@ -175,9 +175,11 @@ class Series(Struct):
             accepted = min(max(sign * (_level(start - earlier) - baseline), 0), least)
         if episode := self.episodes[finding.signal]:
             least = max(least, 0.3 * abs(baseline - _level(episode.home)))
+        # Scores can move when the weights of sessions do, so the plain level must bear them out.
+        credit = min(1 - accepted / size, 1.5 * size / abs(finding.shift))
         return (
             math.sqrt(2 * finding.evidence) * (1 - least / size) > BEYOND
-            and finding.evidence * (1 - accepted / size) ** 2 > finding.evidence + finding.shortfall
+            and finding.evidence * credit**2 > finding.evidence + finding.shortfall
         )
 
     def _change(self, finding: Finding) -> Iterator[Event]:
@@ -186,7 +188,7 @@ class Series(Struct):
         before = sums[:, self.marks.searchsorted(finding.start)].copy()
         window = sums[:, -1] - before
         baseline = _level(before)
-        if (_level(window) - baseline) * finding.shift <= 0:  # a few large sessions have bent the plain rates
+        if _bent(before) and (_level(window) - baseline) / finding.shift < 0.5:
             baseline = _level(window) - finding.shift
         since, count, current, logged = self._onset(finding, baseline, window)
         if (current - baseline) * finding.shift <= 0:
@@ -285,7 +287,7 @@ class Series(Struct):
         variance = max(self.model.variance[signal], episode.home[SQUARE] / episode.home[SIZE])
         error = math.sqrt(variance * self.model.dispersion[signal] / min(sums[SIZE], sums[COUNT]))
         size = abs(episode.level - home)
-        if away < min(max(error, least / 2), size / 4) and away + 2 * error < size / 2:
+        if away < max(min(error, size / 4), least / 2) and away + 2 * error < max(size / 2, least):
             return "returned"
         if sums[COUNT] >= -2 * episode.first and any(
             sums[COUNT] >= count and now - episode.started >= seconds for count, seconds in SETTLED
@@ -299,7 +301,7 @@ class Series(Struct):
 
     def _fit(self, signal: int) -> None:
         sums, model = self.sums[:, signal, -1], self.model
-        if sums[COUNT] < BUCKET or sums[WEIGHT] < 1:
+        if sums[COUNT] < BUCKET:
             return
         added = sums - self.fitted[:, signal]
         learnt = np.array([added[PRODUCT], added[PAIRS], *self.gauge[:, signal], 0])
@@ -315,7 +317,7 @@ class Series(Struct):
             jump = 1 - 2 * rate
         # Until many sessions, and many of their rare events, have shown otherwise, they are taken to differ.
         prior = PRIOR_PAIRS * variance + PRIOR_EVENTS * 8 * jump * jump
-        model.centre[signal] = min(max(sums[SCORE] / sums[WEIGHT], -1), 1)
+        model.centre[signal] = sums[SCORE] / sums[WEIGHT] if _bent(sums) else _level(sums)
         model.variance[signal], model.jump[signal] = variance, jump
         model.correlation[signal] = min(max((product + PRIOR_RHO * prior) / (scale + prior), 0), 0.95)
         model.long[signal] = min(max((self.marks[-1] - self.origins[signal]) * BUCKET / 8, 64), 1000)
@@ -329,6 +331,11 @@ class Series(Struct):
 
 def _level(sums: Floats) -> float:
     return float(sums[VALUE] / UNIT / max(sums[COUNT], 1))
+
+
+def _bent(sums: Floats) -> bool:
+    """Whether a few large sessions have pulled the plain level away from that of the sessions at large."""
+    return bool((sums[SCORE] - sums[WEIGHT] * _level(sums)) ** 2 > 25 * sums[SQUARE] + 1)
 
 
 def _by_label(rows: Rows, planes: Ints, least: int) -> Floats:

@@ -50,13 +50,6 @@ class DomainSummary(Struct, frozen=True):
     figures: Figures
 
 
-class AgentSummary(Struct, frozen=True):
-    agent: str
-    figures: Figures
-    domains: list[DomainSummary]  # busiest first
-    timeline: list[Point]
-
-
 class CommonDivergence(Struct, frozen=True):
     agent: str
     action: str
@@ -78,6 +71,15 @@ class Coverage(Struct, frozen=True):
     covered: int
     coverage: float
     uncovered: list[Uncovered]  # commonest first
+
+
+class AgentSummary(Struct, frozen=True):
+    agent: str
+    figures: Figures
+    domains: list[DomainSummary]  # busiest first
+    timeline: list[Point]
+    divergences: list[CommonDivergence]
+    coverage: list[Coverage]
 
 
 class Summary(Struct, frozen=True):

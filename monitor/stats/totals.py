@@ -30,7 +30,7 @@ __all__ = ["OTHER", "WINDOWS", "Totals"]
 OTHER = "other"
 MOST_LABELS = 10_000  # agent-and-domain pairs; further ones share the name OTHER
 MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
-RANKED = 20
+RANKED, RANKED_IN_AGENT = 20, 50
 _SIGNED = frozenset((*DIVERGED, "unpredicted_action", "unfulfilled_prediction"))
 _IS_PAIRED, _IS_DIVERGED, _IS_UNPREDICTED, _IS_MATCHED = (
     np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED, ["unpredicted_action"], ["matched"])
@@ -79,7 +79,9 @@ class Totals:
         numbers, (sums,) = summed(*self._counts.within(window, now)[1:])
         counts = [(kinds[number], int(n)) for number, n in zip(numbers.tolist(), sums.tolist(), strict=True) if n]
         outcomes = np.zeros((len(self._labels), len(OUTCOMES)), np.int64)
+        by_agent = defaultdict(list)
         for kind, count in counts:
+            by_agent[kind.agent].append((kind, count))
             outcomes[self._kinds[kind][1], self._kinds[kind][3]] += count
         groups = self._by_label(self._groups, GROUPS, window, now)
         bins = self._by_label(self._bins, BINS, window, now)
@@ -97,9 +99,12 @@ class Totals:
         for agent, labels in domains.items():
             parts = [DomainSummary(domain, figures([label])) for domain, label in labels.items()]
             whole = parts[0].figures if len(parts) == 1 else figures(list(labels.values()))
-            agents.append(AgentSummary(agent, whole, parts, timelines.get(self._agents[agent], [])))
+            timeline, own = timelines.get(self._agents[agent], []), by_agent[agent]
+            agents.append(
+                AgentSummary(agent, whole, parts, timeline, _divergences(own, RANKED_IN_AGENT), _coverage(own))
+            )
         agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
-        return Summary(window, figures(slice(None)), agents, _divergences(counts), _coverage(counts))
+        return Summary(window, figures(slice(None)), agents, _divergences(counts, RANKED), _coverage(counts))
 
     def _admit(self, kind: Kind) -> tuple[int, int, int, int]:
         if kind[:2] not in self._labels and len(self._labels) >= MOST_LABELS:
@@ -167,7 +172,7 @@ def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def _divergences(counts: Iterable[tuple[Kind, int]]) -> list[CommonDivergence]:
+def _divergences(counts: Iterable[tuple[Kind, int]], most: int) -> list[CommonDivergence]:
     used: Counter[tuple[str, str]] = Counter()
     signed: defaultdict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
     for kind, count in counts:
@@ -175,7 +180,7 @@ def _divergences(counts: Iterable[tuple[Kind, int]]) -> list[CommonDivergence]:
             used[kind.agent, kind.action] += count
         if kind.outcome in _SIGNED:
             signed[kind.agent, kind.action][kind.outcome] += count
-    commonest = sorted(signed, key=lambda key: (-signed[key].total(), key))[:RANKED]
+    commonest = sorted(signed, key=lambda key: (-signed[key].total(), key))[:most]
     return [
         CommonDivergence(*key, signed[key].total(), used[key], dict(sorted(signed[key].items()))) for key in commonest
     ]
