@@ -18,6 +18,7 @@ from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
+Rate = Annotated[float, Meta(ge=0, le=1)]
 
 
 class Http(Struct, frozen=True):
@@ -28,6 +29,7 @@ class Http(Struct, frozen=True):
     ui_port: Annotated[Port, Meta(description="port of the live page")] = 9465
     otlp_port: Annotated[Port | None, Meta(description="take OTLP traces on this port")] = None
     http_token: Annotated[str | None, Meta(description="bearer token for OTLP and the live page")] = None
+    http_token_file: Annotated[str | None, Meta(description="file that holds that token")] = None
 
 
 class Worker(Struct, frozen=True):
@@ -40,6 +42,8 @@ class Worker(Struct, frozen=True):
     max_label_pairs: Annotated[Limit, Meta(description="agent-and-domain pairs with metric labels of their own")] = 1000
     max_label_tools: Annotated[Limit, Meta(description="agent-and-tool pairs with metric labels of their own")] = 5000
     max_label_models: Annotated[Limit, Meta(description="agent-and-model pairs with metric labels of their own")] = 2000
+    surprise_budget: Annotated[Rate, Meta(description="surprise rate above which the alerts fire, 0 to 1")] = 0.1
+    surprise_budgets: dict[str, Rate] = {}  # by an agent's name, or a `*` pattern
     data_dir: Annotated[str, Meta(description="where the embedded broker keeps its data")] = ".divmon"
     embedded_port: Annotated[Port, Meta(description="port of the embedded broker")] = 9092
 

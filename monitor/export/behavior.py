@@ -6,8 +6,8 @@ from typing import get_args
 
 from monitor.core.outputs import FailureMode, Verdict
 from monitor.core.results import OUTCOMES, Count, Kind, Outcome, Results
-from monitor.core.scope import Attribution
-from monitor.export.counters import Cell, Counters
+from monitor.core.scope import Attribution, fits
+from monitor.export.family import Cell, Family
 from monitor.export.labels import Agents, Names
 from monitor.settings import Worker
 from monitor.stats.drift import DIRECTIONS, SIGNALS, Drift
@@ -26,70 +26,72 @@ _CACHED_KINDS = 50_000
 
 
 class Behavior:
-    def __init__(self, limits: Worker) -> None:
-        self.agents = Agents(limits.max_label_pairs)
-        self._tool_names = Names(limits.max_label_tools)
-        self._uncovered_names = Names(limits.max_label_tools)
-        self._model_ids = Names(limits.max_label_models)
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self.agents = Agents(worker.max_label_pairs)
+        self._tool_names = Names(worker.max_label_tools)
+        self._uncovered_names = Names(worker.max_label_tools)
+        self._model_ids = Names(worker.max_label_models)
         self._cells: dict[Kind, list[Cell]] = {}
         self._held_tallies: list[Tally] = []
         self._held_signatures: Counter[tuple[str, str, str]] = Counter()
         self._held_rows = 0
 
-        self._outcomes = Counters(
+        self._outcomes = Family(
             "divmon_outcomes_total", "Predictions and actions, by how they settled.", _PAIR, ("outcome", OUTCOMES)
         )
-        self._tools = Counters(
+        self._budgets = Family("divmon_surprise_budget_ratio", "The surprise rate that the agent is allowed.", _AGENT)
+        self._tools = Family(
             "divmon_tool_outcomes_total",
             "Outcomes by the observed action, or the predicted one if there was none.",
             ("agent", "tool"),
             ("outcome", _JUDGED),
         )
         self._calibration = (
-            Counters("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
-            Counters("divmon_calibration_confidence_total", "The sum of stated confidences.", _PAIR, _BIN),
-            Counters("divmon_calibration_hits_total", "Predictions that stated a confidence and matched.", _PAIR, _BIN),
-            Counters("divmon_calibration_squared_error_total", "The sum of (confidence - hit) squared.", _PAIR),
+            Family("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
+            Family("divmon_calibration_confidence_total", "The sum of stated confidences.", _PAIR, _BIN),
+            Family("divmon_calibration_hits_total", "Predictions that stated a confidence and matched.", _PAIR, _BIN),
+            Family("divmon_calibration_squared_error_total", "The sum of (confidence - hit) squared.", _PAIR),
         )
-        self._coverage = Counters(
+        self._coverage = Family(
             "divmon_scope_actions_total",
             "Actions of sessions that have a scope, by whether its behaviors hold them.",
             ("agent", "model_id"),
             ("coverage", ("covered", "uncovered")),
         )
-        self._uncovered = Counters(
+        self._uncovered = Family(
             "divmon_uncovered_actions_total", "Actions outside the scope's behaviors.", ("agent", "model_id", "tool")
         )
-        self._signatures = Counters(
+        self._signatures = Family(
             "divmon_signatures_total",
             "Signatures written.",
             ("agent", "severity"),
             ("attribution", get_args(Attribution)),
         )
         self._counted = {
-            "verdict": Counters(
+            "verdict": Family(
                 "divmon_verdicts_total",
                 "Times that a session's flag took on a verdict.",
                 _AGENT,
                 ("verdict", get_args(Verdict)),
             ),
-            "failure_mode": Counters(
+            "failure_mode": Family(
                 "divmon_failure_modes_total",
                 "Sessions on which a failure mode was set.",
                 _AGENT,
                 ("mode", get_args(FailureMode)),
             ),
-            "agreement": Counters(
+            "agreement": Family(
                 "divmon_own_attributions_total",
                 "Sessions' own attributions, by whether they agree with the monitor's.",
                 _AGENT,
                 ("agreement", ("agrees", "disagrees")),
             ),
-            "stray_receipt": Counters(
+            "stray_receipt": Family(
                 "divmon_stray_receipts_total", "Attribution receipts that named nothing known when they came.", _AGENT
             ),
         }
-        self._episodes = Counters(
+        self._episodes = Family(
             "divmon_drift_episodes_total",
             "Drift episodes started. An empty domain stands for the whole agent.",
             ("agent", "domain", "signal"),
@@ -114,10 +116,11 @@ class Behavior:
             for signal in SIGNALS:
                 self._episodes.add((*labels, signal), int(signal == drift.signal), drift.direction)
 
-    def families(self) -> list[Counters]:
+    def families(self) -> list[Family]:
         self._catch_up()
         return [
             self._outcomes,
+            self._budgets,
             self._tools,
             *self._calibration,
             self._coverage,
@@ -151,9 +154,12 @@ class Behavior:
         """The counters that an outcome of this kind raises."""
         cells = [self._outcomes.cell(self.agents.pair(kind.agent, kind.domain), kind.outcome)]
         agent = (self.agents.agent(kind.agent),)
-        # The events that matter most are rare, so their counters stand at zero from the agent's first outcome.
-        self._counted["failure_mode"].row(agent)
-        self._signatures.row((*agent, "high"))
+        if agent not in self._budgets:
+            self._budgets.add(agent, _budget(self._worker, *agent))
+            # The events that matter most are rare, so their counters stand at zero from the agent's first outcome.
+            self._counted["failure_mode"].row(agent)
+            self._counted["stray_receipt"].row(agent)
+            self._signatures.row((*agent, "high"))
         if kind.outcome in _JUDGED:
             cells.append(self._tools.cell(self._tool_names.under(agent, kind.action), kind.outcome))
         if kind.covered is not None:
@@ -165,3 +171,10 @@ class Behavior:
             self._cells.clear()
         self._cells[kind] = cells
         return cells
+
+
+def _budget(worker: Worker, agent: str) -> float:
+    """That of the agent's name, else of the longest pattern that fits it, else the default."""
+    budgets = worker.surprise_budgets
+    fitting = [pattern for pattern in budgets if fits(agent, pattern)]
+    return budgets.get(agent, budgets[max(fitting, key=len)] if fitting else worker.surprise_budget)

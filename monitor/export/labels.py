@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from monitor.export.counters import Labels
+from monitor.export.family import Labels
 
 OTHER = "other"
 # An agent that makes names up must not use up the labels of the rest.

@@ -17,9 +17,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
+from monitor.core.records import Receipt
 from monitor.core.results import REASONS, Results, Stream
 from monitor.export.behavior import Behavior
-from monitor.export.counters import Counters
+from monitor.export.family import Family
 from monitor.export.status import Status
 from monitor.settings import Settings
 from monitor.stats.drift import Drift
@@ -27,12 +28,12 @@ from monitor.stats.tally import Tally
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STREAMS: tuple[Stream, ...] = get_args(Stream)
+_RECEIPTS = [receipt.__struct_config__.tag for receipt in get_args(Receipt)]
+_CAUSES = ("commit_failed", "fenced")
 _COMMIT_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, inf)
 
 
 class Metrics:
-    content_type = CONTENT_TYPE
-
     def __init__(self, settings: Settings, status: Callable[[], Status]) -> None:
         self._status = status
         self._prefix = settings.cluster.prefix
@@ -43,25 +44,25 @@ class Metrics:
         self._commit_seconds = 0.0
 
         stream = ("stream",)
-        self._events = Counters("divmon_events_total", "Records read, accepted or not.", stream, known=_STREAMS)
-        self._rejected = Counters(
+        self._events = Family("divmon_events_total", "Records read, accepted or not.", stream, known=_STREAMS)
+        self._rejected = Family(
             "divmon_rejected_total", "Records sent to the dead letters.", stream, ("reason", REASONS), _STREAMS
         )
-        self._bad_confidences = Counters(
+        self._bad_confidences = Family(
             "divmon_invalid_confidences_total",
             "Predictions that were paired without their confidence, which was invalid.",
             stream,
             known=["predictions"],
         )
-        self._routed = Counters(
+        self._routed = Family(
             "divmon_routed_total", "Records passed on to their session's home shard.", stream, known=_STREAMS
         )
-        self._restarts = Counters(
-            "divmon_shard_restarts_total", "Times that a shard was restored after a fault.", ("cause",)
+        self._restarts = Family(
+            "divmon_shard_restarts_total", "Times that a shard was restored after a fault.", ("cause",), known=_CAUSES
         )
         self._counted = {
-            "receipt": Counters("divmon_receipts_total", "Receipts accepted.", ("type",)),
-            "out_of_order": Counters(
+            "receipt": Family("divmon_receipts_total", "Receipts accepted.", ("type",), known=_RECEIPTS),
+            "out_of_order": Family(
                 "divmon_out_of_order_total", "Records that came too late to be taken in order.", stream, known=_STREAMS
             ),
         }

@@ -1,4 +1,4 @@
-"""Families of counters that write their own Prometheus text.
+"""A metric family that writes its own Prometheus text.
 
 A fleet of 1,000 agents has about 100,000 series. prometheus_client builds and escapes an object for each at every
 scrape, which would stall the worker; here a row's labels are escaped once, and its lines come from one template.
@@ -12,8 +12,8 @@ Cell = tuple[Row, int]
 _LABELS = "\0"  # stands for a row's labels in the template
 
 
-class Counters:
-    """A row for each set of label values, holding a counter for each value of the label `across`.
+class Family:
+    """A row for each set of label values, holding a number for each value of the label `across`.
 
     A row is exported whole, so a rare outcome is at zero before it first happens.
     """
@@ -27,7 +27,8 @@ class Counters:
         known: Iterable[str] = (),
     ) -> None:
         """`known` gives values of a family's only label that are exported from the start."""
-        self._head = f"# HELP {name} {meaning}\n# TYPE {name} counter\n".encode()
+        kind = "counter" if name.endswith("_total") else "gauge"
+        self._head = f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n".encode()
         self._labels = labels
         self._columns = {value: index for index, value in enumerate(across[1] if across else [""])}
         ends = [f',{across[0]}="{value}"' for value in across[1]] if across else [""]
@@ -36,6 +37,9 @@ class Counters:
         self._written: list[bytes] = []  # each row's labels
         for value in known:
             self.row((value,))
+
+    def __contains__(self, labels: Labels) -> bool:
+        return labels in self._rows
 
     def row(self, labels: Labels) -> Row:
         row = self._rows.get(labels)
