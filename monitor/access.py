@@ -7,7 +7,6 @@ asks by itself. Without one the server is on loopback, where the danger is a for
 import base64
 import hashlib
 import hmac
-import ipaddress
 from collections.abc import Collection
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -16,23 +15,17 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
 from monitor.errors import DivmonError
+from monitor.secrets import is_loopback, secret
 from monitor.settings import Http
 
 _READING = (hdrs.METH_GET, hdrs.METH_HEAD)
 _CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="divmon: any user name, and the token as password", charset="UTF-8"'}
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 def require_token(http: Http, what: str) -> str | None:
     """The token, if there is one. Raises `DivmonError` if `what` would be open to the network without."""
-    # A secret that was saved by `echo` ends in a newline, which no header can carry.
-    token = (http.http_token or "").strip()
+    # No header can carry white space at either end.
+    token = (secret(http.http_token, http.http_token_file, "--http-token") or "").strip()
     if not token and not is_loopback(http.http_host):
         raise DivmonError(
             f"{what} would be open to the network on {http.http_host or 'every address'};"

@@ -1,29 +1,77 @@
 """A connection to the broker for looking at topics and creating them."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
+from monitor.kafka.probe import Unreachable, probe
+from monitor.terminal import printable
 
-CONNECT_SECONDS = 10
 RECONNECT_MS = 1000  # the longest pause between attempts; kafka-python's own grows to 30 s
+_BOOTSTRAP_MS = 10_000
+_PAUSE_SECONDS = 0.2
 
 
 @contextmanager
-def connect(cluster: Cluster) -> Iterator[KafkaAdminClient]:
-    """Every command connects this way first, so that a broker that cannot be used gets one plain message."""
+def connect(cluster: Cluster, patience: float = 2) -> Iterator[KafkaAdminClient]:
+    """Every command connects this way first, so that a broker that cannot be used gets one plain message.
+
+    A broker that does not answer is tried for `patience` seconds, and then raises `Unreachable`. A refusal is final.
+    """
+    options = cluster.options()
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            usable = _usable(cluster, options)
+            break
+        except Unreachable:
+            if time.monotonic() >= deadline:
+                raise
+            time.sleep(_PAUSE_SECONDS)
     try:
         admin = KafkaAdminClient(
-            **cluster.options(), bootstrap_timeout_ms=CONNECT_SECONDS * 1000, reconnect_backoff_max_ms=RECONNECT_MS
+            **options | {"bootstrap_servers": usable},
+            bootstrap_timeout_ms=_BOOTSTRAP_MS,
+            reconnect_backoff_max_ms=RECONNECT_MS,
         )
-    except (KafkaError, ValueError) as error:
-        where = ",".join(cluster.servers)
-        raise DivmonError(f"cannot reach a Kafka broker at {where} ({type(error).__name__}); check --broker") from None
+    except KafkaError as error:
+        raise Unreachable(
+            f"lost the Kafka broker at {usable[0]} ({type(error).__name__}); check that it is up"
+        ) from None
     try:
         yield admin
     finally:
         admin.close()
+
+
+def _usable(cluster: Cluster, options: Mapping[str, Any]) -> list[str]:
+    """The first of the servers that answers, and the first broker that answers at the address it advertises."""
+    try:
+        server, advertised = _first(cluster.servers, options)
+    except Unreachable as error:
+        remedy = "check --broker, and that it is up" if cluster.broker else "start `divmon run`, or give --broker"
+        raise Unreachable(f"{error}; {remedy}") from None
+    if not advertised:
+        raise Unreachable(f"the cluster at {server} has no broker that is ready; try again once it has started")
+    try:
+        return [server] if server in advertised else [server, _first(advertised, options)[0]]
+    except DivmonError as error:
+        raise type(error)(
+            f"the broker at {server} sends clients to another address (its advertised.listeners), and that fails:"
+            f" {printable(str(error))}"
+        ) from None
+
+
+def _first(addresses: list[str], options: Mapping[str, Any]) -> tuple[str, list[str]]:
+    for address in addresses[:-1]:
+        try:
+            return address, probe(address, options)
+        except Unreachable:
+            continue
+    return addresses[-1], probe(addresses[-1], options)

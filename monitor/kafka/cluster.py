@@ -1,17 +1,22 @@
 """Where the broker is, how to log in to it, and what the topics are called."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
+
+from monitor.errors import DivmonError
+from monitor.kafka.security import Security
 
 Topic = Literal["predictions", "actions", "signatures", "flags", "drift", "dead-letters"]
 InternalTopic = Literal["state", "routed", "tallies", "progress"]
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 DEFAULT_BROKER = "127.0.0.1:9092"
+_ADDRESS = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 
 
-class Cluster(Struct, frozen=True):
+class Cluster(Security, frozen=True):
     """Kafka"""
 
     broker: Annotated[str | None, Meta(description="HOST:PORT, or several with commas between")] = None
@@ -26,7 +31,11 @@ class Cluster(Struct, frozen=True):
     @property
     def servers(self) -> list[str]:
         """Clients that are given no broker look where the embedded one listens."""
-        return [server.strip() for server in (self.broker or DEFAULT_BROKER).split(",")]
+        addresses = [_ADDRESS.fullmatch(part) for part in (self.broker or DEFAULT_BROKER).replace(",", " ").split()]
+        if not addresses or not all(address and 0 < int(address[2] or 1) < 65536 for address in addresses):
+            # The value is left out, since a URL may hold a password.
+            raise DivmonError("--broker must be HOST:PORT, or several with commas between, with no scheme or login")
+        return [f"{address[1]}:{address[2] or 9092}" for address in addresses if address]
 
     @property
     def group(self) -> str:
@@ -36,9 +45,9 @@ class Cluster(Struct, frozen=True):
         return getattr(self, f"{role.replace('-', '_')}_topic", None) or f"{self.prefix}.{role}"
 
     def options(self) -> dict[str, Any]:
-        """Keyword arguments for every kafka-python client."""
-        return {"bootstrap_servers": self.servers}
+        """Keyword arguments for every kafka-python client. Raises `DivmonError` if the settings cannot work."""
+        return {"bootstrap_servers": self.servers, **self.client_options(asynchronous=False)}
 
     def aio_options(self) -> dict[str, Any]:
         """Keyword arguments for every aiokafka client."""
-        return {"bootstrap_servers": self.servers}
+        return {"bootstrap_servers": self.servers, **self.client_options(asynchronous=True)}

@@ -1,0 +1,39 @@
+"""Passwords and tokens: reading them, and keeping them out of sight."""
+
+import ipaddress
+from pathlib import Path
+
+from monitor.errors import DivmonError
+
+
+class Secret(str):
+    """Text that hides in a repr, which is how client libraries log their options."""
+
+    def __repr__(self) -> str:
+        return "'***'"
+
+
+def secret(value: str | None, path: str | None, flag: str) -> Secret | None:
+    """The secret of the setting `flag`, or of its twin that names a file."""
+    if value and path:
+        raise DivmonError(f"both {flag} and {flag}-file are set; keep one")
+    if not path:
+        return Secret(value.rstrip("\r\n")) if value else None
+    # The path is left out of these, since a slip can put the secret itself there.
+    try:
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig").rstrip("\n")
+    except OSError as error:
+        raise DivmonError(f"cannot read the file that {flag}-file names: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise DivmonError(f"the file that {flag}-file names is not UTF-8; save it as UTF-8") from None
+    if not text.strip() or not text.isprintable():
+        raise DivmonError(f"the file that {flag}-file names must hold the secret alone, on one line")
+    return Secret(text)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether what is sent to `host` stays on this machine."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
