@@ -1,0 +1,1 @@
+"""A simulated fleet with an incident, and all that it takes to watch one."""

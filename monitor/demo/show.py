@@ -1,0 +1,114 @@
+"""Starts the demo's parts, keeps the fleet going, and stops them all again."""
+
+import signal
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from threading import Event
+
+from msgspec.structs import replace
+
+from monitor.demo.cast import AGENTS, SUPPORT
+from monitor.demo.children import Child
+from monitor.demo.feed import Feed
+from monitor.demo.screen import Screen, say
+from monitor.demo.simulation import INCIDENT_SECONDS, INCIDENT_START
+from monitor.errors import DivmonError
+from monitor.files.publishing import Publisher
+from monitor.kafka.embedded import HOST, EmbeddedBroker
+from monitor.kafka.reader import Reader
+from monitor.kafka.topics import ensure_topics
+from monitor.ports import require_free
+from monitor.settings import Http, Settings, Worker
+
+_TICK = 0.1
+_STORY = (
+    f"All data here is simulated: a fleet of {len(AGENTS)} agents, each predicting its own tool calls.\n"
+    f"After {INCIDENT_START:g} seconds, sessions of {SUPPORT.name} are hijacked, for {INCIDENT_SECONDS / 60:g} minutes."
+)
+
+
+def run_fleet(settings: Settings, duration: float) -> None:
+    cluster = settings.cluster
+    with _stop_signals() as stop, Publisher(cluster, settings.worker) as publisher:
+        say(_STORY)
+        say(f"Sending to {cluster.topic('predictions')} and {cluster.topic('actions')} on {','.join(cluster.servers)}.")
+        feed, end = Feed(publisher), time.monotonic() + duration
+        while not stop.is_set() and time.monotonic() < end:
+            feed.publish_due()
+            time.sleep(_TICK)
+    say(f"Stopped after {feed.actions:,} simulated actions.")
+
+
+def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -> None:
+    """`variables` holds the settings that the children cannot find for themselves."""
+    cluster, worker, http = settings.cluster, settings.worker, settings.http
+    with _stop_signals() as stop, ExitStack() as stack:
+        if cluster.broker is None:
+            folder = worker.data_dir
+            if folder == Worker().data_dir:
+                folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="divmon-demo-"))
+            port = _port(HOST, worker.embedded_port, Worker().embedded_port, "--embedded-port")
+            cluster = replace(cluster, broker=stack.enter_context(EmbeddedBroker(folder, port)).address)
+        metrics = _port(http.http_host, http.http_port, Http().http_port, "--http-port")
+        page = _port(http.http_host, http.ui_port, Http().ui_port, "--ui-port")
+        ensure_topics(cluster, worker)
+        reader = stack.enter_context(Reader(cluster, ["signatures", "flags", "drift"], "end"))
+
+        where = ",".join(cluster.servers)
+        variables = {**variables, "DIVMON_BROKER": where, "DIVMON_HTTP_PORT": f"{metrics}", "DIVMON_UI_PORT": f"{page}"}
+        children = [stack.enter_context(Child(command, variables)) for command in ("run", "ui")]
+        for child in children:
+            stack.callback(child.ask_to_stop)
+        feed, screen = Feed(stack.enter_context(Publisher(cluster, worker))), Screen()
+        say(f"{_STORY}\n")
+        say(f"  live page  {_url(http.http_host, page)}/")
+        say(f"  metrics    {_url(http.http_host, metrics)}/metrics")
+        say(f"  broker     {where}")
+        say("\nA sample of the signatures follows. Ctrl-C stops everything.\n")
+
+        end = time.monotonic() + duration
+        while not stop.is_set() and time.monotonic() < end:
+            began = time.monotonic()
+            feed.publish_due()
+            screen.show(reader.poll(_TICK))
+            for child in children:
+                child.check()
+            time.sleep(max(began + _TICK - time.monotonic(), 0))
+    say(f"\nStopped after {feed.actions:,} simulated actions; {screen.counts()}.")
+
+
+def _port(host: str, port: int, default: int, flag: str) -> int:
+    """A port that the user chose must be free; the default gives way."""
+    try:
+        return require_free(host, port, f"choose another {flag}")
+    except DivmonError:
+        if port != default:
+            raise
+        return require_free(host, 0, "check --http-host")
+
+
+def _url(host: str, port: int) -> str:
+    host = {"0.0.0.0": HOST, "": HOST, "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+@contextmanager
+def _stop_signals() -> Iterator[Event]:
+    """The first signal asks for an orderly stop. Ctrl-C after that does not wait."""
+    stop, asked = Event(), list[float]()
+
+    def ask(number: int, _: object) -> None:
+        # `timeout` and `uv run` deliver one signal twice.
+        if stop.is_set() and number == signal.SIGINT and time.monotonic() - asked[0] > 1:
+            raise KeyboardInterrupt
+        asked.append(time.monotonic())
+        stop.set()
+
+    before = {number: signal.signal(number, ask) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
