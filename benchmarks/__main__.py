@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.options import EVENTS, TOKEN_EVENTS, Options
-from benchmarks.parts import throughput
+from benchmarks.parts import latency, scale, throughput, workloads
 from benchmarks.topics import scratch
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
@@ -22,6 +22,9 @@ from monitor.kafka.embedded import EmbeddedBroker
 
 PARTS = {
     "throughput": throughput,
+    "workloads": workloads,
+    "latency": latency,
+    "scale": scale,
 }
 EMBEDDED = (
     "**No --broker was given, so this ran on the embedded broker. It ignores fetch limits, which slows some clients "
@@ -50,8 +53,8 @@ def parse() -> argparse.Namespace:
     rows = [row for name in args.parts for row in PARTS[name].ROWS]
     for row in args.only - set(rows):
         parser.error(f"there is no row {row!r}; choose from {', '.join(rows)}")
-    if args.events < 10 * TOKEN_EVENTS or args.runs < 1:
-        parser.error(f"--events must be at least {10 * TOKEN_EVENTS}, and --runs at least 1")
+    if args.events < 50 * TOKEN_EVENTS or args.runs < 1:
+        parser.error(f"--events must be at least {50 * TOKEN_EVENTS}, and --runs at least 1")
     if "recording" in args.only and not args.recording:
         parser.error("the row 'recording' needs --recording")
     for name in ("predictions.jsonl.gz", "actions.jsonl.gz"):

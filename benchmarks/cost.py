@@ -8,7 +8,8 @@ from typing import NamedTuple, Self
 from benchmarks.inputs import Backlog, Sent
 from benchmarks.options import TOKEN_EVENTS
 from benchmarks.process import Usage
-from benchmarks.topics import Loaded, Placement, load, murmur2, scratch
+from benchmarks.report import progress
+from benchmarks.topics import Loaded, Placement, load, murmur2, scratch, under
 from benchmarks.worker import Worker, settle
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
@@ -45,10 +46,9 @@ class Job:
     @classmethod
     async def of(cls, within: Cluster, generator: Generator, events: int, placement: Placement = murmur2) -> Self:
         """The topics are under the prefix of `within`, and are deleted with it."""
-        full, token = (Cluster(broker=within.broker, prefix=f"{within.prefix}.{name}") for name in ("full", "token"))
         return cls(
-            await load(full, Backlog.of(generator(events)), placement),
-            await load(token, Backlog.of(generator(TOKEN_EVENTS)), placement),
+            await load(under(within), Backlog.of(generator(events)), placement),
+            await load(under(within), Backlog.of(generator(TOKEN_EVENTS)), placement),
         )
 
     def cost(self, full: Usage, token: Usage) -> Cost:
@@ -58,8 +58,9 @@ class Job:
         return Cost(records, size, full.cpu - token.cpu, token.cpu, full.memory)
 
 
-async def worker_cost(within: Cluster, job: Job, turn: asyncio.Lock) -> Cost:
+async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict[str, list[Cost]]:
     """Workers take turns to read their backlogs, and then wait for their deadlines side by side."""
+    turn = asyncio.Lock()
 
     async def usage(backlog: Loaded) -> Usage:
         await turn.acquire()
@@ -73,4 +74,10 @@ async def worker_cost(within: Cluster, job: Job, turn: asyncio.Lock) -> Cost:
         finally:
             read.set()
 
-    return job.cost(*await asyncio.gather(usage(job.full), usage(job.token)))
+    async def cost(name: str, job: Job) -> Cost:
+        found = job.cost(*await asyncio.gather(usage(job.full), usage(job.token)))
+        progress(f"{name}: {found}")
+        return found
+
+    costs = await asyncio.gather(*(cost(name, job) for _ in range(runs) for name, job in jobs.items()))
+    return {name: costs[place :: len(jobs)] for place, name in enumerate(jobs)}

@@ -12,7 +12,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush, heapreplace
-from itertools import count, repeat
+from itertools import count, islice, repeat
 from pathlib import Path
 from typing import Any, Self
 
@@ -145,18 +145,16 @@ def recording(events: int, folder: Path) -> Iterator[Sent]:
             return
 
 
-def live_sessions(sessions: int, steps: int = 20, seed: int = 0) -> Iterator[Sent]:
+def live_sessions(sessions: int, steps: int, seed: int = 0) -> Iterator[Sent]:
     """Sessions that settle `steps` steps and leave one more prediction open."""
     rng = random.Random(seed)
-
-    def script(own: Fields) -> Script:
-        yield from _steps(rng, own, steps)
-        yield _pause(rng), "predictions", _prediction(rng, {**own, "step": steps}, _call(rng))
-
-    return interleave((script(labels(rng, n)) for n in range(sessions)), sessions, rng)
+    scripts = (islice(_steps(rng, labels(rng, n), steps + 1), 2 * steps + 1) for n in range(sessions))
+    return interleave(scripts, sessions, rng)
 
 
-def interleave(scripts: Iterator[Script], at_once: int, rng: random.Random) -> Iterator[Sent]:
+def interleave(
+    scripts: Iterator[Script], at_once: int, rng: random.Random, spell: Callable[[Fields], bytes] = encode
+) -> Iterator[Sent]:
     """Run `at_once` sessions side by side; when one is over, the next begins."""
     due: list[tuple[float, int, Stream, Fields, Script]] = []
     numbers = count()
@@ -170,7 +168,7 @@ def interleave(scripts: Iterator[Script], at_once: int, rng: random.Random) -> I
         begin(START + rng.random())
     while due:
         now, number, stream, fields, script = due[0]
-        yield stream, _record(fields, now)
+        yield stream, _record(fields, now, spell)
         if following := next(script, None):
             heapreplace(due, (now + following[0], number, following[1], following[2], script))
         else:
@@ -189,10 +187,10 @@ def _shares(total: int, among: int) -> Iterator[int]:
     yield from repeat(each, among - rest if each else 0)
 
 
-def _record(fields: Fields, ts: float) -> Received:
+def _record(fields: Fields, ts: float, spell: Callable[[Fields], bytes] = encode) -> Received:
     milliseconds = round(ts * 1000)
     fields["ts"] = milliseconds / 1000
-    return Received(encode(fields), 0, fields["session_id"].encode(), milliseconds)
+    return Received(spell(fields), 0, fields["session_id"].encode(), milliseconds)
 
 
 def _pause(rng: random.Random) -> float:

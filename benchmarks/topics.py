@@ -25,7 +25,7 @@ PARTITIONS = Worker().partitions
 Placement = Callable[[bytes], int]
 
 
-@lru_cache(maxsize=65_536)
+@lru_cache(maxsize=1 << 21)
 def murmur2(key: bytes) -> int:
     """Where the Java client and kafka-python put a key."""
     return partitioner(PARTITIONS)(key.decode())
@@ -42,14 +42,18 @@ class Loaded:
 
     cluster: Cluster
     records: int
-    receipts: int
+    pending: int  # records that come to no outcome: receipts, and predictions that stay open
     size: int  # bytes of the values
+
+
+def under(within: Cluster) -> Cluster:
+    return Cluster(broker=within.broker, prefix=f"{within.prefix}-{secrets.token_hex(3)}")
 
 
 @contextmanager
 def scratch(within: Cluster) -> Iterator[Cluster]:
     """A new prefix. Every topic under it is deleted afterwards."""
-    cluster = Cluster(broker=within.broker, prefix=f"{within.prefix}-{secrets.token_hex(3)}")
+    cluster = under(within)
     try:
         yield cluster
     finally:
@@ -61,12 +65,18 @@ def scratch(within: Cluster) -> Iterator[Cluster]:
 async def load(cluster: Cluster, backlog: Backlog, placement: Placement = murmur2) -> Loaded:
     """Write `backlog` in uncompressed batches of 16 KB, a producer's default, stamped as if it had just ended."""
     ensure_topics(cluster, Worker(), INPUTS)
+    async with AIOKafkaProducer(**cluster.aio_options(), enable_idempotence=True) as producer:
+        return await write(producer, cluster, backlog, placement)
+
+
+async def write(
+    producer: AIOKafkaProducer, cluster: Cluster, backlog: Backlog, placement: Placement = murmur2
+) -> Loaded:
     last = max(record.timestamp or 0 for records in backlog.streams.values() for record in records[-1:])
     shift = int(time.time() * 1000) - last
-    async with AIOKafkaProducer(**cluster.aio_options(), enable_idempotence=True) as producer:
-        await asyncio.gather(
-            *(publish(producer, cluster.topic(name), backlog.streams[name], placement, shift) for name in STREAMS)
-        )
+    await asyncio.gather(
+        *(publish(producer, cluster.topic(name), backlog.streams[name], placement, shift) for name in STREAMS)
+    )
     receipts = sum(value.startswith(b'{"type":') for value in backlog)
     return Loaded(cluster, len(backlog), receipts, sum(map(len, backlog)))
 

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from benchmarks.process import DIVMON, Process
 from benchmarks.topics import Loaded, input_topics
@@ -16,6 +17,7 @@ from monitor.ports import require_free
 
 PAIRS = ("matched", "different_action", "different_args")
 _COUNTERS = {"divmon_outcomes_total": "outcome", "divmon_events_total": "stream", "divmon_rejected_total": "reason"}
+_QUIET = 0.25  # of a core
 _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -30,15 +32,21 @@ class Worker(Process):
     async def ready(self) -> None:
         await self.until(lambda: answers(self.url + "/readyz"), "being ready")
 
+    async def samples(self, *names: str) -> list[Sample]:
+        lines = (await get(self.url + "/metrics")).decode().splitlines()
+        wanted = "\n".join(line for line in lines if line.startswith(names))
+        families = text_string_to_metric_families(wanted)
+        return [sample for family in families for sample in family.samples if sample.name in names]
+
+    async def total(self, name: str) -> int:
+        return int(sum(sample.value for sample in await self.samples(name)))
+
     async def counters(self) -> dict[str, Counter[str]]:
         """The contract's three counters, each summed by one label: `outcome`, `stream` or `reason`."""
-        lines = (await get(self.url + "/metrics")).decode().splitlines()
-        wanted = "\n".join(line for line in lines if line.startswith(tuple(_COUNTERS)))
         sums: dict[str, Counter[str]] = {label: Counter() for label in _COUNTERS.values()}
-        for family in text_string_to_metric_families(wanted):
-            for sample in family.samples:
-                label = _COUNTERS[sample.name]
-                sums[label][sample.labels[label]] += int(sample.value)
+        for sample in await self.samples(*_COUNTERS):
+            label = _COUNTERS[sample.name]
+            sums[label][sample.labels[label]] += int(sample.value)
         return sums
 
 
@@ -50,7 +58,7 @@ async def settle(workers: Sequence[Worker], backlog: Loaded, read: asyncio.Event
     async def settled() -> bool:
         nonlocal outcomes, scrape_at, gap
         # A scrape costs the worker CPU, so it is made only when the worker has little to do, and ever more rarely.
-        if await load_of(workers, 0.2) > 0.3 or time.monotonic() < scrape_at:
+        if await load_of(workers, 0.2) > _QUIET or time.monotonic() < scrape_at:
             return False
         scrape_at, gap = time.monotonic() + gap, min(gap * 1.3, 3)
         scrapes = [await worker.counters() for worker in workers]
@@ -59,14 +67,21 @@ async def settle(workers: Sequence[Worker], backlog: Loaded, read: asyncio.Event
             raise DivmonError(f"the worker rejected some of the benchmark's records: {dict(rejected)}")
         if read and streams.total() >= backlog.records:
             read.set()
-        return accounted(outcomes) >= backlog.records - backlog.receipts
+        return accounted(outcomes) >= backlog.records - backlog.pending
 
     for worker in workers:
         await worker.ready()
     await workers[0].until(settled, "accounting for every event", pause=0)
-    if accounted(outcomes) != backlog.records - backlog.receipts:
-        raise DivmonError(f"{backlog.records - backlog.receipts:,} events gave too many outcomes: {dict(outcomes)}")
+    if accounted(outcomes) != backlog.records - backlog.pending:
+        raise DivmonError(f"{backlog.records - backlog.pending:,} events gave too many outcomes: {dict(outcomes)}")
     return outcomes
+
+
+async def until_quiet(process: Process) -> None:
+    async def quiet() -> bool:
+        return await load_of([process], 2) < _QUIET
+
+    await process.until(quiet, "coming to rest", pause=0)
 
 
 def accounted(outcomes: Counter[str]) -> int:

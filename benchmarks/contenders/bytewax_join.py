@@ -1,5 +1,6 @@
 """Bytewax: both topics keyed by session, and the halves that wait kept in each session's state."""
 
+import gc
 import sys
 
 import bytewax.operators as op
@@ -35,7 +36,8 @@ def decode(messages):
 
 
 flow = Dataflow("join")
-messages = op.input("read", flow, KafkaSource([broker], [predictions, actions]))
+messages = op.input("read", flow, KafkaSource([broker], [predictions, actions], batch_size=10_000))
 joined = op.stateful_batch("join", op.flat_map_batch("decode", messages, decode), Join)
 op.output("write", op.key_rm("unkey", joined), KafkaSink([broker], output))
+gc.disable()
 cli_main(flow)

@@ -1,5 +1,6 @@
 """Pathway: an inner join on session and step. Python is called only for pairs whose arguments are not identical."""
 
+import gc
 import sys
 
 import pathway as pw
@@ -8,7 +9,7 @@ from divergence import args_differ
 broker, predictions_topic, actions_topic, output = sys.argv[1:]
 
 
-class Action(pw.Schema):
+class Action(pw.Schema, append_only=True):
     session_id: str
     step: int
     ts: float
@@ -16,7 +17,7 @@ class Action(pw.Schema):
     args: pw.Json
 
 
-class Prediction(Action):
+class Prediction(Action, append_only=True):
     agent: str
     confidence: float
 
@@ -54,4 +55,5 @@ divergences = (
     .without(pw.this.predicted_args, pw.this.observed_args)
 )
 pw.io.kafka.write(divergences, {"bootstrap.servers": broker}, output, key=divergences.session_id)
+gc.disable()
 pw.run(monitoring_level=pw.MonitoringLevel.NONE)

@@ -3,6 +3,7 @@
 Its own joins match by key and time, so they cannot pair by step without a repartition.
 """
 
+import gc
 import sys
 
 from divergence import divergence
@@ -19,15 +20,16 @@ app = Application(
 
 
 def join(event, state):
+    waiting = state.get("waiting", {})
     step = str(event["step"])
-    other = state.get(step)
+    other = waiting.pop(step, None)
     if other is None:
-        state.set(step, event)
-        return None
-    state.delete(step)
-    return divergence(other, event)
+        waiting[step] = event
+    state.set("waiting", waiting)
+    return other and divergence(other, event)
 
 
 events = app.dataframe(app.topic(predictions)).concat(app.dataframe(app.topic(actions)))
 events.apply(join, stateful=True).filter(bool).to_topic(app.topic(output))
+gc.disable()
 app.run()

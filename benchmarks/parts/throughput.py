@@ -1,31 +1,22 @@
 """The worker, bare reading and four other ways to write the join, on one backlog of stepped pairs."""
 
 import sys
-from collections import Counter
-from collections.abc import Iterable
-from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from benchmarks import report
-from benchmarks.contenders.divergence import Event, divergence
 from benchmarks.cost import Cost, Job
 from benchmarks.environment import peers_python, pinned
+from benchmarks.expected import Divergences, check, expected_of
 from benchmarks.inputs import stepped
 from benchmarks.options import TOKEN_EVENTS, Options
 from benchmarks.process import Process, Usage
 from benchmarks.topics import Loaded, input_topics, read_all, reader, scratch
 from benchmarks.worker import Worker, settle
-from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
 from monitor.kafka.topics import ensure_topics
 from monitor.settings import Worker as WorkerSettings
-
-# How often each divergence, by session, step and kind, was written.
-Divergences = Counter[tuple[str, str, str]]
 
 
 class Contender(NamedTuple):
@@ -52,18 +43,15 @@ ROWS = {
 async def run(options: Options) -> None:
     chosen = {name: contender for name, contender in ROWS.items() if options.wants(name)}
     sizes = {name: max(round(options.events * row.share), 5 * TOKEN_EVENTS) for name, row in chosen.items()}
-    expected = {size: _expected(size) for size in {*sizes.values(), TOKEN_EVENTS}}
+    expected = {size: expected_of(stepped(size)) for size in {*sizes.values(), TOKEN_EVENTS}}
     costs: dict[str, list[Cost]] = {name: [] for name in chosen}
-    with ExitStack() as stack:
-        jobs = {
-            size: await Job.of(stack.enter_context(scratch(options.cluster)), stepped, size)
-            for size in set(sizes.values())
-        }
+    with scratch(options.cluster) as cluster:
+        jobs = {size: await Job.of(cluster, stepped, size) for size in set(sizes.values())}
         for _ in range(options.runs):
             for name, contender in chosen.items():
                 job = jobs[sizes[name]]
-                full = await _measure(options.cluster, contender, job.full, expected[sizes[name]])
-                token = await _measure(options.cluster, contender, job.token, expected[TOKEN_EVENTS])
+                full = await _measure(cluster, contender, job.full, expected[sizes[name]])
+                token = await _measure(cluster, contender, job.token, expected[TOKEN_EVENTS])
                 costs[name].append(job.cost(full, token))
                 report.progress(f"{name}: {costs[name][-1]}")
 
@@ -102,10 +90,7 @@ async def _measure(within: Cluster, contender: Contender, backlog: Loaded, expec
                 usage = worker.usage()
         if contender is not ROWS["read"]:
             written = (await read_all(cluster, output)).values()
-            found = _count(msgspec.json.decode(record.value or b"") for records in written for record in records)
-            if found != expected:
-                missing, extra = (expected - found).total(), (found - expected).total()
-                raise DivmonError(f"{contender.title} missed {missing:,} divergences and wrote {extra:,} wrong ones")
+            check(contender.title, (record.value or b"" for records in written for record in records), expected)
         return usage
 
 
@@ -125,19 +110,3 @@ async def _run_script(cluster: Cluster, contender: Contender, backlog: Loaded, d
 
             await process.until(done, "finishing the backlog")
             return process.usage()
-
-
-def _expected(events: int) -> Divergences:
-    waiting: dict[tuple[str, int], Event] = {}
-    found = []
-    for stream, record in stepped(events):
-        event = msgspec.json.decode(record.value or b"")
-        if stream == "predictions":
-            waiting[event["session_id"], event["step"]] = event
-        elif diverged := divergence(waiting.pop((event["session_id"], event["step"])), event):
-            found.append(diverged)
-    return _count(found)
-
-
-def _count(records: Iterable[Event]) -> Divergences:
-    return Counter((record["session_id"], str(record["step"]), record["kind"]) for record in records)
