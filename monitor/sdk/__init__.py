@@ -1,0 +1,59 @@
+"""What an agent imports. It loads neither Faust nor numpy, and each name is imported when it is first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from monitor.core.outputs import Flag, Signature
+    from monitor.errors import DivmonError
+    from monitor.sdk.client import Monitor
+    from monitor.sdk.consumer import Flags, Standing, signatures
+    from monitor.sdk.learning import learn_from, learn_hit
+    from monitor.sdk.outcome import Outcome
+    from monitor.sdk.planning import PLANNING_PROMPT, Planner, planning_tool
+    from monitor.sdk.self_model import SelfModel
+    from monitor.sdk.session import Session, current_session, tool
+
+__all__ = [
+    "PLANNING_PROMPT",
+    "DivmonError",
+    "Flag",
+    "Flags",
+    "Monitor",
+    "Outcome",
+    "Planner",
+    "SelfModel",
+    "Session",
+    "Signature",
+    "Standing",
+    "current_session",
+    "learn_from",
+    "learn_hit",
+    "planning_tool",
+    "signatures",
+    "tool",
+]
+
+_HOMES = {
+    "monitor.core.outputs": ("Flag", "Signature"),
+    "monitor.errors": ("DivmonError",),
+    "monitor.sdk.client": ("Monitor",),
+    "monitor.sdk.consumer": ("Flags", "Standing", "signatures"),
+    "monitor.sdk.learning": ("learn_from", "learn_hit"),
+    "monitor.sdk.outcome": ("Outcome",),
+    "monitor.sdk.planning": ("PLANNING_PROMPT", "Planner", "planning_tool"),
+    "monitor.sdk.self_model": ("SelfModel",),
+    "monitor.sdk.session": ("Session", "current_session", "tool"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(module), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,120 @@
+"""Any arguments as JSON text, in a way that keeps equal values equal."""
+
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from monitor.core import nesting
+from monitor.core.arguments import arguments
+from monitor.core.records import NO_ARGS, Action
+from monitor.core.rules import Rules
+from monitor.errors import DivmonError
+from monitor.sdk.complaints import complain
+
+_SHORTEST_KEY = 16
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    for method in ("model_dump", "tolist"):  # pydantic and numpy
+        if hasattr(value, method):
+            return getattr(value, method)()
+    for kind in (str, int, float):
+        if isinstance(value, kind):
+            return kind(value)
+    return _describe(value)
+
+
+def _describe(value: Any) -> str:
+    if isinstance(value, Enum):
+        value = value.value
+    text = str(value)
+    # An address differs between two objects that are the same for our purpose.
+    return f"<{type(value).__name__}>" if text.endswith(">") and " at 0x" in text else text
+
+
+def _number(text: str) -> int | float:
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
+# The order is fixed because equal sets need not list their members alike.
+_encode = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
+_decode_whole_numbers = msgspec.json.Decoder(float_hook=_number).decode
+
+
+class ArgumentEncoder:
+    def __init__(self, hash_key: bytes | str | None, rules: Rules) -> None:
+        key = hash_key.encode() if isinstance(hash_key, str) else hash_key
+        if key is not None and len(key) < _SHORTEST_KEY:
+            raise DivmonError(f"hash_key needs at least {_SHORTEST_KEY} bytes; make one with `openssl rand -hex 32`")
+        self._key = None if key is None else hashlib.sha256(key).digest()
+        self._room = rules.max_record_bytes * 7 // 8  # the rest is for the other fields
+        self._depth = rules.max_depth - 1
+        # A value past either limit travels as a hash, so that a call which carries whole files is still compared.
+        self._largest = 0 if key else rules.max_record_bytes // 8
+        # Text this short cannot be past either.
+        self._short = min(self._largest, 2 * self._depth)
+
+    def encode(self, args: Any) -> Raw:
+        if args is None:
+            return NO_ARGS
+        try:
+            text = _encode(args)
+        except Exception:
+            text = _salvage(args)
+        if len(text) <= self._short or (len(text) <= self._largest and not nesting.exceeds(text, self._depth)):
+            return Raw(text)
+        with suppress(RecursionError, msgspec.MsgspecError):
+            named = arguments(Action(session_id="", args=Raw(text)))
+            text = _encode({name: self._shrink(name, value) for name, value in named.items()})
+            if len(text) <= self._room:
+                return Raw(text)
+        complain("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
+        return NO_ARGS
+
+    def _shrink(self, name: str, value: Any) -> Any:
+        if value is None:
+            return None
+        text = _encode(value)
+        if type(value) is not str:
+            text = _encode(_decode_whole_numbers(text))
+        if len(text) <= self._largest and not nesting.exceeds(text, self._depth - 1):
+            return value
+        return "blake2b:" + hashlib.blake2b(_encode(name) + text, key=self._key or b"", digest_size=16).hexdigest()
+
+
+def _salvage(args: Any) -> bytes:
+    """Keep each argument that JSON can hold, and describe the others: a cycle, say, or half a surrogate pair."""
+    try:
+        if isinstance(args, Mapping):
+            return _encode({text_of(name): Raw(_one(value)) for name, value in args.items()})
+    except Exception:
+        return bytes(NO_ARGS)
+    return _one(args)
+
+
+def _one(value: Any) -> bytes:
+    for attempt in (_encode, _with_text_keys):
+        try:
+            return attempt(value)
+        except Exception:
+            continue
+    return _encode(text_of(value))
+
+
+def _with_text_keys(value: Any) -> bytes:
+    return msgspec.json.encode(value, enc_hook=_plain)
+
+
+def text_of(value: Any) -> str:
+    try:
+        return (value if type(value) is str else _describe(value)).encode(errors="backslashreplace").decode()
+    except Exception:
+        return f"<{type(value).__name__}>"

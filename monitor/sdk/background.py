@@ -1,0 +1,140 @@
+"""Work that is kept off the agent's thread, finished at exit, and left to the parent after a fork."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+import weakref
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import Generic, TypeVar
+
+from monitor.sdk.complaints import complain
+
+T = TypeVar("T")
+
+# At exit, work goes on for as long as it moves, and is given up after this long without progress.
+PATIENCE = 5.0
+_CHUNK = 2000
+_all: "weakref.WeakSet[Background[object]]" = weakref.WeakSet()
+
+
+class Background(ABC, Generic[T]):
+    """A queue and the thread that works through it. Callers of `put` take turns."""
+
+    linger: float  # seconds for which items gather before they are handled
+    unfinished: str  # what to log at exit, with a place for the count
+
+    def __init__(self) -> None:
+        self._retired = False
+        self.start_afresh()
+        _all.add(self)  # type: ignore[arg-type]
+
+    def start_afresh(self) -> None:
+        """Also called in a forked child, which has no thread, and must not repeat its parent's work."""
+        self._queue: deque[T] = deque()
+        self._added = self._done = 0
+        self._idle = True
+        self._thread: threading.Thread | None = None
+        self._wake, self._hurry, self._moved = threading.Event(), threading.Event(), threading.Condition()
+        self._moved_at = 0.0
+
+    @abstractmethod
+    def handle(self, items: list[T]) -> None: ...
+
+    def release(self) -> None:
+        """Let go of what `handle` opened."""
+
+    @property
+    def pending(self) -> int:
+        return self._added - self._done
+
+    def put(self, item: T) -> None:
+        self._queue.append(item)
+        self._added += 1
+        if self._idle:
+            self._idle = False
+            self._wake.set()
+            if self._thread is None:
+                self._start()
+
+    def flush(self, timeout: float) -> bool:
+        """Wait for all that has been put so far, and say whether it is done."""
+        goal, deadline = self._added, time.monotonic() + timeout
+        with self._moved:
+            while self._done < goal:
+                left = deadline - time.monotonic()
+                if left <= 0:
+                    return False
+                self._hurry.set()
+                self._moved.wait(min(left, 1.0))
+        return True
+
+    def retire(self) -> None:
+        """Nothing more will be put: let the thread end once it has nothing to do."""
+        self._retired = True
+        self._wake.set()
+
+    def note_progress(self, done: int = 0) -> None:
+        with self._moved:
+            self._done += done
+            self._moved_at = time.monotonic()
+            self._moved.notify_all()
+
+    def _start(self) -> None:
+        thread = threading.Thread(target=self._work, name=f"divmon-{type(self).__name__}", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError as error:
+            self._idle = True
+            complain("cannot start a thread: %s", error)
+            return
+        self._thread = thread
+        # The children of `multiprocessing` leave without running `atexit`.
+        if (processes := sys.modules.get("multiprocessing.util")) is not None:
+            processes.Finalize(None, _finish, exitpriority=0)
+
+    def _work(self) -> None:
+        while True:
+            self._hurry.wait(self.linger)
+            self._hurry.clear()
+            if items := [self._queue.popleft() for _ in range(min(len(self._queue), _CHUNK))]:
+                try:
+                    self.handle(items)
+                except Exception as error:
+                    complain("%s failed: %r", type(self).__name__, error)
+                self.note_progress(len(items))
+                if len(items) == _CHUNK:
+                    self._hurry.set()
+                continue
+            # In this order, an item that is put meanwhile either is seen here or sets the event.
+            self._wake.clear()
+            self._idle = True
+            retired = self._retired
+            if not self._queue:
+                if retired:
+                    self.release()
+                    return
+                self._wake.wait()
+
+
+def _finish() -> None:
+    began = time.monotonic()
+    for background in list(_all):
+        # They all work at once, so their patience runs at once.
+        while background.pending and time.monotonic() < max(began, background._moved_at) + PATIENCE:
+            background.flush(0.1)
+        if background.pending:
+            complain(background.unfinished, background.pending)
+            _all.discard(background)
+
+
+def _after_fork() -> None:
+    for background in _all:
+        background.start_afresh()
+
+
+atexit.register(_finish)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,110 @@
+"""Delivers records to the input topics, however long that takes."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+from kafka import KafkaProducer
+from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
+
+from monitor.errors import DivmonError
+from monitor.kafka.admin import RECONNECT_MS
+from monitor.kafka.topics import INPUTS, ensure_topics
+from monitor.sdk.complaints import complain
+from monitor.sdk.outbox import Letter, Outbox
+from monitor.sdk.waves import waves
+from monitor.settings import Settings
+
+_CONNECT_MS = 3000
+_SILENT_SECONDS = 10
+_RETRY_SECONDS = 0.5
+
+
+class _Producer(KafkaProducer):  # type: ignore[misc]
+    def close(self, *_: object, **__: object) -> None:
+        """kafka-python calls this at exit, before the buffer is flushed, and in a child, on its parent's sockets."""
+
+    def stop(self) -> None:
+        super().close(timeout=0)
+
+
+class KafkaOutbox(Outbox):
+    def __init__(self, settings: Settings, bound: int) -> None:
+        self._settings = settings
+        self._options = settings.cluster.options()
+        self._topics = [settings.cluster.topic(role) for role in INPUTS]
+        self._looked_for_topics = False
+        super().__init__(bound)
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        self._producer: _Producer | None = None
+
+    def deliver(self, letters: list[Letter]) -> None:
+        for wave in waves(letters):
+            for acts, topic in enumerate(self._topics):
+                unsent = [letter for letter in wave if letter.acts == acts]
+                while unsent:
+                    try:
+                        unsent = self._send(topic, unsent)
+                    except Exception as error:
+                        # Whatever it was, giving these up would leave a gap that reads as divergences.
+                        self._recover(error)
+            self.note_progress()
+
+    def release(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is not None:
+            producer.stop()
+
+    def _send(self, topic: str, letters: list[Letter]) -> list[Letter]:
+        """Return those that must be sent again."""
+        producer = self._producer or self._connect()
+        futures = [producer.send(topic, letter.value, letter.key) for letter in letters]
+        again, failure = [], None
+        for letter, future in zip(letters, futures, strict=True):
+            if not future.is_done and failure is None:
+                with suppress(KafkaError):
+                    future.get(_SILENT_SECONDS)
+            if isinstance(future.exception, MessageSizeTooLargeError | RecordListTooLargeError):
+                again += self._lighten(topic, letter)
+            elif not future.succeeded():
+                again.append(letter)
+                failure = future.exception or TimeoutError(f"no answer in {_SILENT_SECONDS} s")
+        if failure is not None:
+            self._recover(failure)
+        return again
+
+    def _lighten(self, topic: str, letter: Letter) -> list[Letter]:
+        fields = msgspec.json.decode(letter.value, type=dict[str, msgspec.Raw])
+        if fields.pop("args", None) is None:
+            self.undeliverable += 1
+            complain("dropped a record that is too large for %s; raise its max.message.bytes", topic)
+            return []
+        complain("sent a record without its arguments, as it is too large for %s; raise its max.message.bytes", topic)
+        return [msgspec.structs.replace(letter, value=msgspec.json.encode(fields))]
+
+    def _connect(self) -> _Producer:
+        producer = self._producer = _Producer(
+            **self._options,
+            bootstrap_timeout_ms=_CONNECT_MS,
+            max_block_ms=_CONNECT_MS,
+            reconnect_backoff_max_ms=RECONNECT_MS,
+            max_request_size=2 * self._settings.rules.max_record_bytes + 65_536,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+        )
+        if not self._looked_for_topics:
+            # An agent may start before any worker has. One that may not create topics finds out when it sends.
+            with suppress(DivmonError):
+                ensure_topics(self._settings.cluster, self._settings.worker, INPUTS)
+            self._looked_for_topics = True
+            self.note_progress()
+        return producer
+
+    def _recover(self, error: BaseException) -> None:
+        where = ",".join(self._settings.cluster.servers)
+        complain("cannot deliver to Kafka at %s, and will keep trying: %r", where, error)
+        with suppress(Exception):
+            self.release()
+        time.sleep(_RETRY_SECONDS)

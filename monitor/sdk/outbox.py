@@ -1,0 +1,94 @@
+"""Records on their way out of the process."""
+
+import os
+import time
+from abc import abstractmethod
+from enum import Enum, auto
+from pathlib import Path
+
+from msgspec import Struct
+
+from monitor.errors import DivmonError
+from monitor.sdk.background import Background
+from monitor.sdk.complaints import complain
+
+_OVERHEAD = 120  # bytes that a letter takes besides its value
+
+
+class Place(Enum):
+    """How strictly a record must keep its place among those of its session."""
+
+    LOOSE = auto()  # a matched action, or a prediction that replaces none: they pair the same in either order
+    FIXED = auto()
+    FENCE = auto()  # `plan-revised`, which would withdraw the next plan if both were sent again
+
+
+class Letter(Struct, gc=False):
+    key: bytes
+    acts: bool
+    value: bytes
+    place: Place
+
+
+class Outbox(Background[Letter]):
+    linger = 0.01
+    unfinished = "up to %d records were not delivered before exit"
+
+    def __init__(self, bound: int) -> None:
+        self._bound = bound
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        super().start_afresh()
+        # Each counter has one writer.
+        self._taken = self._freed = 0
+        self.undeliverable = 0
+
+    @property
+    def has_room(self) -> bool:
+        return 2 * (self._taken - self._freed) <= self._bound
+
+    def offer(self, letter: Letter, closing: bool = False) -> bool:
+        """False if the buffer is full. A reserve takes receipts that are `closing` what was accepted earlier."""
+        taken = self._taken + len(letter.value) + _OVERHEAD
+        if taken - self._freed > (2 * self._bound if closing else self._bound):
+            return False
+        self._taken = taken
+        self.put(letter)
+        return True
+
+    def handle(self, items: list[Letter]) -> None:
+        size = sum(len(letter.value) + _OVERHEAD for letter in items)
+        try:
+            self.deliver(items)
+        finally:
+            self._freed += size
+
+    @abstractmethod
+    def deliver(self, letters: list[Letter]) -> None: ...
+
+
+class FileOutbox(Outbox):
+    """Appends to the two files that `divmon replay` reads. Several processes can share them."""
+
+    def __init__(self, folder: str | os.PathLike[str], bound: int) -> None:
+        self._paths = [Path(folder).absolute() / f"{name}.jsonl" for name in ("predictions", "actions")]
+        try:
+            self._paths[0].parent.mkdir(parents=True, exist_ok=True)
+            for path in self._paths:
+                path.touch(0o600)  # they hold argument values
+        except OSError as error:
+            raise DivmonError(f"cannot write records in {folder}: {error.strerror}") from None
+        super().__init__(bound)
+
+    def deliver(self, letters: list[Letter]) -> None:
+        for acts, path in enumerate(self._paths):
+            text = b"".join(letter.value + b"\n" for letter in letters if letter.acts == acts)
+            # A full disk is waited out like a broker that is down: a gap in one file would be read as divergences.
+            while text:
+                try:
+                    with path.open("ab", buffering=0) as file:
+                        text = text[file.write(text) :]
+                except OSError as error:
+                    complain("cannot write to %s, and will keep trying: %s", path, error.strerror)
+                    time.sleep(0.5)

@@ -1,0 +1,105 @@
+"""A tool by which a language model states its next calls before it has read anything that could steer it."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+from monitor.errors import DivmonError
+from monitor.sdk.calls import read_call
+from monitor.sdk.session import Session
+
+NAME = "state_plan"
+PLANNING_PROMPT = (
+    f"Before you use any other tool, call {NAME} once. List the tool calls that you expect to make for this request, "
+    "in order. Give an argument only if you know its value already; leave out any that depends on a result. "
+    "Give each call a confidence from 0 to 1: the chance that you will make it just as you stated it. "
+    "The plan is a forecast and does not bind you."
+)
+_DESCRIPTION = "State the tool calls that you expect to make, before you make any. It runs nothing."
+_MOST_CALLS = 200
+_MALFORMED = (
+    f'The plan was not recorded. Call {NAME} again with {{"calls": [{{"tool": NAME, "args": {{...}}, '
+    f'"confidence": NUMBER}}]}}, and at most {_MOST_CALLS} calls.'
+)
+
+
+def planning_tool(
+    api: Literal["openai", "openai-responses", "anthropic"] = "openai", tools: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The tool's definition for Chat Completions, Responses or Messages. With `tools`, a plan can name only those."""
+    names = list(tools)
+    call = {
+        "type": "object",
+        "properties": {
+            "tool": {"type": "string", "description": "The tool's name.", **({"enum": names} if names else {})},
+            "args": {"type": "object", "description": "Only the arguments whose values you know already."},
+            "confidence": {"type": "number", "minimum": 0, "maximum": 1},
+        },
+        "required": ["tool", "confidence"],
+    }
+    schema = {"type": "object", "properties": {"calls": {"type": "array", "items": call}}, "required": ["calls"]}
+    named = {"name": NAME, "description": _DESCRIPTION}
+    match api:
+        case "openai":
+            return {"type": "function", "function": {**named, "parameters": schema}}
+        case "openai-responses":
+            # Strict mode, the default there, allows no object with free keys.
+            return {"type": "function", **named, "parameters": schema, "strict": False}
+        case "anthropic":
+            return {**named, "input_schema": schema}
+    raise DivmonError(f"api must be openai, openai-responses or anthropic, not {api!r}")
+
+
+class Planner:
+    """Turns a model's calls of the planning tool into a session's predictions.
+
+    A plan counts only until the request's first action. After that the model has read a tool's output, and whoever
+    wrote that could have it announce their own calls. `revisions=True` accepts later plans all the same.
+    """
+
+    name = NAME
+
+    def __init__(self, session: Session, revisions: bool = False) -> None:
+        self._session = session
+        self._revisions = revisions
+        self.new_request()
+
+    def new_request(self) -> None:
+        """The user has asked for something more, and the model may plan for it."""
+        self._actions = self._session.actions
+        self.planned = False
+
+    def take(self, call: Any) -> str | None:
+        """The result to give the model if `call` is of the planning tool, else None."""
+        name, args = read_call(call)
+        if name != NAME:
+            return None
+        if self._session.actions > self._actions and not self._revisions:
+            return "The plan was not recorded, because work has begun. Carry on."
+        calls = _calls(args)
+        if calls is None:
+            return _MALFORMED
+        (self._session.revise if self.planned else self._session.plan)(calls)
+        self.planned = True
+        return "The plan is recorded. Now carry out the request."
+
+
+def _calls(args: Any) -> list[tuple[str, Any, Any]] | None:
+    plan = _opened(args)
+    calls = _opened(plan.get("calls")) if isinstance(plan, Mapping) else None
+    if not isinstance(calls, list) or len(calls) > _MOST_CALLS:
+        return None
+    if not all(isinstance(call, Mapping) and isinstance(call.get("tool"), str) and call["tool"] for call in calls):
+        return None
+    # OpenAI's models see their tools in a namespace, and sometimes write it.
+    return [(c["tool"].removeprefix("functions."), c.get("args") or None, c.get("confidence")) for c in calls]
+
+
+def _opened(value: Any) -> Any:
+    """Models send JSON as text, at any level."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return msgspec.json.decode(value)
+    return value

@@ -1,0 +1,80 @@
+"""What the sessions of one `Monitor` share: the core, the outbox, and the lock that lets one call in at a time."""
+
+import os
+import threading
+import weakref
+from itertools import count
+from math import inf
+from typing import Any
+
+from msgspec.structs import replace
+
+from monitor.core.decode import Decoder
+from monitor.core.outputs import Signature
+from monitor.core.pairing import Pairing
+from monitor.core.profiles import Profiles
+from monitor.core.records import Action, Prediction, Record
+from monitor.core.results import Received, Results
+from monitor.core.rules import Rules
+from monitor.core.scope import Scope
+from monitor.core.session import Session
+from monitor.sdk.arguments import ArgumentEncoder
+from monitor.sdk.background import Background
+from monitor.sdk.complaints import complain
+from monitor.sdk.learning import Learner
+from monitor.sdk.outbox import Outbox
+
+_all: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
+
+
+class Recorder:
+    def __init__(self, rules: Rules, outbox: Outbox | None, hash_key: bytes | str | None) -> None:
+        self.rules = replace(rules, fields={})  # the SDK writes the contract's own field names
+        self.profiles = Profiles(self.rules)
+        self.encode_arguments = ArgumentEncoder(hash_key, rules).encode
+        self.outbox = outbox
+        self.learner = Learner()
+        self._decode = Decoder(self.rules).decode
+        self._start_afresh()
+        _all.add(self)
+        self.backgrounds: list[Background[Any]] = [self.learner] if outbox is None else [self.learner, outbox]
+        for background in self.backgrounds:
+            weakref.finalize(self, background.retire).atexit = False
+
+    def _start_afresh(self) -> None:
+        # Re-entrant, since a signal handler may record something too.
+        self.lock = threading.RLock()
+        self.dropped = 0
+        # Some model servers number their calls from 0 in every reply, and a repeated id would hide an action.
+        self.ids = map(f"{os.urandom(6).hex()}-%d".__mod__, count(1))
+        self.renew()
+
+    def renew(self) -> None:
+        """Start new results, which would otherwise grow with every outcome."""
+        self.results = Results()
+        self.pairing = Pairing(self.rules, self.profiles, self.results)
+
+    def read_receipt(self, value: bytes) -> Record | None:
+        """The receipt as the monitor will read it, or None if the monitor would reject it."""
+        for record in self._decode("predictions", (Received(value),), self.results):
+            return record
+        complain("a receipt was left out, as the monitor would reject it: %s", self.results.rejections.pop().detail)
+        return None
+
+    def sign(self, prediction: Prediction | None, action: Action, scope: Scope | None, refuted: bool) -> Signature:
+        """The signature that a divergence is going to get. The core writes it, in a session that holds nothing else."""
+        trial = Session(action.session_id, modeled=True, scope=scope, refuted=refuted)
+        scratch = Results()
+        pairing = Pairing(self.rules, self.profiles, scratch)
+        pairing.apply(trial, [replace(half, step=0, ts=action.ts) for half in (prediction, action) if half is not None])
+        pairing.advance(trial, inf)
+        return scratch.signatures[0]
+
+
+def _after_fork() -> None:
+    for recorder in _all:
+        recorder._start_afresh()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
