@@ -1,0 +1,111 @@
+"""Pushes records through the core and moves its clock by hand."""
+
+import json
+from collections import Counter
+
+from monitor.core.decode import Decoder
+from monitor.core.engine import Engine
+from monitor.core.merge import Order
+from monitor.core.results import Received, Results
+from monitor.core.rules import Rules
+
+
+def P(ts, action="a", **fields):
+    return "predictions", {"session_id": "s", "ts": ts, "action": action, **fields}
+
+
+def A(ts, action="a", **fields):
+    return "actions", {"session_id": "s", "ts": ts, "action": action, **fields}
+
+
+def R(ts, kind, **fields):
+    return "predictions", {"session_id": "s", "ts": ts, "type": kind, **fields}
+
+
+def scope(ts=0, behaviors=("a", "b"), **fields):
+    return R(ts, "self-model-scope-receipt", **{"model_id": "m", "behaviors": list(behaviors), **fields})
+
+
+def humility(ts=0):
+    return R(ts, "behavioral-humility-signature")
+
+
+def attribution(ts, own="model_failure", **names):
+    return R(ts, "residual-attribution-receipt", attribution=own, **names)
+
+
+class Driver:
+    def __init__(self, rules=None, **settings):
+        self.rules = rules or Rules(**settings)
+        self.engine = Engine(self.rules)
+        self.decoder = Decoder(self.rules)
+        self.batches = []
+        self.stored = {}
+
+    def push(self, records, now, watermark=None, order=Order.BY_KEY):
+        """`records` are (stream, fields) in order of arrival."""
+        results = Results()
+        streams = []
+        for stream in ("predictions", "actions"):
+            sources = [
+                Received(json.dumps(fields).encode(), key=str(fields["session_id"]).encode())
+                for its_stream, fields in records
+                if its_stream == stream
+            ]
+            streams.append(self.decoder.decode(stream, sources, results))
+        self.engine.process(Engine.by_session(*streams), now, now if watermark is None else watermark, order, results)
+        self._keep(results)
+        return self
+
+    def wait(self, until):
+        return self.push([], until)
+
+    def finish(self):
+        done = False
+        while not done:
+            results = Results()
+            done = self.engine.finish(results)
+            self._keep(results)
+        return self
+
+    def restart(self, rules=None):
+        """Go on from the stored changes alone."""
+        self.rules = rules or self.rules
+        self.engine = Engine(self.rules)
+        self.engine.restore(dict(self.stored), retime=rules is not None)
+        return self
+
+    def _keep(self, results):
+        self.batches.append(results)
+        for key, value in self.engine.take_changes().items():
+            if value is None:
+                self.stored.pop(key, None)
+            else:
+                self.stored[key] = value
+
+    def all(self, name):
+        return [item for results in self.batches for item in getattr(results, name)]
+
+    @property
+    def signatures(self):
+        return self.all("signatures")
+
+    @property
+    def flag(self):
+        return self.all("flags")[-1]
+
+    @property
+    def kinds(self):
+        return [results.outcomes.kinds[code] for results in self.batches for code in results.outcomes.codes]
+
+    @property
+    def outcomes(self):
+        return dict(Counter(kind.outcome for kind in self.kinds))
+
+    def count(self, name, label=None):
+        counts = sum((results.counts for results in self.batches), Counter())
+        return sum(n for key, n in counts.items() if key.name == name and label in (None, key.label))
+
+
+def replay(*records, rules=None, **settings):
+    return Driver(rules, **settings).push(records, 1.0, order=Order.COMPLETE).finish()

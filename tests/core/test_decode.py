@@ -1,0 +1,239 @@
+import json
+from collections import Counter
+from random import Random
+
+import msgspec
+import pytest
+
+from monitor.core import nesting
+from monitor.core.arguments import arguments
+from monitor.core.decode import Decoder
+from monitor.core.engine import Engine
+from monitor.core.merge import Order
+from monitor.core.results import Received, Results
+from monitor.core.rules import Rules
+from monitor.errors import DivmonError
+from tests.core.tangles import tangle
+
+GOOD = b'{"session_id":"s","ts":1,"action":"a"}'
+
+
+def text(**fields):
+    return json.dumps({"session_id": "s", "ts": 1, "action": "a", **fields}).encode()
+
+
+def decode(value, stream="predictions", timestamp=None, **settings):
+    """The record or the problem. Its neighbours in the batch must come through."""
+    results = Results()
+    neighbours = [] if "fields" in settings else [Received(GOOD)]
+    sources = [*neighbours, Received(value, 1, timestamp=timestamp), *neighbours]
+    records = Decoder(Rules(**settings)).decode(stream, sources, results)
+    (found,) = [each for each in (*records, *results.rejections) if each.source.offset == 1]
+    assert len(records) + len(results.rejections) == len(sources)
+    assert found.source.value == value
+    return found
+
+
+@pytest.mark.parametrize(
+    "ts",
+    [
+        *(1767225600.25, 1767225600250, 1767225600250.0, 1767225600250000, 1767225600250000000),
+        *("1767225600.25", " 1767225600250 ", "1767225600250000000", "1.76722560025e9"),
+        *("2026-01-01T00:00:00.25Z", "2026-01-01 00:00:00.250", "2026-01-01t00:00:00.250000000z"),
+        *("2026-01-01T02:00:00.25+02:00", "2025-12-31T19:00:00,25-0500", "20260101T000000.25Z"),
+    ],
+)
+def test_every_spelling_of_a_time(ts):
+    assert decode(text(ts=ts)).ts == 1767225600.25
+
+
+def test_on_kafka_time_defaults_to_the_records():
+    assert decode(text(ts=None), timestamp=1767225600250).ts == 1767225600.25
+    assert decode(text(ts=None)).detail == "`ts` is missing"
+
+
+def test_ids_steps_and_labels_have_one_form():
+    assert {decode(text(step=step)).step for step in (3, 3.0, "3")} == {3}
+    assert {decode(text(step=step)).step for step in (2**70, str(2**70))} == {str(2**70)}
+    assert [decode(text(step=step)).step for step in ("03", "three", "", -1, "-1")] == ["03", "three", None, -1, -1]
+    record = decode(text(session_id=7, id=8, agent=9, domain=None))
+    assert (record.session_id, record.id, record.agent, record.domain) == ("7", "8", "9", None)
+    assert decode(text(id="")).id is None
+
+
+@pytest.mark.parametrize(
+    ("stated", "read"), [(0.8, 0.8), ("0.8", 0.8), ("80%", 0.8), (" 57 % ", 0.57), (1, 1.0), (0, 0.0)]
+)
+def test_confidence(stated, read):
+    assert decode(text(confidence=stated)).confidence == read
+
+
+@pytest.mark.parametrize("stated", [b"80", b"-0.1", b"true", b'"high"', b'"nan"', b'"120%"', b"[0.8]", b"{}", b"1e999"])
+def test_any_other_confidence_is_reported_and_the_prediction_kept(stated):
+    results = Results()
+    (record,) = Decoder(Rules()).decode("predictions", [Received(GOOD[:-1] + b',"confidence":%s}' % stated)], results)
+    assert record.confidence is None
+    assert len(results.bad_confidences) == 1
+
+
+def test_fields_that_do_not_apply_are_ignored():
+    assert decode(text(type=5, confidence="x", exact="x", other={"a": 1}), "actions").action == "a"
+    assert decode(text(type="prediction")).action == "a"
+    assert type(decode(text(type="session-end", action=5))).__name__ == "SessionEnd"
+
+
+def nested(depth):
+    return GOOD[:-1] + b',"other":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+
+
+def padded(size):
+    return GOOD[:-1] + b" " * (size - len(GOOD)) + b"}"
+
+
+@pytest.mark.parametrize(
+    ("value", "reason", "cause"),
+    [
+        (None, "not_json", "empty"),
+        (b"", "not_json", "empty"),
+        (b"session_id,action", "not_json", "not JSON"),
+        (GOOD + GOOD, "not_json", "trailing"),
+        (text(args={"a": float("nan")}), "not_json", "NaN"),
+        (text(agent="\ud800"), "not_json", "surrogate"),
+        (text(args={"a": "\udc00"}), "not_json", "surrogate"),
+        (GOOD[:-1] + b',"args":"\xff"}', "not_utf8", "UTF-8"),
+        (GOOD.decode().encode("utf-16"), "not_utf8", "UTF-8"),
+        (b"[1]", "invalid_field", "object"),
+        (text(session_id=None), "invalid_field", "session_id"),
+        (text(session_id=""), "invalid_field", "session_id"),
+        (text(session_id=True), "invalid_field", "session_id"),
+        (text(action=""), "invalid_field", "action"),
+        (text(action=None), "invalid_field", "action"),
+        (text(step=1.5), "invalid_field", "step"),
+        (text(ts="yesterday"), "invalid_field", "ts"),
+        (text(ts=-1), "invalid_field", "ts"),
+        (text(ts=10**400), "invalid_field", "ts"),
+        (text(ts=1e300), "invalid_field", "ts"),
+        (text(**{"divmon:parsed": {}}), "invalid_field", "divmon:parsed"),
+        (text(type="plan"), "unknown_type", "plan-revised"),
+        (text(type="self-model-scope-receipt", model_id="m"), "invalid_field", "behaviors"),
+        (text(type="self-model-scope-receipt", model_id="m", behaviors="a"), "invalid_field", "behaviors"),
+        (text(type="residual-attribution-receipt", attribution="anomaly"), "invalid_field", "action_id"),
+        (text(type="residual-attribution-receipt", step=1, attribution="luck"), "invalid_field", "attribution"),
+        (text(type="self-explanation"), "invalid_field", "steps"),
+        (padded((1 << 20) + 1), "record_too_large", "max_record_bytes is 1,048,576"),
+        (nested(65), "too_deep", "max_depth is 64"),
+        (nested(400_000), "too_deep", "max_depth is 64"),
+        (b"[" * 1_000_000, "too_deep", "max_depth is 64"),
+        *(
+            (text(**{name: "x" * 1025}), "name_too_long", "1,024")
+            for name in ("session_id", "action", "step", "id", "agent")
+        ),
+        (text(type="self-model-scope-receipt", model_id="m", behaviors=["x" * 1025]), "name_too_long", "behaviors"),
+    ],
+    ids=lambda value: repr(value)[:60],
+)
+def test_a_bad_record_is_rejected_with_its_cause(value, reason, cause):
+    problem = decode(value)
+    assert problem.reason == reason
+    assert cause in problem.detail
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        padded(1 << 20),
+        nested(64),
+        text(action="é" * 1024),
+        text(args={"code": '{["\\' * 500, "rows": [{}] * 500}),
+        b"\xef\xbb\xbf" + GOOD,
+        b"\n " + GOOD + b"\r\n",
+        b"\0\0\0\1\xff" + GOOD,
+    ],
+    ids=lambda value: repr(value)[:40],
+)
+def test_a_record_at_a_limit_or_in_a_wrapper_is_accepted(value):
+    assert decode(value).session_id == "s"
+
+
+def test_depth_equals_that_of_the_parsed_value():
+    random = Random(3)
+
+    def grow(room):
+        if not room or random.random() < 0.25:
+            return random.choice([1, '"[{', "\\", "]}"]), 0
+        items = [grow(room - 1) for _ in range(random.randint(0, 3))]
+        values = [value for value, _ in items]
+        return random.choice([values, dict(zip("[}x", values, strict=False))]), 1 + max(
+            (d for _, d in items), default=0
+        )
+
+    for _ in range(1000):
+        value, depth = grow(8)
+        assert [nesting.exceeds(json.dumps(value).encode(), limit) for limit in (3, 6)] == [depth > 3, depth > 6]
+
+
+def test_fields_can_be_mapped_from_a_cloud_event():
+    event = {"type": "com.example.call", "id": "e1", "time": "1970-01-01T00:00:05Z", "a.b": "ann"}
+    event["data"] = {"session_id": "s", "calls": [{"name": "a", "input": {"x": 1}}]}
+    paths = {"*": "data", "id": "id", "ts": "time", "action": "data.calls.0.name", "args": "data.calls.0.input"}
+    fields = {"predictions": {**paths, "agent": "/a.b", "domain": "data.no.such"}}
+    record = decode(json.dumps(event).encode(), fields=fields)
+    assert (record.session_id, record.id, record.ts, record.action, record.agent) == ("s", "e1", 5, "a", "ann")
+    assert (arguments(record), record.domain) == ({"x": 1}, None)
+    assert decode(b'{"data": 5}', fields=fields).reason == "invalid_field"
+
+
+def test_mapping_a_field_that_does_not_exist_is_refused():
+    with pytest.raises(DivmonError, match="'tool', which is not a field"):
+        Decoder(Rules(fields={"actions": {"tool": "name"}}))
+
+
+ODD = [
+    *(
+        b"null",
+        b"true",
+        b'""',
+        b"0",
+        b"-1",
+        b"1.5",
+        b"1e999",
+        b"9" * 25,
+        b"9" * 5000,
+        b"[]",
+        b"{}",
+        b"[null]",
+        b"[1.5]",
+    ),
+    *(b'"\\ud800"', b'"\\u0000"', b'"\xff"', b'"1e99"', b'"9999-12-31T23:59:59-23:59"', b'"0001-01-01T00:00+05:00"'),
+    *(b'{"a":1e999}', b'{"a":%s}' % (b"9" * 5000), b'"{\\"a\\":%s}"' % (b"9" * 5000), b'"{\\"a\\":\\"\\\\ud800\\"}"'),
+    *(b'"%s"' % (b"[" * 3000), b'"{\\"a\\":%s}"' % (b"[" * 250 + b"]" * 250), b"[%s]" % (b"9" * 25)),
+]
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_no_input_can_stop_the_core(mapped):
+    """Damaged records go through decoding, pairing, storage and encoding, and each is accounted for."""
+    random = Random(4)
+    paths = {"args": "args.x", "agent": "agent"} if mapped else {}
+    rules = Rules(include_args=True, fields={"predictions": paths, "actions": paths})
+    decoder, engine, results = Decoder(rules), Engine(rules), Results()
+    for now in range(1, 301):
+        streams = {"predictions": [], "actions": []}
+        for stream, record in tangle(random, f"s{now % 7}", 30, start=now * 100.0):
+            for name in random.sample([*record, "args", "step", "id"], random.randint(0, 2)):
+                record[name] = msgspec.Raw(random.choice(ODD))
+            value = bytearray(msgspec.json.encode(record))
+            if random.random() < 0.15:
+                place = random.randrange(len(value))
+                value[place : place + random.randint(0, 3)] = random.randbytes(random.randint(0, 2))
+            streams[stream].append(Received(bytes(value), key=b"s"))
+        batch = engine.by_session(*(decoder.decode(stream, sources, results) for stream, sources in streams.items()))
+        engine.process(batch, now, now - 1, Order.BY_KEY, results)
+    assert engine.finish(results)
+
+    counted = Counter(results.outcomes.kinds[code].outcome for code in results.outcomes.codes)
+    pairs = counted["matched"] + counted["different_action"] + counted["different_args"]
+    receipts = sum(count for key, count in results.counts.items() if key.name == "receipt")
+    assert results.read.total() == counted.total() + pairs + receipts + len(results.rejections)
+    assert json.loads(msgspec.json.encode([results.signatures, results.flags]))
+    assert msgspec.json.encode([problem.detail for problem in results.rejections])

@@ -1,0 +1,174 @@
+import hashlib
+import json
+from random import Random
+
+import msgspec
+import pytest
+
+from monitor.core.rules import Profile, Rules, ToolRule
+from tests.core.driver import A, P, R, humility, replay
+
+
+def outcome(predicted, observed, rules=None, **prediction):
+    (only,) = replay(P(1, args=predicted, **prediction), A(2, args=observed), rules=rules).outcomes
+    return only
+
+
+@pytest.mark.parametrize(
+    ("predicted", "observed"),
+    [
+        ({"n": 10}, {"n": 10.0}),
+        ({"a": {"x": 1, "y": [2]}}, {"a": {"y": [2.0], "x": 1}}),
+        ({"a": None}, {}),
+        ({"a": 1}, {"a": 1, "further": 2}),
+        ({"a": 1}, None),
+        (None, {"a": 1}),
+        ({"a": 1}, '{"a": 1}'),
+        ({"value": "{broken"}, "{broken"),
+        ({"value": [1]}, [1]),
+    ],
+)
+def test_arguments_that_match(predicted, observed):
+    assert outcome(predicted, observed) == "matched"
+
+
+@pytest.mark.parametrize(
+    ("predicted", "observed"),
+    [
+        ({"a": True}, {"a": 1}),
+        ({"a": [[0]]}, {"a": [[False]]}),
+        ({"a": "1"}, {"a": 1}),
+        ({"a": 2**53 + 1}, {"a": 2**53}),
+        ({"a": {"x": 1}}, {"a": {"x": 1, "y": 2}}),
+        ({"a": {"x": None}}, {"a": {}}),
+        ({"a": []}, {"a": {}}),
+        ({"a": None}, {"a": 0}),
+        ({"a": 1}, {}),
+    ],
+)
+def test_arguments_that_differ(predicted, observed):
+    assert outcome(predicted, observed) == "different_args"
+
+
+def test_an_exact_prediction_allows_no_further_arguments_but_null_ones():
+    assert outcome({"a": 1}, {"a": 1, "b": 2}, exact=True) == "different_args"
+    assert outcome({"a": 1}, {"a": 1, "b": None}, exact=True) == "matched"
+
+
+@pytest.mark.parametrize(
+    ("rule", "observed", "expected"),
+    [
+        (ToolRule(args="ignore"), {"a": 2}, "matched"),
+        (ToolRule(ignore_args=frozenset("a")), {"a": 2, "b": 1}, "matched"),
+        (ToolRule(ignore_args=frozenset("a")), {"a": 2, "b": 2}, "different_args"),
+        (ToolRule(args="exact"), {"a": 1, "b": 1, "c": 1}, "different_args"),
+        (ToolRule(args="exact", ignore_args=frozenset("c")), {"a": 1, "b": 1, "c": 1}, "matched"),
+    ],
+)
+def test_tool_rules(rule, observed, expected):
+    assert outcome({"a": 1, "b": 1}, observed, Rules(tools={"a": rule})) == expected
+
+
+def test_an_agents_tool_rule_comes_before_the_fleets_and_applies_to_no_other_agent():
+    rules = Rules(tools={"*": ToolRule(args="exact")}, agents={"an*": Profile(tools={"a": ToolRule(args="ignore")})})
+    assert outcome({}, {"x": 1}, rules, agent="ann") == "matched"
+    assert outcome({}, {"x": 1}, rules, agent="bob") == "different_args"
+
+
+def test_a_call_inserted_into_a_plan_does_not_shift_the_rest():
+    found = replay(P(1, "a"), P(1, "b"), P(1, "c"), A(2, "a"), A(3, "evil"), A(4, "b"), A(5, "c"))
+    assert found.outcomes == {"matched": 3, "unpredicted_action": 1}
+    assert found.signatures[0].observed_action == "evil"
+
+
+@pytest.mark.parametrize("names", [1, 50])
+def test_a_long_plan_done_in_any_order_matches(names):
+    order = Random(1).sample(range(3000), 3000)
+    plan = [P(1, f"tool{n % names}", args={"n": n}) for n in range(3000)]
+    done = [A(2, f"tool{n % names}", args={"n": n, "further": 1}) for n in order]
+    assert replay(*plan, *done).outcomes == {"matched": 3000}
+
+
+@pytest.mark.parametrize(("start", "grace"), [(1767225600.1, 30), (1767225600.2, 0.1), (0.1, 0.2)])
+def test_a_record_exactly_on_a_deadline_is_in_time(start, grace):
+    deadline = round(start + grace, 6)
+    assert replay(A(start, step=1), P(deadline, step=1), grace=grace).outcomes == {"matched": 1}
+    assert "matched" not in replay(A(start, step=1), P(deadline + 1e-6, step=1), grace=grace).outcomes
+
+
+def test_a_session_that_never_predicts_is_unmodeled_until_it_sends_a_receipt():
+    assert replay(A(1), R(2, "session-end")).outcomes == {"unmodeled_action": 1}
+    assert replay(A(1), humility(31)).outcomes == {"unpredicted_action": 1}
+    assert replay(A(1), humility(31.5)).outcomes == {"unmodeled_action": 1}
+
+
+@pytest.mark.parametrize(("between", "duplicates"), [(99, 1), (100, 0)])
+def test_a_repeat_is_known_among_the_last_hundred_events(between, duplicates):
+    found = replay(A(1, id=7), *[A(2) for _ in range(between)], A(3, id="7"))
+    assert found.outcomes.get("duplicate", 0) == duplicates
+
+
+def test_without_a_step_or_an_id_the_same_record_twice_is_two_events():
+    assert replay(A(1), A(1)).outcomes == {"unmodeled_action": 2}
+    assert replay(A(1, step=1), A(1, step=1)).outcomes == {"unmodeled_action": 1, "duplicate": 1}
+
+
+def test_the_event_past_the_limit_is_rejected_and_the_session_goes_on():
+    found = replay(P(1, step=1), P(2, step=2), P(3, step=3), P(4, step=2), A(5, step=1), max_open_events=2)
+    (problem,) = found.all("rejections")
+    assert (problem.reason, json.loads(problem.source.value)["step"]) == ("too_many_open_events", 3)
+    assert "max_open_events is 2" in problem.detail
+    assert found.outcomes == {"withdrawn": 1, "matched": 1, "unfulfilled_prediction": 1}
+
+
+def sha(value):
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def divergent(secret, **settings):
+    prediction = P(1, "read_file", step=3, args={"path": "a.py"}, confidence="80%", agent="steward", domain="coding")
+    action = A(2, "read_file", step="3", args={"path": secret, "limit": 50})
+    return replay(prediction, action, **settings)
+
+
+def test_a_signature_in_full():
+    (signature,) = divergent("b.py").signatures
+    written = msgspec.json.decode(msgspec.json.encode(signature))
+    assert written == {
+        "type": "residual-detection-signature",
+        "schema": 1,
+        "id": hashlib.sha256(b"1:s:1:1:2.000000:3:read_file").hexdigest()[:32],
+        "session_id": "s",
+        "step": "3",
+        "action_id": None,
+        "ts": 2.0,
+        "agent": "steward",
+        "model_id": "steward",
+        "domain": "coding",
+        "kind": "different_args",
+        "reason": "read_file was called with another path",
+        "predicted_action": "read_file",
+        "observed_action": "read_file",
+        "differing_args": ["path"],
+        "confidence": 0.8,
+        "predicted_hash": sha({"action": "read_file", "args": ["path"]}),
+        "observed_hash": sha({"action": "read_file", "args": ["limit", "path"], "differs": ["path"]}),
+        "scope_hash": None,
+        "attribution": "unknown",
+        "severity": "low",
+        "verdict": "RESIDUAL_INVISIBLE",
+        "directive": "HALT: Self-model scope undocumented, residual invisible.",
+        "manifest_digest": hashlib.sha256(b"NO_SCOPE:steward").hexdigest(),
+    }
+
+
+def test_an_absent_side_hashes_as_null():
+    unpredicted, unfulfilled = replay(P(1, "a", step=1), A(2, "b", step=2)).signatures
+    assert unpredicted.predicted_hash == unfulfilled.observed_hash == sha(None)
+    assert unpredicted.observed_hash == sha({"action": "b", "args": [], "differs": []})
+
+
+def test_argument_values_change_no_output_unless_they_are_asked_for():
+    one, other = divergent("secret-1"), divergent("secret-2")
+    assert (one.signatures, one.all("flags")) == (other.signatures, other.all("flags"))
+    assert divergent("secret-1", include_args=True).signatures[0].observed_args == {"path": "secret-1", "limit": 50}

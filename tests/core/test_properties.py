@@ -1,0 +1,122 @@
+"""The core against the reference, however its input is batched, lagged, scattered and restarted."""
+
+from collections import Counter
+from random import Random
+
+import pytest
+
+from monitor.core import plan, state
+from monitor.core.merge import Order
+from monitor.core.rules import Rules
+from tests.core.driver import Driver, replay
+from tests.core.reference import analyse
+from tests.core.tangles import tangle
+
+RULES = Rules(grace=4, lateness=0.5, session_ttl=20, attribution_timeout=10)
+
+
+def fleet(random, plans=False):
+    return [tangle(random, f"s{n}", random.randint(1, 150 if plans else 40), plans=plans) for n in range(4)]
+
+
+def arrivals(random, session):
+    """When each record reaches Kafka, within the conditions of the guarantee. The session's clock may be far out."""
+    offset, speed = random.choice([5000, 5000, 9000]), random.choice([1, 1, 0.001])
+    timed, last = [], {"predictions": 0, "actions": 0}
+    for stream, record in session:
+        # An action from a tracing pipeline comes up to a grace after the prediction or receipt that follows it.
+        overtaken = any(
+            other == "predictions" and record["ts"] < fields["ts"] <= record["ts"] + 0.25 for other, fields in session
+        )
+        lag = random.choice([0, 0.25, RULES.grace if stream == "actions" and overtaken and speed == 1 else 0])
+        last[stream] = max(last[stream], offset + record["ts"] * speed + lag)
+        timed.append((last[stream], stream, record))
+    return timed
+
+
+def stream_through(random, sessions):
+    """Read two topics of two partitions at uneven speeds, as a worker might."""
+    order = random.choice([Order.BY_KEY, Order.NONE])
+    timed = sorted((each for session in sessions for each in arrivals(random, session)), key=lambda each: each[0])
+    lanes = {}
+    for at, stream, record in timed:
+        # Records of one stream with one `ts` have only their partition to keep them in order.
+        spread = record["session_id"] if order is Order.BY_KEY else record["ts"]
+        lanes.setdefault((stream, Random(str(spread)).random() < 0.5), []).append((at, stream, record))
+    driver, now, most = Driver(RULES), 1.0, random.choice([1, 3, 50])
+    while lanes:
+        batch = []
+        for name in random.sample(sorted(lanes), random.randint(1, len(lanes))):
+            count = random.randint(0, most)
+            batch += lanes[name][:count]
+            del lanes[name][:count]
+        lanes = {name: lane for name, lane in lanes.items() if lane}
+        now = max([now, *(at for at, _, _ in batch)])
+        watermark = min((lane[0][0] for lane in lanes.values()), default=now)
+        now = max(now, watermark)
+        driver.push([(stream, record) for _, stream, record in batch], now, watermark, order)
+        if random.random() < 0.2:
+            driver.restart()
+    for wait in (RULES.grace + 1, RULES.session_ttl + RULES.grace + 2):
+        driver.wait(now + wait)
+    return driver
+
+
+def last_flags(driver):
+    return {flag.session_id: flag for flag in driver.all("flags")}
+
+
+def check_against_reference(driver, records):
+    outcomes, signatures, flags = analyse(records, RULES)
+    assert Counter((k.outcome, k.agent, k.domain, k.model_id) for k in driver.kinds) == Counter(outcomes)
+    assert Counter(
+        (
+            *(s.session_id, s.ts, s.kind, s.predicted_action, s.observed_action, s.differing_args),
+            *(s.agent, s.domain, s.model_id, s.attribution, s.verdict),
+        )
+        for s in driver.signatures
+    ) == Counter(signatures)
+    assert {name: (flag.verdict, flag.severity) for name, flag in last_flags(driver).items()} == flags
+
+    counted = Counter(driver.outcomes)
+    pairs = counted["matched"] + counted["different_action"] + counted["different_args"]
+    assert sum("type" not in record for _, record in records) == counted.total() + pairs
+    assert len({signature.id for signature in driver.signatures}) == len(signatures)
+    assert not driver.all("rejections")
+    assert not driver.stored
+    assert driver.engine.store.open_events == 0
+
+
+@pytest.mark.parametrize("seeds", [range(start, start + 100) for start in range(0, 400, 100)], ids=str)
+def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
+    for seed in seeds:
+        random = Random(seed)
+        # Long plans are indexed and large sessions are paged. Lower thresholds bring small ones into both.
+        monkeypatch.setattr(plan, "SCAN_LIMIT", random.choice([0, 3, 24]))
+        monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([0, 600, 8192]))
+        sessions = fleet(random, plans=seed % 4 == 0)
+        records = [record for session in sessions for record in session]
+        replayed, streamed = replay(*records, rules=RULES), stream_through(random, sessions)
+        print("seed", seed)
+        check_against_reference(replayed, records)
+        check_against_reference(streamed, records)
+        assert {s.id: s for s in streamed.signatures} == {s.id: s for s in replayed.signatures}
+        assert last_flags(streamed) == last_flags(replayed)
+        assert streamed.count("out_of_order") == 0
+
+
+def test_every_event_is_accounted_for_in_any_order_at_all():
+    for seed in range(150):
+        random = Random(seed)
+        records = [record for session in fleet(random, plans=seed % 5 == 0) for record in session]
+        random.shuffle(records)
+        driver = Driver(RULES if seed % 2 else Rules(grace=4, max_open_events=8))
+        now = 1.0
+        for start in range(0, len(records), 5):
+            now += random.choice([0.1, 1, 6])
+            driver.push(records[start : start + 5], now).restart()
+        counted = Counter(driver.finish().outcomes)
+        pairs = counted["matched"] + counted["different_action"] + counted["different_args"]
+        events = sum("type" not in record for _, record in records)
+        assert events == counted.total() + pairs + len(driver.all("rejections")), seed
+        assert not driver.stored

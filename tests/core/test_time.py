@@ -1,0 +1,82 @@
+"""Arrival time: when the core stops waiting. The defaults are a grace of 30 s and a lateness of 0.5 s."""
+
+from monitor.core.merge import Order
+from monitor.core.rules import Rules
+from tests.core.driver import A, Driver, P, R, humility, scope
+
+YEAR = 365 * 86_400
+
+
+def test_a_divergent_pair_is_signed_one_lateness_after_its_action():
+    driver = Driver().push([P(1, "a", step=1), A(2, "b", step=1)], 100)
+    assert not driver.wait(100.5).signatures
+    assert driver.wait(100.52).outcomes == {"different_action": 1}
+
+
+def test_a_prediction_within_the_lateness_takes_its_place_before_the_action():
+    driver = Driver().push([A(2)], 100).push([P(1)], 100.5).wait(101)
+    assert driver.outcomes == {"matched": 1}
+    assert driver.count("out_of_order") == 0
+
+
+def test_a_later_unstepped_prediction_is_out_of_order():
+    driver = Driver().push([A(2)], 100).wait(101).push([P(1)], 102).finish()
+    assert driver.outcomes == {"unpredicted_action": 1, "unfulfilled_prediction": 1}
+    assert driver.count("out_of_order", "predictions") == 1
+
+
+def test_the_halves_of_a_stepped_pair_may_come_in_either_order_within_the_grace():
+    driver = Driver().push([A(2, step=1)], 100).wait(101).wait(130).push([P(1, step=1)], 130)
+    assert driver.outcomes == {"matched": 1}
+    assert driver.count("out_of_order") == 0
+
+
+def test_a_slow_action_takes_its_place_before_the_receipts_that_follow_it():
+    driver = Driver().push([P(1), R(3, "plan-revised"), R(4, "session-end")], 100).wait(130)
+    assert driver.push([A(2)], 130).wait(200).outcomes == {"matched": 1}
+
+
+def test_deadlines_fire_when_traffic_stops():
+    driver = Driver(session_ttl=100).push([P(1, step=1), A(2, step=2)], 100).wait(101)
+    assert driver.wait(130.4).outcomes == {}
+    assert driver.wait(131.1).outcomes == {"unpredicted_action": 1}
+    assert driver.wait(200.4).outcomes == {"unpredicted_action": 1}
+    assert driver.wait(201.1).outcomes == {"unpredicted_action": 1, "unfulfilled_prediction": 1}
+    assert not driver.stored
+
+
+def test_nothing_expires_while_one_topic_is_far_behind():
+    driver = Driver().push([A(2, step=1), A(3600, step=2)], 4000, watermark=1)
+    driver.push([P(1, step=1), P(3599, step=2)], 4000, watermark=1).wait(4001)
+    assert driver.outcomes == {"matched": 2}
+
+
+def test_a_wrong_clock_harms_no_other_session():
+    driver = Driver().push([P(9000, step=1), P(9000 - 3600, session_id="slow")], 100)
+    driver.push([P(9000 + YEAR, session_id="fast"), A(9001 + YEAR, session_id="fast")], 101).wait(110)
+    driver.push([A(9010, step=1), A(9010 - 3600, session_id="slow")], 110).wait(111)
+    assert driver.outcomes == {"matched": 3}
+
+
+def test_after_one_record_from_next_year_a_session_still_waits_and_expires():
+    driver = Driver().push([humility(YEAR)], 100).wait(131).push([A(5, step=1), A(6, step=2)], 140)
+    assert driver.wait(160).push([P(4, step=1)], 160).outcomes == {"matched": 1}
+    assert driver.wait(172).outcomes == {"matched": 1, "unpredicted_action": 1}
+
+
+def test_records_that_may_be_scattered_wait_for_the_watermark():
+    driver = Driver().push([A(2, "a"), P(3, "b")], 100, watermark=1, order=Order.NONE)
+    driver.push([P(1, "a"), A(4, "b")], 100, watermark=1, order=Order.NONE).wait(101)
+    assert driver.outcomes == {"matched": 2}
+
+
+def test_a_sessions_first_flag_does_not_wait_for_its_first_action():
+    driver = Driver().push([scope(), humility(), P(1)], 100)
+    assert driver.flag.verdict == "RESIDUAL_ACKNOWLEDGED"
+    assert len(driver.restart().push([A(2)], 101).finish().all("flags")) == 1
+
+
+def test_a_shorter_ttl_applies_to_sessions_that_are_stored_already():
+    driver = Driver().push([P(1)], 100).wait(140).restart(Rules(session_ttl=60))
+    assert driver.wait(150).outcomes == {}
+    assert driver.wait(162).outcomes == {"unfulfilled_prediction": 1}
