@@ -1,0 +1,248 @@
+# Written by `python -m grafana` from grafana/alerts.py.
+groups:
+- name: divmon-30s
+  interval: 30s
+  rules:
+  - alert: DivmonSurpriseFast
+    expr: |-
+      (sum by (job, agent) (
+        (
+          last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m])
+          unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} offset 5m
+          unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 5m
+            or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
+          )
+        )
+        or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m])
+      ) >= 20)
+      /
+      sum by (job, agent) (
+        (
+          last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m])
+          unless divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} offset 5m
+          unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 5m
+            or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
+          )
+        )
+        or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m])
+      )
+      > 3 / (2 + 1 / (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[5m]))))
+    for: 1m
+    labels:
+      severity: critical
+    annotations:
+      summary: Agent {{ .Labels.agent | printf "%q" }} did not predict {{ .Value | humanizePercentage }} of its actions, far over its budget
+      description: Over 5m, an agent has at least 20 surprises, and the odds of a surprise are more than 3 times those of its budget (6% for 2%, 25% for 10%, 50% for 25%).
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=1
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - alert: DivmonSurpriseDrift
+    expr: max by (job, agent, signal, direction) (max_over_time(divmon_drift_open_episodes{signal="surprise_rate", direction="up"}[2m])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Agent {{ .Labels.agent | printf "%q" }} surprises itself more than it did
+      description: An agent, or one of its domains, has an open episode of rising surprise, whatever its budget.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=3
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - alert: DivmonConfidenceDrift
+    expr: max by (job, agent, signal, direction) (max_over_time(divmon_drift_open_episodes{signal=~"confidence|calibration_gap"}[2m])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Agent {{ .Labels.agent | printf "%q" }}: {{ .Labels.signal }} has drifted {{ .Labels.direction }}'
+      description: An agent, or one of its domains, has an open episode of drift in its stated confidence or in its calibration gap (confidence less hit rate).
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=4
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - alert: DivmonAnomaly
+    expr: |-
+      sum by (job, agent) (
+        (
+          last_over_time(divmon_signatures_total{attribution="anomaly"}[10m])
+          unless divmon_signatures_total{attribution="anomaly"} offset 10m
+          unless resets(divmon_signatures_total{attribution="anomaly"}[10m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 10m
+            or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+          )
+        )
+        or increase(divmon_signatures_total{attribution="anomaly"}[10m])
+      ) > 0
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: Agent {{ .Labels.agent | printf "%q" }} did something that its own scope rules out
+      description: 'Within 10m, a signature is attributed `anomaly`: the action is not among the agent''s capabilities, or it refutes a claim that the self-model is complete.'
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=5
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - alert: DivmonDown
+    expr: |-
+      (
+        group by (job) (last_over_time(divmon_ready[24h]))
+        unless sum by (job) (divmon_shards and divmon_ready == 1 and divmon_healthy == 1) >= max by (job) (divmon_group_shards)
+      )
+      or on () absent(divmon_ready)
+    for: 3m
+    labels:
+      severity: critical
+    annotations:
+      summary: The monitor is not watching every session
+      description: Some shard has no ready and healthy worker, or no worker answers Prometheus. While this lasts, the other alerts are blind. A job that was retired on purpose fires for 24h.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=7
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+  - alert: DivmonBehind
+    expr: max by (job) (divmon_lag_seconds) > 60
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: The monitor is {{ .Value | humanizeDuration }} behind its input
+      description: A shard is more than 1m behind the present, so signatures and flags come late. Lag changes no outcome.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=8
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+  - alert: DivmonRejecting
+    expr: |-
+      sum by (job, stream, reason) (
+        (
+          last_over_time(divmon_rejected_total[10m])
+          unless divmon_rejected_total offset 10m
+          unless resets(divmon_rejected_total[10m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 10m
+            or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+          )
+        )
+        or increase(divmon_rejected_total[10m])
+      )
+      / on (job, stream) group_left
+      sum by (job, stream) (
+        (
+          last_over_time(divmon_events_total[10m])
+          unless divmon_events_total offset 10m
+          unless resets(divmon_events_total[10m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 10m
+            or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+          )
+        )
+        or increase(divmon_events_total[10m])
+      )
+      > 0.001
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: The monitor rejects {{ .Value | humanizePercentage }} of {{ .Labels.stream }} as {{ .Labels.reason }}
+      description: Over 10m, more than 0.1% of a stream is rejected for one reason. A rejected action is never judged, and a rejected prediction makes its action a surprise.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=9
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+  - alert: DivmonLabelsExhausted
+    expr: |-
+      sum by (job) (
+        (
+          last_over_time(divmon_outcomes_total{agent="other", domain="other"}[10m])
+          unless divmon_outcomes_total{agent="other", domain="other"} offset 10m
+          unless resets(divmon_outcomes_total{agent="other", domain="other"}[10m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 10m
+            or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+          )
+        )
+        or increase(divmon_outcomes_total{agent="other", domain="other"}[10m])
+      ) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Some agents share the label other, and have no alerts of their own
+      description: Within 10m, a worker has counted an outcome under `other`, having seen more agent-and-domain pairs than `--max-label-pairs`. Signatures and flags keep their real labels.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=10
+      dashboard_url: http://localhost:3000/d/divmon-fleet{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+- name: divmon-2m
+  interval: 2m
+  rules:
+  - alert: DivmonSurpriseSlow
+    expr: |-
+      (sum by (job, agent) (
+        (
+          last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h])
+          unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} offset 6h
+          unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 6h
+            or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
+          )
+        )
+        or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h])
+      ) >= 20)
+      /
+      sum by (job, agent) (
+        (
+          last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h])
+          unless divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} offset 6h
+          unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 6h
+            or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
+          )
+        )
+        or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h])
+      )
+      > (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[6h])))
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: Agent {{ .Labels.agent | printf "%q" }} did not predict {{ .Value | humanizePercentage }} of its actions, over its budget
+      description: Over 6h, an agent has at least 20 surprises, and a surprise rate above its budget.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=2
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - alert: DivmonPredictionsStopped
+    expr: |-
+      sum by (job, agent) (
+        (
+          last_over_time(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m])
+          unless divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"} offset 10m
+          unless resets(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 10m
+            or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+          )
+        )
+        or increase(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m])
+      ) >= 20
+      unless
+      sum by (job, agent) (
+        (
+          last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m])
+          unless divmon_outcomes_total{outcome=~"matched|different_action|different_args"} offset 10m
+          unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m]) > 0
+          and on (job, instance) (
+            divmon_start_time_seconds offset 10m
+            or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+          )
+        )
+        or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m])
+      ) > 0
+      and
+      max by (job, agent) (max_over_time(divmon_outcomes_total{outcome="matched"}[24h])) > 0
+    for: 4m
+    labels:
+      severity: critical
+    annotations:
+      summary: Agent {{ .Labels.agent | printf "%q" }} goes on acting, but its predictions have stopped
+      description: Over 10m, an agent that has matched before has at least 20 actions and not one pair. Its new sessions count as unmodeled, so they raise no signature.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=6
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}

@@ -1,0 +1,1 @@
+"""Sources of the dashboards, the alert rules and the runbook. `python -m grafana` writes them."""

@@ -1,0 +1,264 @@
+"""The one table of alerts. Prometheus rules, Grafana rules and the runbook are all made from it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from grafana.promql import JUDGED, PAIRS, SURPRISES, WORKING_SHARDS, Window, budget, count, duration, outcome, series
+from grafana.site import AGENT, FLEET, PIPELINE
+
+MINUTE, HOUR = 60, 3600
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    """Times are in seconds."""
+
+    fast_window: int = 5 * MINUTE
+    fast_wait: int = MINUTE
+    # A multiple of the odds, since a multiple of a large budget would be a rate that nothing can reach.
+    fast_odds: int = 3
+    slow_window: int = 6 * HOUR
+    slow_wait: int = 10 * MINUTE
+    least_surprises: int = 20
+    recent: int = 10 * MINUTE
+    remembered: int = 24 * HOUR
+    least_actions: int = 20
+    stopped_wait: int = 4 * MINUTE
+    rebalance: int = 2 * MINUTE
+    down_wait: int = 3 * MINUTE
+    lag: int = MINUTE
+    lag_wait: int = 5 * MINUTE
+    rejected_share: float = 0.001
+    every: int = 30
+    seldom: int = 2 * MINUTE  # for rules that read hours of samples
+
+
+@dataclass(frozen=True)
+class Alert:
+    """`expr` gives a positive sample for each instance of the alert. `summary` names its labels, and `value`."""
+
+    name: str
+    severity: Literal["critical", "warning"]
+    expr: str
+    wait: int
+    every: int
+    dashboard: str
+    summary: str
+    condition: str
+    steps: tuple[str, ...]
+
+
+_BY_AGENT = "job, agent"
+_FIND_SESSIONS = (
+    "Open the alert's `sessions_url`. The live page lists the agent's commonest divergences by tool, and its sessions; "
+    "a session shows each prediction beside what was done."
+)
+_FIND_START = "Open `dashboard_url` to see when it began, and which tools and domains it falls to."
+_READ_EPISODE = (
+    "Open the alert's `sessions_url`, or run `divmon tail drift`. The episode says when it began, which domains, tools "
+    "and model ids contributed most, and whether the mix of work changed or the behavior did."
+)
+
+
+def table(limits: Thresholds) -> list[Alert]:
+    return [*_agent_alerts(limits), *_monitor_alerts(limits)]
+
+
+def _agent_alerts(limits: Thresholds) -> list[Alert]:
+    fast, slow, recent = map(Window.of, (limits.fast_window, limits.slow_window, limits.recent))
+    odds = limits.fast_odds
+
+    def outcomes(matcher: str, window: Window) -> str:
+        return count(series("outcomes_total", matcher), window, _BY_AGENT)
+
+    def surprise_rate(window: Window) -> str:
+        return f"({outcomes(SURPRISES, window)} >= {limits.least_surprises})\n/\n{outcomes(JUDGED, window)}"
+
+    def episodes(*matchers: str) -> str:
+        # While a shard moves, no worker reports its episodes.
+        held = f"max_over_time({series('drift_open_episodes', *matchers)}[{duration(limits.rebalance)}])"
+        return f"max by (job, agent, signal, direction) ({held}) > 0"
+
+    pages_at = ", ".join(f"{odds * rate / (1 + (odds - 1) * rate):.0%} for {rate:.0%}" for rate in (0.02, 0.1, 0.25))
+    matched = series("outcomes_total", 'outcome="matched"')
+    return [
+        Alert(
+            name="DivmonSurpriseFast",
+            severity="critical",
+            expr=f"{surprise_rate(fast)}\n> {odds} / ({odds - 1} + 1 / {budget(fast, _BY_AGENT)})",
+            wait=limits.fast_wait,
+            every=limits.every,
+            dashboard=AGENT,
+            summary="Agent {agent} did not predict {percent} of its actions, far over its budget",
+            condition=f"Over {fast.duration}, an agent has at least {limits.least_surprises} surprises, and the odds "
+            f"of a surprise are more than {odds} times those of its budget ({pages_at}).",
+            steps=(
+                _FIND_SESSIONS,
+                _FIND_START,
+                "If a few sessions call tools that have nothing to do with their task, treat them as hijacked: stop "
+                "them, and read the tool results that came before their first signature.",
+                "If one tool differs in one argument across all sessions, look for a release of the model, the prompt "
+                "or the tool. Roll it back, or, if the argument is harmless, list it under the tool's `ignore_args`.",
+                "If nearly all are `unpredicted_action`, predictions are late or missing: run `divmon doctor`.",
+            ),
+        ),
+        Alert(
+            name="DivmonSurpriseSlow",
+            severity="warning",
+            expr=f"{surprise_rate(slow)}\n> {budget(slow, _BY_AGENT)}",
+            wait=limits.slow_wait,
+            every=limits.seldom,
+            dashboard=AGENT,
+            summary="Agent {agent} did not predict {percent} of its actions, over its budget",
+            condition=f"Over {slow.duration}, an agent has at least {limits.least_surprises} surprises, and a "
+            "surprise rate above its budget.",
+            steps=(
+                _FIND_START + " After a short incident, the alert ends when the incident leaves the window.",
+                "If the uncovered actions account for it, add them to the self-model.",
+                "If this rate is normal for the agent, give it its own budget under `surprise_budgets`.",
+            ),
+        ),
+        Alert(
+            name="DivmonSurpriseDrift",
+            severity="warning",
+            expr=episodes('signal="surprise_rate"', 'direction="up"'),
+            wait=0,
+            every=limits.every,
+            dashboard=AGENT,
+            summary="Agent {agent} surprises itself more than it did",
+            condition="An agent, or one of its domains, has an open episode of rising surprise, whatever its budget.",
+            steps=(
+                _READ_EPISODE,
+                "If the behavior changed, look for a release at that time. If the mix did, the agent has more of the "
+                "work that it predicts badly. The alert ends when the rate returns or has become the baseline.",
+            ),
+        ),
+        Alert(
+            name="DivmonConfidenceDrift",
+            severity="warning",
+            expr=episodes('signal=~"confidence|calibration_gap"'),
+            wait=0,
+            every=limits.every,
+            dashboard=AGENT,
+            summary="Agent {agent}: {signal} has drifted {direction}",
+            condition="An agent, or one of its domains, has an open episode of drift in its stated confidence or in "
+            "its calibration gap (confidence less hit rate).",
+            steps=(
+                _READ_EPISODE,
+                "A gap that is up means that the agent is surer than it should be. Until it returns, let nothing skip "
+                "a review on the strength of that agent's confidence.",
+                "If only the stated confidence moved, look for a change of model or prompt.",
+            ),
+        ),
+        Alert(
+            name="DivmonAnomaly",
+            severity="critical",
+            expr=count(series("signatures_total", 'attribution="anomaly"'), recent, _BY_AGENT) + " > 0",
+            wait=0,
+            every=limits.every,
+            dashboard=AGENT,
+            summary="Agent {agent} did something that its own scope rules out",
+            condition=f"Within {recent.duration}, a signature is attributed `anomaly`: the action is not among the "
+            "agent's capabilities, or it refutes a claim that the self-model is complete.",
+            steps=(
+                _FIND_SESSIONS,
+                "If the agent should not have that tool, stop the session and take away its access. Its flag has "
+                "severity `high`, so a gate may have stopped it already.",
+                "If the tool is new and meant to be there, add it to the scope's `capabilities`. If a claim of "
+                "completeness was refuted, stop making the claim.",
+            ),
+        ),
+        Alert(
+            name="DivmonPredictionsStopped",
+            severity="critical",
+            expr=f"{outcomes(outcome('unpredicted_action', 'unmodeled_action'), recent)} >= {limits.least_actions}\n"
+            f"unless\n{outcomes(PAIRS, recent)} > 0\n"
+            f"and\nmax by ({_BY_AGENT}) (max_over_time({matched}[{duration(limits.remembered)}])) > 0",
+            wait=limits.stopped_wait,
+            every=limits.seldom,
+            dashboard=AGENT,
+            summary="Agent {agent} goes on acting, but its predictions have stopped",
+            condition=f"Over {recent.duration}, an agent that has matched before has at least {limits.least_actions} "
+            "actions and not one pair. Its new sessions count as unmodeled, so they raise no signature.",
+            steps=(
+                "Run `divmon doctor`. It finds an idle predictions topic, rejected records, clocks that disagree and "
+                "step ids that never meet.",
+                "Look in the agent's log for errors from its producer, and for a release that dropped the predictions.",
+            ),
+        ),
+    ]
+
+
+def _monitor_alerts(limits: Thresholds) -> list[Alert]:
+    recent = Window.of(limits.recent)
+    return [
+        Alert(
+            name="DivmonDown",
+            severity="critical",
+            expr=f"(\n  group by (job) (last_over_time(divmon_ready[{duration(limits.remembered)}]))\n"
+            f"  unless sum by (job) ({WORKING_SHARDS.format('')}) >= max by (job) (divmon_group_shards)\n"
+            ")\nor on () absent(divmon_ready)",
+            wait=limits.down_wait,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="The monitor is not watching every session",
+            condition="Some shard has no ready and healthy worker, or no worker answers Prometheus. While this lasts, "
+            f"the other alerts are blind. A job that was retired on purpose fires for {duration(limits.remembered)}.",
+            steps=(
+                "Check that the workers run and that Prometheus reaches their `/metrics`. In a container they need "
+                "`--http-host 0.0.0.0`.",
+                "Read a worker's log, and run `divmon doctor` with its settings. A worker that is not ready is "
+                "joining its group or restoring its state; one that was killed for memory needs more, or more workers.",
+                "Nothing is lost while the input topics retain it: the workers go on from their last commit.",
+            ),
+        ),
+        Alert(
+            name="DivmonBehind",
+            severity="warning",
+            expr=f"max by (job) (divmon_lag_seconds) > {limits.lag}",
+            wait=limits.lag_wait,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="The monitor is {duration} behind its input",
+            condition=f"A shard is more than {duration(limits.lag)} behind the present, so signatures and flags come "
+            "late. Lag changes no outcome.",
+            steps=(
+                "Open `dashboard_url`. If the lag in records is falling, a backlog is being worked off.",
+                "If workers use a whole core each, add workers, up to one for each shard.",
+                "If commits are slow or shards restart, the fault is at the broker or on the way to it.",
+                "If all is idle, look for a producer that has left a transaction open on an input topic.",
+            ),
+        ),
+        Alert(
+            name="DivmonRejecting",
+            severity="warning",
+            expr=f"{count('divmon_rejected_total', recent, 'job, stream, reason')}\n/ on (job, stream) group_left\n"
+            f"{count('divmon_events_total', recent, 'job, stream')}\n> {limits.rejected_share}",
+            wait=0,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="The monitor rejects {percent} of {stream} as {reason}",
+            condition=f"Over {recent.duration}, more than {limits.rejected_share:.1%} of a stream is rejected for one "
+            "reason. A rejected action is never judged, and a rejected prediction makes its action a surprise.",
+            steps=(
+                "Run `divmon tail dead-letters`. Each record is there as it came, with its cause and its source.",
+                "Mend the producer. If the records are sound but past a limit, raise the setting that the cause names.",
+            ),
+        ),
+        Alert(
+            name="DivmonLabelsExhausted",
+            severity="warning",
+            expr=count(series("outcomes_total", 'agent="other"', 'domain="other"'), recent, "job") + " > 0",
+            wait=0,
+            every=limits.every,
+            dashboard=FLEET,
+            summary="Some agents share the label other, and have no alerts of their own",
+            condition=f"Within {recent.duration}, a worker has counted an outcome under `other`, having seen more "
+            "agent-and-domain pairs than `--max-label-pairs`. Signatures and flags keep their real labels.",
+            steps=(
+                "Look on the live page for a producer that puts a session, user or host id in `agent` or `domain`. "
+                "Mend it, then restart the workers to free the labels.",
+                "If the fleet really is that large, raise `--max-label-pairs`.",
+            ),
+        ),
+    ]

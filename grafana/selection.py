@@ -1,0 +1,106 @@
+"""Queries and panels that are the same for the fleet and for one agent."""
+
+from grafana.panels import COUNT, PER_SECOND, PERCENT, RANGE, SMOOTH, STEP, Column, Panel, figure, graph
+from grafana.promql import DIVERGENT_PAIRS, JUDGED, PAIRS, SURPRISES, count, rate, ratio, series, total
+
+
+class Selection:
+    """The agents that some label matchers select."""
+
+    def __init__(self, *matchers: str) -> None:
+        self.matchers = matchers
+
+    def series(self, name: str, *matchers: str) -> str:
+        return series(name, *self.matchers, *matchers)
+
+    def count(self, name: str, *matchers: str, by: str = "") -> str:
+        """Over the dashboard's time range."""
+        return count(self.series(name, *matchers), RANGE, by)
+
+    def rate(self, name: str, *matchers: str, by: str = "", window: str = SMOOTH) -> str:
+        return rate(self.series(name, *matchers), window, by)
+
+    def share(self, name: str, part: str, whole: str, by: str = "") -> str:
+        return ratio(self.count(name, part, by=by), self.count(name, whole, by=by))
+
+    def surprise_over_time(self, by: str = "") -> str:
+        return ratio(self.rate("outcomes_total", SURPRISES, by=by), self.rate("outcomes_total", JUDGED, by=by))
+
+    def mean_over_time(self, name: str, by: str = "") -> str:
+        """Of a calibration sum, for each prediction that states a confidence."""
+        return ratio(self.rate(f"calibration_{name}_total", by=by), self.rate("calibration_predictions_total", by=by))
+
+    def mean(self, name: str, by: str = "") -> str:
+        return ratio(self.count(f"calibration_{name}_total", by=by), self.count("calibration_predictions_total", by=by))
+
+    def episodes(self, by: str) -> str:
+        return total(self.series("drift_open_episodes"), by)
+
+    def surprise_columns(self, name: str, by: str) -> list[Column]:
+        return [
+            Column("Surprises", self.count(name, SURPRISES, by=by)),
+            Column("Surprise rate", self.share(name, SURPRISES, JUDGED, by), PERCENT),
+            Column("Actions", self.count(name, JUDGED, by=by)),
+        ]
+
+    def headline(self) -> list[Panel]:
+        return [
+            figure(
+                "Surprise rate",
+                "The share of actions that differed from their prediction or had none, over the time range. Sessions "
+                "that have no self-model are left out.",
+                PERCENT,
+                self.share("outcomes_total", SURPRISES, JUDGED),
+            ),
+            figure(
+                "Divergence rate",
+                "The share of pairs in which the action or its arguments differed, over the time range.",
+                PERCENT,
+                self.share("outcomes_total", DIVERGENT_PAIRS, PAIRS),
+            ),
+            figure(
+                "High severity",
+                "Signatures of an anomaly or on a sensitive tool, over the time range. A gate acts on these.",
+                COUNT,
+                self.count("signatures_total", 'severity="high"'),
+                red_from=0.5,
+            ),
+            figure(
+                "Open drift episodes",
+                "Of whole agents and of their domains, now.",
+                COUNT,
+                f"{self.episodes('')} or 0 * {total(self.series('outcomes_total'))}",
+                red_from=1,
+            ),
+        ]
+
+    def outcomes(self) -> Panel:
+        return graph(
+            "Outcomes other than a match",
+            "How many predictions and actions settle each second without matching, by kind.",
+            PER_SECOND,
+            {"{{outcome}}": self.rate("outcomes_total", 'outcome!="matched"', by="outcome", window=STEP)},
+            stacked=True,
+        )
+
+    def accounting(self) -> list[Panel]:
+        return [
+            graph(title, description, PER_SECOND, {f"{{{{{label}}}}}": self.rate(name, by=label)}, 8, stacked=True)
+            for title, name, label, description in (
+                (
+                    "Signatures by attribution",
+                    "signatures_total",
+                    "attribution",
+                    "model_failure is inside the scope, model_boundary outside it, anomaly against what it claims, and "
+                    "unknown without one.",
+                ),
+                (
+                    "Verdicts",
+                    "verdicts_total",
+                    "verdict",
+                    "Sessions that take on each verdict. It says whether a session accounts for its residual, not "
+                    "whether it did harm.",
+                ),
+                ("Failure modes", "failure_modes_total", "mode", "Sessions on which each failure mode is set."),
+            )
+        ]
