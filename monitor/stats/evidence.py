@@ -9,18 +9,22 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.stats.arrays import Bools, Floats, Ints
-from monitor.stats.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SCORE, SIZE, SQUARE, WEIGHT, Model
-from monitor.stats.signals import SURPRISE, WARM_UP
+from monitor.stats.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SCORE, SIZE, SQUARE, VALUE, WEIGHT, Model
+from monitor.stats.signals import SURPRISE, UNIT, WARM_UP
 
 STEPS = 16  # a window is tried again when it has moved by at most an eighth of its length
 WIDTHS = np.array(sorted({width << shift for width in (1, 3) for shift in range(12)} - {3 << 10, 3 << 11}))  # buckets
 STRIDES = np.array([max(1 << (int(width) - 1).bit_length(), STEPS) // STEPS for width in WIDTHS])
+NO_DOUBT = -1000
 GAUGE = 16  # the width whose windows measure dispersion
 
 # Added to ln(budget / window), by signal, for rises and for falls. They divide one budget among all windows and signals,
 # and were set on the tuning streams of benchmarks/drift.
-MARGINS = np.array([[3.8, 4.2], [4.5, 4.5], [5.0, 5.0]])
+MARGINS = np.array([[3.8, 4.2], [4.5, 4.5], [4.6, 5.0]])
 SKEW = 0.75
+# Added too while a baseline is worth fewer than YOUNG independent rows, so that its model is unsure; then they fade.
+YOUNG_MARGINS = np.array([[0.4, 1.5], [1.0, 1.0], [1.5, 1.5]])
+YOUNG = 150
 _SIFT = 3.0  # nats, by the normal approximation, below which a window gets no closer look
 
 
@@ -37,7 +41,7 @@ class Finding(NamedTuple):
 
 class Scan(NamedTuple):
     findings: list[Finding]  # earliest first, then strongest
-    doubts: Ints  # by signal, the end of the last window with half the evidence needed, or -1
+    doubts: Ints  # by signal, the end of the last window with half the evidence needed
     gauge: Floats  # by signal: the sum of the gauge windows' squared z-scores, and their number
 
 
@@ -73,7 +77,7 @@ def scan(marks: Ints, sums: Floats, fresh: int, origins: Ints, model: Model, bud
     # Rounded so that the sum does not depend on the batches.
     gauge = np.array([(np.rint(np.minimum(squared.take(gauged, 1), 16) * 256) * counted).sum(1) / 256, counted.sum(1)])
 
-    doubts = np.full(3, -1)
+    doubts = np.full(3, NO_DOUBT)
     signal, test = (usable & (squared > 2 * _SIFT * model.dispersion[:, None])).nonzero()
     if not len(test):
         return Scan([], doubts, gauge)
@@ -82,8 +86,9 @@ def scan(marks: Ints, sums: Floats, fresh: int, origins: Ints, model: Model, bud
     shift = excess[signal, test] / rows
     baseline_rows = np.minimum(rows * rows / (noise[signal, test] - rows), sums[COUNT, signal, first[test]])
     evidence = _evidence(signal, shift, rows, baseline_rows, pooled) / model.dispersion[signal]
-    threshold = np.log(budget / (widths[test] * BUCKET)) + MARGINS[signal, (shift < 0).astype(np.int64)]
-    threshold = np.maximum(threshold, 2 * _SIFT)
+    case = signal, (shift < 0).astype(np.int64)
+    threshold = np.log(budget / (widths[test] * BUCKET)) + MARGINS[case]
+    threshold = np.maximum(threshold, 2 * _SIFT) + YOUNG_MARGINS[case] * np.minimum(YOUNG / size[signal, test], 1)
     doubtful = 2 * evidence > threshold
     np.maximum.at(doubts, signal[doubtful], ends[test[doubtful]])
     found = (evidence > threshold) & (pooled[COUNT] >= WARM_UP)
@@ -95,16 +100,20 @@ def _evidence(signal: Ints, shift: Floats, rows: Floats, baseline_rows: Floats, 
     variance = np.maximum(pooled[SQUARE] / pooled[SIZE], LEAST_VARIANCE[signal])
     # Where sessions differ, rare events come in company, which lengthens the tail beyond what single scores show.
     company = 1 + SKEW * np.maximum(1 - pooled[SIZE] / pooled[COUNT], 0)
-    jump = pooled[CUBE] / (pooled[SQUARE] + 1e-12) * company
-    # The short side of the two-valued law ends abruptly. Only a signal that has two values can be trusted to do so.
-    jump = np.where((signal == SURPRISE) | (jump * shift > 0), jump, 0)
+    share = rows / (rows + baseline_rows)
+    jump = pooled[CUBE] / (pooled[SQUARE] + 1e-12)
+    # Scores are taken about the baseline, so a window that has moved as a whole looks like skew, and is none.
+    jump = np.where(jump * shift > 0, np.sign(jump) * np.maximum(abs(jump) - 2 * abs(shift) * share, 0), jump)
+    jump = np.where(signal == SURPRISE, 1 - 2 * pooled[VALUE] / UNIT / pooled[COUNT], jump) * company
     scale = np.sqrt(jump * jump + 4 * variance)
-    chance = (1 - jump / scale) / 2
-    moved = shift / scale / (rows + baseline_rows)
-    return rows * _divergence(chance, moved * baseline_rows) + baseline_rows * _divergence(chance, -moved * rows)
+    chance, moved = (1 - jump / scale) / 2, shift / scale
+    nats = rows * divergence(chance, moved * (1 - share)) + baseline_rows * divergence(chance, -moved * share)
+    # The short side of the two-valued law ends abruptly. Only a signal that has two values can be trusted to do so.
+    normal = shift * shift * share * baseline_rows / (2 * variance)
+    return np.where(signal == SURPRISE, nats, np.minimum(nats, normal))
 
 
-def _divergence(chance: Floats, change: Floats) -> Floats:
+def divergence(chance: Floats, change: Floats) -> Floats:
     """Kullback-Leibler, of a coin whose chance has changed."""
     changed = np.minimum(np.maximum(chance + change, 1e-12), 1 - 1e-12)
     nats: Floats = changed * np.log(changed / chance) + (1 - changed) * np.log((1 - changed) / (1 - chance))

@@ -48,6 +48,8 @@ class Fleet:
         """Holds a batch that arrived at `at`."""
         if len(self._kinds) > _MOST_KINDS:
             self._kinds.clear()
+        if self._ordered:
+            at = float(tally.times.max(initial=at))  # so that an agent with rows on hold is not evicted
         known = self._kinds
         numbers = np.array([known.get(kind) or self._number(kind) for kind in tally.kinds], np.int64)
         for slot in np.unique(numbers[numbers != _IGNORED] >> _CODE_BITS).tolist():

@@ -36,6 +36,8 @@ CAP = 3.0  # nats of evidence that one session can give
 OLD = 300  # rows of the series after which a session counts as open for long
 BOOSTED = 30  # rows of a session's past that count towards that extra weight
 LEAST_VARIANCE = np.array([0.05, 0.02, 0.05]) ** 2
+# Widens the caps of a young baseline, against which a capped change could never be proven.
+_UNSURE = np.array([200.0, 20.0, 200.0])
 
 
 class Model(Struct, array_like=True):
@@ -43,8 +45,9 @@ class Model(Struct, array_like=True):
 
     centre: Floats = field(default_factory=lambda: np.zeros(3))
     variance: Floats = field(default_factory=lambda: np.full(3, 0.25))
+    size: Floats = field(default_factory=lambda: np.zeros(3))  # how many independent rows it is fitted to
     jump: Floats = field(default_factory=lambda: np.zeros(3))  # third moment over second: the size of a rare event
-    correlation: Floats = field(default_factory=lambda: np.full(3, 0.3))
+    correlation: Floats = field(default_factory=lambda: np.full(3, 0.2))
     dispersion: Floats = field(default_factory=lambda: np.ones(3))  # variance of sums of scores, over that expected
     long: Floats = field(default_factory=lambda: np.full(3, 64.0))  # rows after which a session is its own baseline
 
@@ -56,7 +59,7 @@ def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
             model.centre,
             model.correlation,
             model.long,
-            2 * CAP * model.variance,
+            2 * CAP * (model.variance + _UNSURE / np.maximum(model.size, 10) ** 2),
             CAP / 3 * np.maximum(model.jump, 0),
             CAP / 3 * np.minimum(model.jump, 0),
         ],

@@ -23,7 +23,7 @@ from msgspec import Struct, field
 from monitor.stats import timing
 from monitor.stats.arrays import Floats, Ints
 from monitor.stats.drift import Ending
-from monitor.stats.evidence import GAUGE, STEPS, STRIDES, Finding, Scan, needed, scan
+from monitor.stats.evidence import GAUGE, NO_DOUBT, STEPS, STRIDES, Finding, Scan, divergence, needed, scan
 from monitor.stats.explain import Work
 from monitor.stats.scores import (
     BUCKET,
@@ -41,8 +41,8 @@ from monitor.stats.scores import (
     Model,
     bucket_sums,
 )
-from monitor.stats.sessions import Sessions
-from monitor.stats.signals import CONFIDENCE, ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, labels_of, measured
+from monitor.stats.sessions import Past, Sessions
+from monitor.stats.signals import ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, labels_of, measured
 
 LOG = 2048  # rows kept to date and explain a change
 FIRST_EPOCH = 6  # buckets
@@ -51,7 +51,7 @@ SHORTEST_EPOCH, LONGEST_EPOCH = 4, 512
 WEEK = 7 * 86_400
 LEAST_BUDGET = 100_000
 SETTLED = ((10_000, 3600), (500, 86_400))  # predictions and seconds after which a level is the new baseline
-PRIOR_RHO = 0.3
+PRIOR_RHO = 0.2
 PRIOR_PAIRS = 60.0
 PRIOR_EVENTS = 2.0
 HALF_LIFE = 100_000  # rows, of what is known about clustering
@@ -92,10 +92,11 @@ class Series(Struct):
     # By column, signal and mark: sums over the signal's baseline and all since.
     sums: Floats = field(default_factory=lambda: np.zeros((COLUMNS, 3, 1)))
     origins: Ints = field(default_factory=lambda: np.zeros(3, np.int64))  # where each signal last started afresh
+    onsets: Ints = field(default_factory=lambda: np.zeros(3, np.int64))  # the row of each signal's last change
     work: Floats = field(default_factory=lambda: np.zeros((2, 3, 0)))  # the same rows' counts and values, by label
     episodes: list[Episode | None] = field(default_factory=lambda: [None] * 3)
     epoch_end: int = FIRST_EPOCH
-    doubts: Ints = field(default_factory=lambda: np.full(3, -1))
+    doubts: Ints = field(default_factory=lambda: np.full(3, NO_DOUBT))
     fitted: Floats = field(default_factory=lambda: np.zeros((COLUMNS, 3)))  # the sums at each signal's last fit
     gauge: Floats = field(default_factory=lambda: np.zeros((2, 3)))  # since then
     clustering: Floats = field(default_factory=lambda: np.zeros((5, 3)))
@@ -123,9 +124,9 @@ class Series(Struct):
         """Takes the rows up to the end of the first bucket with a change, or all of them."""
         done, buckets = int(self.marks[-1]), len(rows) // BUCKET
         planes = measured(rows)
-        if not done:
-            self._guess(planes)
         past, sessions = self.sessions.followed_by(rows["session"], planes, done * BUCKET)
+        if not done:
+            self._guess(planes, past)
         added = bucket_sums(self.model, planes, past)
         added[..., 0] += self.sums[..., -1]
         sums = np.concatenate([self.sums, added.cumsum(2)], axis=2)
@@ -218,20 +219,28 @@ class Series(Struct):
     def _onset(self, finding: Finding, baseline: float, window: Floats) -> tuple[float, int, float, Rows]:
         """When the change began; the signal's count and level since; and the rows since that are still in the log."""
         signal, end, log = finding.signal, finding.end * BUCKET, np.frombuffer(self.log, ROW)
-        earliest = max(self.origins[signal], finding.end - 4 * (finding.end - finding.start) - 8) * BUCKET
+        earliest = max(self.onsets[signal], end - (4 * (finding.end - finding.start) + 8) * BUCKET)
         offset = end - len(log)
         # The candidates are each row of the log, and before it each mark.
         rows = np.arange(max(earliest, offset), end)
-        marks = ((self.marks * BUCKET >= earliest) & (self.marks * BUCKET < offset)).nonzero()[0]
+        marks = np.flatnonzero(
+            (self.marks >= max(earliest / BUCKET, self.origins[signal])) & (self.marks < offset / BUCKET)
+        )
         plain = self.sums[COUNT : VALUE + 1, signal]
         logged = measured(log[rows[0] - offset :])[:, signal, ::-1].cumsum(1)[:, ::-1]
         counts, totals = np.concatenate([plain[:, -1:] - plain[:, marks], logged], axis=1)
         positions = np.concatenate([self.marks[marks] * BUCKET, rows, [end]])
-        noise = self.model.variance[signal] * max(window[COUNT] / window[SIZE], 1)
-        best = timing.onset(signal, counts, totals / UNIT, np.diff(positions), (baseline, _level(window)), noise)
+        moved = totals / UNIT / np.maximum(counts, 1) - baseline
+        moved *= moved * finding.shift > 0
+        if signal == SURPRISE:
+            nats = counts * divergence(np.full(1, baseline).clip(0.002, 0.998), moved)
+        else:
+            nats = counts * moved**2 / (2 * self.model.variance[signal])
+        best = timing.onset(nats * min(window[SIZE] / window[COUNT], 1), counts, np.diff(positions))
+        self.onsets[signal] = positions[best]
         first = int(positions[best]) - offset
         if first >= 0:
-            since = timing.clock(log[: first + 1])
+            since = timing.moment(log, first)
         else:
             near = np.sort(self.times[max(marks[best] - 2, 0) : marks[best] + 3])
             since = float(near[len(near) // 2])
@@ -252,12 +261,9 @@ class Series(Struct):
         self.sums[:, signal] = sums[:, None]
         self.work[:, signal] = _widened(work, self.work.shape[2])
         self.sessions.sums[:, signal] = 0
-        self.fitted[:, signal], self.gauge[:, signal], self.doubts[signal] = sums, 0, -1
+        self.fitted[:, signal], self.gauge[:, signal], self.doubts[signal] = sums, 0, NO_DOUBT
         self.model.centre[signal], self.model.long[signal] = centre, 64
-        if signal != CONFIDENCE:
-            self.model.variance[signal], self.model.jump[signal] = 0.25, 0
-        else:
-            self.model.variance[signal] = max(self.model.variance[signal], 0.02)
+        self.model.size[signal] = 0
         self.epoch_end = min(self.epoch_end, int(self.marks[-1]) + SHORTEST_EPOCH)
 
     def _close_epoch(self) -> Iterator[Event]:
@@ -295,9 +301,13 @@ class Series(Struct):
             return "new_baseline" if away > least / 2 else "returned"
         return None
 
-    def _guess(self, planes: Ints) -> None:
+    def _guess(self, planes: Ints, past: Past) -> None:
+        """The first rows have no earlier ones to be scored by, so they are scored by a model of themselves."""
         counts, values = planes.sum(2)
         self.model.centre = np.where(counts > 0, values / UNIT / np.maximum(counts, 1), [0.1, 0.8, 0.0])
+        trial = Series(model=self.model, sums=bucket_sums(self.model, planes, past).sum(2, keepdims=True))
+        for signal in range(3):
+            trial._fit(signal)
 
     def _fit(self, signal: int) -> None:
         sums, model = self.sums[:, signal, -1], self.model
@@ -305,6 +315,10 @@ class Series(Struct):
             return
         added = sums - self.fitted[:, signal]
         learnt = np.array([added[PRODUCT], added[PAIRS], *self.gauge[:, signal], 0])
+        if self.doubts[signal] >= self.marks[-1] - 8 and added[COUNT] and not _bent(sums):
+            # Rows that have all moved together are no sign that sessions differ.
+            moved = (_level(added) - model.centre[signal]) ** 2 - 2 * model.variance[signal] / added[SIZE]
+            learnt[0] -= min(max(moved, 0) * added[PAIRS], max(learnt[0], 0))
         learnt[4] = added[SQUARE] * added[PAIRS] / max(added[SIZE], 1e-9)
         self.clustering[:, signal] = self.clustering[:, signal] * 0.5 ** (added[COUNT] / HALF_LIFE) + learnt
         self.fitted[:, signal], self.gauge[:, signal] = sums, 0
@@ -318,7 +332,7 @@ class Series(Struct):
         # Until many sessions, and many of their rare events, have shown otherwise, they are taken to differ.
         prior = PRIOR_PAIRS * variance + PRIOR_EVENTS * 8 * jump * jump
         model.centre[signal] = sums[SCORE] / sums[WEIGHT] if _bent(sums) else _level(sums)
-        model.variance[signal], model.jump[signal] = variance, jump
+        model.variance[signal], model.jump[signal], model.size[signal] = variance, jump, sums[SIZE]
         model.correlation[signal] = min(max((product + PRIOR_RHO * prior) / (scale + prior), 0), 0.95)
         model.long[signal] = min(max((self.marks[-1] - self.origins[signal]) * BUCKET / 8, 64), 1000)
         if windows:

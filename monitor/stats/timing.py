@@ -3,7 +3,7 @@
 import numpy as np
 
 from monitor.stats.arrays import Floats
-from monitor.stats.signals import SURPRISE, Rows
+from monitor.stats.signals import Rows
 
 NEAR = 64  # rows
 
@@ -20,18 +20,17 @@ def clock(rows: Rows) -> float:
     return float(times[newest])
 
 
-def onset(signal: int, counts: Floats, totals: Floats, gaps: Floats, levels: tuple[float, float], noise: float) -> int:
-    """Which candidate a change between two levels most likely began at: the median of its posterior.
+def moment(rows: Rows, index: int) -> float:
+    """The series' time at one of its rows."""
+    before, following = clock(rows[: index + 1]), rows["time"][index : index + NEAR]
+    return float(following[following >= before].min()) if following.max() >= before else before
 
-    Each candidate has the count and total of the values since it, and stands for `gaps` rows.
-    `noise` is the variance of a value, allowing for its session.
+
+def onset(nats: Floats, counts: Floats, gaps: Floats) -> int:
+    """Which candidate a change most likely began at: the median of its posterior.
+
+    Each candidate has the evidence for a change there and the count of rows since, and stands for `gaps` rows.
     """
-    before, after = levels
-    if signal == SURPRISE:
-        before, after = np.clip(levels, 0.002, 0.998)
-        miss = np.log((1 - after) / (1 - before))
-        nats = (totals * (np.log(after / before) - miss) + counts * miss) * min(before * (1 - before) / noise, 1)
-    else:
-        nats = (totals - counts * (before + after) / 2) * (after - before) / noise
-    mass = (np.exp(nats - nats.max()) * gaps).cumsum()
+    # The new level is fitted to each candidate, which flatters those with many rows to pin it down.
+    mass = (np.exp(nats - nats.max()) * gaps / np.sqrt(counts + 1)).cumsum()
     return int(mass.searchsorted(mass[-1] / 2))
