@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.options import EVENTS, TOKEN_EVENTS, Options
-from benchmarks.parts import latency, scale, throughput, workloads
+from benchmarks.parts import interfaces, latency, scale, throughput, workloads
 from benchmarks.topics import scratch
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
@@ -25,6 +25,7 @@ PARTS = {
     "workloads": workloads,
     "latency": latency,
     "scale": scale,
+    "interfaces": interfaces,
 }
 EMBEDDED = (
     "**No --broker was given, so this ran on the embedded broker. It ignores fetch limits, which slows some clients "
@@ -65,8 +66,10 @@ def parse() -> argparse.Namespace:
     return args
 
 
-def main() -> None:
+def main() -> int:
     args = parse()
+    # Either signal unwinds the run, which ends its processes and deletes its topics.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     # A collection among millions of generated records would stall the load generator.
     gc.set_threshold(100_000)
@@ -83,16 +86,25 @@ def main() -> None:
             pass
         options = Options(stack.enter_context(scratch(cluster)), args.events, args.runs, args.only, args.recording)
         print(f"{report.hardware()}. Runs: {args.runs}; a cell is their median (lowest to highest).\n", flush=True)
-        for name in args.parts:
-            if any(map(options.wants, PARTS[name].ROWS)):
-                began = time.monotonic()
-                asyncio.run(PARTS[name].run(options))
-                report.progress(f"{name} took {time.monotonic() - began:.0f} s")
+        finished = [_run(name, options) for name in args.parts if any(map(options.wants, PARTS[name].ROWS))]
+    return 0 if all(finished) else 1
+
+
+def _run(part: str, options: Options) -> bool:
+    """A part that fails does not cost the others their turn."""
+    began = time.monotonic()
+    try:
+        asyncio.run(PARTS[part].run(options))
+    except DivmonError as error:
+        report.progress(f"benchmarks: {part} failed: {error}")
+        return False
+    report.progress(f"{part} took {time.monotonic() - began:.0f} s")
+    return True
 
 
 if __name__ == "__main__":
     try:
-        main()
+        sys.exit(main())
     except DivmonError as error:
         sys.exit(f"benchmarks: {error}")
     except KeyboardInterrupt:

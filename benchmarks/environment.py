@@ -22,7 +22,7 @@ def peers_python() -> Path:
         progress(f"installing the peers in {folder}")
         try:
             subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-            subprocess.run([python, "-m", "pip", "install", "-q", "-r", REQUIREMENTS], check=True, stdout=sys.stderr)
+            subprocess.run([python, "-m", "pip", "install", "-qq", "-r", REQUIREMENTS], check=True, stdout=sys.stderr)
         except subprocess.CalledProcessError:
             raise DivmonError("cannot install the peers (see above); --only worker,read,faust needs none") from None
         complete.touch()

@@ -56,6 +56,15 @@ class Backlog:
         return sum(map(len, self.streams.values()))
 
 
+def write_files(sent: Iterable[Sent], stem: Path) -> tuple[Path, Path]:
+    """As JSON Lines: the predictions, and the actions."""
+    paths = stem.with_suffix(".predictions.jsonl"), stem.with_suffix(".actions.jsonl")
+    with paths[0].open("wb") as predictions, paths[1].open("wb") as actions:
+        for stream, record in sent:
+            (actions if stream == "actions" else predictions).write(b"%b\n" % (record.value or b""))
+    return paths
+
+
 def stepped(events: int, sessions: int = SESSIONS, agents: int = AGENTS, seed: int = 0) -> Iterator[Sent]:
     """Each session predicts a numbered step and takes it, about once a second. Events have about 200 bytes."""
     rng = random.Random(seed)

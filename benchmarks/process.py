@@ -24,11 +24,15 @@ class Usage(NamedTuple):
     memory: int  # peak resident bytes
     wall: float  # seconds
 
+    def since(self, before: "Usage") -> "Usage":
+        return Usage(self.cpu - before.cpu, self.memory, self.wall - before.wall)
+
 
 class Process:
     """It runs in an empty folder of its own and without the caller's `DIVMON_` variables."""
 
-    def __init__(self, *command: object) -> None:
+    def __init__(self, *command: object, **variables: str) -> None:
+        self._variables = variables
         self.command = [str(word) for word in command]
 
     def __enter__(self) -> Self:
@@ -44,7 +48,7 @@ class Process:
                 stdout=log,
                 stderr=log,
                 cwd=self._folder.name,
-                env=environment,
+                env=environment | self._variables,
                 process_group=0,
             )
         return self
@@ -107,9 +111,9 @@ class Process:
         return Usage(used.ru_utime + used.ru_stime, self._memory, time.perf_counter() - self._began)
 
 
-async def timed(*command: object) -> tuple[Usage, str]:
+async def timed(*command: object, **variables: str) -> tuple[Usage, str]:
     """Run a command to its end; return what it used and what it printed."""
-    with Process(*command) as process:
+    with Process(*command, **variables) as process:
         return await process.finish(), process.output
 
 

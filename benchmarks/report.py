@@ -32,12 +32,8 @@ def progress(text: str) -> None:
 
 
 def hardware() -> str:
-    facts = dict(
-        map(str.strip, line.split(":", 1))
-        for name in ("cpuinfo", "meminfo")
-        for line in Path("/proc", name).read_text().splitlines()
-        if ":" in line
-    )
+    lines = (Path("/proc/cpuinfo").read_text() + Path("/proc/meminfo").read_text()).splitlines()
+    facts = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     memory = int(facts["MemTotal"].split()[0]) / 2**20
     return (
         f"{len(os.sched_getaffinity(0))} cores of {facts.get('model name', platform.machine())}, {memory:.0f} GiB, "

@@ -112,13 +112,19 @@ async def reader(cluster: Cluster, topic: str) -> AsyncIterator[AIOKafkaConsumer
 
 async def read_all(cluster: Cluster, topic: str) -> dict[int, list[Received]]:
     """What is committed on each partition now."""
-    found = defaultdict(list)
+    found: dict[int, list[Received]] = defaultdict(list)
     async with reader(cluster, topic) as consumer:
         for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
             while await consumer.position(partition) < end:
                 for source, records in (await consumer.getmany(timeout_ms=100)).items():
                     found[source.partition] += [Received(r.value, r.offset, r.key) for r in records]
     return found
+
+
+async def count_records(cluster: Cluster, topic: str) -> int:
+    """Of a topic that is written without transactions."""
+    async with reader(cluster, topic) as consumer:
+        return int(sum((await consumer.end_offsets(list(consumer.assignment()))).values()))
 
 
 def input_topics(cluster: Cluster) -> dict[Stream, str]:

@@ -1,0 +1,134 @@
+"""One timing for each interface, on an input of a given size. Each checks that the work was done."""
+
+import urllib.request
+from collections.abc import Awaitable, Callable
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from benchmarks.inputs import Backlog, stepped, write_files
+from benchmarks.population import populate
+from benchmarks.process import DIVMON, Process, Usage, timed
+from benchmarks.topics import count_records, load, under
+from benchmarks.worker import Worker, free_port, get, settle, until_quiet, where
+from monitor.errors import DivmonError
+from monitor.kafka.cluster import Cluster
+
+# By what was timed, one for each run.
+Timings = dict[str, list[Usage]]
+# OpenTelemetry's batch processor sends this many spans at a time.
+_SPANS_A_REQUEST = 512
+
+
+class Probe(NamedTuple):
+    measure: Callable[[Cluster, Path, int, int], Awaitable[Timings]]  # given a folder, the size and the runs
+    large: int
+    unit: str
+    scales: bool = True  # with --events
+
+
+async def _send(cluster: Cluster, folder: Path, events: int, runs: int) -> Timings:
+    files = write_files(stepped(events), folder / "send")
+    timings = []
+    for _ in range(runs):
+        target = under(cluster)
+        timings.append((await timed(*DIVMON, "send", *files, *where(target)))[0])
+        _expect("actions sent", await count_records(target, target.topic("actions")), events // 2)
+    return {"`send`": timings}
+
+
+async def _otlp(cluster: Cluster, _: Path, spans: int, runs: int) -> Timings:
+    bodies = _trace_requests(spans)
+    headers = {"Content-Type": "application/x-protobuf"}
+    timings = []
+    for _run in range(runs):
+        target, port = under(cluster), free_port()
+        with Worker(target, "--otlp-port", port) as worker:
+            await worker.ready()
+            before = worker.usage()
+            for body in bodies:
+                await get(urllib.request.Request(f"http://127.0.0.1:{port}/v1/traces", body, headers))
+            timings.append(worker.usage().since(before))
+        _expect("spans on the actions topic", await count_records(target, target.topic("actions")), spans)
+    return {"OTLP intake by one exporter, while the worker analyses it": timings}
+
+
+def _trace_requests(spans: int) -> list[bytes]:
+    actions = (record.value or b"" for stream, record in stepped(2 * spans) if stream == "actions")
+    numbered = enumerate(map(msgspec.json.decode, actions), 1)
+    bodies = []
+    while batch := list(islice(numbered, _SPANS_A_REQUEST)):
+        request = ExportTraceServiceRequest()
+        scope = request.resource_spans.add().scope_spans.add()
+        for number, action in batch:
+            span = scope.spans.add(name=f"execute_tool {action['action']}")
+            span.trace_id, span.span_id = number.to_bytes(16), number.to_bytes(8)
+            span.start_time_unix_nano = round(action["ts"] * 1e9)
+            span.end_time_unix_nano = span.start_time_unix_nano + 10**7
+            attributes = {
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.conversation.id": action["session_id"],
+                "gen_ai.agent.name": action["agent"],
+                "gen_ai.tool.name": action["action"],
+                "gen_ai.tool.call.arguments": msgspec.json.encode(action["args"]).decode(),
+            }
+            for key, value in attributes.items():
+                span.attributes.add(key=key).value.string_value = value
+        bodies.append(request.SerializeToString())
+    return bodies
+
+
+async def _scrape(cluster: Cluster, _: Path, agents: int, runs: int) -> Timings:
+    backlog = await load(cluster, Backlog.of(stepped(100 * agents, agents, agents)))
+    with Worker(cluster) as worker:
+        await settle([worker], backlog)
+        samples = await worker.samples("divmon_outcomes_total")
+        _expect("agents in a scrape", len({sample.labels["agent"] for sample in samples if sample.value}), agents)
+        await until_quiet(worker)
+        return {"a scrape of `/metrics`": [await _request(worker, worker.url + "/metrics") for _ in range(runs)]}
+
+
+async def _html(_: Cluster, folder: Path, events: int, runs: int) -> Timings:
+    files = write_files(stepped(events, agents=max(events // 1000, 1)), folder / "report")
+    page = folder / "report.html"
+    timings = []
+    for _run in range(runs):
+        page.unlink(missing_ok=True)
+        timings.append((await timed(*DIVMON, "replay", *files, "--html", page))[0])
+        _expect("reports that name the first agent", int(b"steward-0" in page.read_bytes()), 1)
+    return {"`replay --html`, an agent to 1,000 events": timings}
+
+
+async def _restore(cluster: Cluster, _: Path, sessions: int, runs: int) -> Timings:
+    await populate(cluster, sessions)
+    timings = []
+    for _run in range(runs):
+        with Worker(cluster) as worker:
+            await worker.ready()
+            timings.append(worker.usage())
+            _expect("sessions restored", await worker.total("divmon_sessions"), sessions)
+            await worker.stop()
+    return {"`run`, from start to `/readyz`": timings}
+
+
+async def _request(server: Process, url: str) -> Usage:
+    before = server.usage()
+    await get(url)
+    return server.usage().since(before)
+
+
+def _expect(what: str, found: int, wanted: int) -> None:
+    if found != wanted:
+        raise DivmonError(f"{what}: found {found:,}, and there should be {wanted:,}")
+
+
+PROBES = {
+    "send": Probe(_send, 1_000_000, "events"),
+    "otlp": Probe(_otlp, 100_000, "spans"),
+    "scrape": Probe(_scrape, 1000, "agents", scales=False),
+    "html": Probe(_html, 1_000_000, "events"),
+    "restore": Probe(_restore, 100_000, "sessions"),
+}
