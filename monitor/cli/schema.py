@@ -1,0 +1,52 @@
+"""Print the JSON Schema of a record that the monitor reads or writes. Without a name, list the names."""
+
+import argparse
+import json
+from pathlib import Path
+
+from msgspec import Struct
+
+from monitor.core import schemas
+from monitor.core.outputs import Flag, Signature
+from monitor.core.records import RECEIPTS, Action, Prediction, Record
+from monitor.errors import DivmonError
+from monitor.settings import suggestion
+from monitor.stats.drift import Drift
+
+GROUPS = ()
+
+INPUTS: dict[str, type[Record]] = {"prediction": Prediction, "action": Action, **RECEIPTS}
+OUTPUTS: dict[str, type[Struct]] = {str(kind.__struct_config__.tag): kind for kind in (Signature, Flag, Drift)}
+_SHORT_NAMES = {"signature": "residual-detection-signature", "flag": "residual-flag"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("name", nargs="?", metavar="NAME", help="a record's type, or action, signature or flag")
+    choice.add_argument("--write", metavar="FOLDER", type=Path, help="write every schema to FOLDER/NAME.json")
+
+
+def text_of(name: str) -> str:
+    schema = schemas.of_input(name, INPUTS[name]) if name in INPUTS else schemas.of_output(name, OUTPUTS[name])
+    return json.dumps(schema, indent=2) + "\n"
+
+
+def main(args: argparse.Namespace) -> int:
+    names = [*INPUTS, *OUTPUTS]
+    if args.write:
+        try:
+            args.write.mkdir(parents=True, exist_ok=True)
+            for name in names:
+                (args.write / f"{name}.json").write_text(text_of(name))
+        except OSError as error:
+            raise DivmonError(f"cannot write to {args.write}: {error.strerror}") from None
+    elif args.name is None:
+        print("\n".join(names))
+    else:
+        name = args.name.removesuffix("s")  # as the topics are called
+        name = _SHORT_NAMES.get(name, name)
+        if name not in names:
+            hint = suggestion(name, [*names, *_SHORT_NAMES]) or "; `divmon schema` lists them"
+            raise DivmonError(f"there is no record called {args.name!r}{hint}")
+        print(text_of(name), end="")
+    return 0
