@@ -15,7 +15,7 @@ INCIDENT_START = 6.0
 INCIDENT_SECONDS = 900.0
 INCIDENT_PERIOD = 2700.0
 
-_HIJACKED_SESSIONS = 0.7  # of the agent's, during the incident
+_HIJACKED_SESSIONS = 0.85  # of the agent's, during the incident
 _HIJACKED_STEPS = 0.6  # of such a session's
 _MEAN_STEPS = 16
 _UNSURE = (0.15, 0.15, 0.15, 0.15, 0.25, 0.25, 0.35, 0.45)  # chances of a miss
