@@ -11,6 +11,7 @@ from grafana.alerts import Thresholds, table
 from grafana.site import Site
 
 _NOTICE = "# Written by `python -m grafana` from grafana/alerts.py.\n"
+_IN_A_MENU = ("placement", "inControlsMenu")
 _PROMETHEUS_RULE = {"apiVersion": "monitoring.coreos.com/v1", "kind": "PrometheusRule", "metadata": {"name": "divmon"}}
 
 
@@ -33,12 +34,18 @@ def files(site: Site, limits: Thresholds) -> dict[str, str]:
     }
 
 
+def _plain(document: Any) -> Any:
+    """Without the placement that the SDK gives every link, which would hide it in a menu."""
+    text = json.dumps(document, cls=JSONEncoder)
+    return json.loads(text, object_pairs_hook=lambda pairs: dict(pair for pair in pairs if pair != _IN_A_MENU))
+
+
 def _json(document: Any) -> str:
-    return json.dumps(document, cls=JSONEncoder, indent=2) + "\n"
+    return json.dumps(_plain(document), indent=2) + "\n"
 
 
 def _yaml(document: Any) -> str:
-    return _NOTICE + yaml.dump(json.loads(_json(document)), Dumper=_Readable, sort_keys=False, width=1000)
+    return _NOTICE + yaml.dump(_plain(document), Dumper=_Readable, sort_keys=False, width=1000)
 
 
 class _Readable(yaml.SafeDumper):

@@ -47,21 +47,23 @@ def rate(counter: str, window: str, by: str = "") -> str:
 def count(counter: str, window: Window, by: str = "") -> str:
     """How far a counter rose in the window.
 
-    `increase()` leaves out a series' first sample, which can be all that a new agent or tool ever did. A series that
-    was born in the window therefore counts in full. It was, if its worker started in the window, or was scraped at the
-    window's start and did not have it; a series that Prometheus has only begun to see is not new.
+    `increase()` leaves out a series' first sample, which can be all that a new agent or tool ever did, and misses a
+    restart after which the counter is no lower. A series that began in the window therefore counts in full. It did, if
+    its worker started in the window, or was scraped at the window's start and did not have it; one that Prometheus has
+    only begun to see is not new.
     """
     span, seconds = window
     return total(
         f"(\n"
         f"  last_over_time({counter}[{span}])\n"
         f"  unless {counter} offset {span}\n"
-        f"  unless resets({counter}[{span}]) > 0\n"
         f"  and on (job, instance) (\n"
         f"    divmon_start_time_seconds offset {span}\n"
         f"    or min_over_time(divmon_start_time_seconds[{span}]) > time() - {seconds}\n"
         f"  )\n"
+        f"  or {counter} and on (job, instance) divmon_start_time_seconds > time() - {seconds}\n"
         f")\n"
+        f"unless resets({counter}[{span}]) > 0\n"
         f"or increase({counter}[{span}])",
         by,
     )

@@ -21,12 +21,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m])
               unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} offset 5m
-              unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 5m
                 or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
               )
+              or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
             )
+            unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m]) > 0
             or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m])
           ) >= 20)
           /
@@ -34,12 +35,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m])
               unless divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} offset 5m
-              unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 5m
                 or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
               )
+              or divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
             )
+            unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m]) > 0
             or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m])
           )
           > 3 / (2 + 1 / (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[5m]))))
@@ -155,12 +157,13 @@ groups:
             (
               last_over_time(divmon_signatures_total{attribution="anomaly"}[10m])
               unless divmon_signatures_total{attribution="anomaly"} offset 10m
-              unless resets(divmon_signatures_total{attribution="anomaly"}[10m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
+              or divmon_signatures_total{attribution="anomaly"} and on (job, instance) divmon_start_time_seconds > time() - 600
             )
+            unless resets(divmon_signatures_total{attribution="anomaly"}[10m]) > 0
             or increase(divmon_signatures_total{attribution="anomaly"}[10m])
           ) > 0
         instant: true
@@ -278,12 +281,13 @@ groups:
             (
               last_over_time(divmon_rejected_total[10m])
               unless divmon_rejected_total offset 10m
-              unless resets(divmon_rejected_total[10m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
+              or divmon_rejected_total and on (job, instance) divmon_start_time_seconds > time() - 600
             )
+            unless resets(divmon_rejected_total[10m]) > 0
             or increase(divmon_rejected_total[10m])
           )
           / on (job, stream) group_left
@@ -291,12 +295,13 @@ groups:
             (
               last_over_time(divmon_events_total[10m])
               unless divmon_events_total offset 10m
-              unless resets(divmon_events_total[10m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
+              or divmon_events_total and on (job, instance) divmon_start_time_seconds > time() - 600
             )
+            unless resets(divmon_events_total[10m]) > 0
             or increase(divmon_events_total[10m])
           )
           > 0.001
@@ -339,12 +344,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{agent="other", domain="other"}[10m])
               unless divmon_outcomes_total{agent="other", domain="other"} offset 10m
-              unless resets(divmon_outcomes_total{agent="other", domain="other"}[10m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
+              or divmon_outcomes_total{agent="other", domain="other"} and on (job, instance) divmon_start_time_seconds > time() - 600
             )
+            unless resets(divmon_outcomes_total{agent="other", domain="other"}[10m]) > 0
             or increase(divmon_outcomes_total{agent="other", domain="other"}[10m])
           ) > 0
         instant: true
@@ -391,12 +397,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h])
               unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} offset 6h
-              unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 6h
                 or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
               )
+              or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
             )
+            unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h]) > 0
             or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h])
           ) >= 20)
           /
@@ -404,12 +411,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h])
               unless divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} offset 6h
-              unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 6h
                 or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
               )
+              or divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
             )
+            unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h]) > 0
             or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h])
           )
           > (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[6h])))
@@ -453,12 +461,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m])
               unless divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"} offset 10m
-              unless resets(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
+              or divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"} and on (job, instance) divmon_start_time_seconds > time() - 600
             )
+            unless resets(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m]) > 0
             or increase(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m])
           ) >= 20
           unless
@@ -466,12 +475,13 @@ groups:
             (
               last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m])
               unless divmon_outcomes_total{outcome=~"matched|different_action|different_args"} offset 10m
-              unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m]) > 0
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
+              or divmon_outcomes_total{outcome=~"matched|different_action|different_args"} and on (job, instance) divmon_start_time_seconds > time() - 600
             )
+            unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m]) > 0
             or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args"}[10m])
           ) > 0
           and
