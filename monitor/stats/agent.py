@@ -99,7 +99,8 @@ class Agent(Struct, dict=True):
     def _series(self) -> Iterator[tuple[Series, list[str | None]]]:
         if self.whole is not None:
             yield self.whole, self._whole_domains()
-        yield from ((series, [domain]) for domain, series in self.domains.items())
+        for domain, series in self.domains.items():
+            yield series, [domain]
 
     def _records(self, events: Iterator[Event], domains: list[str | None]) -> list[Drift]:
         return [self._record(event, domain) for event in events for domain in domains]

@@ -36,7 +36,12 @@ def run_starts(values: NDArray[Any]) -> Ints:
 
 
 def stable_order(keys: NDArray[Any]) -> Ints:
-    """A stable argsort of whole numbers below 2^32. One plain sort of key and index together is several times quicker."""
+    """A stable argsort of whole numbers below 2^32. A plain sort of key and index is several times quicker."""
     packed = keys.astype(np.int64, copy=False) << 31 | np.arange(len(keys))
     packed.sort()
     return packed & ((1 << 31) - 1)
+
+
+def narrowed(values: Ints) -> NDArray[Any]:
+    """In the smallest signed type that holds them."""
+    return values.astype(np.min_scalar_type(-1 - int(abs(values).max(initial=0))))

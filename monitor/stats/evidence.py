@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.stats.arrays import Bools, Floats, Ints
-from monitor.stats.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SCORE, SIZE, SQUARE, VALUE, WEIGHT, Model
+from monitor.stats.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SIZE, SQUARE, VALUE, Model
 from monitor.stats.signals import SURPRISE, UNIT, WARM_UP
 
 STEPS = 16  # a window is tried again when it has moved by at most an eighth of its length
@@ -18,14 +18,15 @@ STRIDES = np.array([max(1 << (int(width) - 1).bit_length(), STEPS) // STEPS for 
 NO_DOUBT = -1000
 GAUGE = 16  # the width whose windows measure dispersion
 
-# Added to ln(budget / window), by signal, for rises and for falls. They divide one budget among all windows and signals,
-# and were set on the tuning streams of benchmarks/drift.
+# Added to ln(budget / window), by signal, for rises and for falls. They divide one budget among all windows and
+# signals, and were set on the tuning streams of benchmarks/drift.
 MARGINS = np.array([[3.8, 4.2], [4.5, 4.5], [4.6, 5.0]])
 SKEW = 0.75
 # Added too while a baseline is worth fewer than YOUNG independent rows, so that its model is unsure; then they fade.
 YOUNG_MARGINS = np.array([[0.4, 1.5], [1.0, 1.0], [1.5, 1.5]])
 YOUNG = 150
-_SIFT = 3.0  # nats, by the normal approximation, below which a window gets no closer look
+_LEAST = 6.0  # nats, however generous the budget
+_SIFT = 3.5  # nats, by the normal approximation, below which a window gets no closer look
 
 
 class Finding(NamedTuple):
@@ -88,7 +89,7 @@ def scan(marks: Ints, sums: Floats, fresh: int, origins: Ints, model: Model, bud
     evidence = _evidence(signal, shift, rows, baseline_rows, pooled) / model.dispersion[signal]
     case = signal, (shift < 0).astype(np.int64)
     threshold = np.log(budget / (widths[test] * BUCKET)) + MARGINS[case]
-    threshold = np.maximum(threshold, 2 * _SIFT) + YOUNG_MARGINS[case] * np.minimum(YOUNG / size[signal, test], 1)
+    threshold = np.maximum(threshold, _LEAST) + YOUNG_MARGINS[case] * np.minimum(YOUNG / size[signal, test], 1)
     doubtful = 2 * evidence > threshold
     np.maximum.at(doubts, signal[doubtful], ends[test[doubtful]])
     found = (evidence > threshold) & (pooled[COUNT] >= WARM_UP)

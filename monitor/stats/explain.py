@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.stats.arrays import Bools, Floats, Ints, numbered
 from monitor.stats.drift import Contributor, Explanation
-from monitor.stats.signals import UNIT
+from monitor.stats.signals import UNIT, Rows, labels_of
 
 TOP = 3
 _NOTABLE = 0.1  # of the change
@@ -28,6 +29,17 @@ class Work(NamedTuple):
     surprises: Floats  # the surprise rate's, over both
 
 
+def by_label(rows: Rows, planes: NDArray[np.int32], labels: int) -> Floats:
+    """The planes of `measured`, summed into at least so many labels."""
+    index = labels_of(rows)
+    sums = [np.bincount(index, plane, labels) for plane in planes.reshape(6, -1)]
+    return np.array(sums, np.float64).reshape(2, 3, -1)
+
+
+def widened(sums: Floats, labels: int) -> Floats:
+    return np.pad(sums, ((0, 0), (0, labels - sums.shape[1])))
+
+
 class _Side(NamedTuple):
     """By group: its share of the rows, and its level, which is NaN without rows."""
 
@@ -37,7 +49,7 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, groups: Ints, sums: Floats) -> "_Side":
-        counts, totals = (np.bincount(groups, row * (sums[0] > 0)) for row in sums)
+        counts, totals = (np.bincount(groups, row * (sums[0] > 0)).astype(np.float64) for row in sums)
         levels = totals / UNIT / np.where(counts > 0, counts, np.nan)
         return cls(counts / max(counts.sum(), 1e-9), levels, counts)
 
@@ -102,8 +114,8 @@ def _contributors(names: list[str], work: Work, change: float) -> list[Contribut
 def _mix(labels: Sequence[Label], work: Work) -> float:
     """The change that the new shares of domains, and of tools within them, would have made at the old levels.
 
-    Work that is new has no old level, and counts at its present one. A tool that is mostly a surprise is not work that the
-    agent was given but a sign of its behavior, so its share is left out.
+    Work that is new has no old level, and counts at its present one. A tool that is mostly a surprise is not work that
+    the agent was given but a sign of its behavior, so its share is left out.
     """
     _, domain_of = numbered([label.domain for label in labels])
     _, tool_of = numbered([label[:2] for label in labels])

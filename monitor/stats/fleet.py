@@ -22,7 +22,7 @@ from monitor.stats.tally import CERTAIN, Tally
 
 # A look has a fixed cost for each series. An agent with this many rows repays it; the others take turns.
 WORTH_A_LOOK = 8192
-SERIES_PER_ADVANCE = 24
+SERIES_PER_ADVANCE = 16
 _MOST_KINDS = 200_000
 _CODE_BITS = 16
 _IGNORED = -1

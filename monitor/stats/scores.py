@@ -35,6 +35,8 @@ COLUMNS = 9
 CAP = 3.0  # nats of evidence that one session can give
 OLD = 300  # rows of the series after which a session counts as open for long
 BOOSTED = 30  # rows of a session's past that count towards that extra weight
+SHORTEST_LONG = 64.0
+PRIOR_CORRELATION = 0.2
 LEAST_VARIANCE = np.array([0.05, 0.02, 0.05]) ** 2
 # Widens the caps of a young baseline, against which a capped change could never be proven.
 _UNSURE = np.array([200.0, 20.0, 200.0])
@@ -43,13 +45,13 @@ _UNSURE = np.array([200.0, 20.0, 200.0])
 class Model(Struct, array_like=True):
     """How each signal of a series behaves while nothing changes."""
 
-    centre: Floats = field(default_factory=lambda: np.zeros(3))
+    centre: Floats = field(default_factory=lambda: np.array([0.1, 0.8, 0.0]))
     variance: Floats = field(default_factory=lambda: np.full(3, 0.25))
     size: Floats = field(default_factory=lambda: np.zeros(3))  # how many independent rows it is fitted to
     jump: Floats = field(default_factory=lambda: np.zeros(3))  # third moment over second: the size of a rare event
-    correlation: Floats = field(default_factory=lambda: np.full(3, 0.2))
+    correlation: Floats = field(default_factory=lambda: np.full(3, PRIOR_CORRELATION))
     dispersion: Floats = field(default_factory=lambda: np.ones(3))  # variance of sums of scores, over that expected
-    long: Floats = field(default_factory=lambda: np.full(3, 64.0))  # rows after which a session is its own baseline
+    long: Floats = field(default_factory=lambda: np.full(3, SHORTEST_LONG))  # rows that make a session its own baseline
 
 
 def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
@@ -74,7 +76,8 @@ def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
 
     def capped(value: Floats, size: Floats) -> Floats:
         reach = np.sqrt(spread * size)
-        return np.maximum(np.minimum(value, above + reach), below - reach)
+        bounded: Floats = np.maximum(np.minimum(value, above + reach), below - reach)
+        return bounded
 
     inflation = 1 + n * rho
     before, after = 1 / (inflation - rho), 1 / inflation

@@ -31,7 +31,7 @@ RESULTS: dict[Outcome, int] = {
 
 
 def labels_of(rows: Rows) -> Ints:
-    return (rows["code"] >> RESULT_BITS).astype(np.int64)
+    return rows["code"].astype(np.int64) >> RESULT_BITS
 
 
 def measured(rows: Rows) -> NDArray[np.int32]:
