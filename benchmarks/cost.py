@@ -74,8 +74,10 @@ async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict
         finally:
             read.set()
 
+    tokens = {token: asyncio.create_task(usage(token)) for token in dict.fromkeys(job.token for job in jobs.values())}
+
     async def cost(name: str, job: Job) -> Cost:
-        found = job.cost(*await asyncio.gather(usage(job.full), usage(job.token)))
+        found = job.cost(await usage(job.full), await tokens[job.token])
         progress(f"{name}: {found}")
         return found
 

@@ -14,6 +14,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.inputs import STREAMS, Backlog
 from monitor.core.results import Received, Stream
+from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 from monitor.kafka.cluster import Cluster
 from monitor.kafka.partitioning import partitioner
@@ -21,6 +22,7 @@ from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.settings import Worker
 
 PARTITIONS = Worker().partitions
+_DELETE_SECONDS = 60
 
 Placement = Callable[[bytes], int]
 
@@ -58,8 +60,13 @@ def scratch(within: Cluster) -> Iterator[Cluster]:
         yield cluster
     finally:
         with connect(cluster) as admin:
-            if names := [name for name in admin.list_topics() if name.startswith(cluster.prefix)]:
-                admin.delete_topics(names)
+            # The broker lists a deleted topic for a while longer, and then refuses to delete it again.
+            deadline = time.monotonic() + _DELETE_SECONDS
+            while names := [name for name in admin.list_topics() if name.startswith(cluster.prefix)]:
+                if time.monotonic() > deadline:
+                    raise DivmonError(f"the broker does not delete the topics {cluster.prefix}*; delete them by hand")
+                admin.delete_topics(names, raise_errors=False)
+                time.sleep(0.2)
 
 
 async def load(cluster: Cluster, backlog: Backlog, placement: Placement = murmur2) -> Loaded:

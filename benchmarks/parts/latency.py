@@ -23,7 +23,7 @@ from monitor.kafka.cluster import Cluster
 ROWS = ("live", "idle")
 RATE = 2 * SESSIONS  # each session takes a step a second
 TARGET_MS = 250 + 1000 * Rules().lateness
-_SECONDS = 20
+_SECONDS = 15
 _WARM_UP_SECONDS = 3
 _IDLE_SECONDS = 10
 _TICK_SECONDS = 0.025

@@ -10,16 +10,16 @@ from benchmarks.cost import Generator, Job, worker_costs
 from benchmarks.inputs import Backlog, plans, stepped
 from benchmarks.options import Options
 from benchmarks.population import STEPS, populate
-from benchmarks.topics import PARTITIONS, load, scratch, write
+from benchmarks.topics import PARTITIONS, load, scratch, under, write
 from benchmarks.worker import PAIRS, Worker, settle, until_quiet
 from monitor.core.rules import Rules
 
 # Each grows with the number of events, which is given; the rest stays as it is.
 _GROWTH: dict[str, tuple[str, int, Generator]] = {
+    "plan-length": ("calls in each of 500 plans", 1000, lambda events: plans(events, events // 1000)),
     "events": ("events, in up to 10,000 sessions", 1, stepped),
     "sessions": ("sessions of ten events", 10, lambda events: stepped(events, events // 10)),
     "agents": ("agents of ten sessions", 1000, lambda events: stepped(events, events // 100, events // 1000)),
-    "plan-length": ("calls in each of 500 plans", 1000, lambda events: plans(events, events // 1000)),
 }
 ROWS = ("memory", *_GROWTH, "two-workers")
 
@@ -69,11 +69,10 @@ async def _growth(options: Options) -> None:
     chosen = {name: growth for name, growth in _GROWTH.items() if options.wants(name)}
     sizes = {"small": options.events // 10, "large": options.events}
     with scratch(options.cluster) as cluster:
-        jobs = {
-            f"{name}, {size}": await Job.of(cluster, generator, events)
-            for name, (_, _, generator) in chosen.items()
-            for size, events in sizes.items()
-        }
+        jobs = {}
+        for name, (_, _, generator) in chosen.items():
+            job = jobs[f"{name}, large"] = await Job.of(cluster, generator, sizes["large"])
+            jobs[f"{name}, small"] = Job(await load(under(cluster), Backlog.of(generator(sizes["small"]))), job.token)
         costs = await worker_costs(cluster, jobs, options.runs)
     rows = []
     for name, (title, events_each, _) in chosen.items():
@@ -89,7 +88,7 @@ async def _growth(options: Options) -> None:
 
 
 async def _two_workers(options: Options) -> None:
-    backlog = Backlog.of(stepped(options.events))
+    backlog = Backlog.of(stepped(options.events // 2))
     runs = [(await _share(options, backlog, 1), await _share(options, backlog, 2)) for _ in range(options.runs)]
     one, two = ([sum(cpu for cpu, _ in run[side]) for run in runs] for side in (0, 1))
     report.table(

@@ -25,7 +25,7 @@ class Contender(NamedTuple):
     leaves_out: str
     script: str = ""
     peer: bool = False  # it runs in the peers' environment
-    share: float = 1  # of the backlog's size
+    share: float = 1  # of --events
 
 
 ROWS = {
@@ -47,12 +47,15 @@ async def run(options: Options) -> None:
     costs: dict[str, list[Cost]] = {name: [] for name in chosen}
     with scratch(options.cluster) as cluster:
         jobs = {size: await Job.of(cluster, stepped, size) for size in set(sizes.values())}
+        tokens = {
+            name: await _measure(cluster, contender, jobs[sizes[name]].token, expected[TOKEN_EVENTS])
+            for name, contender in chosen.items()
+        }
         for _ in range(options.runs):
             for name, contender in chosen.items():
                 job = jobs[sizes[name]]
                 full = await _measure(cluster, contender, job.full, expected[sizes[name]])
-                token = await _measure(cluster, contender, job.token, expected[TOKEN_EVENTS])
-                costs[name].append(job.cost(full, token))
+                costs[name].append(job.cost(full, tokens[name]))
                 report.progress(f"{name}: {costs[name][-1]}")
 
     rates = {name: [cost.rate for cost in runs] for name, runs in costs.items()}
@@ -67,7 +70,7 @@ async def run(options: Options) -> None:
                 f"{sizes[name]:,}",
                 report.spread(rates[name]),
                 report.ratio(rates["worker"], rates[name]) if "worker" in rates else "",
-                report.spread((cost.start_up for cost in costs[name]), ".1f"),
+                f"{tokens[name].cpu:.1f}",
                 report.spread(cost.memory / report.MB for cost in costs[name]),
                 contender.leaves_out,
             )

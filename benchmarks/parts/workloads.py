@@ -14,14 +14,14 @@ class Workload(NamedTuple):
     title: str
     generator: Generator
     placement: Placement = murmur2
-    share: float = 1  # of the backlog's size
+    share: float = 0.5  # of --events
 
 
 _SIMULATED = {
     "stepped": Workload("stepped pairs", inputs.stepped),
     "plans": Workload("plans without steps", inputs.plans),
     "receipts": Workload("short sessions with receipts", inputs.receipts),
-    "large": Workload("2 KB arguments", inputs.large_arguments, share=0.3),
+    "large": Workload("2 KB arguments", inputs.large_arguments, share=0.2),
     "crc32": Workload("stepped pairs, placed by CRC32", inputs.stepped, crc32),
     "held-out": Workload("held out from tuning", held_out),
 }

@@ -35,9 +35,10 @@ def test_a_workload_is_seeded_in_order_and_of_the_size_asked_for(generator):
 
 
 @pytest.mark.parametrize("generator", GENERATORS)
-def test_a_tenth_of_a_workloads_pairs_diverge(generator, tmp_path):
+def test_a_tenth_of_a_workloads_calls_are_not_as_predicted(generator, tmp_path):
     _, figures = signatures_of(generator(8000), tmp_path)
-    assert figures.divergence_rate == pytest.approx(0.1, abs=0.02)
+    inserted = 0.03 if generator is inputs.plans else 0
+    assert figures.surprise_rate == pytest.approx((0.1 + inserted) / (1 + inserted), abs=0.02)
 
 
 def test_the_peers_comparison_finds_what_the_monitor_finds(tmp_path):
