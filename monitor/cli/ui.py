@@ -1,0 +1,38 @@
+"""Serve a live page for the whole fleet, read from the monitor's topics. It writes nothing to the broker."""
+
+import argparse
+import asyncio
+import logging
+import signal
+import sys
+
+from monitor.lifetime import stop_when_stdin_closes
+from monitor.ports import require_free
+from monitor.settings import Settings
+
+GROUPS = ("cluster", "http")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--until-stdin-closes", action="store_true", help=argparse.SUPPRESS)
+
+
+def main(args: argparse.Namespace) -> int:
+    settings: Settings = args.settings
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    if args.until_stdin_closes:
+        stop_when_stdin_closes()
+    # The page itself says when the broker is away; the client would say so several times a second.
+    logging.getLogger("kafka").setLevel("CRITICAL")
+
+    from monitor import access
+    from monitor.export.pages.feed import Feed
+    from monitor.export.pages.live import application, serve
+
+    host = settings.http.http_host
+    guard = access.middleware(settings.http, "the live page", open_paths=["/healthz"])
+    port = require_free(host, settings.http.ui_port, "choose another --ui-port")
+    address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    with Feed(settings.cluster) as feed:
+        asyncio.run(serve(application(feed, guard), host, port, lambda: print(f"live page at {address}", flush=True)))
+    return 0
