@@ -49,11 +49,19 @@ def main(args: argparse.Namespace) -> int:
     from monitor.files import outputs, summary, text
     from monitor.files.progress import OnStandardError
     from monitor.files.replay import replay
+    from monitor.stats.totals import Totals
 
     if args.detail and not args.json:
         raise DivmonError("--detail goes with --json")
     targets = {f"--{name}": getattr(args, name) for name in _OUTPUTS if getattr(args, name) is not None}
     outputs.check_targets(targets, filter(None, (args.predictions, args.actions, args.config)))
+
+    totals, view = Totals(), None
+    if args.html:
+        from monitor.export.pages.report import render_report
+        from monitor.export.pages.view import FleetView
+
+        view = FleetView(totals)
 
     with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
 
@@ -62,12 +70,15 @@ def main(args: argparse.Namespace) -> int:
                 signatures.add(results.signatures)
             if args.flags:
                 flags.add(results.flags)
+            if view is not None:
+                view.add(signatures=results.signatures, flags=results.flags)
 
         findings = replay(
             args.predictions,
             args.actions,
             args.settings.rules,
             each=keep,
+            totals=totals,
             progress=OnStandardError(),
             as_given=args.as_given,
         )
@@ -75,8 +86,13 @@ def main(args: argparse.Namespace) -> int:
         for path, chunks in ((args.signatures, signatures), (args.flags, flags), (args.drift, drifts)):
             if path:
                 outputs.write(path, chunks)
+    if view is not None:
+        view.add(drifts=findings.drifts)
+        sources = [args.predictions, args.actions]
+        page = render_report(view, sources=sources, sessions=findings.sessions, rejected=findings.rejected)
+        outputs.write(args.html, [page.encode(errors="replace")])
 
-    figures = findings.totals.summary()
+    figures = totals.summary()
     if args.json:
         print(json.dumps((summary.detailed if args.detail else summary.brief)(findings, figures), indent=1))
     else:

@@ -28,17 +28,19 @@ _NAME_LISTS = ("behaviors", "state_variables", "decision_procedures", "capabilit
 _LONE_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # Confluent's schema registry puts a zero byte and a four-byte schema id before the JSON.
 _FRAME = 5
+_BRACE = ord("{")
 
 
 class _Typed(msgspec.Struct):
     type: str | None = None
 
 
-class _Timed(msgspec.Struct, gc=False):
+class _Placed(msgspec.Struct, gc=False):
+    session_id: str | int
     ts: float | int | str
 
 
-_timed = msgspec.json.Decoder(_Timed).decode
+_placed = msgspec.json.Decoder(_Placed).decode
 _prediction = msgspec.json.Decoder(Prediction, float_hook=float).decode
 _action = msgspec.json.Decoder(Action).decode
 _receipt = msgspec.json.Decoder(Receipt).decode
@@ -111,17 +113,20 @@ class Decoder:
             records.append(record)
         return records
 
-    def times(self, stream: Stream, texts: Iterable[bytes]) -> list[float]:
-        """Each record's `ts` and no more, for sorting. It is 0 where there is none: `decode` will say why."""
+    def places(self, stream: Stream, texts: Iterable[bytes]) -> tuple[list[str], list[float]]:
+        """Each record's session and `ts`, for sorting. They are "" and 0 if either is unfit: `decode` will say why."""
         mapped = stream in self._maps
-        times = []
+        sessions, times = [], []
         for text in texts:
             try:
-                ts = _timed(self._unwrap(stream, text) if mapped or text < b"{" or text > b"|" else text).ts
+                found = _placed(self._unwrap(stream, text) if mapped or text[0] != _BRACE else text)
+                ts = found.ts
                 times.append(ts if type(ts) is float and 0.0 <= ts < MAX_SECONDS else values.seconds(ts))
+                sessions.append(str(found.session_id))
             except _FAULTS:
                 times.append(0.0)
-        return times
+                sessions.append("")
+        return sessions, times
 
     def _all_plain(self, texts: list[bytes]) -> bool:
         """Whether `_unwrap` would pass all of `texts` as they are. It costs far less to ask once for a batch."""

@@ -6,7 +6,6 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
-import numpy as np
 from xxhash import xxh3_64_digest
 
 from monitor.core.outputs import Flag, Signature
@@ -70,7 +69,7 @@ class Lines:
         self._sorter.close()
 
     def _add(self, keys: list[bytes], records: Iterable[msgspec.Struct]) -> None:
-        self._sorter.add(None, keys, list(map(_encode, records)), np.zeros(len(keys), np.int64))
+        self._sorter.add(None, keys, list(map(_encode, records)))
 
 
 class SignatureLines(Lines):

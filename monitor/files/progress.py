@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-from monitor.terminal import printable
-
 
 class Progress:
     """Says nothing."""
@@ -36,9 +34,7 @@ class OnStandardError(Progress):
             self._bar.update(amount)
 
     def warn(self, messages: list[str]) -> None:
-        if self._bar is not None:
-            self._bar.clear()
-        sys.stderr.write("".join(f"divmon: {printable(message)}\n" for message in messages))
+        sys.stderr.write("".join(f"divmon: {message}\n" for message in messages))
 
     def close(self) -> None:
         if self._bar is not None:

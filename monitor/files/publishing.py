@@ -1,6 +1,7 @@
 """Writes records to the input topics, a whole batch at a time. That is several times cheaper than a call for each."""
 
 import asyncio
+import logging
 from collections import defaultdict
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
@@ -19,6 +20,9 @@ from monitor.settings import Worker
 _BATCH_BYTES = 512 << 10
 _DELIVERY_SECONDS = 90
 _STOP_SECONDS = 2
+
+# It logs each retry, and a new topic always causes a few. What cannot be retried is raised.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 class Publisher:

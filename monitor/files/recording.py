@@ -1,12 +1,15 @@
-"""A file of predictions and a file of actions, as decoded records in order of time."""
+"""A file of predictions and a file of actions, as decoded records in the order that a command needs."""
 
 import gc
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import ArrayLike
+from xxhash import xxh3_64_intdigest
 
 from monitor.core.decode import Decoder
 from monitor.core.records import Record
@@ -16,6 +19,8 @@ from monitor.errors import DivmonError
 from monitor.files import framing, mistakes
 from monitor.files.progress import Progress
 from monitor.files.sorting import Rows, Sorter
+from monitor.stats.arrays import Floats
+from monitor.terminal import printable
 
 Path = str | os.PathLike[str]
 _SAMPLE = 2000
@@ -23,13 +28,28 @@ _SAMPLE_BYTES = 16_384  # a longer record is left out of the sample
 _TRIAL = 64
 
 
+class Ordering(NamedTuple):
+    key_type: str
+    keys: Callable[[list[str], list[float]], ArrayLike]  # from records' sessions and times
+
+
+def session_numbers(sessions: Collection[str]) -> Floats:
+    """Hashes, cut to what a float holds exactly. Two sessions may share one."""
+    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, sessions)), np.uint64, len(sessions))
+    return (hashes >> np.uint64(11)).astype(np.float64)
+
+
+BY_TIME = Ordering("f8", lambda _, times: times)
+# Complex numbers sort by their real part, then by their imaginary part.
+BY_SESSION = Ordering("c16", lambda sessions, times: session_numbers(sessions) + 1j * np.array(times))
+
+
 class Slab(NamedTuple):
-    """The records of one stretch of time. No later slab has a record that precedes one of these."""
+    """No later slab has a record that precedes one of these. At a tie, predictions come first, then file order."""
 
     predictions: list[Record]  # and receipts
     actions: list[Record]
-    start: float
-    end: float
+    last: float  # the greatest time, or by session the greatest session number
     results: Results  # what decoding found
 
     def streams(self) -> list[tuple[Stream, list[Record]]]:
@@ -54,42 +74,43 @@ class Recording:
         self._progress = progress
         self._as_given = as_given
 
-    def slabs(self, title: str, size: int) -> Generator[Slab]:
+    def slabs(self, title: str, ordering: Ordering, size: int) -> Generator[Slab]:
         """Slabs of about `size` bytes. If the files cannot be used, that is raised before the first.
 
-        The problems in a slab's results, with any that the caller adds, are reported when it asks for the next.
+        The problems in the slabs' results, with any that the caller adds, are reported at the end, in file order.
         """
         if all(path == framing.STANDARD_INPUT for path in self._paths.values()):
             raise DivmonError("only one of the two files can be standard input")
         if mistakes.swapped_names(*self._paths.values()):
             self._refuse_swap("their names say so")
-        with closing(Sorter[Stream]("f8")) as sorter, closing(self._progress), _uncollected():
+        with (
+            closing(Sorter[Stream](ordering.key_type)) as records,
+            closing(Sorter[None]("i8")) as problems,
+            closing(self._progress),
+            _uncollected(),
+        ):
             self._progress.stage("Reading", self._size(), "B")
-            surveys = {stream: self._read(stream, sorter) for stream in self._paths}
+            surveys = {stream: self._read(stream, ordering, records) for stream in self._paths}
             self._check(surveys)
             self._progress.stage(title, sum(survey.count for survey in surveys.values()), " records")
-            del surveys
-            for batch in sorter.batches(size):
+            for batch in records.batches(size):
                 results = Results()
                 predictions, actions = (
                     self._decoder.decode(stream, _sources(batch[stream]), results) if stream in batch else []
                     for stream in self._paths
                 )
-                start = min(float(rows.keys[0]) for rows in batch.values())
-                end = max(float(rows.keys[-1]) for rows in batch.values())
-                yield Slab(predictions, actions, start, end, results)
-                self._report(results)
+                yield Slab(predictions, actions, max(float(rows.keys[-1].real) for rows in batch.values()), results)
+                self._note(results.rejections, "", problems)
+                self._note(results.bad_confidences, "; the prediction is used without it", problems)
                 self._progress.advance(results.read.total())
+            self._progress.close()
+            for noted in problems.batches(size):
+                self._progress.warn([text.decode() for text in noted[None].texts])
 
-    def _report(self, results: Results) -> None:
-        problems = [(problem, "") for problem in results.rejections]
-        problems += [(problem, "; the prediction is used without it") for problem in results.bad_confidences]
-        if problems:
-            problems.sort(key=lambda item: (item[0].stream == "actions", item[0].source.offset))
-            self._progress.warn([self._describe(problem) + note for problem, note in problems])
-
-    def _describe(self, problem: Problem) -> str:
-        return f"{self._name(problem.stream)} {mistakes.described(problem, self._rules)}"
+    def _note(self, found: list[Problem], remark: str, problems: Sorter[None]) -> None:
+        places = [(problem.stream == "actions") << 62 | problem.source.offset for problem in found]
+        messages = (f"{self._name(one.stream)} {mistakes.described(one, self._rules)}{remark}" for one in found)
+        problems.add(None, places, [printable(message).encode() for message in messages])
 
     def _name(self, stream: Stream) -> str:
         return framing.name_of(self._paths[stream])
@@ -101,11 +122,10 @@ class Recording:
         paths = self._paths.values()
         return sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
 
-    def _read(self, stream: Stream, sorter: Sorter[Stream]) -> _Survey:
+    def _read(self, stream: Stream, ordering: Ordering, sorter: Sorter[Stream]) -> _Survey:
         survey = _Survey()
         for texts, lines in framing.read(self._paths[stream], self._rules.max_record_bytes, self._progress.advance):
-            times = self._decoder.times(stream, texts)
-            sorter.add(stream, times, texts, lines)
+            sorter.add(stream, ordering.keys(*self._decoder.places(stream, texts)), texts, lines)
             survey.count += len(texts)
             survey.sample += [
                 Received(text) for text in texts[: _SAMPLE - len(survey.sample)] if len(text) < _SAMPLE_BYTES
@@ -141,7 +161,7 @@ def _sources(rows: Rows) -> list[Received]:
 
 @contextmanager
 def _uncollected() -> Iterator[None]:
-    """Records form no cycles, and looking for them would take a tenth of the time."""
+    """Records form no cycles, so looking for them only costs time."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -1,36 +1,38 @@
-"""The worker's analysis, on two files."""
+"""The worker's analysis, on two files.
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
-from math import ulp
+No outcome depends on another session, so records are taken session by session and each session is settled at once.
+Time and memory then do not depend on how many sessions were live together.
+"""
 
-import numpy as np
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from itertools import compress
+from math import inf
+
 from msgspec import Struct, field
-from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
 from monitor.core.engine import Engine
 from monitor.core.merge import Order
 from monitor.core.results import Count, Results, Stream
 from monitor.core.rules import Rules
 from monitor.core.scope import Scope
+from monitor.files.drift import Backlog
 from monitor.files.progress import Progress
-from monitor.files.recording import Path, Recording, Slab
-from monitor.stats.arrays import run_starts
+from monitor.files.recording import BY_SESSION, Path, Recording, Slab, session_numbers
 from monitor.stats.drift import Drift
-from monitor.stats.fleet import Fleet
 from monitor.stats.tally import Tally
 from monitor.stats.totals import Totals
 
-SLAB_BYTES = 32 << 20
-# The engine rounds a session's wake-up to a slot of at most this many seconds.
-_SLOT = 1.0
+SLAB_BYTES = 8 << 20
+# To the engine all records arrive at one moment, and no time passes until a session has had them all.
+_ARRIVAL = 1.0
 
 
 class Findings(Struct):
     """All that a replay found, but for its signatures and flags, which need not fit in memory."""
 
-    totals: Totals = field(default_factory=Totals)
+    totals: Totals
     events: Counter[Stream] = field(default_factory=Counter)  # accepted, without receipts
     sessions: int = 0
     rejected: int = 0
@@ -57,70 +59,60 @@ def replay(
     rules: Rules | None = None,
     *,
     each: Callable[[Results], object] | None = None,
+    totals: Totals | None = None,
     progress: Progress | None = None,
     as_given: bool = False,
     slab_bytes: int = SLAB_BYTES,
 ) -> Findings:
-    """Analyse two files. `each` is called with every batch of results: signatures, flags and rejections among them."""
+    """Analyse two files.
+
+    `each` is called with every batch of results, which hold the signatures, flags and rejections. Those of one session
+    come in order; the sessions come in no useful order.
+    """
     rules = rules or Rules()
     recording = Recording(predictions, actions, rules, progress or Progress(), as_given)
-    findings, engine, fleet, sessions = Findings(), Engine(rules), Fleet(rules, ordered=True), _Distinct()
-    unsettled: deque[tuple[float, float]] = deque()  # the start and end of each slab whose deadlines may yet fire
+    findings, sessions = Findings(totals or Totals()), _Sessions(rules)
+    with closing(Backlog()) as backlog, closing(recording.slabs("Replaying", BY_SESSION, slab_bytes)) as slabs:
 
-    def take(results: Results, at: float) -> None:
-        engine.take_changes()
-        tally = Tally.of(results.outcomes)
-        findings.totals.add(tally)
-        fleet.add(tally, at)
-        findings.add(results)
-        if each is not None:
-            each(results)
+        def take(results: Results) -> None:
+            tally = Tally.of(results.outcomes)
+            findings.totals.add(tally)
+            backlog.add(tally)
+            findings.add(results)
+            if each is not None:
+                each(results)
 
-    settled = 0.0
-    for slab in recording.slabs("Replaying", slab_bytes):
-        for results in _process(engine, slab, sessions):
-            take(results, settled)
-        # A session's clock trails by as much as a slab, so an action's wait may end slabs after its due time.
-        unsettled.append((slab.start, slab.end))
-        while unsettled[0][1] + rules.grace + rules.lateness + 2 * _SLOT < slab.end:
-            unsettled.popleft()
-        settled = unsettled[0][0]
-        findings.drifts += fleet.advance(settled)
-    done = False
-    while not done:
-        results = Results()
-        done = engine.finish(results)
-        take(results, settled)
-    findings.drifts += fleet.finish()
-    findings.sessions = sessions.count()
+        for slab in slabs:
+            sessions.apply(slab)
+            take(slab.results)
+        take(sessions.finish(Results()))
+        findings.sessions, findings.drifts = sessions.count, backlog.drift(rules)
     return findings
 
 
-def _process(engine: Engine, slab: Slab, sessions: "_Distinct") -> Iterator[Results]:
-    now = max(slab.end, ulp(0.0))
-    batch = engine.by_session(slab.predictions, slab.actions)
-    sessions.add(batch)
-    engine.process(batch, now, now, Order.COMPLETE, slab.results)
-    yield slab.results
-    while engine.next_wake() < now:
-        results = Results()
-        engine.process({}, now, now, Order.COMPLETE, results)
-        yield results
+class _Sessions:
+    """Only the last session of a slab, with any that shares its number, can go on in the next."""
 
+    def __init__(self, rules: Rules) -> None:
+        self.count = 0
+        self._rules = rules
+        self._engine = Engine(rules)
+        self._last: float | None = None
+        self._unfinished: set[str] = set()
 
-class _Distinct:
-    """Counts distinct ids by their 64-bit hashes."""
+    def apply(self, slab: Slab) -> None:
+        batch = Engine.by_session(slab.predictions, slab.actions)
+        self.count += len(batch.keys() - self._unfinished)
+        going_on = {name: batch.pop(name) for name in compress(list(batch), session_numbers(batch) == slab.last)}
+        if slab.last != self._last:
+            self._engine.process(batch, _ARRIVAL, inf, Order.COMPLETE, slab.results)
+            self.finish(slab.results)
+            self._engine, self._last, self._unfinished = Engine(self._rules), slab.last, set()
+        self._engine.process(going_on, _ARRIVAL, _ARRIVAL, Order.COMPLETE, slab.results)
+        self._engine.take_changes()
+        self._unfinished.update(going_on)
 
-    def __init__(self) -> None:
-        self._known: NDArray[np.uint64] = np.empty(0, np.uint64)
-        self._fresh: list[NDArray[np.uint64]] = []
-
-    def add(self, ids: Iterable[str]) -> None:
-        self._fresh.append(np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64))
-        if sum(map(len, self._fresh)) > len(self._known):
-            self.count()
-
-    def count(self) -> int:
-        hashes = np.sort(np.concatenate([self._known, *self._fresh]))
-        self._known, self._fresh = hashes[run_starts(hashes)], []
-        return len(self._known)
+    def finish(self, results: Results) -> Results:
+        while not self._engine.finish(results):
+            pass
+        return results

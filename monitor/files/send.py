@@ -7,7 +7,7 @@ from monitor.core.results import Stream
 from monitor.errors import DivmonError
 from monitor.files.progress import Progress
 from monitor.files.publishing import Publisher
-from monitor.files.recording import Path, Recording
+from monitor.files.recording import BY_TIME, Path, Recording
 from monitor.settings import Settings
 
 # A slab's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
@@ -23,7 +23,7 @@ def send(
     sent, rejected = Counter[Stream](), 0
     with (
         Publisher(settings.cluster, settings.worker) as publisher,
-        closing(recording.slabs("Sending", SLAB_BYTES)) as slabs,
+        closing(recording.slabs("Sending", BY_TIME, SLAB_BYTES)) as slabs,
     ):
         for slab in slabs:
             rejected += len(slab.results.rejections)

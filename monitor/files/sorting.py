@@ -6,14 +6,14 @@ that precedes the next page's first record can then be given out, and at most a 
 """
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import lz4.block
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from monitor.errors import DivmonError
 from monitor.stats.arrays import Ints
@@ -21,7 +21,7 @@ from monitor.stats.arrays import Ints
 RUN_BYTES = 32 << 20
 PAGE_BYTES = 128 << 10
 _IN_MEMORY_BYTES = 16 << 20
-_OVERHEAD = 64  # about what a record takes in memory, beside its text
+_OVERHEAD = 128  # added to the length of each record, so that a batch of tiny ones is bounded too
 
 Label = TypeVar("Label")
 _decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes], bytes]).decode
@@ -60,11 +60,12 @@ class Sorter(Generic[Label]):
     def close(self) -> None:
         self._file.close()
 
-    def add(self, label: Label, keys: Sequence[Any], texts: list[bytes], lines: Ints) -> None:
+    def add(self, label: Label, keys: ArrayLike, texts: list[bytes], lines: Ints | None = None) -> None:
         if label != self._label or self._weight >= RUN_BYTES:
             self._store_run()
         if texts:
             self._label = label
+            lines = np.zeros(len(texts), np.int64) if lines is None else lines
             self._run.append(Rows(np.array(keys, self._key_type), texts, lines))
             self._weight += sum(map(len, texts)) + _OVERHEAD * len(texts)
 
@@ -102,7 +103,7 @@ class Sorter(Generic[Label]):
         starts = np.flatnonzero(np.diff(weights[:-1] // PAGE_BYTES, prepend=-1))
         for start, end in pairwise([*starts.tolist(), len(run.texts)]):
             keys, texts, lines = run.part(start, end)
-            data = lz4.block.compress(msgspec.msgpack.encode((keys.tobytes(), texts, lines.astype(np.int64).data)))
+            data = lz4.block.compress(msgspec.msgpack.encode((keys.tobytes(), texts, lines.tobytes())))
             weight = int(weights[end] - weights[start])
             self._pages.append(_Page(keys[0], len(self._pages), self._label, self._file.tell(), len(data), weight))
             try:
