@@ -17,6 +17,7 @@ from monitor.errors import DivmonError
 from monitor.sdk.complaints import complain
 
 _SHORTEST_KEY = 16
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def _plain(value: Any) -> Any:
@@ -54,13 +55,11 @@ class ArgumentEncoder:
         key = hash_key.encode() if isinstance(hash_key, str) else hash_key
         if key is not None and len(key) < _SHORTEST_KEY:
             raise DivmonError(f"hash_key needs at least {_SHORTEST_KEY} bytes; make one with `openssl rand -hex 32`")
-        self._key = None if key is None else hashlib.sha256(key).digest()
+        self._hash = hashlib.blake2b(key=hashlib.sha256(key).digest() if key else b"", digest_size=16)
         self._room = rules.max_record_bytes * 7 // 8  # the rest is for the other fields
         self._depth = rules.max_depth - 1
         # A value past either limit travels as a hash, so that a call which carries whole files is still compared.
         self._largest = 0 if key else rules.max_record_bytes // 8
-        # Text this short cannot be past either.
-        self._short = min(self._largest, 2 * self._depth)
 
     def encode(self, args: Any) -> Raw:
         if args is None:
@@ -69,25 +68,34 @@ class ArgumentEncoder:
             text = _encode(args)
         except Exception:
             text = _salvage(args)
-        if len(text) <= self._short or (len(text) <= self._largest and not nesting.exceeds(text, self._depth)):
+        # Looking for depth in text is slow where strings hold brackets, as source code does, so that comes last.
+        size, depth = len(text), self._depth
+        if size <= self._largest and (size <= 2 * depth or _is_flat(args) or not nesting.exceeds(text, depth)):
             return Raw(text)
         with suppress(RecursionError, msgspec.MsgspecError):
             named = arguments(Action(session_id="", args=Raw(text)))
-            text = _encode({name: self._shrink(name, value) for name, value in named.items()})
-            if len(text) <= self._room:
-                return Raw(text)
+            for largest in (self._largest, self._largest // 128):  # the second is for very many large values
+                text = _encode({name: self._shrink(name, value, largest) for name, value in named.items()})
+                if len(text) <= self._room:
+                    return Raw(text)
         complain("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
         return NO_ARGS
 
-    def _shrink(self, name: str, value: Any) -> Any:
+    def _shrink(self, name: str, value: Any, largest: int) -> Any:
         if value is None:
             return None
         text = _encode(value)
-        if type(value) is not str:
+        if isinstance(value, (float, list, dict)):
             text = _encode(_decode_whole_numbers(text))
-        if len(text) <= self._largest and not nesting.exceeds(text, self._depth - 1):
+        if len(text) <= largest and not nesting.exceeds(text, self._depth - 1):
             return value
-        return "blake2b:" + hashlib.blake2b(_encode(name) + text, key=self._key or b"", digest_size=16).hexdigest()
+        digest = self._hash.copy()
+        digest.update(_encode(name) + text)
+        return "blake2b:" + digest.hexdigest()
+
+
+def _is_flat(args: Any) -> bool:
+    return _SCALARS.issuperset(map(type, args.values() if type(args) is dict else (args,)))
 
 
 def _salvage(args: Any) -> bytes:

@@ -17,6 +17,7 @@ T = TypeVar("T")
 # At exit, work goes on for as long as it moves, and is given up after this long without progress.
 PATIENCE = 5.0
 _CHUNK = 2000
+_IDLE_SECONDS = 60
 _all: "weakref.WeakSet[Background[object]]" = weakref.WeakSet()
 
 
@@ -44,7 +45,7 @@ class Background(ABC, Generic[T]):
     def handle(self, items: list[T]) -> None: ...
 
     def release(self) -> None:
-        """Let go of what `handle` opened."""
+        """Let go of what `handle` opened, as there has been nothing to do for a while."""
 
     @property
     def pending(self) -> int:
@@ -116,7 +117,9 @@ class Background(ABC, Generic[T]):
                 if retired:
                     self.release()
                     return
-                self._wake.wait()
+                if not self._wake.wait(_IDLE_SECONDS):
+                    self.release()
+                    self._wake.wait()
 
 
 def _finish() -> None:

@@ -9,6 +9,7 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLarg
 
 from monitor.errors import DivmonError
 from monitor.kafka.admin import RECONNECT_MS
+from monitor.kafka.probe import Unreachable
 from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.sdk.complaints import complain
 from monitor.sdk.outbox import Letter, Outbox
@@ -31,9 +32,9 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
 class KafkaOutbox(Outbox):
     def __init__(self, settings: Settings, bound: int) -> None:
         self._settings = settings
-        self._options = settings.cluster.options()
+        settings.cluster.options()  # a wrong login setting is refused now, where the caller can see it
         self._topics = [settings.cluster.topic(role) for role in INPUTS]
-        self._looked_for_topics = False
+        self._topics_exist = False
         super().__init__(bound)
 
     def start_afresh(self) -> None:
@@ -61,19 +62,20 @@ class KafkaOutbox(Outbox):
         """Return those that must be sent again."""
         producer = self._producer or self._connect()
         futures = [producer.send(topic, letter.value, letter.key) for letter in letters]
-        again, failure = [], None
-        for letter, future in zip(letters, futures, strict=True):
-            if not future.is_done and failure is None:
-                with suppress(KafkaError):
-                    future.get(_SILENT_SECONDS)
-            if isinstance(future.exception, MessageSizeTooLargeError | RecordListTooLargeError):
-                again += self._lighten(topic, letter)
-            elif not future.succeeded():
-                again.append(letter)
-                failure = future.exception or TimeoutError(f"no answer in {_SILENT_SECONDS} s")
-        if failure is not None:
-            self._recover(failure)
-        return again
+        try:
+            for future in futures:
+                future.get(_SILENT_SECONDS)
+        except KafkaError as error:
+            again = [letter for letter, future in zip(letters, futures, strict=True) if not future.succeeded()]
+            if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
+                # The producer fails all that it holds with the error of one record.
+                index = max(range(len(again)), key=lambda index: len(again[index].value))
+                again[index : index + 1] = self._lighten(topic, again[index])
+                self.release()
+            else:
+                self._recover(error)
+            return again
+        return []
 
     def _lighten(self, topic: str, letter: Letter) -> list[Letter]:
         fields = msgspec.json.decode(letter.value, type=dict[str, msgspec.Raw])
@@ -85,8 +87,19 @@ class KafkaOutbox(Outbox):
         return [msgspec.structs.replace(letter, value=msgspec.json.encode(fields))]
 
     def _connect(self) -> _Producer:
+        if not self._topics_exist:
+            # An agent may start before any worker has.
+            try:
+                ensure_topics(self._settings.cluster, self._settings.worker, INPUTS)
+            except Unreachable:
+                raise
+            except DivmonError as error:
+                complain("%s", error)  # it may still have the right to write to them
+            else:
+                self._topics_exist = True
+                self.note_progress()
         producer = self._producer = _Producer(
-            **self._options,
+            **self._settings.cluster.options(),
             bootstrap_timeout_ms=_CONNECT_MS,
             max_block_ms=_CONNECT_MS,
             reconnect_backoff_max_ms=RECONNECT_MS,
@@ -94,17 +107,12 @@ class KafkaOutbox(Outbox):
             allow_auto_create_topics=False,
             metrics_enabled=False,
         )
-        if not self._looked_for_topics:
-            # An agent may start before any worker has. One that may not create topics finds out when it sends.
-            with suppress(DivmonError):
-                ensure_topics(self._settings.cluster, self._settings.worker, INPUTS)
-            self._looked_for_topics = True
-            self.note_progress()
         return producer
 
-    def _recover(self, error: BaseException) -> None:
+    def _recover(self, error: Exception) -> None:
+        """Start again with a new producer, since many errors leave one unusable."""
         where = ",".join(self._settings.cluster.servers)
-        complain("cannot deliver to Kafka at %s, and will keep trying: %r", where, error)
+        complain("cannot deliver to Kafka at %s, and will keep trying: %s", where, error)
         with suppress(Exception):
             self.release()
         time.sleep(_RETRY_SECONDS)

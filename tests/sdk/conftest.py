@@ -1,0 +1,15 @@
+import pytest
+
+from monitor.sdk import SelfModel, complaints
+
+
+@pytest.fixture(autouse=True)
+def _clean_slate(monkeypatch):
+    monkeypatch.delenv("AGENT_NAME", raising=False)
+    monkeypatch.delenv("SELF_MODEL_FILE", raising=False)
+    monkeypatch.setattr(complaints, "_said", {})
+
+
+@pytest.fixture
+def model(tmp_path):
+    return SelfModel("steward", tmp_path / "model.json")

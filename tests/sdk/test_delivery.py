@@ -1,0 +1,116 @@
+"""What the monitor makes of records that are held up or dropped on their way."""
+
+import threading
+from math import inf
+from random import Random
+
+import pytest
+
+from monitor.core.decode import Decoder
+from monitor.core.pairing import Pairing
+from monitor.core.profiles import Profiles
+from monitor.core.results import Received, Results
+from monitor.core.rules import Rules
+from monitor.core.session import Session
+from monitor.sdk import Monitor
+from monitor.sdk.outbox import FileOutbox
+from monitor.sdk.waves import waves
+from tests.sdk.records import replayed, wander
+
+
+def letters_of(use, tmp_path, monkeypatch):
+    letters = []
+    monkeypatch.setattr(FileOutbox, "deliver", lambda _, batch: letters.extend(batch))
+    monitor = Monitor(folder=tmp_path)
+    with monitor.session("s", behaviors=["a"], capabilities=["a", "b"]) as session:
+        use(session)
+    assert monitor.flush()
+    return letters, session
+
+
+def as_they_arrive(letters):
+    """Signatures where nothing is put back in order, as if a long outage came between any two writes."""
+    rules, results, session = Rules(), Results(), Session("s")
+    pairing, decoder = Pairing(rules, Profiles(rules), results), Decoder(rules)
+    for letter in letters:
+        pairing.apply(
+            session, decoder.decode("actions" if letter.acts else "predictions", [Received(letter.value)], results)
+        )
+    pairing.advance(session, inf)
+    return results.signatures
+
+
+def phases(letters):
+    return [[letter for letter in wave if letter.acts == acts] for wave in waves(letters) for acts in (False, True)]
+
+
+@pytest.mark.parametrize("slips", [0.05, 0.3, 0.8])
+def test_waves_change_no_signature_even_if_each_write_is_repeated(tmp_path, monkeypatch, slips):
+    for seed in range(25):
+        letters, session = letters_of(lambda s: wander(s, Random(seed), 120, slips), tmp_path, monkeypatch)  # noqa: B023
+        for times in (1, 2):
+            assert as_they_arrive(letter for phase in phases(letters) for letter in phase * times) == session.signatures
+
+
+def test_a_run_of_hits_needs_few_round_trips(tmp_path, monkeypatch):
+    letters, _ = letters_of(lambda session: wander(session, Random(0), 900, 0), tmp_path, monkeypatch)
+    assert len(list(waves(letters))) <= 22
+    assert as_they_arrive(letter for phase in phases(letters) for letter in phase * 2) == []
+
+
+@pytest.fixture
+def link(monkeypatch):
+    """Delivery waits while it is clear."""
+    up, deliver = threading.Event(), FileOutbox.deliver
+    monkeypatch.setattr(FileOutbox, "deliver", lambda self, letters: (up.wait(), deliver(self, letters)))
+    yield up
+    up.set()
+
+
+@pytest.mark.parametrize("stepped", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_full_buffer_makes_no_false_signature_or_flag(tmp_path, link, caplog, seed, stepped):
+    random = Random(seed)
+    monitor = Monitor(folder=tmp_path, buffer_bytes=random.randrange(8000, 20_000))
+    plans, real = {}, set()
+    for turn in range(1500):
+        if turn % 150 == 149:
+            link.set()
+            assert monitor.flush()
+            link.clear()
+        if len(plans) < 4:
+            plans[monitor.session(behaviors=["a", "b"])] = []
+        session, plan = random.choice(list(plans.items()))
+        if plan and random.random() < 0.7:
+            step = plan.pop(0)
+            name = "b" if stepped and random.random() < 0.1 else "a"
+            outcome = session.act(name, {"n": step}, step=step if stepped else None)
+            session.attribute(outcome)
+            real.update([outcome.action_id] * outcome.diverged)
+        elif not plan and random.random() < 0.1:
+            session.end()
+            del plans[session]
+        else:
+            plan.append(turn)
+            session.predict("a", {"n": turn}, step=turn if stepped else None)
+    link.set()
+    for session in plans:
+        monitor.flush()
+        session.revise()
+    assert monitor.flush() and monitor.dropped > 100 and "buffer is full" in caplog.text
+
+    found = replayed(tmp_path)
+    assert bool(found.signatures) == stepped and {signature.action_id for signature in found.signatures} <= real
+    assert {(flag.verdict, *flag.failure_modes) for flag in found.flags.values()} == {("RESIDUAL_ACKNOWLEDGED",)}
+    assert found.outcomes["matched"] > 50 and not found.problems
+
+
+def test_the_buffer_is_bounded_and_drops_are_counted(tmp_path, link):
+    monitor = Monitor(folder=tmp_path, buffer_bytes=100_000)
+    session = monitor.session(humility=False)
+    outcomes = [session.act("a", {"text": "x" * 1000}) for _ in range(1000)]
+    sent = sum(outcome.sent for outcome in outcomes)
+    assert 70 < sent < 100 and monitor.pending == sent and monitor.dropped == session.dropped == 1000 - sent
+    assert not monitor.flush(0.05)
+    link.set()
+    assert monitor.flush() and monitor.pending == 0 and session.act("a").sent

@@ -1,0 +1,81 @@
+import json
+
+import pytest
+
+from monitor.sdk import PLANNING_PROMPT, DivmonError, Monitor, Planner, planning_tool
+
+
+def plan(*calls):
+    return {"function": {"name": "state_plan", "arguments": json.dumps({"calls": calls})}}
+
+
+@pytest.fixture
+def session():
+    return Monitor(send=False).session(behaviors=["*"])
+
+
+def test_the_definitions_have_each_apis_shape():
+    from anthropic.types import ToolParam
+    from openai.types.chat import ChatCompletionFunctionTool
+    from openai.types.responses import FunctionTool
+
+    chat = ChatCompletionFunctionTool.model_validate(planning_tool("openai", ["read"])).function
+    responses = FunctionTool.model_validate(planning_tool("openai-responses", ["read"]))
+    messages = planning_tool("anthropic", ["read"])
+    assert messages.keys() <= ToolParam.__annotations__.keys()
+    assert chat.name == responses.name == messages["name"] == Planner.name and Planner.name in PLANNING_PROMPT
+    assert chat.parameters == responses.parameters == messages["input_schema"]
+    assert chat.parameters["properties"]["calls"]["items"]["properties"]["tool"]["enum"] == ["read"]
+    with pytest.raises(DivmonError, match="anthropic"):
+        planning_tool("other")
+
+
+CALLS = [{"tool": "read", "args": {"path": "a"}, "confidence": 0.9}, {"tool": "functions.send", "confidence": "40%"}]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        plan(*CALLS),
+        plan({**CALLS[0], "args": '{"path": "a"}'}, {**CALLS[1], "args": ""}),
+        {"type": "tool_use", "name": "state_plan", "input": {"calls": CALLS}},
+        {"type": "tool_use", "name": "state_plan", "input": {"calls": json.dumps(CALLS)}},
+    ],
+)
+def test_a_plan_becomes_predictions(session, call):
+    planner = Planner(session)
+    assert planner.take({"name": "read", "input": {}}) is None
+    assert "is recorded" in planner.take(call) and planner.planned
+    assert session.act("read", {"path": "b"}).differing_args == ("path",)
+    assert session.check("send", {"to": "ann"}).kind == "matched"
+    session.end()
+    assert [(s.predicted_action, s.confidence) for s in session.signatures] == [("read", 0.9), ("send", 0.4)]
+
+
+@pytest.mark.parametrize("arguments", ["", "{", "[]", '{"calls": 3}', '{"calls": [{"tool": "a"}, {}]}', "[" * 99_999])
+def test_a_malformed_plan_is_asked_for_again(session, arguments):
+    planner = Planner(session)
+    assert "again" in planner.take({"name": "state_plan", "arguments": arguments}) and not planner.planned
+    session.end()
+    assert session.signatures == []
+
+
+@pytest.mark.parametrize(("revisions", "kind"), [(False, "unpredicted_action"), (True, "matched")])
+def test_a_model_that_has_read_a_tools_output_cannot_announce_a_call(session, revisions, kind):
+    planner = Planner(session, revisions)
+    planner.take(plan({"tool": "read"}))
+    session.act("read")
+    planner.take(plan({"tool": "send"}))
+    assert session.act("send").kind == kind
+
+
+def test_a_second_plan_replaces_the_first_and_a_new_request_has_its_own(session):
+    planner = Planner(session)
+    planner.take(plan({"tool": "a"}))
+    planner.take(plan({"tool": "b"}, {"tool": "c"}))
+    session.act("b")
+    planner.new_request()
+    planner.take(plan({"tool": "d"}))
+    session.act("d")
+    session.end()
+    assert [signature.reason for signature in session.signatures] == ["c was predicted but never called"]
