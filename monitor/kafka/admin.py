@@ -10,7 +10,7 @@ from kafka.errors import KafkaError
 
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
-from monitor.kafka.probe import Unreachable, probe
+from monitor.kafka.probe import Unreachable, locate
 from monitor.terminal import printable
 
 RECONNECT_MS = 1000  # the longest pause between attempts; kafka-python's own grows to 30 s
@@ -53,25 +53,16 @@ def connect(cluster: Cluster, patience: float = 2) -> Iterator[KafkaAdminClient]
 def _usable(cluster: Cluster, options: Mapping[str, Any]) -> list[str]:
     """The first of the servers that answers, and the first broker that answers at the address it advertises."""
     try:
-        server, advertised = _first(cluster.servers, options)
+        server, advertised = locate(cluster.servers, options)
     except Unreachable as error:
         remedy = "check --broker, and that it is up" if cluster.broker else "start `divmon run`, or give --broker"
         raise Unreachable(f"{error}; {remedy}") from None
     if not advertised:
         raise Unreachable(f"the cluster at {server} has no broker that is ready; try again once it has started")
     try:
-        return [server] if server in advertised else [server, _first(advertised, options)[0]]
+        return [server] if server in advertised else [server, locate(advertised, options)[0]]
     except DivmonError as error:
         raise type(error)(
             f"the broker at {server} sends clients to another address (its advertised.listeners), and that fails:"
             f" {printable(str(error))}"
         ) from None
-
-
-def _first(addresses: list[str], options: Mapping[str, Any]) -> tuple[str, list[str]]:
-    for address in addresses[:-1]:
-        try:
-            return address, probe(address, options)
-        except Unreachable:
-            continue
-    return addresses[-1], probe(addresses[-1], options)

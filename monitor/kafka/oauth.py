@@ -11,6 +11,7 @@ from urllib.error import HTTPError
 from urllib.parse import quote_plus, urlencode, urlsplit
 
 import msgspec
+from kafka.errors import KafkaConnectionError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from monitor.errors import DivmonError
@@ -78,12 +79,18 @@ class _Tokens:
 
 class _Blocking(_Tokens):
     def token(self) -> str | None:
-        return self._source()
+        try:
+            return self._source()
+        except DivmonError as error:  # a client that is already running tries a failed connection again
+            raise KafkaConnectionError(str(error)) from error
 
 
 class _Awaited(_Tokens):
     async def token(self) -> str | None:
-        return await asyncio.to_thread(self._source)
+        try:
+            return await asyncio.to_thread(self._source)
+        except DivmonError as error:
+            raise ConnectionError(str(error)) from error
 
 
 def provider(security: Security, password: Secret | None, asynchronous: bool) -> object:

@@ -68,6 +68,16 @@ def probe(address: str, options: Mapping[str, Any]) -> list[str]:
     ]
 
 
+def locate(addresses: list[str], options: Mapping[str, Any]) -> tuple[str, list[str]]:
+    """The first of `addresses` that answers, and what `probe` returns for it."""
+    for address in addresses[:-1]:
+        try:
+            return address, probe(address, options)
+        except Unreachable:
+            continue
+    return addresses[-1], probe(addresses[-1], options)
+
+
 def _dial(address: str, host: str, port: int) -> socket.socket:
     try:
         return socket.create_connection((host, port), STEP_SECONDS)
@@ -149,5 +159,6 @@ def _turned_away(address: str) -> DivmonError:
 def _failing(message: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, KafkaError, ValueError):
-        raise DivmonError(message) from None
+    except (OSError, KafkaError, ValueError) as error:
+        # A token that cannot be had brings a message of its own.
+        raise DivmonError(str(error.__cause__) if isinstance(error.__cause__, DivmonError) else message) from None

@@ -89,7 +89,7 @@ class Reader:
     @property
     def missing(self) -> list[str]:
         """The names of the topics that do not exist yet."""
-        return [name for name, role in self._roles.items() if (role, 0) not in self._positions]
+        return [name for name, role in self._roles.items() if (role, 0) not in self._partitions]
 
     def positions(self) -> Offsets:
         """The next offset of each partition. Everything below it has been returned, or was not committed."""
@@ -182,9 +182,10 @@ class Reader:
             offsets |= {partition: offset if offset >= 0 else ends[partition] for partition, offset in again.items()}
         self._consumer.assign(list(found.values()))
         self._partitions = found
-        self._positions = {place: offsets[found[place]] if place in new else self._positions[place] for place in found}
-        for place, position in self._positions.items():
-            self._consumer.seek(found[place], position)
+        # A broker that is starting may deny a topic for a moment, so no position is ever forgotten.
+        self._positions |= {place: offsets[found[place]] for place in new}
+        for place, partition in found.items():
+            self._consumer.seek(partition, self._positions[place])
 
     def _offsets(self, spec: int) -> Offsets:
         offsets = self._ask(dict.fromkeys(self._partitions.values(), spec))

@@ -14,7 +14,14 @@ from monitor.secrets import Secret, secret
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_SSL", "SASL_PLAINTEXT")
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 # At the DEBUG level these print whole requests and records: passwords, tokens and argument values.
-_WIRE_LOGGERS = ("kafka.net.connection", "kafka.protocol.parser", "kafka.producer.kafka", "aiokafka.conn")
+_WIRE_LOGGERS = (
+    "kafka.net.connection",
+    "kafka.protocol.parser",
+    "kafka.producer.kafka",
+    "kafka.producer.sender",
+    "aiokafka.conn",
+    "aiokafka.producer.producer",
+)
 
 Text = str | None
 
