@@ -1,0 +1,100 @@
+"""Checks of each topic's sample by itself: format, keys and clocks."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from monitor.core.merge import is_keyed
+from monitor.core.records import Prediction, Record
+from monitor.core.results import Problem, Stream
+from monitor.doctor.finding import Finding, count, span
+from monitor.doctor.sample import Sample
+from monitor.kafka.cluster import Cluster
+from monitor.kafka.partitioning import partition_of
+
+_FUTURE_SECONDS = 60
+_DISORDER_SHARE = 0.01
+
+
+def check(sample: Sample, cluster: Cluster, homes: int | None, clock_offset: float) -> Iterator[Finding]:
+    names = {stream: cluster.topic(stream) for stream in sample.records}
+    read = sample.results.read
+    if not read.total():
+        yield Finding("skip", "records", "the input topics are empty", "run an agent or `divmon send`, then ask again")
+        return
+    for name in (name for stream, name in names.items() if not read[stream]):
+        yield Finding("warn", "records", f"{name} is empty, so nothing pairs", "check the topic's name in its producer")
+    total = f"{count(read.total(), 'record')} sampled"
+    yield from [*_format(sample, names)] or [Finding("ok", "format", f"{total}, all valid")]
+    if not any(sample.records.values()):
+        return
+    keys = [each for stream in names for each in _keys(sample, stream, names[stream], homes)]
+    yield from keys or [Finding("ok", "keys", "records are keyed by session id")]
+    now = time.time() + clock_offset
+    clocks = [each for stream in names for each in _clocks(sample.records[stream], names[stream], now)]
+    yield from clocks or [Finding("ok", "clocks", "each session's records are in order, and none is from the future")]
+
+
+def _format(sample: Sample, names: dict[Stream, str]) -> Iterator[Finding]:
+    def first_of(problems: list[Problem]) -> Iterator[str]:
+        kinds: dict[tuple[Stream, str], list[Problem]] = defaultdict(list)
+        for problem in problems:
+            kinds[problem.stream, problem.reason].append(problem)
+        for (stream, _), (first, *others) in kinds.items():
+            share = f"{len(others) + 1:,} of {sample.results.read[stream]:,} records of {names[stream]}"
+            yield f"{share}, such as partition {first.partition} offset {first.source.offset}: {first.detail}"
+
+    for found in first_of(sample.results.rejections):
+        remedy = "mend the producer, or map its fields under [fields]; `divmon tail dead-letters --no-follow` lists all"
+        yield Finding("fail", "format", f"rejected: {found}", remedy)
+    for found in first_of(sample.results.bad_confidences):
+        yield Finding("warn", "format", found, "they are paired, but left out of calibration; mend the producer")
+
+    def confident(records: list[Record]) -> bool:
+        return 2 * sum(b'"confidence"' in record.source.value for record in records) > len(records)
+
+    predictions = [record for record in sample.records["predictions"] if isinstance(record, Prediction)]
+    stated = any(prediction.confidence is not None for prediction in predictions)
+    if predictions and not stated and confident(sample.records["actions"]):
+        message = f"records of {names['actions']} state a confidence, and those of {names['predictions']} do not"
+        yield Finding("warn", "format", message, "check whether the two topics are swapped")
+
+
+def _keys(sample: Sample, stream: Stream, name: str, homes: int | None) -> Iterator[Finding]:
+    records = sample.records[stream]
+    faults: Counter[str] = Counter()
+    for record in records:
+        if not is_keyed(record):
+            faults["have no key" if record.source.key is None else "have a key that is not the session id"] += 1
+        # Where the counts differ, the check of partitions has said so.
+        elif homes == sample.partitions[stream] and partition_of(homes, record.session_id) != record.partition:
+            faults["misplaced"] += 1
+    for fault, number in faults.items():
+        share = f"{number:,} of {len(records):,} records of {name}"
+        if fault == "misplaced":
+            message = f"{share} were not partitioned by murmur2, so they take an extra hop"
+            remedy = "results are the same; to spare the hop, use murmur2 (librdkafka: partitioner=murmur2_random)"
+        else:
+            message = f"{share} {fault}, so they take an extra hop and wait longer"
+            remedy = "key each record by its session id, as plain UTF-8 text"
+        yield Finding("warn", "keys", message, remedy)
+
+
+def _clocks(records: list[Record], name: str, now: float) -> Iterator[Finding]:
+    if ahead := [record for record in records if record.ts > now + _FUTURE_SECONDS]:
+        worst = max(ahead, key=lambda record: record.ts)
+        message = f"{len(ahead):,} of {len(records):,} records of {name} are from the future"
+        message += f", by up to {span(worst.ts - now)} (session {worst.session_id})"
+        yield Finding("warn", "clocks", message, "set that producer's clock; a `ts` with no zone is read as UTC")
+    newest: dict[tuple[str, int], float] = {}
+    late = []
+    for record in records:
+        place = record.session_id, record.partition
+        if record.ts < newest.get(place, 0):
+            late.append(record)
+        else:
+            newest[place] = record.ts
+    if len(late) > _DISORDER_SHARE * len(records):
+        message = f"{len(late):,} of {len(records):,} records of {name} follow a later one of their session"
+        remedy = "send each session's records in order of `ts`, from one clock; else they are paired as they arrive"
+        yield Finding("warn", "clocks", f"{message} (such as {late[0].session_id})", remedy)
