@@ -1,15 +1,17 @@
 """Reads the committed records of some of the monitor's topics. It joins no group, and writes and creates nothing."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import BrokerResponseError, KafkaError, RetriableError, TopicAuthorizationFailedError
 from kafka.protocol.consumer import OffsetSpec
 
 from monitor.errors import DivmonError
+from monitor.kafka.aborts import Aborts
 from monitor.kafka.admin import RECONNECT_MS, connect
 from monitor.kafka.cluster import Cluster, InternalTopic, Topic
 
@@ -64,6 +66,7 @@ class Reader:
                     metrics_enabled=False,
                 )
                 stack.callback(self._consumer.close)
+                _drop_past_aborts(self._consumer)
                 self._looked_at = time.monotonic()
                 self._discover(start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start))
                 self._goal = self._looked_at, self._offsets(OffsetSpec.LATEST)
@@ -206,6 +209,21 @@ class Reader:
             return DivmonError(f"not allowed to read {names}; grant Read (see docs/security.md)")
         cause = type(error).__name__ if isinstance(error, BrokerResponseError) else error
         return DivmonError(f"cannot read {names} from the broker at {self._where}: {cause}")
+
+
+def _drop_past_aborts(consumer: KafkaConsumer) -> None:
+    """kafka-python has no public way to look at a fetch reply, so this uses two private names."""
+    aborts: dict[TopicPartition, Aborts] = defaultdict(Aborts)
+    parse = consumer._fetcher._parse_fetched_data
+
+    def corrected(fetch: Any) -> Any:
+        reply = fetch.partition_data
+        if listed := {(each.producer_id, each.first_offset): each for each in reply.aborted_transactions or ()}:
+            current = aborts[fetch.topic_partition].current(listed, reply.records or b"", fetch.fetched_offset)
+            reply.aborted_transactions = [listed[each] for each in current]
+        return parse(fetch)
+
+    consumer._fetcher._parse_fetched_data = corrected
 
 
 def _spec(start: Start) -> int:

@@ -54,6 +54,40 @@ def test_only_committed_records_are_read_and_markers_do_not_hold_it_back(cluster
         assert not reader.reached("signatures", {1: end + 1})
 
 
+def test_an_abort_before_the_fetch_hides_no_later_record(cluster):
+    create(cluster, "drift")
+    ours, other = (KafkaProducer(**cluster.options(), transactional_id=cluster.prefix + name) for name in "ab")
+
+    def begin(producer, value):
+        producer.begin_transaction()
+        for _ in range(2):
+            producer.send(cluster.topic("drift"), value, partition=0).get(30)
+
+    def read(reader, number):
+        values = []
+        until(lambda: values.extend(record.value for record in reader.poll()) or len(values) >= number, 10, 0)
+        return values
+
+    ours.init_transactions()
+    other.init_transactions()
+    with Reader(cluster, ["drift"]) as live:
+        begin(ours, b"aborted")
+        ours.abort_transaction()
+        until(lambda: not live.poll() and live.reached("drift", {0: 3}), pause=0)
+        with Reader(cluster, ["drift"], "end") as late, Reader(cluster, ["drift"]) as midway:
+            # Another producer's open transaction keeps the marker of this commit out of the reply.
+            begin(ours, b"first")
+            begin(other, b"second")
+            ours.commit_transaction()
+            assert read(live, 2) == [b"first"] * 2
+            other.commit_transaction()
+            assert read(live, 2) == [b"second"] * 2
+            midway.seek("drift", 0, 1)
+            assert read(late, 4) == read(midway, 4) == [b"first"] * 2 + [b"second"] * 2
+    ours.close()
+    other.close()
+
+
 def test_where_it_starts(cluster):
     create(cluster, "flags", "drift")
     now = time.time()
