@@ -37,7 +37,7 @@ def _without_the_users_settings():
         yield
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def broker(tmp_path_factory):
     """The address of DIVMON_TEST_BROKER, or of an embedded broker."""
     if address := os.environ.get("DIVMON_TEST_BROKER"):

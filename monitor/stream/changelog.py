@@ -39,6 +39,7 @@ class _Versioned(Struct):
 
 class Head(_Versioned):
     homes: int
+    generation: int = 0  # of the transactional id that wrote this
     offsets: dict[str, dict[int, int]] = {}  # by topic and partition: where to go on reading
     input_partitions: dict[str, int] = {}
     clock: ShardClock = msgspec.field(default_factory=ShardClock)

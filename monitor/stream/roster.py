@@ -7,7 +7,7 @@ import asyncio
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from monitor.core.rules import Rules
@@ -22,9 +22,11 @@ log = logging.getLogger(__name__)
 _REJOIN_SECONDS = 1.0
 _RESTORE_SECONDS = 900.0
 
+Rejoin = Callable[[], Coroutine[Any, Any, None]]
+
 
 class Roster:
-    def __init__(self, layout: Layout, rules: Rules, rejoin: Callable[[], Awaitable[None]], metrics: Metrics) -> None:
+    def __init__(self, layout: Layout, rules: Rules, rejoin: Rejoin, metrics: Metrics) -> None:
         self.shards: dict[int, Shard] = {}
         self.ready = False
         self._layout = layout
@@ -57,6 +59,7 @@ class Roster:
     def assign(self, shards: frozenset[int]) -> None:
         self._assigned = shards
         self._lost.clear()
+        self._rejoined_at = time.monotonic()
 
     def lose(self, number: int, cause: str) -> None:
         """Drop a shard whose commit or restore failed.
@@ -87,12 +90,14 @@ class Roster:
                     self.lose(number, str(error))
             elif number not in assigned:
                 self._restoring.pop(number).cancel()
-        for number in assigned - self.shards.keys() - self._restoring.keys() - self._lost:
+        if wanted := sorted(assigned - self.shards.keys() - self._restoring.keys() - self._lost):
+            log.info("restoring shards %s", wanted)
+            self._announced = None
+        for number in wanted:
             self._restoring[number] = asyncio.create_task(Shard.restore(number, self._layout, self._rules))
             self._restore_began = time.monotonic()
-        if self._lost and time.monotonic() - self._rejoined_at >= _REJOIN_SECONDS:
-            self._rejoined_at = time.monotonic()
-            self._chore(self._ask_again())
+        if self._lost:
+            self.ask_again(_REJOIN_SECONDS)
 
         self.ready = self._assigned is not None and self.shards.keys() == assigned
         if self.ready and self._announced != sorted(assigned):
@@ -107,8 +112,11 @@ class Roster:
         closing = [shard.transactor.close() for shard in self.shards.values()]
         await asyncio.gather(*closing, *self._restoring.values(), return_exceptions=True)
 
-    async def _ask_again(self) -> None:
-        await self._rejoin()
+    def ask_again(self, pause: float) -> None:
+        """Have the group share out the shards anew, unless that was asked for in the last `pause` seconds."""
+        if time.monotonic() - self._rejoined_at >= pause:
+            self._rejoined_at = time.monotonic()
+            self._chore(self._rejoin())
 
     def _chore(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

@@ -16,7 +16,7 @@ from monitor.stats.tally import Tally
 from monitor.stream import changelog
 from monitor.stream.changelog import Changelog
 from monitor.stream.complaints import complain
-from monitor.stream.fleet_stage import FleetStage, TallySender
+from monitor.stream.fleet_stage import Changes, FleetStage, TallySender
 from monitor.stream.frontier import Frontier
 from monitor.stream.intake import Intake
 from monitor.stream.lane import Lane, Slice
@@ -63,28 +63,29 @@ class Shard:
         self._repartitioned = False
         self._group_offsets: dict[Place, int] = {}
         self._group_offsets_at = 0.0
-        self._committed_at: float | None = None
+        self._committed_at = 0.0
 
     @classmethod
     async def restore(cls, number: int, layout: Layout, rules: Rules) -> Self:
         cluster = layout.cluster
-        transactor = Transactor(layout, number)
-        try:
-            await transactor.fence()
-            async with Wire.connected(cluster) as wire:
+        async with Wire.connected(cluster) as wire:
+            transactor = await Transactor.take_over(layout, number, wire)
+            try:
                 state = await changelog.restore(wire, (cluster.topic("state"), number), layout.homes)
                 if state.head.homes != layout.homes:
                     raise DivmonError(
                         f"{cluster.topic('state')} gained partitions during the first start; use a new --prefix"
                     )
+                state.head.generation = transactor.generation
                 shard = cls(number, layout, rules, transactor, state)
-                for role in _PROMISED:
-                    places = [(cluster.topic(role), partition) for partition in range(layout.partitions[role])]
-                    for (_, partition), end in (await wire.offsets(places, LATEST)).items():
-                        shard.written[role, partition] = end
-        except BaseException:
-            await transactor.close()
-            raise
+                await shard._store({}, Outbox(layout), {})
+                roles = {cluster.topic(role): role for role in _PROMISED}
+                places = [(topic, n) for topic, role in roles.items() for n in range(layout.partitions[role])]
+                for (topic, partition), end in (await wire.offsets(places, LATEST)).items():
+                    shard.written[roles[topic], partition] = end
+            except BaseException:
+                await transactor.close()
+                raise
         return shard
 
     def cover(self, partitions: Mapping[str, int]) -> None:
@@ -159,20 +160,9 @@ class Shard:
         drifts = self.fleet_stage.run(outbox, changes, hurry=final)
         group_offsets = self._due_group_offsets(started, final)
 
-        clock_due = self._committed_at is None or (
-            bool(self.engine.store) and (final or started - self._committed_at >= _CLOCK_SECONDS)
-        )
+        clock_due = bool(self.engine.store) and (final or started - self._committed_at >= _CLOCK_SECONDS)
         if changes or outbox.records or results.read or group_offsets or clock_due:
-            for lane in (*self.inputs, self.routed, self.fleet_stage.lane):
-                topic, partition = lane.place
-                offset = self.fleet_stage.saved if lane is self.fleet_stage.lane else lane.position
-                head.offsets.setdefault(topic, {})[partition] = offset
-            for key, value in self._changelog.write(changes):
-                outbox.add("state", self.number, key, value)
-            self.written |= await self.transactor.commit(outbox, group_offsets)
-            self._changelog.end = self.written["state", self.number]
-            self._committed_at = time.monotonic()
-
+            await self._store(changes, outbox, group_offsets)
             metrics.committed(results, tally, self._committed_at - started)
             metrics.drifted(drifts)
             for stream, count in self._intake.routed.items():
@@ -185,6 +175,17 @@ class Shard:
         self.standing = Standing(
             position, self._read, settled, self.standing.tallied if self._sender.unsent else settled
         )
+
+    async def _store(self, changes: Changes, outbox: Outbox, group_offsets: dict[Place, int]) -> None:
+        for lane in (*self.inputs, self.routed, self.fleet_stage.lane):
+            topic, partition = lane.place
+            offset = self.fleet_stage.saved if lane is self.fleet_stage.lane else lane.position
+            self._head.offsets.setdefault(topic, {})[partition] = offset
+        for key, value in self._changelog.write(changes):
+            outbox.add("state", self.number, key, value)
+        self.written |= await self.transactor.commit(outbox, group_offsets)
+        self._changelog.end = self.written["state", self.number]
+        self._committed_at = time.monotonic()
 
     @property
     def _order(self) -> Order:

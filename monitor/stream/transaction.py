@@ -1,11 +1,11 @@
-"""A shard's producer. Its transactional id is the shard's, so starting it fences whoever had the shard before."""
+"""A shard's producer, and how a new owner of the shard fences the old one."""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
 from aiokafka.producer.message_accumulator import BatchBuilder
@@ -13,9 +13,10 @@ from aiokafka.record.default_records import DefaultRecordBatch
 
 from monitor.errors import DivmonError
 from monitor.kafka.topics import Role
+from monitor.stream.changelog import read_head
 from monitor.stream.layout import Layout
 from monitor.stream.outbox import Outbox, Outgoing
-from monitor.stream.wire import REQUEST_SECONDS, Place, Unavailable
+from monitor.stream.wire import REQUEST_SECONDS, Place, Unavailable, Wire
 
 COMMIT_SECONDS = 20
 _BATCH_BYTES = 900 << 10
@@ -31,20 +32,43 @@ _FORBIDDEN = (
 class Transactor:
     """After any failure it must be closed, and its shard restored: nobody knows whether the commit took effect."""
 
-    def __init__(self, layout: Layout, shard: int) -> None:
+    def __init__(self, layout: Layout, shard: int, generation: int) -> None:
+        self.generation = generation
         self._layout = layout
         self._producer = AIOKafkaProducer(
             **layout.cluster.aio_options(),
             client_id="divmon",
-            transactional_id=f"{layout.cluster.group}-{shard}",
+            transactional_id=f"{layout.cluster.group}-{shard}-{generation}",
             transaction_timeout_ms=(COMMIT_SECONDS + 10) * 1000,
             request_timeout_ms=REQUEST_SECONDS * 1000,
             retry_backoff_ms=20,
         )
 
-    async def fence(self) -> None:
-        async with _attempt():
-            await self._producer.start()
+    @classmethod
+    async def take_over(cls, layout: Layout, shard: int, wire: Wire) -> Self:
+        """Fence the generation that the shard's state names, and return the next, which the caller must record there.
+
+        Starting a producer fences all earlier ones of its id. Nobody passes a generation without starting it, so only
+        one producer of a shard can ever commit. The id changes because the embedded broker hides from consumers what
+        a producer commits after one of its transactions was aborted, as a crashed owner's last one is.
+        """
+        transactor: Self | None = None
+        try:
+            while True:
+                head = await read_head(wire, (layout.cluster.topic("state"), shard))
+                generation = 0 if head is None else head.generation
+                if transactor is not None:
+                    if transactor.generation > generation:
+                        return transactor
+                    generation = max(generation, transactor.generation + 1)
+                    await transactor.close()
+                transactor = cls(layout, shard, generation)
+                async with _attempt():
+                    await transactor._producer.start()
+        except BaseException:
+            if transactor is not None:
+                await transactor.close()
+            raise
 
     async def commit(self, outbox: Outbox, offsets: Mapping[Place, int]) -> dict[tuple[Role, int], int]:
         """Write `outbox` and the group's `offsets` atomically. Returns the offset past each partition's last record."""

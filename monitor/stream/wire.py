@@ -144,8 +144,8 @@ def _committed(
 ) -> Iterator[tuple[list[KafkaRecord], int]]:
     if not data:
         return
-    ahead = sorted(aborted or (), key=lambda transaction: transaction[1], reverse=True)
-    aborting: set[int] = set()
+    ahead = sorted((each for each in aborted or () if each[1] >= offset), key=lambda each: each[1], reverse=True)
+    aborting = _still_aborting({producer for producer, first in aborted or () if first < offset}, data)
     batches = MemoryRecords(data)
     while batches.has_next():
         batch = batches.next_batch()
@@ -155,7 +155,7 @@ def _committed(
             aborting.add(ahead.pop()[0])
         records = []
         if batch.is_control_batch:
-            if aborting and any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
+            if aborting and _aborts(batch):
                 aborting.discard(batch.producer_id)
         elif not (aborting and batch.is_transactional and batch.producer_id in aborting):
             records = list(batch)
@@ -163,3 +163,20 @@ def _committed(
                 records = [record for record in records if record.offset >= offset]
         if batch.next_offset > offset:
             yield records, batch.next_offset
+
+
+def _still_aborting(producers: set[int], data: bytes) -> set[int]:
+    """The embedded broker also lists aborted transactions that ended before the fetch. The next marker tells."""
+    undecided = set(producers)
+    batches = MemoryRecords(data)
+    while undecided and batches.has_next():
+        batch = batches.next_batch()
+        if batch.is_control_batch and batch.producer_id in undecided:
+            undecided.remove(batch.producer_id)
+            if not _aborts(batch):
+                producers.remove(batch.producer_id)
+    return producers
+
+
+def _aborts(control_batch: Any) -> bool:
+    return any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in control_batch)

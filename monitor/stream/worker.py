@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
 
@@ -16,8 +16,9 @@ from monitor.stream.clock import SharedClock
 from monitor.stream.lane import Lane, refill
 from monitor.stream.layout import Layout
 from monitor.stream.pace import Pace
+from monitor.stream.peers import Peers
 from monitor.stream.reporter import Reporter
-from monitor.stream.roster import Roster
+from monitor.stream.roster import Rejoin, Roster
 from monitor.stream.shard import Shard
 from monitor.stream.wire import Unavailable, Wire
 
@@ -26,14 +27,15 @@ log = logging.getLogger(__name__)
 BUSY_STEP_SECONDS = 0.04
 IDLE_STEP_SECONDS = 0.25
 STUCK_SECONDS = 45.0
-_BUSY_SECONDS = 2.0
+_BUSY_SECONDS = 1.5
 _RETRY_SECONDS = 0.5
+_SILENT_SECONDS = 9.0
 # A new input partition is noticed this soon, which is within the default lateness.
 _RECOUNT_SECONDS = 0.3
 
 
 class Worker:
-    def __init__(self, settings: Settings, layout: Layout, rejoin: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, settings: Settings, layout: Layout, rejoin: Rejoin) -> None:
         self.metrics = Metrics(settings, self.status)
         self.roster = Roster(layout, settings.rules, rejoin, self.metrics)
         self._layout = layout
@@ -41,8 +43,8 @@ class Worker:
         self._pace = Pace(self._clock.now)
         self._partitions: dict[str, int] = {}
         self._counted_at = 0.0
-        self._positions: dict[int, float] = {}  # other workers' shards'
-        self._input_at = self._others_busy_at = -inf
+        self._peers = Peers(layout.homes)
+        self._input_at = -inf
         self._stepped_at = time.monotonic()
         self._outage: str | None = None
         self._stopping = asyncio.Event()
@@ -87,12 +89,12 @@ class Worker:
 
         for progress in reporter.heard():
             self._hear(progress, shards)
-            self._positions |= {number: standing.position for number, standing in progress.shards.items()}
-            if progress.busy:
-                self._others_busy_at = time.monotonic()
+        # The embedded broker notices that a worker has died only during a rebalance.
+        if self._peers.silence() > _SILENT_SECONDS and self.roster.ready:
+            self.roster.ask_again(_SILENT_SECONDS)
         # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
-        others = [self._positions.get(n, 0.0) for n in range(self._layout.homes) if n not in self.roster.shards]
-        taken = {} if pace.deep and pace.trailing > min(others, default=inf) else await pace.gather(wire, paced)
+        ahead = pace.deep and pace.trailing > self._peers.slowest(self.roster.shards)
+        taken = {} if ahead else await pace.gather(wire, paced)
         if any(piece.records for pieces in taken.values() for piece in pieces):
             self._input_at = time.monotonic()
         hurry = bool(taken) and any(lane.behind for lane in paced)
@@ -110,7 +112,7 @@ class Worker:
         progress = self._progress({shard.number: shard.standing for shard in shards})
         self._hear(progress, shards)
         now = time.monotonic()
-        busy = progress.busy or now - self._others_busy_at < _BUSY_SECONDS
+        busy = now - self._peers.busy_at < _BUSY_SECONDS
         reporter.report(progress, urgent=busy and len(shards) < self._layout.homes)
         if self.roster.ready:
             self._stepped_at = now
@@ -139,8 +141,8 @@ class Worker:
 
         await asyncio.gather(*map(commit, list(shards)))
 
-    @staticmethod
-    def _hear(progress: Progress, shards: list[Shard]) -> None:
+    def _hear(self, progress: Progress, shards: list[Shard]) -> None:
+        self._peers.hear(progress)
         for shard in shards:
             shard.hear(progress)
 

@@ -1,0 +1,65 @@
+from random import Random
+
+import msgspec
+import pytest
+
+from monitor.errors import DivmonError
+from monitor.stream import changelog
+from monitor.stream.changelog import HEAD, VERSION, Changelog, Head
+
+
+class Topic:
+    """A partition that is never compacted, which is the hardest case for a restore."""
+
+    def __init__(self):
+        self.records = []
+
+    def commit(self, log, changes):
+        self.records += log.write(dict(changes))
+        log.end = len(self.records)
+
+    def read(self):
+        head = msgspec.json.decode(self.records[-1][1], type=Head)
+        latest = dict(self.records[head.start :])
+        return head, {key: value for key, value in latest.items() if value is not None and key != HEAD}
+
+    def restore(self):
+        head, parts = self.read()
+        log = Changelog(head, len(self.records))
+        log.load(parts, "the topic")
+        return log
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_restore_gives_the_entries_and_reads_about_twice_their_size(seed, monkeypatch):
+    monkeypatch.setattr(changelog, "SLACK_BYTES", 20_000)
+    monkeypatch.setattr(changelog, "PART_BYTES", 3000)
+    random, topic, entries = Random(seed), Topic(), {}
+    log = Changelog(Head(VERSION, 1), 0)
+    for commit in range(600):
+        keys = [
+            random.choice([f"s{n}", b"page/%d" % n]) for n in random.choices(range(commit // 3, commit // 3 + 60), k=9)
+        ]
+        changes = {key: random.choice([None, random.randbytes(random.randint(1, 2000))]) for key in keys}
+        topic.commit(log, changes)
+        entries = {key: value for key, value in (entries | changes).items() if value is not None}
+        if random.random() < 0.1:
+            log = topic.restore()
+            assert log.entries == entries
+
+    live = sum(map(len, entries.values()))
+    kept = sum(len(value or b"") for value in dict(topic.records).values())
+    assert kept < 2.2 * live + 20_000
+    topic.commit(log, dict.fromkeys(entries))
+    for _ in range(40):
+        topic.commit(log, {"s": b"x"})
+    assert sum(len(value or b"") for _, value in topic.records[topic.read()[0].start :]) < 20_000
+
+
+def test_a_topic_that_has_lost_a_segment_is_refused():
+    topic, log = Topic(), Changelog(Head(VERSION, 1), 0)
+    for name in "abc":
+        topic.commit(log, {name: b"1"})
+    topic.records[2] = (HEAD, b"")
+    with pytest.raises(DivmonError, match="has lost records"):
+        topic.restore()

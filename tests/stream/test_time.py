@@ -1,0 +1,52 @@
+from monitor.stream.clock import LONGEST_STEP, ShardClock
+from monitor.stream.frontier import Frontier
+from monitor.stream.lane import Lane
+from monitor.stream.wire import Fetched
+
+
+def step(clock, time, estimated=False):
+    clock.reach(time, time, estimated=estimated)
+    clock.settle(time)
+
+
+def test_a_gap_in_reading_is_not_counted_but_a_gap_in_a_backlog_is():
+    clock = ShardClock()
+    step(clock, 1000)
+    step(clock, 1001)
+    step(clock, 4600)
+    assert clock.watermark == clock.now == 1001 + LONGEST_STEP
+    step(clock, 4700, estimated=True)
+    assert clock.watermark == 1101 + LONGEST_STEP
+
+
+def test_time_goes_on_when_the_shared_clock_is_set_back():
+    clock = ShardClock()
+    for time in (5000, 1000, 1001):
+        step(clock, time)
+    assert clock.watermark == 5001
+
+
+def test_the_watermark_never_passes_what_the_shard_itself_has_seen():
+    clock = ShardClock()
+    step(clock, 1000)
+    clock.settle(2000)
+    assert clock.watermark == 1000
+
+
+def test_a_promise_counts_once_what_was_sent_before_it_has_been_read():
+    frontier = Frontier(2)
+    frontier.offer(0, {0: 50.0})
+    assert frontier.reached(0) == 0
+    frontier.offer(7, {1: 40.0})
+    frontier.offer(9, {1: 60.0})
+    assert [frontier.reached(position) for position in (6, 7, 9)] == [0, 40, 50]
+
+
+def test_a_lane_knows_time_only_from_its_fetches():
+    lane = Lane("actions", ("topic", 0), 0)
+    lane._accept(Fetched(10, 10, iter([([], 4)])), asked=100, answered=101)
+    list(lane.drain())
+    assert (lane.read, lane.arrived, lane.behind) == (0, 101, True)
+    lane._accept(Fetched(20, 12, iter([([], 12)])), asked=200, answered=201)
+    list(lane.drain())
+    assert (lane.read, lane.arrived, lane.behind) == (100, 201, False)
