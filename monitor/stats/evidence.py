@@ -20,7 +20,7 @@ GAUGE = 16  # the width whose windows measure dispersion
 
 # Added to ln(budget / window), by signal, for rises and for falls. They divide one budget among all windows and
 # signals, and were set on the tuning streams of benchmarks/drift.
-MARGINS = np.array([[3.8, 4.2], [4.5, 4.5], [4.6, 5.0]])
+MARGINS = np.array([[3.8, 4.5], [4.5, 4.5], [4.6, 5.0]])
 SKEW = 0.75
 # Added too while a baseline is worth fewer than YOUNG independent rows, so that its model is unsure; then they fade.
 YOUNG_MARGINS = np.array([[0.4, 1.5], [1.0, 1.0], [1.5, 1.5]])
@@ -105,7 +105,8 @@ def _evidence(signal: Ints, shift: Floats, rows: Floats, baseline_rows: Floats, 
     jump = pooled[CUBE] / (pooled[SQUARE] + 1e-12)
     # Scores are taken about the baseline, so a window that has moved as a whole looks like skew, and is none.
     jump = np.where(jump * shift > 0, np.sign(jump) * np.maximum(abs(jump) - 2 * abs(shift) * share, 0), jump)
-    jump = np.where(signal == SURPRISE, 1 - 2 * pooled[VALUE] / UNIT / pooled[COUNT], jump) * company
+    jump = np.where(signal == SURPRISE, 1 - 2 * pooled[VALUE] / UNIT / pooled[COUNT], jump)
+    jump *= np.where(jump * shift > 0, company, 1)
     scale = np.sqrt(jump * jump + 4 * variance)
     chance, moved = (1 - jump / scale) / 2, shift / scale
     nats = rows * divergence(chance, moved * (1 - share)) + baseline_rows * divergence(chance, -moved * share)

@@ -34,7 +34,8 @@ COLUMNS = 9
 
 CAP = 3.0  # nats of evidence that one session can give
 OLD = 300  # rows of the series after which a session counts as open for long
-BOOSTED = 30  # rows of a session's past that count towards that extra weight
+BOOST = 0.4  # of the extra weight that would be best if surprises never came in runs
+BOOSTED = 30  # rows of a session's past that count towards it
 SHORTEST_LONG = 64.0
 PRIOR_CORRELATION = 0.2
 LEAST_VARIANCE = np.array([0.05, 0.02, 0.05]) ** 2
@@ -82,7 +83,7 @@ def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
     inflation = 1 + n * rho
     before, after = 1 / (inflation - rho), 1 / inflation
     step = capped((excess + residual) * after, (n + 1) * after) - capped(excess * before, n * before)
-    old = 1 - OLD / np.maximum(past.ages, OLD).astype(np.float32)
+    old = BOOST - BOOST * OLD / np.maximum(past.ages, OLD).astype(np.float32)
     shared = long / np.maximum(n, long)
     own = (1 - shared) * counted
     gain = (1 + old * np.minimum(n, BOOSTED) * rho) * shared * counted

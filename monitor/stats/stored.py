@@ -57,8 +57,8 @@ def decode(key: str, data: bytes, kind: type[Entry]) -> Entry:
         ) from None
 
 
-def _from_array(array: np.ndarray[Any, Any]) -> Any:
-    return array.dtype.str, array.shape, array.tobytes()
+def _from_array(array: np.ndarray[Any, Any] | np.generic) -> Any:
+    return array.item() if isinstance(array, np.generic) else (array.dtype.str, array.shape, array.tobytes())
 
 
 def _to_array(_: Any, parts: Any) -> Any:

@@ -124,6 +124,8 @@ class Tally:
             )
             if not len(tally) == len(times) == len(tally.confidences) == len(tally.sessions):
                 raise ValueError("its columns differ in length")
+            if len(tally) and tally.codes.max() >= len(tally.kinds):
+                raise ValueError("a row has no kind")
         except ValueError as error:
             raise DivmonError(
                 f"a tally is damaged ({error}); let no other program write to the tallies topic"
