@@ -6,10 +6,9 @@ import re
 import time
 from urllib.parse import quote, urlencode
 
-import pytest
-
 from grafana.alerts import Thresholds
 from grafana.generate import files
+from grafana.promql import SURPRISES, series
 from grafana.site import Site
 from monitor.demo.cast import AGENTS, HIJACKS, SUPPORT
 from tests.grafana.programs import ROOT, output_of, program
@@ -61,7 +60,6 @@ class Prometheus:
         return [row["metric"] for row in rows if any(math.isfinite(float(value)) for _, value in row["values"])]
 
 
-@pytest.mark.filterwarnings("ignore:Prefer using dashboardv2")
 def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_path):
     program("prometheus")
     port, page_port = free_port(), free_port()
@@ -91,7 +89,7 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
                 selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
                 assert VARIABLES[label] in {labels[label] for labels in prometheus.answer({"expr": selector})}
 
-    # From the page to the agent, and from the tool on its dashboard to the sessions.
+    # From the alert to the agent, and from the tool on its dashboard to the sessions.
     status, text = get(alert["annotations"]["sessions_url"])
     assert (status, SUPPORT.name in text) == (200, True)
     (by_tool,) = (panel for panel in panels if panel["title"] == "Divergence by tool")
@@ -101,6 +99,10 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
     assert HIJACKS[0].name in tools
     until(lambda: "session?id=" in get(re.sub(r"\$\{(.*?):\w+\}", lambda found: values[found[1]], link))[1], 10)
 
+    # Silence proves little until a healthy agent has passed the minimum count, and only its budget holds the alert off.
+    surprises = series("outcomes_total", SURPRISES, f'agent!="{SUPPORT.name}"') + f" offset {HASTY.fast_wait + 4}s"
+    enough = {"expr": f"sum by (agent) ({surprises}) >= {HASTY.least_surprises}", "instant": True}
+    until(lambda: prometheus.answer(enough), 90, pause=1)
     seen = prometheus.answer({"expr": "divmon_outcomes_total > 0", "instant": True})
     assert {labels["agent"] for labels in seen} == {agent.name for agent in AGENTS}
     ever = prometheus.answer({"expr": 'max_over_time(ALERTS{alertstate="firing"}[1h])', "instant": True})
