@@ -1,5 +1,6 @@
 """One timing for each interface, on an input of a given size. Each checks that the work was done."""
 
+import asyncio
 import urllib.request
 from collections.abc import Awaitable, Callable
 from itertools import islice
@@ -13,7 +14,7 @@ from benchmarks.inputs import Backlog, stepped, write_files
 from benchmarks.population import populate
 from benchmarks.process import DIVMON, Process, Usage, timed
 from benchmarks.topics import count_records, load, under
-from benchmarks.worker import Worker, free_port, get, settle, until_quiet, where
+from benchmarks.worker import Worker, answers, free_port, get, settle, until_quiet, where
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
 
@@ -21,6 +22,8 @@ from monitor.kafka.cluster import Cluster
 Timings = dict[str, list[Usage]]
 # OpenTelemetry's batch processor sends this many spans at a time.
 _SPANS_A_REQUEST = 512
+# Long enough for the live page to work its figures out anew.
+_PAGE_CACHE_SECONDS = 3
 
 
 class Probe(NamedTuple):
@@ -91,14 +94,38 @@ async def _scrape(cluster: Cluster, _: Path, agents: int, runs: int) -> Timings:
         return {"a scrape of `/metrics`": [await _request(worker, worker.url + "/metrics") for _ in range(runs)]}
 
 
+async def _ui(cluster: Cluster, _: Path, events: int, runs: int) -> Timings:
+    agents = max(events // 1000, 1)
+    backlog = await load(cluster, Backlog.of(stepped(events, agents=agents)))
+    with Worker(cluster) as worker:
+        await settle([worker], backlog)
+        await worker.stop()
+    port = free_port()
+    url = f"http://127.0.0.1:{port}/"
+
+    async def complete() -> bool:
+        page = (await get(url)).decode() if await answers(url + "healthz") else ""
+        return _heading(agents) in page and "Still reading" not in page
+
+    starts, pages = [], []
+    for _run in range(runs):
+        with Process(*DIVMON, "ui", *where(cluster), "--ui-port", port) as server:
+            await server.until(complete, "showing the whole fleet", pause=0.2)
+            starts.append(server.usage())
+            await asyncio.sleep(_PAGE_CACHE_SECONDS)
+            pages.append(await _request(server, url))
+    return {"`ui`, from start to a complete page, an agent to 1,000 events": starts, "`ui`, that page again": pages}
+
+
 async def _html(_: Cluster, folder: Path, events: int, runs: int) -> Timings:
-    files = write_files(stepped(events, agents=max(events // 1000, 1)), folder / "report")
+    agents = max(events // 1000, 1)
+    files = write_files(stepped(events, agents=agents), folder / "report")
     page = folder / "report.html"
     timings = []
     for _run in range(runs):
         page.unlink(missing_ok=True)
         timings.append((await timed(*DIVMON, "replay", *files, "--html", page))[0])
-        _expect("reports that name the first agent", int(b"steward-0" in page.read_bytes()), 1)
+        _expect("reports of the whole fleet", int(_heading(agents) in page.read_text(encoding="utf-8")), 1)
     return {"`replay --html`, an agent to 1,000 events": timings}
 
 
@@ -120,6 +147,10 @@ async def _request(server: Process, url: str) -> Usage:
     return server.usage().since(before)
 
 
+def _heading(agents: int) -> str:
+    return f"Fleet of {agents:,} agent"
+
+
 def _expect(what: str, found: int, wanted: int) -> None:
     if found != wanted:
         raise DivmonError(f"{what}: found {found:,}, and there should be {wanted:,}")
@@ -129,6 +160,7 @@ PROBES = {
     "send": Probe(_send, 1_000_000, "events"),
     "otlp": Probe(_otlp, 100_000, "spans"),
     "scrape": Probe(_scrape, 1000, "agents", scales=False),
+    "ui": Probe(_ui, 1_000_000, "events"),
     "html": Probe(_html, 1_000_000, "events"),
     "restore": Probe(_restore, 100_000, "sessions"),
 }
