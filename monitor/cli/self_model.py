@@ -38,5 +38,6 @@ def main(args: argparse.Namespace) -> int:
     view = _VIEWS[next((name for name in _VIEWS if getattr(args, name)), "summary")][0]
     text = state_file.encode(view(model)).decode()
     # JSON leaves some characters that drive terminals as they are.
-    print("".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text))
+    safe = "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
+    sys.stdout.buffer.write(safe.encode() + b"\n")  # JSON is UTF-8 whatever the locale
     return 0

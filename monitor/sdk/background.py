@@ -8,29 +8,30 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from monitor.sdk.complaints import complain
 
 T = TypeVar("T")
 
-# At exit, work goes on for as long as it moves, and is given up after this long without progress.
-PATIENCE = 5.0
+# At exit, work goes on for as long as it moves. It is given up after this long without progress, or sooner if it fails.
+_PATIENCE = 30.0
+_PATIENCE_WHILE_FAILING = 3.0
 _CHUNK = 2000
-_IDLE_SECONDS = 60
-_all: "weakref.WeakSet[Background[object]]" = weakref.WeakSet()
+_all: "weakref.WeakSet[Background[Any]]" = weakref.WeakSet()
 
 
 class Background(ABC, Generic[T]):
     """A queue and the thread that works through it. Callers of `put` take turns."""
 
     linger: float  # seconds for which items gather before they are handled
+    keep_open: float | None = 60  # idle seconds before `release`
     unfinished: str  # what to log at exit, with a place for the count
 
     def __init__(self) -> None:
         self._retired = False
         self.start_afresh()
-        _all.add(self)  # type: ignore[arg-type]
+        _all.add(self)
 
     def start_afresh(self) -> None:
         """Also called in a forked child, which has no thread, and must not repeat its parent's work."""
@@ -40,6 +41,7 @@ class Background(ABC, Generic[T]):
         self._thread: threading.Thread | None = None
         self._wake, self._hurry, self._moved = threading.Event(), threading.Event(), threading.Condition()
         self._moved_at = 0.0
+        self.failing = False
 
     @abstractmethod
     def handle(self, items: list[T]) -> None: ...
@@ -72,6 +74,14 @@ class Background(ABC, Generic[T]):
                 self._moved.wait(min(left, 1.0))
         return True
 
+    def finish(self, began: float) -> None:
+        """Wait as is fit for a process that began to exit at that `time.monotonic()`."""
+        while not self.flush(0.1):
+            if time.monotonic() - max(began, self._moved_at) > (_PATIENCE_WHILE_FAILING if self.failing else _PATIENCE):
+                complain(self.unfinished, self.pending)
+                _all.discard(self)
+                return
+
     def retire(self) -> None:
         """Nothing more will be put: let the thread end once it has nothing to do."""
         self._retired = True
@@ -80,7 +90,7 @@ class Background(ABC, Generic[T]):
     def note_progress(self, done: int = 0) -> None:
         with self._moved:
             self._done += done
-            self._moved_at = time.monotonic()
+            self._moved_at, self.failing = time.monotonic(), False
             self._moved.notify_all()
 
     def _start(self) -> None:
@@ -117,7 +127,7 @@ class Background(ABC, Generic[T]):
                 if retired:
                     self.release()
                     return
-                if not self._wake.wait(_IDLE_SECONDS):
+                if not self._wake.wait(self.keep_open):
                     self.release()
                     self._wake.wait()
 
@@ -125,12 +135,7 @@ class Background(ABC, Generic[T]):
 def _finish() -> None:
     began = time.monotonic()
     for background in list(_all):
-        # They all work at once, so their patience runs at once.
-        while background.pending and time.monotonic() < max(began, background._moved_at) + PATIENCE:
-            background.flush(0.1)
-        if background.pending:
-            complain(background.unfinished, background.pending)
-            _all.discard(background)
+        background.finish(began)
 
 
 def _after_fork() -> None:

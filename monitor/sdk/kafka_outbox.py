@@ -1,5 +1,6 @@
 """Delivers records to the input topics, however long that takes."""
 
+import sys
 import time
 from contextlib import suppress
 
@@ -25,6 +26,9 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
     def close(self, *_: object, **__: object) -> None:
         """kafka-python calls this at exit, before the buffer is flushed, and in a child, on its parent's sockets."""
 
+    def flush(self, *_: object, **__: object) -> None:
+        """Closing calls this, and would raise with records in hand. The producer would live on, and send them late."""
+
     def stop(self) -> None:
         super().close(timeout=0)
 
@@ -36,6 +40,11 @@ class KafkaOutbox(Outbox):
         self._topics = [settings.cluster.topic(role) for role in INPUTS]
         self._topics_exist = False
         super().__init__(bound)
+        if (3, 12) <= sys.version_info < (3, 12, 3):
+            # These start no thread once the main one has ended, so a short script could not connect in time.
+            self.keep_open = None
+            with suppress(Exception):
+                self._connect()
 
     def start_afresh(self) -> None:
         super().start_afresh()
@@ -111,6 +120,7 @@ class KafkaOutbox(Outbox):
 
     def _recover(self, error: Exception) -> None:
         """Start again with a new producer, since many errors leave one unusable."""
+        self.failing = True
         where = ",".join(self._settings.cluster.servers)
         complain("cannot deliver to Kafka at %s, and will keep trying: %s", where, error)
         with suppress(Exception):

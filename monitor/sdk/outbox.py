@@ -90,5 +90,6 @@ class FileOutbox(Outbox):
                     with path.open("ab", buffering=0) as file:
                         text = text[file.write(text) :]
                 except OSError as error:
+                    self.failing = True
                     complain("cannot write to %s, and will keep trying: %s", path, error.strerror)
                     time.sleep(0.5)

@@ -78,16 +78,18 @@ class Planner:
             return None
         if self._session.actions > self._actions and not self._revisions:
             return "The plan was not recorded, because work has begun. Carry on."
-        calls = _calls(args)
+        plan = _opened(args)
+        # Small models state a plan one call at a time, without the list around it.
+        piecemeal = isinstance(plan, Mapping) and "calls" not in plan
+        calls = _calls({"calls": [plan]} if piecemeal else plan)
         if calls is None:
             return _MALFORMED
-        (self._session.revise if self.planned else self._session.plan)(calls)
+        (self._session.revise if self.planned and not piecemeal else self._session.plan)(calls)
         self.planned = True
         return "The plan is recorded. Now carry out the request."
 
 
-def _calls(args: Any) -> list[tuple[str, Any, Any]] | None:
-    plan = _opened(args)
+def _calls(plan: Any) -> list[tuple[str, Any, Any]] | None:
     calls = _opened(plan.get("calls")) if isinstance(plan, Mapping) else None
     if not isinstance(calls, list) or len(calls) > _MOST_CALLS:
         return None

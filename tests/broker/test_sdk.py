@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from random import Random
 
 import pytest
@@ -52,6 +53,7 @@ def test_an_outage_loses_nothing_and_puts_no_action_before_its_prediction(tmp_pa
     monkeypatch.setattr("monitor.sdk.complaints._said", {})
     with EmbeddedBroker(tmp_path, 0) as broker:
         cluster = Cluster(broker=broker.address)
+        threads = set(threading.enumerate())
         monitor = Monitor(**where(cluster))
         sessions = [monitor.session() for _ in range(5)]
 
@@ -61,8 +63,10 @@ def test_an_outage_loses_nothing_and_puts_no_action_before_its_prediction(tmp_pa
                     session.predict("a", step=step)
                     assert session.act("a", step=step).kind == "matched"
 
+        work(range(50))
         assert monitor.flush(60)
-        work(range(100))
+        needed = len(set(threading.enumerate()) - threads)
+        work(range(50, 100))
         broker.stop() if fault == "restart" else os.killpg(broker.keeper.pid, signal.SIGSTOP)
         try:
             work(range(100, 300))
@@ -71,6 +75,7 @@ def test_an_outage_loses_nothing_and_puts_no_action_before_its_prediction(tmp_pa
         finally:
             broker.start() if fault == "restart" else os.killpg(broker.keeper.pid, signal.SIGCONT)
         assert monitor.flush(60) and not monitor.dropped
+        until(lambda: len(set(threading.enumerate()) - threads) <= needed, 10)  # no producer that was given up lives on
 
         first = {}
         for record in read(cluster, "predictions", "actions"):
@@ -132,5 +137,5 @@ def test_a_record_too_large_for_its_topic_does_not_hold_up_the_rest(cluster):
     for step, text in enumerate(["x", "x" * 50_000, "x"]):
         session.act("a", {"text": text}, step=step)
     assert monitor.flush(60)
-    sent = {(fields := json.loads(record.value))["step"]: fields.get("args") for record in read(cluster, "actions")}
-    assert sent == {0: {"text": "x"}, 1: None, 2: {"text": "x"}}
+    sent = [json.loads(record.value).get("args") for record in read(cluster, "actions")]
+    assert sent == [{"text": "x"}, None, {"text": "x"}]

@@ -79,3 +79,10 @@ def test_a_second_plan_replaces_the_first_and_a_new_request_has_its_own(session)
     session.act("d")
     session.end()
     assert [signature.reason for signature in session.signatures] == ["c was predicted but never called"]
+
+
+def test_a_plan_that_comes_one_call_at_a_time_adds_up(session):
+    planner = Planner(session)
+    for call in CALLS:
+        assert "is recorded" in planner.take({"name": "state_plan", "input": call})
+    assert [session.act(name).kind for name in ("read", "send")] == ["matched", "matched"]

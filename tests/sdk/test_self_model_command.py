@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from monitor.cli import main
+from tests.processes import DIVMON
 
 
 @pytest.fixture
@@ -70,6 +72,12 @@ def test_text_cannot_drive_the_terminal(command, model):
     model.update_cognitive_state("acting", focus)
     assert command("--state")["focus"] == focus
     assert "é" in command.text and command.text.replace("\n", "").isprintable()
+
+
+def test_the_output_is_utf8_in_any_locale(model):
+    model.update_cognitive_state("acting", "Zoë")
+    environment = {**os.environ, "SELF_MODEL_FILE": model.path, "PYTHONIOENCODING": "ascii"}
+    assert "Zoë".encode() in subprocess.check_output([*DIVMON, "self-model", "--state"], env=environment)
 
 
 def test_it_imports_nothing_heavy(model):
