@@ -98,7 +98,9 @@ def main(args: argparse.Namespace) -> int:
     else:
         print(text.render(findings, figures))
     rate = figures.overall.surprise_rate
-    if args.fail_over is not None and rate is not None and rate > args.fail_over:
+    if args.fail_over is not None and rate is None:
+        print("divmon: --fail-over has no surprise rate to judge: no session both predicted and acted", file=sys.stderr)
+    elif args.fail_over is not None and rate > args.fail_over:
         print(f"divmon: the surprise rate, {rate:.6g}, is above {args.fail_over:g}", file=sys.stderr)
         return 1
     return 0

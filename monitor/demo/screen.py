@@ -44,10 +44,10 @@ class Screen:
         if signatures and now - self._signature_at >= _SIGNATURE_SECONDS:
             one = max(signatures, key=lambda signature: signature.severity == "high")
             severity = "HIGH" if one.severity == "high" else "low"
-            _line(one.ts, f"signature {severity:<4}", f"{one.session_id:<23} {one.attribution:<14} {one.reason}")
+            _line(f"signature {severity:<4}", f"{one.session_id:<23} {one.attribution:<14} {one.reason}")
             self._signature_at, self._shown = now, self._shown + 1
         if now - self._count_at >= _COUNT_SECONDS and self._signatures:
-            _line(time.time(), "so far", self.counts())
+            _line("so far", self.counts())
             self._count_at = now
 
     def counts(self) -> str:
@@ -61,7 +61,7 @@ class Screen:
         for mode in flag.failure_modes:
             if (flag.agent, mode) not in self._failures:
                 self._failures.add((flag.agent, mode))
-                _line(time.time(), "flag", f"{flag.session_id:<23} {mode}: {flag.evidence[mode].reason}")
+                _line("flag", f"{flag.session_id:<23} {mode}: {flag.evidence[mode].reason}")
 
     def _drift(self, drift: Drift) -> None:
         """The series of an agent's domains say the same again."""
@@ -69,8 +69,8 @@ class Screen:
             self._episodes += drift.state == "started"
             change = f"{drift.direction} from {drift.baseline:.1%} to {drift.current:.1%}"
             change = change if drift.state == "started" else f"now {drift.current:.1%}"
-            _line(time.time(), f"DRIFT {drift.state}", f"{drift.agent:<23} {drift.signal.replace('_', ' ')} {change}")
+            _line(f"DRIFT {drift.state}", f"{drift.agent:<23} {drift.signal.replace('_', ' ')} {change}")
 
 
-def _line(ts: float, kind: str, text: str) -> None:
-    say(f"{time.strftime('%H:%M:%S', time.localtime(ts))}  {kind:<14}  {printable(text)}")
+def _line(kind: str, text: str) -> None:
+    say(f"{time.strftime('%H:%M:%S')}  {kind:<14}  {printable(text)}")

@@ -66,8 +66,8 @@ class _Desk:
             model_id=agent.model_id,
             behaviors=[tool.name for tool in agent.modeled],
             capabilities=[tool.name for tool in agent.modeled + agent.unmodeled],
-            state_variables=agent.state_variables,
-            decision_procedures=agent.decision_procedures,
+            state_variables=list(agent.state_variables),
+            decision_procedures=list(agent.decision_procedures),
         )
         yield self._receipt("behavioral-humility-signature", statement="I will do things that I did not predict.")
 

@@ -19,8 +19,10 @@ BLOCK_BYTES = 1 << 20
 STANDARD_INPUT = "-"
 
 _OPENS_ARRAY = re.compile(rb"\s*+\[")
-# JSON Lines whose first line is a bad one, such as a log's "[info] started": no comma comes before the next object.
-_BAD_LINE_THEN_OBJECT = re.compile(rb"[^{]*[^\s,\[{][ \t]*+[\r\n]\s*+\{|\s*+\[[^\r\n]*\][ \t]*+[\r\n]\s*+\{")
+# JSON Lines may start with a bad line, such as a log's "[info] started". Then the second or the third line starts an
+# object where no array could.
+_OBJECT_WITHOUT_COMMA = re.compile(rb"(\s*+[^\r\n]*+[\r\n])?\s*+[^\r\n]*[^\s,\[:][ \t]*+[\r\n]\s*+\{")
+_UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|(\0[^\0]){2}|([^\0]\0){2}")
 _QUOTE, _COMMA, _NEWLINE, _OPENER, _CLOSER = range(1, 6)
 _MARKS = {'"': _QUOTE, ",": _COMMA, "\n": _NEWLINE, "[": _OPENER, "{": _OPENER, "]": _CLOSER, "}": _CLOSER}
 _TO_MARKS = bytes(_MARKS.get(chr(byte), 0) for byte in range(256))
@@ -47,9 +49,9 @@ def read(path: str, limit: int, advance: Callable[[int], object]) -> Iterator[Pi
         with open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb", closefd=path != STANDARD_INPUT) as file:
             blocks = _blocks(file, advance)
             head = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
-            if head.startswith((b"\xff\xfe", b"\xfe\xff")) or head[:4] in (b'{\0"\0', b'\0{\0"'):
+            if _UTF_16.match(head):
                 raise DivmonError(f"{name} is UTF-16; save it as UTF-8")
-            if _OPENS_ARRAY.match(head) and not _BAD_LINE_THEN_OBJECT.match(head):
+            if _OPENS_ARRAY.match(head) and not _OBJECT_WITHOUT_COMMA.match(head):
                 yield from _elements(chain([head], blocks), limit, name)
             else:
                 yield from _lines(chain([head], blocks), limit)

@@ -14,6 +14,8 @@ _FORMATS = {
     rb"PAR1": "it is a Parquet file",
     rb"\{$": "its records are spread over several lines (`jq -c .` puts each on one)",
     rb"\{'": "it holds Python's repr of records (write them with json.dumps)",
+    rb"```": "it is inside a Markdown code fence",
+    rb"#|//|/\*": "it starts with a comment, which JSON does not have",
     rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV",
 }
 # So many sessions do not all start with an action by chance.
@@ -68,8 +70,7 @@ def swapped_records(predictions: list[Record], actions: list[Record]) -> str | N
 def _starts(records: Iterable[Record]) -> dict[str, float]:
     starts: dict[str, float] = {}
     for record in records:
-        if isinstance(record, Event):
-            starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
+        starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
     return starts
 
 

@@ -1,5 +1,6 @@
 """What a command that reads files says while it works."""
 
+import os
 import sys
 from typing import Any
 
@@ -27,7 +28,17 @@ class OnStandardError(Progress):
         if sys.stderr.isatty():
             from tqdm import tqdm
 
-            self._bar = tqdm(desc=title, total=total, unit=unit, unit_scale=True, leave=False)
+            # A terminal that reports no size would get no bar.
+            columns, rows = os.get_terminal_size(sys.stderr.fileno())
+            self._bar = tqdm(
+                desc=title,
+                total=total,
+                unit=unit,
+                unit_scale=True,
+                leave=False,
+                ncols=(columns or 80) - 1,
+                nrows=rows or 24,
+            )
 
     def advance(self, amount: int) -> None:
         if self._bar is not None:

@@ -125,14 +125,14 @@ def _failure_modes(findings: Findings, summary: Summary) -> Iterator[str]:
 
 
 def _drift(findings: Findings, summary: Summary) -> Iterator[str]:
+    if not summary.agents:
+        return
     starts = [drift for drift in findings.drifts if drift.state == "started"]
     ends = {drift.id: drift for drift in findings.drifts if drift.state == "ended"}
     # A domain's episode usually repeats its agent's.
     wide = {(drift.agent, drift.signal, drift.direction) for drift in starts if drift.domain is None}
     shown = [one for one in starts if one.domain is None or (one.agent, one.signal, one.direction) not in wide]
     thin = sum(not one.figures.enough_for_drift for one in summary.agents)
-    if not summary.agents:
-        return
     if not starts and thin == len(summary.agents):
         yield "Drift: too little data to tell"
         return

@@ -1,0 +1,258 @@
+import csv
+import gzip
+import io
+import json
+import os
+import pty
+import subprocess
+from datetime import UTC, datetime
+
+import pytest
+
+from monitor.cli import main
+from tests.files import samples
+from tests.processes import DIVMON
+
+PREDICTIONS, ACTIONS = samples.pairs(8)
+CLEAN = {
+    "predictions": 8,
+    "actions": 8,
+    "sessions": 1,
+    "rejected": 0,
+    "outcomes": {
+        "matched": 6,
+        "different_action": 2,
+        "different_args": 0,
+        "unpredicted_action": 0,
+        "unfulfilled_prediction": 0,
+        "unmodeled_action": 0,
+        "withdrawn": 0,
+        "duplicate": 0,
+    },
+    "divergence_rate": 0.25,
+    "surprise_rate": 0.25,
+    "brier": 0.1875,
+    "ece": 0.0,
+}
+
+
+@pytest.fixture
+def paths(tmp_path):
+    return samples.saved(tmp_path, PREDICTIONS, ACTIONS)
+
+
+@pytest.fixture
+def replay(capsys):
+    def replay(*arguments):
+        return main(["replay", *map(str, arguments)]), *capsys.readouterr()
+
+    return replay
+
+
+@pytest.fixture
+def refusal(replay):
+    def refusal(*arguments):
+        status, out, err = replay(*arguments)
+        assert (status, out, err.count("\n")) == (2, "", 1)
+        return err
+
+    return refusal
+
+
+def lines(records, end="\n"):
+    return "".join(json.dumps(record) + end for record in records).encode()
+
+
+def as_csv(records):
+    text = io.StringIO()
+    csv.writer(text).writerows([records[0], *(record.values() for record in records)])
+    return text.getvalue().encode()
+
+
+@pytest.mark.parametrize("name", ["agentdojo", "llm-confidence"])
+def test_the_recordings_give_what_is_expected(replay, recordings, name):
+    folder = recordings / name
+    status, out, err = replay(folder / "predictions.jsonl.gz", folder / "actions.jsonl.gz", "--json")
+    assert (status, err) == (0, "")
+    assert json.loads(out) == json.loads((folder / "expected.json").read_text())
+
+
+SPELLINGS = [
+    lambda ts: ts * 1000,
+    lambda ts: ts * 10**6,
+    lambda ts: str(ts * 10**9),
+    lambda ts: f"{ts}.0",
+    lambda ts: datetime.fromtimestamp(ts, UTC).isoformat(),
+    lambda ts: f"{datetime.fromtimestamp(ts, UTC):%Y-%m-%d %H:%M:%S}",
+    lambda ts: f"{datetime.fromtimestamp(ts + 7200, UTC):%Y-%m-%dT%H:%M:%S}+02:00",
+]
+SAVED = {
+    "clean": lines,
+    "byte-order mark": lambda records: b"\xef\xbb\xbf" + lines(records),
+    "joined files with marks": lambda records: b"".join(b"\xef\xbb\xbf" + lines([one]) for one in records),
+    "CRLF": lambda records: lines(records, "\r\n"),
+    "empty lines": lambda records: b"\n" + lines(records, " \n\n"),
+    "no last line end": lambda records: lines(records).rstrip(),
+    "reversed": lambda records: lines(records[::-1]),
+    "gzip": lambda records: gzip.compress(lines(records)),
+    "array": lambda records: json.dumps(records).encode(),
+    "indented array": lambda records: json.dumps(records, indent=4).replace("\n", "\r\n").encode("utf-8-sig"),
+    "gzipped array": lambda records: gzip.compress(json.dumps(records).encode()),
+    "spellings of time": lambda records: lines(
+        one | {"ts": SPELLINGS[n % len(SPELLINGS)](one["ts"])} for n, one in enumerate(records)
+    ),
+    "numbers as text": lambda records: lines({key: str(value) for key, value in one.items()} for one in records),
+}
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it_gives_the_clean_result(replay, paths, save):
+    paths[0].write_bytes(save(PREDICTIONS))
+    status, out, err = replay(*paths, "--json")
+    assert (status, json.loads(out), err) == (0, CLEAN, "")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (as_csv(PREDICTIONS), "it looks like CSV"),
+        (lines(PREDICTIONS).decode().encode("utf-16"), "UTF-16"),
+        (gzip.compress(lines(PREDICTIONS), mtime=0)[:60], "cut short"),
+        ("\n".join(json.dumps(one, indent=2) for one in PREDICTIONS).encode(), "spread over several lines"),
+        ("\n".join(map(repr, PREDICTIONS)).encode(), "json.dumps"),
+        (b"```json\n[\n]\n```", "Markdown"),
+        (b"PK\x03\x04\x14\0", "zip"),
+        (lines([{"run": "s", "ts": 1, "tool": "read"}]), "[fields.predictions]"),
+        (lines([{"session_id": "s", "action": "read"}]), "line 1: `ts` is missing"),
+    ],
+    ids=range(9),
+)
+def test_a_file_with_nothing_readable_gets_one_message_that_names_the_cause(refusal, paths, data, cause):
+    paths[0].write_bytes(data)
+    message = refusal(*paths, "--json")
+    assert str(paths[0]) in message
+    assert cause in message
+
+
+def test_bad_lines_are_named_in_order_and_the_rest_is_read(replay, paths):
+    huge = {**PREDICTIONS[0], "args": {"secret": "x" * (3 << 20)}}
+    doubtful = {**PREDICTIONS[0], "session_id": "t", "confidence": 80}
+    paths[0].write_bytes(b"{oops\n\n" + lines([*PREDICTIONS, huge, doubtful, {**huge, "args": 1, "type": "\x1b[2J"}]))
+    paths[1].write_bytes(lines(ACTIONS) + b'{"session_id":"s","ts":1,"action":"\xff"}')
+    status, out, err = replay(*paths, "--json")
+    found = json.loads(out)
+    assert (status, found["rejected"], found["predictions"], found["actions"]) == (0, 4, 9, 8)
+    expected = [
+        f"{paths[0]} line 1: the record is not JSON",
+        f"{paths[0]} line 11: the record is too large; max_record_bytes is 1,048,576",
+        f"{paths[0]} line 12: `confidence` is not",
+        f"{paths[0]} line 13: `type` is '\\x1b[2J'",
+        f"{paths[1]} line 9: the record is not UTF-8",
+    ]
+    for message, start in zip(err.splitlines(), expected, strict=True):
+        assert message.startswith(f"divmon: {start}")
+
+
+def test_empty_files_give_zeros(replay, tmp_path):
+    paths = samples.saved(tmp_path, [], [])
+    found = json.loads(replay(*paths, "--json", "--html", tmp_path / "report.html")[1])
+    assert (found["sessions"], found["surprise_rate"]) == (0, None)
+    assert replay(*paths)[1] == "0 predictions and 0 actions in 0 sessions\n"
+    assert "no surprise rate to judge" in replay(*paths, "--fail-over", "0")[2]
+
+
+def test_swapped_files_are_refused(refusal, replay, paths, tmp_path):
+    assert "look swapped (only the second has confidences" in refusal(*paths[::-1])
+    assert replay(*paths[::-1], "--as-given")[0] == 0
+
+    named = [samples.write(tmp_path / f"run1-{name}.jsonl", ACTIONS) for name in ("actions", "predictions")]
+    assert "their names say so" in refusal(*named)
+
+    plain = [[{"session_id": n, "ts": 10 * n + late, "action": "read"} for n in range(30)] for late in (1, 0)]
+    assert "30 of the first 30 sessions act before they predict" in refusal(*samples.saved(tmp_path, *plain))
+
+
+@pytest.mark.parametrize(
+    ("prediction", "action"),
+    [
+        ({"ts": 1}, {"ts": 2, "confidence": 0.5, "type": "session-end"}),
+        ({"ts": 2, "step": 0}, {"ts": 1, "step": 0}),
+    ],
+    ids=["actions with fields of their own", "a slow clock"],
+)
+def test_files_that_only_resemble_swapped_ones_are_read(replay, tmp_path, prediction, action):
+    streams = ([{"session_id": n, "action": "read", **own} for n in range(30)] for own in (prediction, action))
+    assert json.loads(replay(*samples.saved(tmp_path, *streams), "--json")[1])["outcomes"]["matched"] == 30
+
+
+def test_pipes_can_be_read(paths):
+    command = ["bash", "-c", '"${@:2}" replay - <(gzip < "$1") --json', "bash", paths[1], *DIVMON]
+    done = subprocess.run(command, input=paths[0].read_bytes(), capture_output=True, check=True)
+    assert json.loads(done.stdout) == CLEAN
+
+
+def test_a_terminal_gets_a_progress_bar(paths):
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        done = subprocess.run([*DIVMON, "replay", *paths, "--json"], stdout=subprocess.PIPE, stderr=terminal)
+        terminal.write(b".")
+        terminal.flush()
+        assert b"Replaying" in screen.read(65536)
+    assert json.loads(done.stdout) == CLEAN
+
+
+@pytest.mark.parametrize(("rate", "status"), [("0.25", 0), ("25%", 0), ("0.249", 1), ("0", 1)])
+def test_fail_over(replay, paths, rate, status):
+    result = replay(*paths, "--json", "--fail-over", rate)
+    assert (result[0], json.loads(result[1]), "is above" in result[2]) == (status, CLEAN, bool(status))
+
+
+def test_wrong_calls(refusal, paths, tmp_path):
+    assert "not a rate from 0 to 1" in refusal(*paths, "--fail-over", "5")
+    assert "goes with --json" in refusal(*paths, "--detail")
+    assert "no such file" in refusal(paths[0], tmp_path / "absent")
+    assert "Is a directory" in refusal(paths[0], tmp_path)
+    assert "only one" in refusal("-", "-")
+    assert "there is no folder" in refusal(*paths, "--flags", tmp_path / "absent" / "flags")
+    assert "the file of --flags" in refusal(*paths, "--flags", tmp_path / "x", "--drift", tmp_path / "x")
+
+
+def test_no_input_is_overwritten_and_no_output_is_touched_by_a_failed_run(refusal, paths, tmp_path):
+    os.link(paths[1], tmp_path / "link")
+    for target in (paths[0], tmp_path / "link"):
+        assert "would overwrite an input" in refusal(*paths, "--signatures", target)
+    assert [path.read_bytes() for path in paths] == [lines(PREDICTIONS), lines(ACTIONS)]
+    (tmp_path / "earlier").write_text("kept")
+    refusal(*paths[::-1], "--signatures", tmp_path / "earlier")
+    assert (tmp_path / "earlier").read_text() == "kept"
+
+
+def test_the_summary_and_the_output_files_agree(replay, tmp_path):
+    paths = samples.saved(tmp_path, *samples.simulated(20))
+    signatures, flags, drift, html = (tmp_path / name for name in ("s.jsonl.gz", "f.jsonl", "d.jsonl", "r.html"))
+    _, text, _ = replay(*paths, "--signatures", signatures, "--flags", flags, "--drift", drift, "--html", html)
+    detail = json.loads(replay(*paths, "--json", "--detail")[1])
+    assert detail.items() >= json.loads(replay(*paths, "--json")[1]).items()
+
+    signed = list(map(json.loads, gzip.decompress(signatures.read_bytes()).splitlines()))
+    anomalies = sum(one["attribution"] == "anomaly" for one in signed)
+    assert detail["attributions"]["anomaly"] == anomalies > 0
+    assert f"Attributions: {len(signed):,} signatures, {anomalies} of high severity" in text
+    standing = {flag["session_id"]: flag for flag in map(json.loads, flags.read_text().splitlines())}
+    for mode, count in detail["failure_modes"].items():
+        assert count == sum(mode in flag["failure_modes"] for flag in standing.values())
+        assert f"{mode}: {count} sessions (support-desk" in text
+    assert [json.loads(line)["id"] for line in drift.read_text().splitlines()] == [d["id"] for d in detail["drift"]]
+    for part in ("support-desk: surprise rate up", "own attributions agree", "Calibration", "triage, choose_article"):
+        assert part in text
+    assert "support-desk" in html.read_text()
+
+
+def test_names_cannot_drive_the_terminal(replay, tmp_path):
+    name = "\x1b]0;x\x07\n"
+    event = {"session_id": name, "ts": 1, "agent": name, "model_id": name}
+    scope = {**event, "type": "self-model-scope-receipt", "behaviors": [name], "state_variables": [name]}
+    paths = samples.saved(tmp_path, [scope, {**event, "action": name}], [{**event, "action": name + "2"}])
+    out = replay(*paths)[1]
+    assert "\\x1b]0;x\\x07\\n2" in out
+    assert all(line.isprintable() for line in out.split("\n"))

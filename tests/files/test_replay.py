@@ -1,0 +1,103 @@
+import json
+import random
+from contextlib import closing
+
+import pytest
+
+from monitor.core.decode import Decoder
+from monitor.core.engine import Engine
+from monitor.core.merge import Order
+from monitor.core.results import Received, Results
+from monitor.core.rules import Rules
+from monitor.files import drift, outputs, recording, sorting, summary
+from monitor.files.replay import replay
+from tests.files import samples
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    def shrink(page):
+        monkeypatch.setattr(sorting, "PAGE_BYTES", page)
+        monkeypatch.setattr(sorting, "RUN_BYTES", 20 * page)
+        monkeypatch.setattr(drift, "RUN_ROWS", 500)
+        monkeypatch.setattr(drift, "PIECE_ROWS", 50)
+        monkeypatch.setattr(drift, "_BATCH_BYTES", 1)
+
+    return shrink
+
+
+def everything(paths, rules=None, **options):
+    with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
+
+        def keep(results):
+            signatures.add(results.signatures)
+            flags.add(results.flags)
+
+        findings = replay(*paths, rules, each=keep, **options)
+        return summary.detailed(findings, findings.totals.summary()), b"".join(signatures), b"".join(flags)
+
+
+def in_one_batch(paths, rules):
+    results, engine = Results(), Engine(rules)
+    streams = [
+        Decoder(rules).decode(stream, list(map(Received, path.read_bytes().splitlines())), results)
+        for stream, path in zip(("predictions", "actions"), paths, strict=True)
+    ]
+    engine.process(engine.by_session(*streams), 1.0, 1.0, Order.COMPLETE, results)
+    while not engine.finish(results):
+        pass
+    with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
+        signatures.add(results.signatures)
+        flags.add(results.flags)
+        return b"".join(signatures), b"".join(flags)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_slabs_give_what_the_core_does_with_everything_at_once(tmp_path, small_pieces, monkeypatch, seed):
+    predictions, actions = samples.untidy(seed, 300)
+    paths = samples.saved(tmp_path, [*predictions, *[{**predictions[0], "action": "", "type": None}] * 30], actions)
+    rules = Rules(session_ttl=70, max_open_events=(3, 10_000)[seed % 2])
+    whole = everything(paths, rules)
+    small_pieces(1000)
+    if seed >= 4:
+        # Sessions that share a number.
+        monkeypatch.setattr(recording, "xxh3_64_intdigest", lambda name: sum(name) % 3 << 20)
+    assert everything(paths, rules, slab_bytes=2000) == whole
+    assert whole[1:] == in_one_batch(paths, rules)
+    assert whole[0]["sessions"] == 12
+    outcomes = whole[0]["outcomes"]
+    paired = outcomes["matched"] + outcomes["different_action"] + outcomes["different_args"]
+    assert whole[0]["predictions"] + whole[0]["actions"] == paired + sum(outcomes.values())
+
+
+def test_order_and_slabs_change_no_output_drift_included(tmp_path, small_pieces):
+    predictions, actions = samples.simulated(20)
+    whole = everything(samples.saved(tmp_path, predictions, actions))
+    assert whole[0]["drift"]
+    times = [json.loads(line)["ts"] for line in whole[1].splitlines()]
+    assert times == sorted(times)
+    sessions = [json.loads(line)["session_id"] for line in whole[2].splitlines()]
+    assert sessions == sorted(sessions)
+
+    small_pieces(10_000)
+    for records in (predictions, actions):
+        random.Random(0).shuffle(records)
+    assert everything(samples.saved(tmp_path, predictions, actions), slab_bytes=50_000) == whole
+
+
+def test_fields_are_mapped_in_files_too(tmp_path, small_pieces):
+    streams = samples.pairs(40)
+    clean = everything(samples.saved(tmp_path, *streams))
+    theirs = [
+        [{"at": {"ms": one.pop("ts") * 1000}, "run": one.pop("session_id"), "body": one} for one in reversed(records)]
+        for records in streams
+    ]
+    paths = {"*": "body", "ts": "at.ms", "session_id": "run"}
+    small_pieces(500)
+    rules = Rules(fields={"predictions": paths, "actions": paths})
+    assert everything(samples.saved(tmp_path, *theirs), rules, slab_bytes=1) == clean
+
+
+def test_times_may_start_at_zero(tmp_path):
+    event = {"session_id": "s", "ts": 0, "action": "read"}
+    assert everything(samples.saved(tmp_path, [event], [event]))[0]["outcomes"]["matched"] == 1
