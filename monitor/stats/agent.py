@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
+from monitor.core.rules import Rules
 from monitor.stats.arrays import numbered, run_starts, stable_order
 from monitor.stats.drift import SIGNALS, Direction, Drift, Signal
 from monitor.stats.explain import Label, explain
@@ -52,7 +53,7 @@ class Agent(Struct, dict=True):
     def due(self) -> bool:
         return len(self.pending) >= (FIRST_ROWS if self.whole is None else 1) * ROW.itemsize
 
-    def look(self, budget: int | None) -> list[Drift]:
+    def look(self, rules: Rules) -> list[Drift]:
         """Gives the pending rows to the series."""
         rows, self.pending = np.frombuffer(self.pending, ROW), bytearray()
         names, domain_of = numbered([label.domain for label in self.labels])
@@ -62,18 +63,18 @@ class Agent(Struct, dict=True):
         records: list[Drift] = []
         if self.only_domain is not None:
             shared = int(np.append(domains != names.index(self.only_domain), True).argmax())
-            records += self._records(self.whole.extend(rows[:shared], budget), self._whole_domains())
+            records += self._records(self.whole.extend(rows[:shared], rules), self._whole_domains())
             if shared == len(rows):
                 return records
             if self.only_domain != NO_DOMAIN:
                 self.domains[self.only_domain] = copy.deepcopy(self.whole)
             self.only_domain, rows, domains = None, rows[shared:], domains[shared:]
 
-        records += self._records(self.whole.extend(rows, budget), [None])
+        records += self._records(self.whole.extend(rows, rules), [None])
         order = stable_order(domains)
         bounds = pairwise([*run_starts(domains[order]).tolist(), len(rows)])
         for chosen in sorted((order[start:end] for start, end in bounds), key=lambda chosen: int(chosen[0])):
-            records += self._extend_domain(names[domains[chosen[0]]], rows.take(chosen), budget)
+            records += self._extend_domain(names[domains[chosen[0]]], rows.take(chosen), rules)
         return records
 
     def open_episodes(self) -> Iterator[tuple[str, str | None, Signal, Direction]]:
@@ -86,12 +87,12 @@ class Agent(Struct, dict=True):
         """Ends the open episodes."""
         return [record for series, domains in self._series() for record in self._records(series.abandon(), domains)]
 
-    def _extend_domain(self, domain: str, rows: Rows, budget: int | None) -> list[Drift]:
+    def _extend_domain(self, domain: str, rows: Rows, rules: Rules) -> list[Drift]:
         if domain not in self.domains:
             if domain == NO_DOMAIN or len(self.domains) >= MOST_DOMAINS:
                 return []
             self.domains[domain] = Series()
-        return self._records(self.domains[domain].extend(rows, budget), [domain])
+        return self._records(self.domains[domain].extend(rows, rules), [domain])
 
     def _whole_domains(self) -> list[str | None]:
         return [None] if self.only_domain in (None, NO_DOMAIN) else [None, self.only_domain]

@@ -17,7 +17,7 @@ from monitor.stats.drift import Direction, Drift, Signal
 from monitor.stats.explain import Label
 from monitor.stats.hold import Batch, Hold
 from monitor.stats.roster import SILENCE, Member, Roster
-from monitor.stats.signals import RESULT_BITS, RESULTS, ROW, UNFULFILLED, UNIT
+from monitor.stats.signals import RESULT_BITS, RESULTS, ROW, UNFULFILLED, UNIT, results_of
 from monitor.stats.tally import CERTAIN, Tally
 
 # A look has a fixed cost for each series. An agent with this many rows repays it; the others take turns.
@@ -34,7 +34,7 @@ class Fleet:
 
         All records then come from `finish`, in order of time.
         """
-        self._budget = rules.false_alarm_budget
+        self._rules = rules
         self._ordered = ordered
         self._hold = Hold(rules)
         self._roster = Roster()
@@ -59,7 +59,7 @@ class Fleet:
         rows["time"], rows["code"] = tally.times, numbers
         rows["session"] = tally.sessions >> np.uint64(32)
         rows["confidence"] = np.maximum((tally.confidences + CERTAIN // UNIT // 2) // (CERTAIN // UNIT), -1)
-        silent = (numbers & ((1 << RESULT_BITS) - 1) == UNFULFILLED) & (tally.confidences < 0)
+        silent = (results_of(rows) == UNFULFILLED) & (tally.confidences < 0)
         kept = ((numbers != _IGNORED) & ~silent).nonzero()[0]
         if len(kept):
             self._hold.add(numbers[kept] >> _CODE_BITS, rows.take(kept), at)
@@ -136,8 +136,7 @@ class Fleet:
         bounds = pairwise([*(starts * ROW.itemsize).tolist(), len(data)])
         for slot, (start, end) in zip(slots[starts].tolist(), bounds, strict=True):
             member = self._roster.slots[slot]
-            member.give(data[start:end])
-            self._roster.changed(member)
+            self._roster.give(member, data[start:end])
             if len(member.agent.pending) >= WORTH_A_LOOK * ROW.itemsize:
                 self._look(member)
             elif member.agent.due:
@@ -145,13 +144,12 @@ class Fleet:
 
     def _look(self, member: Member) -> None:
         self._turns.pop(member, None)
-        if records := member.agent.look(self._budget):
+        if records := member.agent.look(self._rules):
             self._records += records
             # Rows that are stored after the whole are looked at again on restore, so they must give no record.
-            member.unstored = None
-        if records or member in self._open:
+            self._roster.store_whole(member)
             self._note_episodes(member)
-        self._roster.changed(member)
+        self._roster.count_series(member)
 
     def _note_episodes(self, member: Member) -> None:
         self._open.pop(member, None)

@@ -24,13 +24,6 @@ class Member:
     room: int = 0  # bytes that may follow its whole entry before it is cheaper to write that again
     keys: list[str] = field(default_factory=list)  # of its stored entries
 
-    def give(self, rows: bytes) -> None:
-        self.agent.pending += rows
-        if self.unstored is not None:
-            self.unstored += rows
-            if len(self.unstored) > self.room:
-                self.unstored = None
-
 
 class Roster:
     def __init__(self) -> None:
@@ -56,8 +49,19 @@ class Roster:
         (self._watched if member.series else self._new).move_to_end(member.agent.name)
         self._changed.add(member)
 
-    def changed(self, member: Member) -> None:
+    def give(self, member: Member, rows: bytes) -> None:
+        member.agent.pending += rows
         self._changed.add(member)
+        if member.unstored is not None:
+            member.unstored += rows
+            if len(member.unstored) > member.room:
+                member.unstored = None
+
+    def store_whole(self, member: Member) -> None:
+        member.unstored = None
+        self._changed.add(member)
+
+    def count_series(self, member: Member) -> None:
         series = member.agent.series_count
         if series and not member.series:
             self._watched[member.agent.name] = self._new.pop(member.agent.name)
@@ -115,6 +119,6 @@ class Roster:
             member.unstored, member.stored_labels = bytearray(), len(agent.labels)
             members.append(member)
         for member in sorted(members, key=lambda member: (member.seen, member.agent.name)):
-            self.changed(member)
+            self.count_series(member)
             self.saw(member, member.seen)
         self._changed.clear()

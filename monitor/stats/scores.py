@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from monitor.stats.arrays import Floats
+from monitor.stats.arrays import Bools, Floats
 from monitor.stats.sessions import Past
 from monitor.stats.signals import UNIT
 
@@ -29,8 +29,11 @@ BUCKET = 16  # rows
     VALUE,
     PRODUCT,  # these two give the covariance within sessions
     PAIRS,
-) = range(9)
-COLUMNS = 9
+    LATE_COUNT,  # monitor.stats.lag explains these three
+    LATE_VALUE,
+    EXPOSURE,
+) = range(12)
+COLUMNS = 12
 
 CAP = 3.0  # nats of evidence that one session can give
 OLD = 300  # rows of the series after which a session counts as open for long
@@ -55,7 +58,7 @@ class Model(Struct, array_like=True):
     long: Floats = field(default_factory=lambda: np.full(3, SHORTEST_LONG))  # rows that make a session its own baseline
 
 
-def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
+def bucket_sums(model: Model, planes: NDArray[np.int32], late: Bools, past: Past, exposure: Floats) -> Floats:
     """Sums by column, signal and bucket. A bucket's do not depend on which others are computed with it."""
     centre, rho, long, spread, above, below = np.array(
         [
@@ -68,7 +71,7 @@ def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
         ],
         np.float32,
     )[..., None]
-    out = np.empty((COLUMNS, *planes.shape[1:]), np.float32)
+    out = np.empty((EXPOSURE, *planes.shape[1:]), np.float32)
     out[COUNT : VALUE + 1] = planes
     counted = out[COUNT]
     n, total = past.sums.astype(np.float32)
@@ -100,8 +103,9 @@ def bucket_sums(model: Model, planes: NDArray[np.int32], past: Past) -> Floats:
     say = counted / (say * say * say)
     np.multiply(say * residual, excess, out=out[PRODUCT])
     np.multiply(say, n, out=out[PAIRS])
+    np.multiply(out[COUNT : VALUE + 1], late.astype(np.float32), out=out[LATE_COUNT:])
 
     sums = out.reshape(-1)
     for _ in range(BUCKET.bit_length() - 1):
         sums = sums[0::2] + sums[1::2]
-    return sums.reshape(COLUMNS, 3, -1).astype(np.float64)
+    return np.concatenate([sums, exposure, exposure, exposure], dtype=np.float64).reshape(COLUMNS, 3, -1)

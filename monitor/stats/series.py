@@ -21,17 +21,19 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
+from monitor.core.rules import Rules
 from monitor.stats import timing
-from monitor.stats.arrays import Floats, Ints
+from monitor.stats.arrays import Bools, Floats, Ints
 from monitor.stats.budget import Pace
 from monitor.stats.drift import Ending
 from monitor.stats.evidence import STEPS, STRIDES, Finding, Scan, needed, scan
 from monitor.stats.explain import Work, by_label, widened
 from monitor.stats.fitting import Fitting, bent, level
+from monitor.stats.lag import Lag, apparent_change
 from monitor.stats.onset import Onset, onset
 from monitor.stats.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE, bucket_sums
 from monitor.stats.sessions import Past, Sessions
-from monitor.stats.signals import ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, measured
+from monitor.stats.signals import ROW, SURPRISE, UNIT, UNPREDICTED, WARM_UP, Rows, floor, measured, results_of
 
 LOG = 2048  # rows kept to date and explain a change
 FIRST_EPOCH, SHORTEST_EPOCH, LONGEST_EPOCH = 6, 4, 512  # buckets between fits
@@ -72,6 +74,7 @@ class Series(Struct):
     fitting: Fitting = field(default_factory=Fitting)
     epoch_end: int = FIRST_EPOCH
     pace: Pace = field(default_factory=Pace)
+    lag: Lag = field(default_factory=Lag)
     marks: Ints = field(default_factory=lambda: np.zeros(1, np.int64))  # the bucket boundaries that windows need
     times: Floats = field(default_factory=lambda: np.zeros(1))  # by mark
     # By column, signal and mark: sums over the signal's baseline and all since.
@@ -89,14 +92,14 @@ class Series(Struct):
     def _done(self) -> int:
         return int(self.marks[-1])
 
-    def extend(self, rows: Rows, budget: int | None) -> Iterator[Event]:
+    def extend(self, rows: Rows, rules: Rules) -> Iterator[Event]:
         rows = np.frombuffer(self.waiting + rows.tobytes(), ROW)
         while True:
             done = self._done
             buckets = min(len(rows) // BUCKET, self.epoch_end - done)
             if buckets < (1 if done else FIRST_EPOCH):
                 break
-            yield from self._take(rows[: buckets * BUCKET], budget or self.pace.budget)
+            yield from self._take(rows[: buckets * BUCKET], rules)
             rows = rows[(self._done - done) * BUCKET :]
         self.waiting = rows.tobytes()
 
@@ -106,26 +109,28 @@ class Series(Struct):
                 sums = self.sums[:, signal, -1]
                 yield self._end(signal, episode, "evicted", level(sums) if sums[COUNT] else episode.level)
 
-    def _take(self, rows: Rows, budget: float) -> Iterator[Event]:
+    def _take(self, rows: Rows, rules: Rules) -> Iterator[Event]:
         """Takes the rows up to the end of the first bucket with a change, or all of them."""
         done, buckets = self._done, len(rows) // BUCKET
-        planes = measured(rows)
+        planes, late, times = measured(rows), results_of(rows) >= UNPREDICTED, rows["time"][BUCKET - 1 :: BUCKET]
+        exposure, lag = self.lag.exposure(times, late, rules.grace)
         past, sessions = self.sessions.followed_by(rows["session"], planes)
         if not done:
-            self._begin(rows, planes, past)
-        added = bucket_sums(self.fitting.model, planes, past)
+            self._begin(rows, planes, late, past)
+        added = bucket_sums(self.fitting.model, planes, late, past, exposure)
         added[..., 0] += self.sums[..., -1]
         sums = np.concatenate([self.sums, added.cumsum(2)], axis=2)
         marks = np.concatenate([self.marks, np.arange(done + 1, done + buckets + 1)])
+        budget = rules.false_alarm_budget or self.pace.budget
         result = scan(marks, sums, buckets, self.origins, self.fitting.model, budget)
         changes = self._first_changes(result, marks, sums)
         if changes and changes[0].end < done + buckets:
-            yield from self._take(rows[: (changes[0].end - done) * BUCKET], budget)
+            yield from self._take(rows[: (changes[0].end - done) * BUCKET], rules)
             return
 
         kept = needed(marks, done + buckets).nonzero()[0]
-        times = np.concatenate([self.times, rows["time"][BUCKET - 1 :: BUCKET]])
-        self.marks, self.sums, self.times, self.sessions = marks[kept], sums.take(kept, 2), times[kept], sessions
+        self.marks, self.sums, self.times = marks[kept], sums.take(kept, 2), np.concatenate([self.times, times])[kept]
+        self.sessions, self.lag = sessions, lag
         self.logged = (self.logged + rows[-LOG:].tobytes())[-LOG * ROW.itemsize :]
         work = by_label(rows, planes, self.work.shape[2])
         work[..., : self.work.shape[2]] += self.work
@@ -136,13 +141,13 @@ class Series(Struct):
         if self._done == self.epoch_end:
             yield from self._close_epoch()
 
-    def _begin(self, rows: Rows, planes: NDArray[np.int32], past: Past) -> None:
+    def _begin(self, rows: Rows, planes: NDArray[np.int32], late: Bools, past: Past) -> None:
         """The first rows have no earlier ones to be scored by, so they are scored by a model of themselves."""
         self.times[0] = self.pace.time = timing.moment(rows, 0)
         model, (counts, values) = self.fitting.model, planes.sum(2)
         model.centre = np.where(counts > 0, values / UNIT / np.maximum(counts, 1), model.centre)
         trial = Fitting(model)
-        for signal, sums in enumerate(bucket_sums(model, planes, past).sum(2).T.tolist()):
+        for signal, sums in enumerate(bucket_sums(model, planes, late, past, np.zeros(FIRST_EPOCH)).sum(2).T.tolist()):
             trial.fit(signal, sums, 0, False)
 
     def _first_changes(self, result: Scan, marks: Ints, sums: Floats) -> list[Finding]:
@@ -161,7 +166,7 @@ class Series(Struct):
         earlier, start, end = sums[:, marks.searchsorted([lately, finding.start, finding.end])].T
         baseline, sign = level(start), math.copysign(1, finding.shift)
         size = max(sign * (level(end - start) - baseline), abs(finding.shift) * bent(start), 1e-9)
-        least = floor(finding.signal, baseline)
+        least, lag = floor(finding.signal, baseline), max(sign * apparent_change(start, end - start), 0)
         # A lasting change below the floor must not make chance look like a larger one, nor hide creep beyond the floor.
         accepted = 0.0
         if self.origins[finding.signal] < lately < finding.start and start[COUNT] > earlier[COUNT]:
@@ -169,9 +174,9 @@ class Series(Struct):
         if episode := self.episodes[finding.signal]:
             least = max(least, FURTHER * abs(baseline - level(episode.home)))
         # Scores can move when the weights of sessions do, so the plain level must bear them out.
-        credit = min(1 - accepted / size, 1.5 * size / abs(finding.shift))
+        credit = min(max(1 - (accepted + lag) / size, 0), 1.5 * size / abs(finding.shift))
         return (
-            math.sqrt(2 * finding.evidence) * (1 - least / size) > BEYOND
+            math.sqrt(2 * finding.evidence) * (1 - (least + lag) / size) > BEYOND
             and finding.evidence * credit**2 > finding.evidence + finding.shortfall
         )
 
@@ -254,6 +259,7 @@ class Series(Struct):
             if episode and (ending := self._ending(signal, episode, sums, now)):
                 yield self._end(signal, episode, ending, level(sums))
             unsettled = unsettled or in_doubt or episode is not None
+        self.lag.correct(now)
         self.pace.move(done * BUCKET, now)
         age = done - int(self.origins.max())
         self.epoch_end = done + min(max(age // 4 if unsettled else age, SHORTEST_EPOCH), LONGEST_EPOCH)

@@ -22,10 +22,11 @@ Rows = NDArray[Any]
 
 # A row's code is its label, the number of its domain, tool and model id, followed by two bits for its result.
 RESULT_BITS = 2
-HIT, SURPRISED, UNFULFILLED = range(3)
+HIT, MISSED, UNPREDICTED, UNFULFILLED = range(4)  # the last two settle on a deadline
 RESULTS: dict[Outcome, int] = {
     "matched": HIT,
-    **dict.fromkeys((*DIVERGED, "unpredicted_action"), SURPRISED),
+    **dict.fromkeys(DIVERGED, MISSED),
+    "unpredicted_action": UNPREDICTED,
     "unfulfilled_prediction": UNFULFILLED,
 }
 
@@ -34,13 +35,18 @@ def labels_of(rows: Rows) -> Ints:
     return rows["code"].astype(np.int64) >> RESULT_BITS
 
 
+def results_of(rows: Rows) -> NDArray[np.uint16]:
+    results: NDArray[np.uint16] = rows["code"] & ((1 << RESULT_BITS) - 1)
+    return results
+
+
 def measured(rows: Rows) -> NDArray[np.int32]:
     """Two planes, by signal and row: whether the row counts, and its value in parts of `UNIT` (0 if it does not)."""
-    result, confidence = rows["code"] & ((1 << RESULT_BITS) - 1), rows["confidence"].astype(np.int32)
+    result, confidence = results_of(rows), rows["confidence"].astype(np.int32)
     counts, values = planes = np.empty((2, 3, len(rows)), np.int32)
     counts[SURPRISE] = result != UNFULFILLED
     counts[CONFIDENCE] = counts[GAP] = confidence >= 0
-    values[SURPRISE] = (result == SURPRISED) * np.int32(UNIT)
+    values[SURPRISE] = (result != HIT) * np.int32(UNIT)
     values[CONFIDENCE] = confidence
     values[GAP] = confidence - (result == HIT) * np.int32(UNIT)
     values *= counts

@@ -1,0 +1,52 @@
+"""Outcomes for tests, from columns."""
+
+import numpy as np
+
+from monitor.core.results import Kind, Outcomes
+from monitor.core.rules import Rules
+from monitor.stats.fleet import Fleet
+from monitor.stats.tally import Tally
+
+START = 1_767_225_600.0
+
+
+def tally(outcome, *, session=None, time=None, confidence=-1.0, agent="a", domain="unknown", tool="t", **kind):
+    """`outcome` is a column of names, or of whether each row diverged. The others are columns or single values."""
+    outcome = np.asarray(outcome)
+    if outcome.dtype == bool:
+        outcome = np.where(outcome, "different_args", "matched")
+    count = len(outcome)
+
+    def column(values):
+        return np.broadcast_to(values, count).tolist()
+
+    kind = {"model_id": "m", "covered": None, "drifts": True} | kind
+    parts = agent, domain, kind["model_id"], tool, outcome, kind["covered"], kind["drifts"]
+    kinds = {}
+    codes = [kinds.setdefault(key, len(kinds)) for key in zip(*map(column, parts), strict=True)]
+    return Tally.of(
+        Outcomes(
+            [Kind(*key) for key in kinds],
+            codes,
+            column(START + np.arange(count) if time is None else time),
+            column(confidence),
+            [str(name) for name in column(np.arange(count) // 20 if session is None else session)],
+            list(range(1, count + 1)),
+        )
+    )
+
+
+def stepped(seed, *stretches):
+    """Whether each row diverged, for stretches of (rows, rate)."""
+    rates = np.concatenate([np.broadcast_to(rate, rows) for rows, rate in stretches])
+    return np.random.default_rng(seed).random(len(rates)) < rates
+
+
+def drifts(rows, signal=None, **rules):
+    fleet = Fleet(Rules(**rules), ordered=True)
+    fleet.add(rows, 0)
+    return [record for record in fleet.finish() if signal in (None, record.signal)]
+
+
+def story(records):
+    return [record.ending or record.direction for record in records]
