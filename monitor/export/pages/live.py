@@ -3,7 +3,8 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 
 from aiohttp import web
@@ -18,23 +19,24 @@ from monitor.export.pages.wording import WINDOWS
 _PATHS = ("", "agents", "agent", "sessions", "session")
 _ADDRESS_BYTES = 65_536  # room for an agent and a tool of the longest names, percent-encoded
 _SNAPSHOT_SECONDS = 1.0
-_SNAPSHOT_SHARE = 0.1  # of the time, at most, goes to renewing one window's snapshot
+_STALE_SECONDS = 20.0
+_SNAPSHOT_SHARE = 0.2  # of the time, at most, goes to renewing one window's snapshot
 
 
 class LivePages:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._searches = Searches(feed.cluster)
-        self._snapshots: dict[int | None, tuple[Snapshot, float]] = {}  # with when each goes stale
+        self._snapshots: dict[int | None, tuple[Snapshot, float, float]] = {}  # with when made, and its slowest page
 
     def render(self, path: str, query: Mapping[str, str]) -> tuple[bool, str]:
         """Whether there is such a page, and its HTML."""
         feed = self._feed
         chosen = query["window"] if query.get("window") in WINDOWS else None
         session_id, search = self._look_up(query.get("id", "")) if path == "session" else (None, None)
-        with feed.lock:
-            window = chosen or self._default_window()
-            site = Site(self._snapshot(WINDOWS[window]), "live", partial(_address, chosen), partial=not feed.whole)
+        window = chosen or self._default_window()
+        with feed.lock, self._snapshot(WINDOWS[window]) as snapshot:
+            site = Site(snapshot, "live", partial(_address, chosen), partial=not feed.whole)
             if session_id is None:
                 page = site.page(path, query)
             elif search is None:
@@ -46,7 +48,7 @@ class LivePages:
             here = Route.of(path, **{name: query.get(name) for name in ("name", "agent", "tool")})
             windows = {} if path == "session" else {name: _address(name, here) for name in WINDOWS}
             context = {"site": site, "feed": feed, "window": window, "chosen": chosen, "windows": windows}
-            return page.found, document("live", page, now=time.time(), **context)
+            return page.found, document("live", page, now=snapshot.now if windows else time.time(), **context)
 
     def _look_up(self, typed: str) -> tuple[str, Search | None]:
         """The id that was meant, and a search for it unless memory has all that the topics have."""
@@ -68,13 +70,15 @@ class LivePages:
         """The last hour, unless that would be empty or would hold everything anyway."""
         return "1h" if self._feed.oldest < time.time() - 3600 < self._feed.newest else "all"
 
-    def _snapshot(self, window: int | None) -> Snapshot:
+    @contextmanager
+    def _snapshot(self, window: int | None) -> Iterator[Snapshot]:
+        """The costlier a fleet is to sum up, the longer a snapshot serves."""
         started = time.monotonic()
-        if window not in self._snapshots or started > self._snapshots[window][1]:
-            snapshot = Snapshot(self._feed.view, window, time.time())
-            cost = time.monotonic() - started
-            self._snapshots[window] = snapshot, started + max(_SNAPSHOT_SECONDS, cost / _SNAPSHOT_SHARE)
-        return self._snapshots[window][0]
+        snapshot, made, cost = self._snapshots.get(window) or (None, started, 0.0)
+        if snapshot is None or started - made > min(max(_SNAPSHOT_SECONDS, cost / _SNAPSHOT_SHARE), _STALE_SECONDS):
+            snapshot, made, cost = Snapshot(self._feed.view, window, time.time()), started, 0.0
+        yield snapshot
+        self._snapshots[window] = snapshot, made, max(cost, time.monotonic() - started)
 
 
 def _address(window: str | None, route: Route) -> str:

@@ -20,6 +20,7 @@ MOST_ARGUMENTS = 40  # of one call
 MOST_CHARACTERS = 1000  # of one argument's name or value
 _KEPT = 0.75  # the share of the first two limits that is in use after sessions have been let go
 _FORGOTTEN_SLOTS = 1 << 23
+_LOST_FLAG, _LOST_SIGNATURES = 1, 2
 _FIXED_BYTES = 1000
 # An agent keeps sessions of each severity in inverse proportion to these.
 _EXPENDABLE: dict[Severity, int] = {"high": 1, "low": 2, "none": 8}
@@ -63,7 +64,7 @@ def _text(value: Any) -> str:
 
 class HeldSession(Struct):
     id: str
-    partial: bool = False  # earlier records of it may have been let go
+    partial: bool = False  # earlier signatures of it may have been let go
     flag: Flag | None = None
     sightings: list[Sighting] = []  # in order of arrival
     signed: int = 0  # how many signatures it has had, held or not
@@ -109,8 +110,8 @@ class Sessions:
     def __init__(self) -> None:
         self._held: dict[str, HeldSession] = {}  # least recently heard from first
         self._size = 0
-        self._forgotten = bytearray(_FORGOTTEN_SLOTS)  # by a hash of the id, so it can err toward "was let go"
-        self.left_out: Counter[Severity] = Counter()
+        self._forgotten = bytearray(_FORGOTTEN_SLOTS)  # by a hash of the id, so it can err toward more being lost
+        self.left_out: set[Severity] = set()  # of the sessions that were let go
 
     def __iter__(self) -> Iterator[HeldSession]:
         return iter(self._held.values())
@@ -122,7 +123,7 @@ class Sessions:
         return self._held.get(session_id)
 
     def may_have_let_go(self, session_id: str) -> bool:
-        return bool(self.left_out and self._forgotten[_slot(session_id)])
+        return bool(self._forgotten[_slot(session_id)])
 
     def sign(self, signature: Signature, at: float) -> None:
         session = self._touch(signature.session_id)
@@ -137,7 +138,9 @@ class Sessions:
         self._bound()
 
     def _touch(self, session_id: str) -> HeldSession:
-        session = self._held.pop(session_id, None) or HeldSession(session_id, self.may_have_let_go(session_id))
+        session = self._held.pop(session_id, None)
+        if session is None:
+            session = HeldSession(session_id, partial=bool(self._forgotten[_slot(session_id)] & _LOST_SIGNATURES))
         self._held[session_id] = session
         return session
 
@@ -155,8 +158,8 @@ class Sessions:
         while len(ranked) > MOST_SESSIONS * _KEPT or self._size > MOST_BYTES * _KEPT:
             session = self._held.pop(ranked.pop()[1].id)
             self._size -= session.size
-            self._forgotten[_slot(session.id)] = 1
-            self.left_out[session.severity] += 1
+            self._forgotten[_slot(session.id)] |= _LOST_SIGNATURES if session.signed else _LOST_FLAG
+            self.left_out.add(session.severity)
 
 
 def _slot(session_id: str) -> int:

@@ -3,7 +3,7 @@
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache
 from hashlib import sha256
 from importlib.resources import files
 from typing import Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ from monitor.export.pages import charts, sessions, wording
 from monitor.export.pages.episodes import Episode
 from monitor.export.pages.sessions import HeldSession
 from monitor.export.pages.snapshot import FEW, Snapshot, is_adverse, judged, surprises
-from monitor.stats.summary import AgentSummary, Point
+from monitor.stats.summary import AgentSummary
 from monitor.terminal import printable
 
 Mode = Literal["live", "report"]
@@ -31,7 +31,7 @@ class Route(NamedTuple):
 
     @classmethod
     def of(cls, path: str, **query: object) -> "Route":
-        return cls(path, tuple((name, str(value)) for name, value in query.items() if value is not None))
+        return cls(path, tuple([(name, str(value)) for name, value in query.items() if value is not None]))
 
     def __str__(self) -> str:
         query = "&".join(f"{name}={quote(value, safe='')}" for name, value in self.query)
@@ -97,6 +97,7 @@ class Site:
         self.snapshot = snapshot
         self.live = mode == "live"
         self.partial = partial or bool(snapshot.view.sessions.left_out)
+        self.lacks_severe = partial or "high" in snapshot.view.sessions.left_out
         self._address = address
         self._parts = _environment.get_template("parts.html").make_module({"site": self})
 
@@ -126,16 +127,12 @@ class Site:
 
     def sparklines(self, agents: Sequence[AgentSummary]) -> list[str]:
         """One path for each agent, all on the same scales."""
-        if not self._timeline:
+        if not self.snapshot.timeline:
             return [""] * len(agents)
-        span = self._span or charts.Span.of(self._timeline)
+        span = self._span or charts.Span.of(self.snapshot.timeline)
         found = [charts.runs(agent.timeline, span, most=20) for agent in agents]
         ceiling = charts.ceiling_of(step.rate for runs in found for run in runs for step in run)
         return [charts.path(runs, span, ceiling) for runs in found]
-
-    @cached_property
-    def _timeline(self) -> list[Point]:
-        return charts.combined(agent.timeline for agent in self.snapshot.summary.agents)
 
     @property
     def _span(self) -> charts.Span | None:
@@ -144,7 +141,7 @@ class Site:
 
     def _fleet(self) -> Page:
         snapshot = self.snapshot
-        chart = charts.chart(self._timeline, self._span, snapshot.episodes)
+        chart = charts.chart(snapshot.timeline, self._span, snapshot.episodes)
         return self._render("fleet", "Fleet", chart=chart, top=snapshot.ranking[:_TOP_AGENTS])
 
     def _agent(self, name: str) -> Page:

@@ -7,11 +7,12 @@ from math import inf
 from typing import NamedTuple
 
 from monitor.core.outputs import Severity, Signature
+from monitor.export.pages.charts import combined
 from monitor.export.pages.episodes import Episode
 from monitor.export.pages.sessions import HeldSession
 from monitor.export.pages.view import FleetView
 from monitor.stats.drift import SIGNALS
-from monitor.stats.summary import AgentSummary, Figures
+from monitor.stats.summary import AgentSummary, Figures, Point, Summary
 
 FEW = 30  # below this many judged actions, a rate is too rough to rank by
 
@@ -55,9 +56,9 @@ def _worst_first(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (row.severity != "high", -len(row.signatures), -row.ts, row.session.id))
 
 
-def _urgency(episode: Episode) -> tuple[bool, bool, int, bool, float]:
+def _urgency(episode: Episode) -> tuple[bool, bool, bool, int, float]:
     drift = episode.first
-    return episode.end is not None, not is_adverse(episode), SIGNALS.index(drift.signal), bool(drift.domain), -drift.ts
+    return episode.end is not None, not is_adverse(episode), bool(drift.domain), SIGNALS.index(drift.signal), -drift.ts
 
 
 def is_adverse(episode: Episode) -> bool:
@@ -65,12 +66,24 @@ def is_adverse(episode: Episode) -> bool:
 
 
 class Snapshot:
+    """Each part is worked out when a page first needs it."""
+
     def __init__(self, view: FleetView, window: int | None = None, now: float = 0.0) -> None:
         self.view, self.window, self.now = view, window, now
-        self.summary = view.totals.summary(window, now)
-        self.agents = {agent.agent: agent for agent in self.summary.agents}
         self._since = -inf if window is None else now - window
         self._tools: dict[str, dict[str, list[Row]]] = {}
+
+    @cached_property
+    def summary(self) -> Summary:
+        return self.view.totals.summary(self.window, self.now)
+
+    @cached_property
+    def agents(self) -> dict[str, AgentSummary]:
+        return {agent.agent: agent for agent in self.summary.agents}
+
+    @cached_property
+    def timeline(self) -> list[Point]:
+        return combined(agent.timeline for agent in self.summary.agents)
 
     @cached_property
     def ranking(self) -> list[AgentSummary]:

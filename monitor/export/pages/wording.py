@@ -33,14 +33,13 @@ ATTRIBUTIONS = {
     "model_failure": ("model failure", "the self-model covers this action and got it wrong"),
     "model_boundary": ("model boundary", "the self-model does not cover this action"),
     "anomaly": ("anomaly", "beyond the agent's stated capabilities, or against its claim of completeness"),
-    "unknown": ("unknown", "no scope was stated to judge it by"),
 }
 FAILURE_MODES = {
     "surprise_at_own_behavior": "surprise at own behavior",
     "overcommitment": "overcommitment",
     "residual_extraction_failure": "residual extraction failure",
 }
-SIGNALS = {"surprise_rate": "surprise rate", "confidence": "stated confidence", "calibration_gap": "overconfidence"}
+SIGNALS = {"surprise_rate": "surprise rate", "confidence": "stated confidence", "calibration_gap": "calibration gap"}
 ENDINGS = {
     "returned": "back to its earlier level",
     "new_baseline": "the new level became its baseline",
