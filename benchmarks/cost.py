@@ -58,7 +58,7 @@ class Job:
         return Cost(records, size, full.cpu - token.cpu, token.cpu, full.memory)
 
 
-async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict[str, list[Cost]]:
+async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int, token_runs: int = 1) -> dict[str, list[Cost]]:
     """Workers take turns to read their backlogs, and then wait for their deadlines side by side."""
     turn = asyncio.Lock()
 
@@ -74,10 +74,13 @@ async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict
         finally:
             read.set()
 
-    tokens = {token: asyncio.create_task(usage(token)) for token in dict.fromkeys(job.token for job in jobs.values())}
+    tokens = {
+        token: asyncio.gather(*(usage(token) for _ in range(token_runs)))
+        for token in dict.fromkeys(job.token for job in jobs.values())
+    }
 
     async def cost(name: str, job: Job) -> Cost:
-        found = job.cost(await usage(job.full), await tokens[job.token])
+        found = job.cost(await usage(job.full), sorted(await tokens[job.token])[token_runs // 2])
         progress(f"{name}: {found}")
         return found
 
