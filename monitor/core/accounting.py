@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from monitor.core import overcommitment
 from monitor.core.arguments import arguments
+from monitor.core.labels import Labels
 from monitor.core.ledger import Ledger, names_of
 from monitor.core.outputs import Divergence, Evidence, FailureMode, Flag, Signature
 from monitor.core.profiles import Profiles
@@ -46,14 +47,12 @@ class Accounting:
         prediction: Prediction | None,
         action: Action | None,
         differs: tuple[str, ...],
-        labels: tuple[str, str, str],
+        labels: Labels,
         now: float,
     ) -> None:
         """Write the signature of a divergence, and draw what follows from it."""
-        event: Event = action or prediction  # type: ignore[assignment]
-        agent, domain, model_id = labels
-        profile = self._profiles.agent(agent)
-        scope = session.scope or profile.scope
+        event: Event = prediction if action is None else action  # type: ignore[assignment]
+        agent, model_id, profile, scope = labels.agent, labels.model_id, labels.profile, labels.scope
         identity = signature_id(session.id, event)
         step = prediction.step if event.step is None and prediction is not None else event.step
 
@@ -78,7 +77,7 @@ class Accounting:
             event.ts,
             agent,
             model_id,
-            domain,
+            labels.domain,
             kind,
             reason,
             None if prediction is None else prediction.action,

@@ -12,6 +12,7 @@ from monitor.core.records import (
     RECEIPTS,
     Action,
     AttributionReceipt,
+    Event,
     Prediction,
     Receipt,
     Record,
@@ -93,6 +94,8 @@ class Decoder:
                 ts = record.ts
                 if type(ts) is not float or not 0.0 <= ts < MAX_SECONDS:
                     record.ts = _time(ts, source)
+                    if ts is None and isinstance(record, Event):
+                        record.untimed = True
                 if type(record.session_id) is not str or not record.session_id:
                     record.session_id = _session_id(record.session_id)
                 if type(record.agent) is int or type(record.domain) is int or type(record.model_id) is int:

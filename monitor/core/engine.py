@@ -37,9 +37,10 @@ class Engine:
         """With `retime`, the sessions were stored under other waits, so each works its deadlines out again."""
         for session_id, wake in self.store.restore(entries):
             if retime:
-                session, _ = self.store.take(session_id)
-                session.due, wake = (session.newest if session.due < inf else inf), 0.0
-                self.store.put(session, wake)
+                session = self.store.take(session_id)
+                session.due = session.newest
+                session.wake = wake = 0.0
+                self.store.put(session)
             self._timers.set(session_id, wake)
 
     def take_changes(self) -> dict[Key, bytes | None]:
@@ -86,9 +87,9 @@ class Engine:
         results: Results,
     ) -> None:
         rules = self._rules
-        session, woken = self.store.take(session_id)
-        if woken is not None:
-            self._timers.cancel(session_id, woken)
+        session = self.store.take(session_id)
+        if session.wake is not None:
+            self._timers.cancel(session_id, session.wake)
 
         if records := merge(session.held, fresh):
             # Of the records that are in order, the last to arrive anchors the session's clock.
@@ -116,9 +117,9 @@ class Engine:
                 return
             # Past the watermark in any case: rounding must not leave a session due for ever.
             wake = max(start + (session.due - session.newest), watermark)
-        wake = slot(wake, now)
-        self._timers.set(session_id, wake)
-        self.store.put(session, wake)
+        session.wake = slot(wake, now)
+        self._timers.set(session_id, session.wake)
+        self.store.put(session)
 
     def _announce(self, session: Session, results: Results) -> None:
         """Write a session's first flag now, though its first prediction may be held for a whole grace."""

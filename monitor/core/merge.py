@@ -27,8 +27,11 @@ class Order(Enum):
 def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
     """By time, then predictions before actions, then arrival. `fresh` already has its predictions first."""
     if held:
+        if not fresh:
+            return held
         fresh = held + fresh
-        fresh.sort(key=_STREAM)
+        if any(map(_STREAM, held)):
+            fresh.sort(key=_STREAM)
     fresh.sort(key=_TIME)
     return fresh
 

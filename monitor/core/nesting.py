@@ -1,11 +1,8 @@
 """How deeply JSON text is nested, found without parsing it."""
 
-import re
-
 _ONE_KIND = bytes.maketrans(b"[]", b"{}")
 _ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
-_ALL_BUT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def may_exceed(texts: bytes, depth: int) -> bool:
@@ -16,7 +13,9 @@ def may_exceed(texts: bytes, depth: int) -> bool:
 def exceeds(text: bytes, depth: int) -> bool:
     if not may_exceed(text, depth):
         return False
-    brackets = _STRING.sub(b"", text).translate(_ONE_KIND, _ALL_BUT_BRACKETS)
+    # Without escaped backslashes and quotes, every other stretch between quotes is outside the strings.
+    outside = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_KIND, _ALL_BUT_STRUCTURE).split(b'"')[::2]
+    brackets = b"".join(outside)
     for _ in range(depth):
         # Each pass takes off the innermost level of every branch.
         brackets, before = brackets.replace(b"{}", b""), brackets

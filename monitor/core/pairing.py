@@ -6,18 +6,19 @@ has passed it. Either way it acts at its own time, so results do not depend on w
 
 from collections.abc import Iterable
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from xxhash import xxh3_64_digest
 
 from monitor.core.accounting import Accounting
 from monitor.core.arguments import differing
-from monitor.core.plan import choose, key_of, rule_for
+from monitor.core.labels import Labels
+from monitor.core.plan import choose, key_of
 from monitor.core.profiles import Profiles
 from monitor.core.records import Action, Event, PlanRevised, Prediction, Record, SessionEnd
-from monitor.core.results import NO_CONFIDENCE, Count, Kind, Outcome, Problem, Results, Stream
+from monitor.core.results import NO_CONFIDENCE, Count, Outcome, Problem, Results, Stream
 from monitor.core.rules import Rules
-from monitor.core.scope import Scope, covers
+from monitor.core.scope import Scope
 from monitor.core.session import UNKNOWN, Session
 
 # A float holds a time of today to within a quarter of a microsecond. A record on a deadline must be in time.
@@ -25,33 +26,14 @@ TOLERANCE = 5e-7
 # The fingerprints of 99 records, to which the next is added.
 _RECENT = slice(-99 * 8, None)
 _ID_SEED = 1
-_WITHOUT_ACTION = ("unfulfilled_prediction", "withdrawn", "duplicate")
+
+Paired = Literal["matched", "different_action", "different_args"]
 
 
 class Pair(NamedTuple):
     outcome: Outcome
     prediction: Prediction | None = None
     differing_args: tuple[str, ...] = ()
-
-
-class _Codes(dict[tuple[str, str, str, str, Outcome, Scope | None, bool], int]):
-    """Numbers each kind of outcome when it is first seen."""
-
-    def __init__(self, profiles: Profiles, results: Results) -> None:
-        self._profiles = profiles
-        self._results = results
-
-    def __missing__(self, key: tuple[str, str, str, str, Outcome, Scope | None, bool]) -> int:
-        agent, domain, model_id, action, outcome, scope, drifts = key
-        scope = scope or self._profiles.agent(agent).scope
-        covered = None
-        if scope is not None:
-            self._results.scopes[model_id] = scope
-            covered = None if outcome in _WITHOUT_ACTION else covers(scope, action)
-        kinds = self._results.outcomes.kinds
-        kinds.append(Kind(agent, domain, model_id, action, outcome, covered, drifts))
-        code = self[key] = len(kinds) - 1
-        return code
 
 
 class Pairing:
@@ -62,47 +44,47 @@ class Pairing:
         self._profiles = profiles
         self._results = results
         self._outcomes = results.outcomes
-        self._codes = _Codes(profiles, results)
+        self._labels: dict[tuple[str, str, str, Scope | None, bool], Labels] = {}
         self._accounting = Accounting(rules, profiles, results)
 
     def apply(self, session: Session, records: Iterable[Record], arrived: float = 0.0) -> None:
         """Apply records in the order given. `arrived` is the arrival time of those that carry none."""
         limit = self._rules.max_open_events
+        latest: Labels | None = None  # the session's own labels, which most pairs have
         record: Any
         partner: Any
         for record in records:
             now = record.ts
-            late = now < session.newest
-            if late:
-                now = session.late = session.newest + max((record.at or arrived) - session.anchor, 0.0)
-            else:
-                if now > session.due:
-                    self._expire(session, now)
-                if session.due == inf:
-                    session.due = now + self._rules.session_ttl
+            late = False
+            if later := session.newest < now <= session.due:
                 session.newest = now
+            else:
+                late = now < session.newest
+                now, latest = self._keep_time(session, record, arrived), None
 
-            acts = record.acts
+            acts = type(record) is Action
             if not acts and type(record) is not Prediction:
                 self._receive(session, record, now, late)
+                latest = None
                 continue
 
             seen = session.seen_actions if acts else session.seen_predictions
             step = record.step
             if record.id is None:
                 fingerprint = xxh3_64_digest(record.source.value)
-                repeated = step is not None and fingerprint in seen
+                # The same bytes have the same `ts`, unless they have none.
+                repeated = (not later or record.untimed) and step is not None and fingerprint in seen
             else:
                 fingerprint = xxh3_64_digest(record.id.encode(), _ID_SEED)
                 repeated = fingerprint in seen
             if repeated:
-                self._tally(session, "duplicate", record, record, now)
+                self._tally(self._label(session, record, record), "duplicate", record, now)
                 continue
 
             if acts:
-                partner = session.open.get(step)
-                if partner is None and session.open:
-                    partner = choose(session, record, self._profiles)
+                partner = session.open.pop(step, None)
+                if partner is None and session.open and (partner := choose(session, record, self._profiles)):
+                    del session.open[key_of(partner)]
             else:
                 partner = self._take_waiting(session, step) if session.waiting else None
             if partner is None and len(session.open) + len(session.waiting) >= limit and step not in session.open:
@@ -112,33 +94,37 @@ class Pairing:
             if late and (partner is None or step is None or partner.step != step):
                 self._out_of_order(record)
 
-            relabelled = record.agent != session.agent
-            if relabelled and record.agent:
-                session.agent = record.agent
-            if record.domain:
-                session.domain = record.domain
-            if record.model_id:
-                session.model_id = record.model_id
+            restate = session.verdict is None
+            if (
+                (record.agent and record.agent != session.agent)
+                or (record.domain and record.domain != session.domain)
+                or (record.model_id and record.model_id != session.model_id)
+            ):
+                _relabel(session, record)
+                restate, latest = True, None
 
             if acts:
                 session.seen_actions = seen[_RECENT] + fingerprint
                 record.ordinal = session.actions = session.actions + 1
                 session.planned = session.predictions
-                if session.verdict is None or (relabelled and record.agent):
+                if restate:
                     self._accounting.restate(session, record.ts)
                 if partner is None:
                     self._wait(session, record, now)
+                elif partner.ordinal > session.relabelled:
+                    if latest is None:
+                        latest = self._label(session, record, record)
+                    self._settle(session, partner, record, latest, now)
                 else:
-                    del session.open[key_of(partner) if step is None or partner.step is None else step]
-                    self._settle(session, partner, record, now)
+                    self._settle(session, partner, record, self._label(session, partner, record), now)
             else:
                 session.seen_predictions = seen[_RECENT] + fingerprint
                 record.ordinal = session.predictions = session.predictions + 1
-                if record.ordinal == 1 or (relabelled and record.agent):
+                if restate or not session.modeled:
                     session.modeled = True
                     self._accounting.restate(session, record.ts)
                 if partner is not None:
-                    self._settle(session, record, partner, now)
+                    self._settle(session, record, partner, self._label(session, record, partner), now)
                 elif step is None:
                     session.open[key_of(record)] = record
                 else:
@@ -154,14 +140,25 @@ class Pairing:
             prediction = choose(session, action, self._profiles)
         if prediction is None:
             return Pair(self._unpaired(session, action))
-        return self._judge(session, prediction, action)
+        outcome, differs = self._judge(prediction, action, self._label(session, prediction, action))
+        return Pair(outcome, prediction, differs)
 
     def advance(self, session: Session, now: float) -> bool:
         """Fire the deadlines before `now`, and say whether the session lives on."""
-        if now > session.due:
+        if now > session.due and session.newest > -inf:
             self._expire(session, now)
             self._end_run(session)
-        return session.due < inf
+        return session.newest > -inf
+
+    def _keep_time(self, session: Session, record: Record, arrived: float) -> float:
+        """Move the clock for a record, and return the time that it counts as: its own, unless it is out of order."""
+        if record.ts < session.newest:
+            session.late = session.newest + max((record.at or arrived) - session.anchor, 0.0)
+            return session.late
+        if not self.advance(session, record.ts):
+            session.due = record.ts + self._rules.session_ttl
+        session.newest = record.ts
+        return record.ts
 
     def _expire(self, session: Session, now: float) -> None:
         while True:
@@ -185,29 +182,29 @@ class Pairing:
         for action in list(session.waiting.values()):
             self._give_up(session, action, now)
         for prediction in session.open.values():
-            labels = self._tally(session, "unfulfilled_prediction", prediction, prediction, now, True, drifts=ended)
+            labels = self._label(session, prediction, prediction, drifts=ended)
+            self._tally(labels, "unfulfilled_prediction", prediction, now, _score(session, prediction))
             self._accounting.sign(session, "unfulfilled_prediction", prediction, None, (), labels, now)
         if self._accounting.next_due(session) < inf:
             self._accounting.overdue(session)
         session.forget()
 
-    def _settle(self, session: Session, prediction: Prediction, action: Action, now: float) -> None:
-        if prediction.action == action.action and prediction.args == action.args:
-            self._tally(session, "matched", prediction, action, now, True)
-            return
-        outcome, _, differs = self._judge(session, prediction, action)
-        labels = self._tally(session, outcome, prediction, action, now, True)
-        if outcome in ("different_action", "different_args"):
+    def _settle(self, session: Session, prediction: Prediction, action: Action, labels: Labels, now: float) -> None:
+        outcome, differs = self._judge(prediction, action, labels)
+        self._tally(labels, outcome, action, now, _score(session, prediction))
+        if outcome != "matched":
             self._accounting.sign(session, outcome, prediction, action, differs, labels, now)
 
-    def _judge(self, session: Session, prediction: Prediction, action: Action) -> Pair:
+    def _judge(self, prediction: Prediction, action: Action, labels: Labels) -> tuple[Paired, tuple[str, ...]]:
         if prediction.action != action.action:
-            return Pair("different_action", prediction)
-        differs = differing(prediction, action, rule_for(session, prediction, action, self._profiles))
-        return Pair("different_args" if differs else "matched", prediction, differs)
+            return "different_action", ()
+        if prediction.args == action.args:
+            return "matched", ()
+        differs = differing(prediction, action, self._profiles.tool(labels.agent, action.action))
+        return "different_args" if differs else "matched", differs
 
     def _withdraw(self, session: Session, prediction: Prediction, now: float) -> None:
-        self._tally(session, "withdrawn", prediction, prediction, now)
+        self._tally(self._label(session, prediction, prediction), "withdrawn", prediction, now)
 
     def _wait(self, session: Session, action: Action, now: float) -> None:
         action.due = now + self._rules.grace
@@ -238,7 +235,8 @@ class Pairing:
         else:
             self._take_waiting(session, action.step)
         outcome = self._unpaired(session, action)
-        labels = self._tally(session, outcome, action, action, now)
+        labels = self._label(session, action, action)
+        self._tally(labels, outcome, action, now)
         if outcome == "unpredicted_action":
             self._accounting.sign(session, outcome, None, action, (), labels, now)
 
@@ -256,9 +254,7 @@ class Pairing:
         if late:
             self._out_of_order(receipt)
         session.receipts += 1
-        session.agent = receipt.agent or session.agent
-        session.domain = receipt.domain or session.domain
-        session.model_id = receipt.model_id or session.model_id
+        _relabel(session, receipt)
         if type(receipt) is SessionEnd:
             session.ends = min(session.ends, now + self._rules.grace)
             session.due = min(session.due, session.ends)
@@ -272,30 +268,21 @@ class Pairing:
                 self._accounting.receive(session, receipt)
         self._accounting.restate(session, receipt.ts)
 
-    def _tally(
-        self,
-        session: Session,
-        outcome: Outcome,
-        first: Any,
-        second: Event,
-        now: float,
-        scored: bool = False,
-        drifts: bool = True,
-    ) -> tuple[str, str, str]:
-        """Add a row of outcomes, and return its labels. An outcome of one event gives that event twice."""
+    def _label(self, session: Session, first: Event, second: Event, drifts: bool = True) -> Labels:
+        """An outcome of one event gives that event twice."""
         agent = first.agent or second.agent or session.agent or UNKNOWN
         domain = first.domain or second.domain or session.domain or UNKNOWN
-        model_id = first.model_id or second.model_id or session.model_id or agent
+        key = agent, domain, first.model_id or second.model_id or session.model_id or agent, session.scope, drifts
+        labels = self._labels.get(key)
+        if labels is None:
+            labels = self._labels[key] = Labels(*key, self._profiles, self._results)
+        return labels
+
+    def _tally(self, labels: Labels, outcome: Outcome, event: Event, now: float, stated: float = NO_CONFIDENCE) -> None:
         outcomes = self._outcomes
-        outcomes.codes.append(self._codes[agent, domain, model_id, second.action, outcome, session.scope, drifts])
+        outcomes.codes.append(labels[outcome, event.action])
         outcomes.times.append(now)
-        if scored and first.confidence is not None:
-            outcomes.confidences.append(first.confidence)
-            session.stated += 1
-            session.stated_sum += first.confidence
-        else:
-            outcomes.confidences.append(NO_CONFIDENCE)
-        return agent, domain, model_id
+        outcomes.confidences.append(stated)
 
     def _end_run(self, session: Session) -> None:
         outcomes = self._outcomes
@@ -311,6 +298,22 @@ class Pairing:
         detail = f"its session has too many open events; max_open_events is {self._rules.max_open_events:,}"
         problem = Problem(_stream(record), record.partition, record.source, "too_many_open_events", detail)
         self._results.rejections.append(problem)
+
+
+def _relabel(session: Session, record: Record) -> None:
+    session.agent = record.agent or session.agent
+    session.domain = record.domain or session.domain
+    session.model_id = record.model_id or session.model_id
+    session.relabelled = session.predictions
+
+
+def _score(session: Session, prediction: Prediction) -> float:
+    confidence: float | None = prediction.confidence
+    if confidence is None:
+        return NO_CONFIDENCE
+    session.stated += 1
+    session.stated_sum += confidence
+    return confidence
 
 
 def _stream(record: Record) -> Stream:

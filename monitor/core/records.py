@@ -52,6 +52,7 @@ class Event(Record, kw_only=True):
     # Left as JSON text: most pairs match byte for byte, and are never parsed.
     args: Raw = NO_ARGS
     parsed: Note = field(default=None, name="divmon:parsed")
+    untimed: Note = field(default=False, name="divmon:untimed")  # its `ts` is its Kafka record's
 
 
 class Prediction(Event, kw_only=True):

@@ -46,7 +46,7 @@ class Session(Struct, gc=False):
     anchor: float = 0.0  # the arrival time of the newest record
     late: float = -inf  # the clock when the last out-of-order record came
     ends: float = inf  # one grace after the first `session-end`
-    due: float = inf  # no deadline comes before this
+    due: float = -inf  # no deadline comes before this
 
     # The latest labels.
     agent: str | None = None
@@ -57,6 +57,7 @@ class Session(Struct, gc=False):
     predictions: int = 0
     actions: int = 0
     planned: int = 0  # `predictions` at the previous action
+    relabelled: int = 0  # `predictions` when the latest labels last changed
     holds: int = 0  # how many records have ever been held
     seen_predictions: bytes = b""
     seen_actions: bytes = b""
@@ -66,7 +67,7 @@ class Session(Struct, gc=False):
     stated: int = 0
     stated_sum: float = 0.0
     misses: int = 0
-    winnings: list[float] | None = None
+    winnings: list[float] | None = None  # each sceptic's, from the misses, as logarithms
 
     # Its standing.
     modeled: bool = False  # it has sent a prediction, or a receipt other than `session-end`
@@ -93,8 +94,10 @@ class Session(Struct, gc=False):
     waiting_steps: dict[int | str, list[int]] | None = None
     ledger: Any = None
 
+    wake: float | None = None  # the arrival time at which it next needs attention; None until it is stored
+
     def forget(self) -> None:
         """Become a new session of the same id. Held records, which have not been applied, stay."""
-        fresh = Session(self.id, anchor=self.anchor, holds=self.holds, held=self.held)
+        fresh = Session(self.id, anchor=self.anchor, holds=self.holds, held=self.held, wake=self.wake)
         for name in self.__struct_fields__:
             setattr(self, name, getattr(fresh, name))

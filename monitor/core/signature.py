@@ -22,7 +22,8 @@ class Shape(NamedTuple):
 
 def signature_id(session_id: str, event: Event) -> str:
     """The id of the signature for an action or an unfulfilled prediction, each of which has at most one."""
-    text = f"{len(session_id)}:{session_id}:{event.acts:d}:{event.ordinal}:{event.ts:.6f}:{event.step}:{event.action}"
+    microseconds = round(event.ts * 1e6)
+    text = f"{len(session_id)}:{session_id}:{+event.acts}:{event.ordinal}:{microseconds}:{event.step}:{event.action}"
     return sha256(text.encode()).hexdigest()[:32]
 
 

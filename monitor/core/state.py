@@ -1,4 +1,4 @@
-"""Sessions as bytes. Between batches a session exists only in this form, which is also what the state topic stores.
+"""Sessions as bytes. This is what the state topic stores, and the only form that an idle session has in memory.
 
 A session is one MessagePack entry under its id. A large one keeps its collections in pages, each an entry of its own,
 so that a change rewrites a page and not the session. This is a stored format: see `VERSION`.
@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 
 from monitor.core.outputs import Evidence, FailureMode
 from monitor.core.plan import key_of
-from monitor.core.records import RECEIPTS, Action, Prediction, Record, wire_fields
+from monitor.core.records import RECEIPTS, Action, Event, Prediction, Record, wire_fields
 from monitor.core.results import Received
 from monitor.core.scope import Scope
 from monitor.core.session import Diverged, EarlyReceipt, Session
@@ -26,6 +26,8 @@ VERSION = 1
 # A session's id, or bytes for an entry of any other kind.
 Key = str | bytes
 
+# Up to twice this many sessions are also kept decoded.
+RECENT = 2048
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
 _PAGE = b"page/"
@@ -72,6 +74,8 @@ class Store:
         self.changes: dict[Key, bytes | None] = {}  # since the owner last took them; None is a deletion
         self.open_events = 0
         self._pages = 0
+        self._recent: dict[str, Session] = {}
+        self._earlier: dict[str, Session] = {}
         # Large sessions stay decoded, with the items that each of their stored pages holds.
         self._large: dict[str, tuple[Session, Pages]] = {}
 
@@ -90,51 +94,56 @@ class Store:
                 self.entries[key] = entry
                 self._pages += 1
 
-    def take(self, session_id: str) -> tuple[Session, float | None]:
-        """A session and its wake time, or a new one and None. The caller must `put` or `drop` it."""
-        data = self.entries.get(session_id)
-        if data is None:
-            return Session(session_id), None
-        entry = _decode_entry(data)
-        self.open_events -= entry.open_events
-        if session_id in self._large:
-            return self._large[session_id][0], entry.wake
+    def take(self, session_id: str) -> Session:
+        """A session, or a new one. The caller must `put` or `drop` it."""
+        session = self._recent.get(session_id) or self._earlier.pop(session_id, None)
+        if session is None:
+            if session_id in self._large:
+                session = self._large[session_id][0]
+            elif session_id in self.entries:
+                session = self._thaw(session_id)
+            else:
+                return Session(session_id)
+        self.open_events -= len(session.held) + len(session.open) + len(session.waiting)
+        return session
+
+    def put(self, session: Session) -> None:
+        open_events = len(session.held) + len(session.open) + len(session.waiting)
+        self.open_events += open_events
+        session_id, scalars = session.id, astuple(session)[_SCALARS]
+        if session_id not in self._large:
+            items = _pack(session.held, session.open, session.diverged, session.waiting, session.scope, session.early)
+            data = _encode((session.wake, open_events, scalars, session.evidence, items, ()))
+            if len(data) <= PAGED_ABOVE:
+                self.entries[session_id] = self.changes[session_id] = data
+                self._recent[session_id] = session
+                if len(self._recent) > RECENT:
+                    self._recent, self._earlier = {}, self._recent
+                return
+        pages = _paginate(session)
+        self._write_pages(session, pages)
+        data = _encode((session.wake, open_events, scalars, session.evidence, (), list(pages)))
+        self.entries[session_id] = self.changes[session_id] = data
+
+    def drop(self, session: Session) -> None:
+        if session.wake is not None:
+            if session.id in self._large:
+                self._write_pages(session, {})
+            self._recent.pop(session.id, None)
+            del self.entries[session.id]
+            self.changes[session.id] = None
+
+    def _thaw(self, session_id: str) -> Session:
+        entry = _decode_entry(self.entries[session_id])
         session = Session(session_id, *entry.scalars)
-        session.evidence = entry.evidence
+        session.wake, session.evidence = entry.wake, entry.evidence
         _fill(session, entry.items)
         if entry.pages:
             for name in entry.pages:
                 _fill(session, _decode_items(self.entries[_page_key(session_id, name)]))
             session.held.sort(key=attrgetter("ts", "acts", "ordinal"))
             self._large[session_id] = session, _paginate(session)
-        return session, entry.wake
-
-    def put(self, session: Session, wake: float) -> None:
-        open_events = len(session.held) + len(session.open) + len(session.waiting)
-        self.open_events += open_events
-        head = (wake, open_events, astuple(session)[_SCALARS], session.evidence)
-        if session.id not in self._large:
-            items = _pack(
-                session.held,
-                session.open.values(),
-                session.diverged.values(),
-                session.waiting.values(),
-                session.scope,
-                session.early.values(),
-            )
-            data = _encode((*head, items, ()))
-            if len(data) <= PAGED_ABOVE:
-                self.entries[session.id] = self.changes[session.id] = data
-                return
-        pages = _paginate(session)
-        self._write_pages(session, pages)
-        self.entries[session.id] = self.changes[session.id] = _encode((*head, (), list(pages)))
-
-    def drop(self, session: Session) -> None:
-        if session.id in self._large:
-            self._write_pages(session, {})
-        if self.entries.pop(session.id, None) is not None:
-            self.changes[session.id] = None
+        return session
 
     def _write_pages(self, session: Session, pages: Pages) -> None:
         _, before = self._large.pop(session.id, (None, {}))
@@ -147,8 +156,9 @@ class Store:
             # An item never changes while it stays in one collection, so the same objects mean the same bytes.
             old = before.get(name, ())
             if len(old) != len(items) or not all(map(is_, old, items)):
-                collections: list[Any] = [(), (), (), (), None, ()]
-                collections[name[0]] = items[0] if items[0] is session.scope else items
+                collections: list[Any] = [[], {}, {}, {}, None, {}]
+                place = name[0]
+                collections[place] = items if place == 0 else items[0] if place == 4 else dict(enumerate(items))
                 key = _page_key(session.id, name)
                 self.entries[key] = self.changes[key] = _encode(_pack(*collections))
         if pages:
@@ -178,28 +188,30 @@ def _paginate(session: Session) -> Pages:
 
 
 def _pack(
-    held: Iterable[Record],
-    predictions: Iterable[Prediction],
-    diverged: Iterable[Diverged],
-    waiting: Iterable[Action],
+    held: list[Record],
+    predictions: dict[Any, Prediction],
+    diverged: dict[int, Diverged],
+    waiting: dict[int, Action],
     scope: Scope | None,
-    early: Iterable[EarlyReceipt],
+    early: dict[Any, EarlyReceipt],
 ) -> tuple[Any, ...]:
     return (
-        [*map(_pack_held, held)],
-        [*map(_pack_record, predictions)],
-        [*diverged],
-        [*map(_pack_record, waiting)],
+        [*map(_pack_held, held)] if held else (),
+        [*map(_pack_applied, predictions.values())] if predictions else (),
+        [*diverged.values()] if diverged else (),
+        [*map(_pack_applied, waiting.values())] if waiting else (),
         None if scope is None else _encode_scope(scope),
-        [*dict.fromkeys(early)],
+        [*dict.fromkeys(early.values())] if early else (),
     )
 
 
 def _fill(session: Session, items: _Items) -> None:
     for row in items.held:
-        row, at, partition, *source = row
+        row, at, untimed, partition, *source = row
         record = _unpack_record(session.id, row)
         record.at, record.partition, record.source = at, partition, Received(*source)
+        if untimed:
+            record.untimed = True
         session.held.append(record)
     for row in items.open:
         prediction = _unpack_record(session.id, row)
@@ -218,7 +230,15 @@ def _fill(session: Session, items: _Items) -> None:
 def _pack_held(record: Record) -> tuple[Any, ...]:
     """A held record keeps its source: it may yet be a repeated delivery, or a dead letter."""
     source = record.source
-    return _pack_record(record), record.at, record.partition, source.value, source.offset, source.key
+    untimed = isinstance(record, Event) and record.untimed
+    return _pack_record(record), record.at, untimed, record.partition, source.value, source.offset, source.key
+
+
+def _pack_applied(event: Event) -> tuple[Any, ...]:
+    if event.source is not None:
+        # Both point into the whole record, which may be far larger than what is stored of it.
+        event.source, event.args = None, event.args.copy()
+    return _pack_record(event)
 
 
 def _pack_record(r: Any) -> tuple[Any, ...]:

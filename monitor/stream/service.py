@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import Any
 
+from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
+
 from monitor.errors import DivmonError
 from monitor.export.metrics import CONTENT_TYPE
 from monitor.settings import Settings
@@ -40,10 +42,13 @@ async def serve(settings: Settings, layout: Layout) -> None:
             if settings.http.otlp_port is not None:
                 await stack.enter_async_context(import_module("monitor.otlp").serve(settings))
             stack.push_async_callback(app.stop)
-            await app.start()
             try:
+                await app.start()
                 await worker.run()
-            except Unavailable as error:
+            except GroupAuthorizationFailedError:
+                group = settings.cluster.group
+                raise DivmonError(f"this client may not join group {group}; see the ACLs in docs/security.md") from None
+            except (Unavailable, KafkaError) as error:
                 raise DivmonError(f"lost the broker while starting ({error}); check --broker") from None
 
     working = asyncio.create_task(work())

@@ -19,6 +19,7 @@ from aiokafka.record.memory_records import MemoryRecords
 
 from monitor.core.results import Source
 from monitor.errors import DivmonError
+from monitor.kafka.aborts import Aborted, Aborts
 from monitor.kafka.cluster import Cluster
 
 EARLIEST, LATEST = -2, -1
@@ -51,6 +52,7 @@ class Wire:
             **cluster.aio_options(), client_id="divmon", request_timeout_ms=REQUEST_SECONDS * 1000
         )
         self._leaders: dict[Place, int] = {}
+        self._aborts: dict[Place, Aborts] = defaultdict(Aborts)
 
     @classmethod
     @asynccontextmanager
@@ -99,8 +101,10 @@ class Wire:
                         found[place] = None
                         continue
                     self._check(code, topic)
-                    aborted = rest[-3 if response.API_VERSION >= 11 else -2]
-                    found[place] = Fetched(end, stable, _committed(rest[-1], aborted, offsets[place]))
+                    data, aborted = rest[-1], rest[-3 if response.API_VERSION >= 11 else -2] or []
+                    if data and aborted:
+                        aborted = self._aborts[place].current(aborted, data, offsets[place])
+                    found[place] = Fetched(end, stable, _committed(data, aborted, offsets[place]))
         if len(found) < len(offsets):
             raise Unavailable("the broker left partitions out of its answer")
         return found
@@ -139,13 +143,11 @@ class Wire:
         return Unavailable(cause)
 
 
-def _committed(
-    data: bytes | None, aborted: list[tuple[int, int]] | None, offset: int
-) -> Iterator[tuple[list[KafkaRecord], int]]:
+def _committed(data: bytes | None, aborted: list[Aborted], offset: int) -> Iterator[tuple[list[KafkaRecord], int]]:
     if not data:
         return
-    ahead = sorted((each for each in aborted or () if each[1] >= offset), key=lambda each: each[1], reverse=True)
-    aborting = _still_aborting({producer for producer, first in aborted or () if first < offset}, data)
+    ahead = sorted(aborted, key=lambda transaction: transaction[1], reverse=True)
+    aborting: set[int] = set()
     batches = MemoryRecords(data)
     while batches.has_next():
         batch = batches.next_batch()
@@ -155,7 +157,7 @@ def _committed(
             aborting.add(ahead.pop()[0])
         records = []
         if batch.is_control_batch:
-            if aborting and _aborts(batch):
+            if aborting and any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
                 aborting.discard(batch.producer_id)
         elif not (aborting and batch.is_transactional and batch.producer_id in aborting):
             records = list(batch)
@@ -163,20 +165,3 @@ def _committed(
                 records = [record for record in records if record.offset >= offset]
         if batch.next_offset > offset:
             yield records, batch.next_offset
-
-
-def _still_aborting(producers: set[int], data: bytes) -> set[int]:
-    """The embedded broker also lists aborted transactions that ended before the fetch. The next marker tells."""
-    undecided = set(producers)
-    batches = MemoryRecords(data)
-    while undecided and batches.has_next():
-        batch = batches.next_batch()
-        if batch.is_control_batch and batch.producer_id in undecided:
-            undecided.remove(batch.producer_id)
-            if not _aborts(batch):
-                producers.remove(batch.producer_id)
-    return producers
-
-
-def _aborts(control_batch: Any) -> bool:
-    return any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in control_batch)

@@ -48,7 +48,7 @@ class Driver:
         streams = []
         for stream in ("predictions", "actions"):
             sources = [
-                Received(json.dumps(fields).encode(), key=str(fields["session_id"]).encode())
+                Received(json.dumps(fields).encode(), 0, str(fields["session_id"]).encode(), int(now * 1000))
                 for its_stream, fields in records
                 if its_stream == stream
             ]

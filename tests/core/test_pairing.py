@@ -137,7 +137,7 @@ def test_a_signature_in_full():
     assert written == {
         "type": "residual-detection-signature",
         "schema": 1,
-        "id": hashlib.sha256(b"1:s:1:1:2.000000:3:read_file").hexdigest()[:32],
+        "id": hashlib.sha256(b"1:s:1:1:2000000:3:read_file").hexdigest()[:32],
         "session_id": "s",
         "step": "3",
         "action_id": None,

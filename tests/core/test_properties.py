@@ -94,6 +94,7 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
         # Long plans are indexed and large sessions are paged. Lower thresholds bring small ones into both.
         monkeypatch.setattr(plan, "SCAN_LIMIT", random.choice([0, 3, 24]))
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([0, 600, 8192]))
+        monkeypatch.setattr(state, "RECENT", random.choice([0, 1, 2048]))
         sessions = fleet(random, plans=seed % 4 == 0)
         records = [record for session in sessions for record in session]
         replayed, streamed = replay(*records, rules=RULES), stream_through(random, sessions)

@@ -80,3 +80,8 @@ def test_a_shorter_ttl_applies_to_sessions_that_are_stored_already():
     driver = Driver().push([P(1)], 100).wait(140).restart(Rules(session_ttl=60))
     assert driver.wait(150).outcomes == {}
     assert driver.wait(162).outcomes == {"unfulfilled_prediction": 1}
+
+
+def test_the_same_bytes_without_a_ts_are_a_repeat_whatever_their_kafka_times():
+    driver = Driver().push([P(None, step=1)], 100).restart().push([P(None, step=1)], 101).restart()
+    assert driver.finish().outcomes == {"duplicate": 1, "unfulfilled_prediction": 1}
