@@ -54,6 +54,9 @@ def main(args: argparse.Namespace) -> int:
     if args.detail and not args.json:
         raise DivmonError("--detail goes with --json")
     targets = {f"--{name}": getattr(args, name) for name in _OUTPUTS if getattr(args, name) is not None}
+    piped = [flag for flag, path in targets.items() if path == outputs.STANDARD_OUTPUT]
+    if len(piped) + args.json > 1:
+        raise DivmonError(f"{' and '.join(piped + ['--json'] * args.json)} cannot share standard output; name a file")
     outputs.check_targets(targets, filter(None, (args.predictions, args.actions, args.config)))
 
     totals, view = Totals(), None
@@ -95,7 +98,7 @@ def main(args: argparse.Namespace) -> int:
     figures = totals.summary()
     if args.json:
         print(json.dumps((summary.detailed if args.detail else summary.brief)(findings, figures), indent=1))
-    else:
+    elif not piped:
         print(text.render(findings, figures))
     rate = figures.overall.surprise_rate
     if args.fail_over is not None and rate is None:

@@ -31,7 +31,7 @@ _STORY = (
 
 def run_fleet(settings: Settings, duration: float) -> None:
     cluster = settings.cluster
-    with _stop_signals() as stop, Publisher(cluster, settings.worker) as publisher:
+    with _stop_signals() as stop, Publisher(cluster, settings.worker, stop) as publisher:
         say(_STORY)
         say(f"Sending to {cluster.topic('predictions')} and {cluster.topic('actions')} on {','.join(cluster.servers)}.")
         feed, end = Feed(publisher), time.monotonic() + duration
@@ -61,7 +61,7 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         children = [stack.enter_context(Child(command, variables)) for command in ("run", "ui")]
         for child in children:
             stack.callback(child.ask_to_stop)
-        feed, screen = Feed(stack.enter_context(Publisher(cluster, worker))), Screen()
+        feed, screen = Feed(stack.enter_context(Publisher(cluster, worker, stop))), Screen()
         say(f"{_STORY}\n")
         say(f"  live page  {_url(http.http_host, page)}/")
         say(f"  metrics    {_url(http.http_host, metrics)}/metrics")
@@ -72,6 +72,8 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         while not stop.is_set() and time.monotonic() < end:
             began = time.monotonic()
             feed.publish_due()
+            if stop.is_set():
+                break
             screen.show(reader.poll(_TICK))
             for child in children:
                 child.check()

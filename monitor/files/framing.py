@@ -3,7 +3,6 @@
 import gzip
 import io
 import re
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -46,7 +45,7 @@ def read(path: str, limit: int, advance: Callable[[int], object]) -> Iterator[Pi
     """
     name = name_of(path)
     try:
-        with open(sys.stdin.fileno() if path == STANDARD_INPUT else path, "rb", closefd=path != STANDARD_INPUT) as file:
+        with open(0 if path == STANDARD_INPUT else path, "rb", closefd=path != STANDARD_INPUT) as file:
             blocks = _blocks(file, advance)
             head = next(blocks, b"").removeprefix(b"\xef\xbb\xbf")
             if _UTF_16.match(head):

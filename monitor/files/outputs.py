@@ -1,6 +1,7 @@
 """The files that a replay writes. Their order depends on the input alone, not on how it was cut into slabs."""
 
 import gzip
+import io
 import os
 import struct
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,8 +11,10 @@ from xxhash import xxh3_64_digest
 
 from monitor.core.outputs import Flag, Signature
 from monitor.errors import DivmonError
+from monitor.files.framing import STANDARD_INPUT
 from monitor.files.sorting import Sorter
 
+STANDARD_OUTPUT = "-"
 _BATCH_BYTES = 4 << 20
 _NAME_BYTES = 56
 _big_endian = struct.Struct(">d").pack  # these bytes sort as the times do
@@ -22,7 +25,7 @@ def check_targets(targets: Mapping[str, str], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that cannot be written or that would replace an input or another output."""
     taken = {_identity(path): "an input" for path in inputs}
     for flag, path in targets.items():
-        if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
+        if path == STANDARD_OUTPUT or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
             continue  # a pipe or a device
         if (other := taken.get(_identity(path))) is not None:
             raise DivmonError(f"{flag} {path} would overwrite {other}; name another file")
@@ -38,7 +41,7 @@ def check_targets(targets: Mapping[str, str], inputs: Iterable[str]) -> None:
 
 def _identity(path: str) -> object:
     try:
-        status = os.fstat(0) if path == "-" else os.stat(path)
+        status = os.stat(0 if path == STANDARD_INPUT else path)
     except OSError:
         return os.path.realpath(path)
     return status.st_dev, status.st_ino
@@ -46,13 +49,18 @@ def _identity(path: str) -> object:
 
 def write(path: str, chunks: Iterable[bytes]) -> None:
     try:
-        with gzip.GzipFile(path, "wb", 6, mtime=0) if path.endswith(".gz") else open(path, "wb") as file:
-            for chunk in chunks:
-                file.write(chunk)
+        with _opened(path) as file:
+            file.writelines(chunks)
     except BrokenPipeError:
         raise
     except OSError as error:
         raise DivmonError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _opened(path: str) -> io.BufferedIOBase:
+    if path == STANDARD_OUTPUT:
+        return open(1, "wb", closefd=False)
+    return gzip.GzipFile(path, "wb", compresslevel=6, mtime=0) if path.endswith(".gz") else open(path, "wb")
 
 
 class Lines:

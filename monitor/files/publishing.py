@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Coroutine, Iterable
 from contextlib import suppress
+from threading import Event
 from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer
@@ -26,7 +27,9 @@ logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 class Publisher:
-    def __init__(self, cluster: Cluster, worker: Worker) -> None:
+    def __init__(self, cluster: Cluster, worker: Worker, stop: Event | None = None) -> None:
+        """Once `stop` is set, a broker that does not answer is not waited for, and records may be left unsent."""
+        self._stop = stop or Event()
         self._cluster = cluster
         self._partitions = ensure_topics(cluster, worker, INPUTS)
         self._runner = asyncio.Runner()
@@ -52,10 +55,18 @@ class Publisher:
 
     def _run(self, work: Coroutine[None, None, None]) -> None:
         try:
-            self._runner.run(asyncio.wait_for(work, _DELIVERY_SECONDS))
+            self._runner.run(self._until_stopped(asyncio.wait_for(work, _DELIVERY_SECONDS)))
         except (KafkaError, TimeoutError) as error:
             cause = str(error) or f"no answer in {_DELIVERY_SECONDS} s"
             raise DivmonError(f"cannot send to {','.join(self._cluster.servers)}: {cause}") from None
+
+    async def _until_stopped(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        while not (await asyncio.wait([task], timeout=0.5))[0]:
+            if self._stop.is_set():
+                task.cancel()
+                return
+        task.result()
 
     async def _start(self) -> None:
         self._producer = AIOKafkaProducer(

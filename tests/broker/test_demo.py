@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from monitor.cli import main
 from monitor.demo.show import _port
+from monitor.kafka.embedded import EmbeddedBroker
 from monitor.kafka.reader import Reader
 from tests.processes import get, until
 
@@ -71,6 +73,16 @@ def test_nothing_outlives_it(demo, number):
     started.send_signal(number)
     assert started.wait(60) == (0 if number == signal.SIGTERM else -number)
     until(lambda: not running(children))
+
+
+def test_ctrl_c_works_when_the_broker_has_gone(processes, tmp_path):
+    with EmbeddedBroker(tmp_path / "broker", 0) as broker:
+        started = processes.divmon("demo", "--fleet-only", "--broker", broker.address)
+        until(lambda: "Sending" in started.output)
+    time.sleep(0.3)  # for the next batch to be on its way
+    started.send_signal(signal.SIGINT)
+    assert started.wait(30) == 0
+    assert "Traceback" not in started.output
 
 
 def test_a_child_that_fails_ends_it_with_the_reason(demo, cluster, tmp_path):

@@ -191,6 +191,11 @@ def test_pipes_can_be_read(paths):
     assert json.loads(done.stdout) == CLEAN
 
 
+def test_an_output_can_take_the_summarys_place(paths, capfd):
+    assert main(["replay", *map(str, paths), "--signatures", "-"]) == 0
+    assert [json.loads(line)["step"] for line in capfd.readouterr().out.splitlines()] == ["0", "4"]
+
+
 def test_a_terminal_gets_a_progress_bar(paths):
     ours, theirs = pty.openpty()
     with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
@@ -212,6 +217,7 @@ def test_wrong_calls(refusal, paths, tmp_path):
     assert "goes with --json" in refusal(*paths, "--detail")
     assert "no such file" in refusal(paths[0], tmp_path / "absent")
     assert "Is a directory" in refusal(paths[0], tmp_path)
+    assert "--flags and --json cannot share" in refusal(*paths, "--flags", "-", "--json")
     assert "only one" in refusal("-", "-")
     assert "there is no folder" in refusal(*paths, "--flags", tmp_path / "absent" / "flags")
     assert "the file of --flags" in refusal(*paths, "--flags", tmp_path / "x", "--drift", tmp_path / "x")
