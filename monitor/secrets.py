@@ -21,14 +21,15 @@ def secret(value: str | None, path: str | None, flag: str) -> Secret | None:
         return Secret(value.rstrip("\r\n")) if value else None
     # The path is left out of these, since a slip can put the secret itself there.
     try:
-        text = Path(path).expanduser().read_text(encoding="utf-8-sig").rstrip("\n")
+        text = Path(path).expanduser().read_text(encoding="utf-8-sig")
     except OSError as error:
         raise DivmonError(f"cannot read the file that {flag}-file names: {error.strerror}") from None
     except UnicodeDecodeError:
         raise DivmonError(f"the file that {flag}-file names is not UTF-8; save it as UTF-8") from None
-    if not text.strip() or not text.isprintable():
+    lines = [line for line in text.split("\n") if line.strip()]
+    if len(lines) != 1 or not lines[0].isprintable():
         raise DivmonError(f"the file that {flag}-file names must hold the secret alone, on one line")
-    return Secret(text)
+    return Secret(lines[0])
 
 
 def is_loopback(host: str) -> bool:

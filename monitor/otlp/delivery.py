@@ -29,7 +29,8 @@ class Delivery:
     """
 
     def __init__(self, cluster: Cluster, capacity: int, max_record_bytes: int) -> None:
-        self._cluster = cluster
+        self._options = cluster.aio_options()
+        self._topic = cluster.topic("actions")
         self._room = capacity
         self._max_record_bytes = max_record_bytes
         self._producer: AIOKafkaProducer | None = None
@@ -90,7 +91,7 @@ class Delivery:
 
     async def _start(self) -> AIOKafkaProducer:
         producer = AIOKafkaProducer(
-            **self._cluster.aio_options(),
+            **self._options,
             client_id="divmon-otlp",
             enable_idempotence=True,
             compression_type="zstd",
@@ -105,14 +106,13 @@ class Delivery:
         return producer
 
     async def _send(self, producer: AIOKafkaProducer, actions: list[Keyed]) -> list[asyncio.Future[object]]:
-        topic = self._cluster.topic("actions")
-        partition_of = partitioner(len(await producer.partitions_for(topic)))
+        partition_of = partitioner(len(await producer.partitions_for(self._topic)))
         sent: list[asyncio.Future[object]] = []
         while len(sent) < len(actions):
             _, session_id, value = actions[len(sent)]
             # A timeout says only that the queue is still full. Giving up half way would lead to a repeat of that half.
             with suppress(errors.KafkaTimeoutError):
-                sent.append(await producer.send(topic, value, session_id.encode(), partition_of(session_id)))
+                sent.append(await producer.send(self._topic, value, session_id.encode(), partition_of(session_id)))
             if len(sent) % _ACTIONS_A_TURN == 0:
                 await asyncio.sleep(0)
         return sent

@@ -26,7 +26,7 @@ def test_a_login_or_a_certificate_turns_tls_on():
 
 
 def test_both_libraries_get_the_same_options_and_no_repr_shows_a_secret(tmp_path, monkeypatch):
-    (tmp_path / "password").write_bytes(b"\xef\xbb\xbf" + PASSWORD.encode() + b"\r\n")
+    (tmp_path / "password").write_bytes(b"\xef\xbb\xbf" + PASSWORD.encode() + b"\r\n  \r\n")
     monkeypatch.setenv("DIVMON_SASL_PASSWORD_FILE", str(tmp_path / "password"))
     from_file = settings.load({"sasl_username": "alice", "sasl_mechanism": "scram-sha-512"}).cluster
     given = Cluster(**LOGIN, sasl_mechanism="SCRAM-SHA-512")
