@@ -21,7 +21,7 @@ class Cost(NamedTuple):
     records: int
     size: int
     cpu: float
-    start_up: float
+    token_cpu: float
     memory: int
 
     @property
@@ -33,7 +33,7 @@ class Cost(NamedTuple):
         return self.size / self.cpu
 
     def __str__(self) -> str:
-        return f"{self.rate:,.0f} events / CPU-s ({self.cpu:.2f} s after {self.start_up:.2f} s of start-up)"
+        return f"{self.rate:,.0f} events / CPU-s ({self.cpu:.2f} s, with {self.token_cpu:.2f} s taken off)"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Job:
         return Cost(records, size, full.cpu - token.cpu, token.cpu, full.memory)
 
 
-async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int, token_runs: int = 1) -> dict[str, list[Cost]]:
+async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict[str, list[Cost]]:
     """Workers take turns to read their backlogs, and then wait for their deadlines side by side."""
     turn = asyncio.Lock()
 
@@ -69,18 +69,17 @@ async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int, token_r
         passed_on.add_done_callback(lambda _: turn.release())
         try:
             with scratch(within) as cluster, Worker(cluster, source=backlog.cluster) as worker:
+                # Imports cost more than a small backlog and vary from start to start, so each start's own are left out.
+                start_up = await worker.start_up()
                 await settle([worker], backlog, read)
-                return worker.usage()
+                return worker.usage().since(start_up)
         finally:
             read.set()
 
-    tokens = {
-        token: asyncio.gather(*(usage(token) for _ in range(token_runs)))
-        for token in dict.fromkeys(job.token for job in jobs.values())
-    }
+    tokens = {token: asyncio.create_task(usage(token)) for token in dict.fromkeys(job.token for job in jobs.values())}
 
     async def cost(name: str, job: Job) -> Cost:
-        found = job.cost(await usage(job.full), sorted(await tokens[job.token])[token_runs // 2])
+        found = job.cost(await usage(job.full), await tokens[job.token])
         progress(f"{name}: {found}")
         return found
 

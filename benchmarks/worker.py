@@ -2,14 +2,16 @@
 
 import asyncio
 import time
+import urllib.error
 import urllib.request
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
-from benchmarks.process import DIVMON, Process
+from benchmarks.process import DIVMON, Process, Usage
 from benchmarks.topics import Loaded, input_topics
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
@@ -31,6 +33,22 @@ class Worker(Process):
 
     async def ready(self) -> None:
         await self.until(lambda: answers(self.url + "/readyz"), "being ready")
+
+    async def start_up(self) -> Usage:
+        """What it had used when it was last known to own no shard. It may begin to read before it is ready."""
+        known = Usage(0, 0, 0)
+
+        async def owns_a_shard() -> bool:
+            nonlocal known
+            used = self.usage()
+            with suppress(urllib.error.URLError):
+                if await self.total("divmon_shards"):
+                    return True
+            known = used
+            return False
+
+        await self.until(owns_a_shard, "owning a shard")
+        return known
 
     async def samples(self, *names: str) -> list[Sample]:
         lines = (await get(self.url + "/metrics")).decode().splitlines()

@@ -73,8 +73,7 @@ async def _growth(options: Options) -> None:
         for name, (_, _, generator) in chosen.items():
             job = jobs[f"{name}, large"] = await Job.of(cluster, generator, sizes["large"])
             jobs[f"{name}, small"] = Job(await load(under(cluster), Backlog.of(generator(sizes["small"]))), job.token)
-        # A small job costs less than start-up, so one chance reading of that would skew every ratio.
-        costs = await worker_costs(cluster, jobs, options.runs, token_runs=options.runs)
+        costs = await worker_costs(cluster, jobs, options.runs)
     rows = []
     for name, (title, events_each, _) in chosen.items():
         # The token backlog that is taken off is not to scale, so its events are put back at the measured rate.
