@@ -62,9 +62,9 @@ def explain(labels: Sequence[Label], work: Work, signal: int, baseline: float, c
     # In order of name, since the labels' numbers depend on how the rows were batched.
     used = sorted(np.flatnonzero(work.before[0] + work.after[0]).tolist(), key=labels.__getitem__)
     labels, work = [labels[index] for index in used], Work(*(sums[:, used] for sums in work))
-    change = current - baseline
+    change = current - baseline or 1e-9
     domains, tools, model_ids = (_contributors(list(names), work, change) for names in zip(*labels, strict=True))
-    mix_share = round(min(max(_mix(labels, work) / change, 0.0), 1.0), 3)
+    mix_share = round(min(max(0.0, _mix(labels, work) / change), 1.0), 3)
     cause: Literal["behavior", "mix", "both"] = (
         "mix" if mix_share > 2 / 3 else "both" if mix_share > 1 / 3 else "behavior"
     )

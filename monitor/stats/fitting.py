@@ -25,7 +25,7 @@ from monitor.stats.scores import (
     WEIGHT,
     Model,
 )
-from monitor.stats.signals import SURPRISE, UNIT
+from monitor.stats.signals import GAP, SURPRISE, UNIT
 
 HALF_LIFE = 100_000  # rows, of what is known about clustering
 _DOUBT = 8  # buckets for which a window with half the evidence keeps its signal in doubt
@@ -39,6 +39,13 @@ def level(sums: Sequence[float] | Floats) -> float:
 def bent(sums: Sequence[float] | Floats) -> bool:
     """Whether a few large sessions have pulled the plain mean away from that of the sessions at large."""
     return bool((sums[SCORE] - sums[WEIGHT] * level(sums)) ** 2 > 25 * sums[SQUARE] + 1)
+
+
+def typical(signal: int, sums: Sequence[float] | Floats) -> float:
+    """The level of the sessions at large."""
+    if not bent(sums):
+        return level(sums)
+    return float(min(max(sums[SCORE] / max(sums[WEIGHT], 1e-9), -1 if signal == GAP else 0), 1))
 
 
 class Fitting(Struct, array_like=True):
@@ -71,8 +78,8 @@ class Fitting(Struct, array_like=True):
         if sums[COUNT] < BUCKET or (in_doubt and sums[COUNT] <= 3 * fitted[COUNT]):
             return
         added = [now - then for now, then in zip(sums, fitted, strict=True)]
-        product, size, is_bent = added[PRODUCT], max(added[SIZE], 1e-9), bent(sums)
-        if in_doubt and not is_bent:
+        product, size = added[PRODUCT], max(added[SIZE], 1e-9)
+        if in_doubt and not bent(sums):
             # Rows that have all moved together are no sign that sessions differ.
             moved = (level(added) - model.centre[signal]) ** 2 - 2 * model.variance[signal] / size
             product -= min(max(moved, 0) * added[PAIRS], max(product, 0))
@@ -85,7 +92,7 @@ class Fitting(Struct, array_like=True):
         jump = 1 - 2 * level(sums) if signal == SURPRISE else sums[CUBE] / (sums[SQUARE] + 1e-12)
         # Sessions are taken to differ until a few of them, and a good many of their rare events, show otherwise.
         prior = 60 * variance + 16 * jump * jump
-        model.centre[signal] = sums[SCORE] / sums[WEIGHT] if is_bent else level(sums)
+        model.centre[signal] = typical(signal, sums)
         model.variance[signal], model.jump[signal], model.size[signal] = variance, jump, sums[SIZE]
         model.correlation[signal] = min(max((product + PRIOR_CORRELATION * prior) / (scale + prior), 0), 0.95)
         if windows:  # only dispersion that is two standard errors beyond chance counts

@@ -28,7 +28,7 @@ from monitor.stats.budget import Pace
 from monitor.stats.drift import Ending
 from monitor.stats.evidence import STEPS, STRIDES, Finding, Scan, needed, scan
 from monitor.stats.explain import Work, by_label, widened
-from monitor.stats.fitting import Fitting, bent, level
+from monitor.stats.fitting import Fitting, level, typical
 from monitor.stats.lag import Lag, apparent_change
 from monitor.stats.onset import Onset, onset
 from monitor.stats.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE, bucket_sums
@@ -164,8 +164,10 @@ class Series(Struct):
         stride = int(STRIDES[-1])
         lately = max((finding.end // stride - STEPS + 1) * stride, 0)
         earlier, start, end = sums[:, marks.searchsorted([lately, finding.start, finding.end])].T
-        baseline, sign = level(start), math.copysign(1, finding.shift)
-        size = max(sign * (level(end - start) - baseline), abs(finding.shift) * bent(start), 1e-9)
+        baseline, sign = _baseline(finding, start, end - start), math.copysign(1, finding.shift)
+        size = max(sign * (level(end - start) - baseline), 1e-9)
+        if baseline != level(start):
+            size = min(size, abs(finding.shift))
         least, lag = floor(finding.signal, baseline), max(sign * apparent_change(start, end - start), 0)
         # A lasting change below the floor must not make chance look like a larger one, nor hide creep beyond the floor.
         accepted = 0.0
@@ -184,9 +186,7 @@ class Series(Struct):
         signal, rising = finding.signal, finding.shift > 0
         before = self.sums[:, signal, self.marks.searchsorted(finding.start)].copy()
         window = self.sums[:, signal, -1] - before
-        baseline = level(before)
-        if bent(before) and (level(window) - baseline) / finding.shift < 0.5:
-            baseline = level(window) - finding.shift
+        baseline = _baseline(finding, before, window)
         position, count, current = self._onset(finding, baseline, min(window[SIZE] / window[COUNT], 1))
         self.onsets[signal] = position
         since, rows = self._from(position)
@@ -279,3 +279,9 @@ class Series(Struct):
         if lasted and sums[COUNT] >= 2 * episode.count:
             return "new_baseline" if away > least / 2 else "returned"
         return None
+
+
+def _baseline(finding: Finding, before: Floats, window: Floats) -> float:
+    """The plain level before a window, unless large sessions that are now gone would make it hide the change."""
+    hidden = (level(window) - level(before)) / finding.shift < 0.5
+    return typical(finding.signal, before) if hidden else level(before)
