@@ -69,10 +69,14 @@ def replay(
     `each` is called with every batch of results, which hold the signatures, flags and rejections. Those of one session
     come in order; the sessions come in no useful order.
     """
-    rules = rules or Rules()
-    recording = Recording(predictions, actions, rules, progress or Progress(), as_given)
+    rules, progress = rules or Rules(), progress or Progress()
+    recording = Recording(predictions, actions, rules, progress, as_given)
     findings, sessions = Findings(totals or Totals()), _Sessions(rules)
-    with closing(Backlog()) as backlog, closing(recording.slabs("Replaying", BY_SESSION, slab_bytes)) as slabs:
+    with (
+        closing(progress),
+        closing(Backlog()) as backlog,
+        closing(recording.slabs("Replaying", BY_SESSION, slab_bytes)) as slabs,
+    ):
 
         def take(results: Results) -> None:
             tally = Tally.of(results.outcomes)
@@ -86,7 +90,7 @@ def replay(
             sessions.apply(slab)
             take(slab.results)
         take(sessions.finish(Results()))
-        findings.sessions, findings.drifts = sessions.count, backlog.drift(rules)
+        findings.sessions, findings.drifts = sessions.count, backlog.drift(rules, progress)
     return findings
 
 
