@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -24,6 +25,8 @@ def main(args: argparse.Namespace) -> int:
         stop_when_stdin_closes()
     # The page itself says when the broker is away; the client would say so several times a second.
     logging.getLogger("kafka").setLevel("CRITICAL")
+    # The view is many small objects without cycles, which the collector would otherwise go over again and again.
+    gc.set_threshold(50_000)
 
     from monitor import access
     from monitor.export.pages.feed import Feed

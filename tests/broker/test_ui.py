@@ -12,7 +12,7 @@ from kafka import KafkaProducer
 from playwright.sync_api import expect
 
 from monitor.export.pages import feed as feeding
-from monitor.export.pages import history, sessions
+from monitor.export.pages import history, search, sessions
 from monitor.export.pages.feed import Feed
 from monitor.export.pages.live import LivePages
 from monitor.kafka.cluster import Cluster
@@ -110,6 +110,9 @@ def test_a_refresh_keeps_the_readers_place_and_says_when_the_server_has_gone(bro
         page.keyboard.type("d")
         expect(page.get_by_role("searchbox")).to_have_value("half an id")
 
+        page.locator("#tiles").select_text()
+        expect(page.locator("#held")).to_contain_text("while text is selected")
+
         ui.terminate()
         assert ui.wait(10) == 0
         expect(page.locator("#offline")).to_be_in_viewport()
@@ -119,6 +122,7 @@ def test_a_refresh_keeps_the_readers_place_and_says_when_the_server_has_gone(bro
 @pytest.mark.parametrize(("module", "limit"), [(sessions, "MOST_SESSIONS"), (feeding, "MOST_RECORDS")])
 def test_a_session_that_is_not_in_memory_is_found_on_the_topics(cluster, publish, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)
+    monkeypatch.setattr(search, "FRESH_SECONDS", 0)
     publish("signatures", [signature("é 1", step) for step in range(3)] + [signature(f"s{n}") for n in range(200)])
     publish("flags", [flag("é 1", "low"), *(flag(f"s{number}", "low") for number in range(200))])
     with pages_of(cluster) as render:

@@ -13,7 +13,7 @@ from monitor.export.pages.snapshot import Snapshot
 from monitor.export.pages.view import FleetView
 from monitor.kafka.progress import Progress, Standing
 from monitor.stats.summary import Point
-from monitor.stats.totals import Totals
+from monitor.stats.totals import OTHER, Totals
 from tests.export.pages import START, drift, flag, signature, tally
 
 
@@ -103,6 +103,14 @@ def test_sessions_are_listed_by_agent_and_tool_with_the_severe_first(view):
     assert listed(None) == [("severe", 1), ("many", 5), ("handed", 2)]
     assert listed("steward", "send_money") == [("severe", 1), ("many", 5)]
     assert listed("other") == listed("steward", "read") == [("handed", 1)]
+
+
+def test_a_tool_that_the_totals_have_no_name_for_is_still_reached(view):
+    view.totals.add(tally(10, 5, tool=OTHER))
+    view.add(signatures=[signature("s", tool="new_tool")])
+    page = html(view, "agent", name="steward")
+    assert "(other tools)" in page
+    assert "sessions?agent=steward&amp;tool=new_tool" in page
 
 
 def test_a_window_holds_what_arrived_in_it_and_every_open_episode(view):

@@ -15,7 +15,7 @@ from monitor.stats.timeline import plottable
 MOST_LANES = 6
 _STEPS = 60
 _STEADY = 100  # outcomes in a step, where there are enough to go round
-_LONGEST_GAP = 1 / 20  # of the chart's width; the line breaks at a longer silence
+_LONGEST_GAP = 3  # in steps of the least width; the line breaks at a longer silence
 _TICK_SECONDS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, 86_400)
 _CEILINGS = (0.02, 0.04, 0.08, 0.12, 0.2, 0.4, 0.6, 0.8, 1.0)  # each has round quarters
 
@@ -88,7 +88,7 @@ def runs(points: Sequence[Point], span: Span, most: int = _STEPS) -> list[list[S
         step = Step(point.ts, point.ts + point.seconds, point.count, round(point.count * point.surprise_rate))
         if step.end <= span.start or step.start >= span.end:
             continue
-        if not found or step.start - found[-1][-1].end > length * _LONGEST_GAP:
+        if not found or step.start - found[-1][-1].end > _LONGEST_GAP * length / most:
             found.append([step])
         elif (last := found[-1][-1]).judged < enough or last.end - last.start < length / most:
             found[-1][-1] = last.joined(step)

@@ -10,6 +10,7 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Middleware
 
+from monitor.errors import DivmonError
 from monitor.export.pages.feed import Feed
 from monitor.export.pages.search import Search, Searches
 from monitor.export.pages.site import Route, Site, document, policy
@@ -114,7 +115,10 @@ async def serve(app: web.Application, host: str, port: int, listening: Callable[
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=_ADDRESS_BYTES)
     await runner.setup()
     try:
-        await web.TCPSite(runner, host, port).start()
+        try:
+            await web.TCPSite(runner, host, port).start()
+        except OSError:
+            raise DivmonError(f"cannot listen on {host}:{port}: it was just taken; choose another --ui-port") from None
         listening()
         await stopping.wait()
     finally:

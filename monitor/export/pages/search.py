@@ -16,7 +16,7 @@ _ROLES: tuple[Role, ...] = ("signatures", "flags")
 _REMEMBERED = 32
 _AT_ONCE = 2
 _WAIT_SECONDS = 2.0
-_FRESH_SECONDS = 5.0
+FRESH_SECONDS = 5.0
 _UNWATCHED_SECONDS = 20.0
 
 
@@ -37,7 +37,7 @@ class Search:
 
     def wake(self) -> None:
         self._asked_at = time.monotonic()
-        if not (self._thread and self._thread.is_alive()) and self._asked_at - self._finished_at > _FRESH_SECONDS:
+        if not (self._thread and self._thread.is_alive()) and self._asked_at - self._finished_at > FRESH_SECONDS:
             self._thread = threading.Thread(target=self._work, name="search", daemon=True)
             self._thread.start()
 

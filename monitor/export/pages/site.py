@@ -12,15 +12,16 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from monitor.export.pages import charts, sessions, wording
+from monitor.export.pages import charts, wording
 from monitor.export.pages.episodes import Episode
 from monitor.export.pages.sessions import HeldSession
 from monitor.export.pages.snapshot import FEW, Snapshot, is_adverse, judged, surprises
 from monitor.stats.summary import AgentSummary
+from monitor.stats.totals import OTHER
 from monitor.terminal import printable
 
 Mode = Literal["live", "report"]
-PAGE_ROWS = 100
+_PAGE_ROWS = 100
 _TOP_AGENTS = 15
 _SUGGESTIONS = 20
 
@@ -67,7 +68,7 @@ _environment.filters.update(
     surprises=surprises,
 )
 _environment.tests["adverse"] = is_adverse
-_environment.globals.update(wording=wording, FEW=FEW, PAGE_ROWS=PAGE_ROWS, MOST_SIGNATURES=sessions.MOST_SIGNATURES)
+_environment.globals.update(wording=wording, FEW=FEW, OTHER=OTHER)
 
 
 @cache
@@ -153,7 +154,12 @@ class Site:
         for episode in episodes:
             lanes.setdefault(wording.SIGNALS[episode.first.signal], []).append(episode)
         chart = charts.chart(agent.timeline if agent else [], self._span, lanes)
-        return self._render("agent", name, name=name, agent=agent, episodes=episodes, rows=rows, chart=chart)
+        # A rare tool, or one that came after the totals ran out of names, may be the one that matters.
+        ranked = {each.action for each in agent.divergences} if agent else set()
+        unranked = [(tool, listed) for tool, listed in snapshot.tools_of(name).items() if tool not in ranked]
+        unranked.sort(key=lambda item: (item[1][0].severity != "high", -len(item[1])))
+        context = {"agent": agent, "episodes": episodes, "rows": rows, "chart": chart, "unranked": unranked}
+        return self._render("agent", name, name=name, **context)
 
     def _sessions(self, agent: str | None, tool: str | None, number: int) -> Page:
         tool = None if agent is None else tool
@@ -190,6 +196,6 @@ class Paged(NamedTuple):
 
 
 def _paged(items: Sequence[Any], number: int) -> Paged:
-    pages = max(-(-len(items) // PAGE_ROWS), 1)
+    pages = max(-(-len(items) // _PAGE_ROWS), 1)
     number = min(number, pages)
-    return Paged(items[(number - 1) * PAGE_ROWS : number * PAGE_ROWS], number, pages, len(items))
+    return Paged(items[(number - 1) * _PAGE_ROWS : number * _PAGE_ROWS], number, pages, len(items))

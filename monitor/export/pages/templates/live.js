@@ -4,6 +4,7 @@ const EVERY_MS = 3000;
 const PATIENCE_MS = 20000;
 const pause = document.getElementById("pause");
 const offline = document.getElementById("offline");
+const notice = document.getElementById("held");
 let paused = false;
 let aimedAt = -Infinity;
 
@@ -40,7 +41,13 @@ function removed(node) {
 // A row must not move while the reader reaches for it, nor text change while it is selected.
 function inUse() {
   const selection = getSelection();
-  return performance.now() - aimedAt < 1500 || (!selection.isCollapsed && selection.anchorNode?.parentElement.closest("main"));
+  if (!selection.isCollapsed && document.getElementById("main").contains(selection.anchorNode)) return "Not refreshing while text is selected";
+  return performance.now() - aimedAt < 1500 ? "Holding still while you choose" : "";
+}
+
+function say(text) {
+  notice.textContent = text;
+  notice.hidden = !text;
 }
 
 async function refresh() {
@@ -51,7 +58,7 @@ async function refresh() {
     offline.hidden = Boolean(fresh.getElementById("main"));
     if (paused || !offline.hidden) return;
     const held = inUse();
-    pause.textContent = held ? "Pause (holding still)" : "Pause";
+    say(held);
     for (const id of held ? ["status"] : ["status", "main", "limits"]) patch(document.getElementById(id), fresh.getElementById(id));
   } catch {
     offline.hidden = false;
@@ -66,7 +73,8 @@ async function loop() {
 pause.hidden = false;
 pause.addEventListener("click", () => {
   paused = !paused;
-  pause.textContent = paused ? "Paused: resume" : "Pause";
+  pause.textContent = paused ? "Resume" : "Pause";
+  say(paused ? "Paused: this page shows only the past" : "");
   refresh();
 });
 addEventListener("pointermove", (event) => {
