@@ -5,12 +5,14 @@ state, which is not exact. The group shares out the partitions of the state topi
 Every private name of Faust that the monitor uses is in this module.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+import asyncio
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import faust
 from aiokafka import AIOKafkaConsumer
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
+from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
@@ -19,6 +21,7 @@ from mode import ServiceT
 from monitor.settings import Http
 from monitor.stream.assignor import share
 from monitor.stream.layout import Layout
+from monitor.stream.roster import Roster
 from monitor.stream.wire import REQUEST_SECONDS
 
 # How long a dead worker keeps its shards. Brokers refuse less than six seconds by default.
@@ -47,11 +50,37 @@ class _Assignor:
 
 
 class _Thread(driver.AIOKafkaConsumerThread):
+    """It only keeps the worker in the group. Heartbeats from a thread of their own go on through a long step."""
+
+    app: "App"
+
+    async def on_start(self) -> None:
+        self._membership = asyncio.create_task(self._stay_in_group())
+
+    async def on_thread_stop(self) -> None:
+        self._membership.cancel()
+        await super().on_thread_stop()
+
+    async def _stay_in_group(self) -> None:
+        # A consumer shows a failure of its coordination only to whoever polls it, and may not recover from it.
+        while True:
+            consumer = self._consumer = self._create_worker_consumer(self.transport)
+            try:
+                await consumer.start()
+                while True:
+                    await asyncio.sleep(1)
+                    consumer._coordinator.check_errors()
+            except KafkaError as error:
+                self.parent_loop.call_soon_threadsafe(self.app.roster.failed, error)
+                await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=1)
+                await consumer._client.close()
+                await asyncio.sleep(1)
+
     def _create_worker_consumer(self, transport: Any) -> Any:
-        layout: Layout = self.app.layout  # type: ignore[attr-defined]
+        layout = self.app.layout
         consumer = AIOKafkaConsumer(
             **layout.cluster.aio_options(),
-            client_id="divmon",
+            client_id=self.app.roster.name,
             group_id=layout.cluster.group,
             partition_assignment_strategy=[_Assignor(layout)],
             enable_auto_commit=False,
@@ -69,8 +98,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
         consumer.pause(*consumer.assignment())
         await super().on_partitions_assigned(assigned, generation_id)
 
-    async def rejoin(self) -> None:
-        await self.call_thread(self._ensure_consumer()._coordinator.request_rejoin)
+    def rejoin(self) -> None:
+        if self._consumer is not None and self._consumer._coordinator is not None:
+            self.thread_loop.call_soon_threadsafe(self._consumer._coordinator.request_rejoin)
 
 
 class _Consumer(driver.Consumer):
@@ -90,7 +120,7 @@ class _Boot(BootStrategy):
 class App(faust.App):
     BootStrategy = _Boot
 
-    def __init__(self, layout: Layout, http: Http, assigned: Callable[[frozenset[int]], None]) -> None:
+    def __init__(self, layout: Layout, http: Http, roster: Roster) -> None:
         super().__init__(
             layout.cluster.group,
             web_bind=http.http_host,
@@ -100,18 +130,19 @@ class App(faust.App):
             topic_disable_leader=True,
         )
         self.layout = layout
-        self._assigned = assigned
+        self.roster = roster
+        roster.rejoin = self.rejoin
         self.finalize()
         self.transport = _Transport(self.conf.broker_consumer, self)
         self.web.blueprints._enabled.clear()
 
-    async def rejoin(self) -> None:
+    def rejoin(self) -> None:
         """Ask the group for this worker's assignment again."""
-        await self.consumer._thread.rejoin()  # type: ignore[attr-defined]
+        self.consumer._thread.rejoin()  # type: ignore[attr-defined]
 
     async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self.on_rebalance_end()
-        self._assigned(frozenset(each.partition for each in assigned))
+        self.roster.assign(frozenset(each.partition for each in assigned))
 
     async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
         pass

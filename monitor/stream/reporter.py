@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -24,21 +23,23 @@ _decode = msgspec.json.Decoder(Progress).decode
 class Reporter:
     """A report only states what is already committed, so it needs no transaction, and a lost one costs only time."""
 
-    def __init__(self, cluster: Cluster, clock: SharedClock) -> None:
+    def __init__(self, cluster: Cluster, clock: SharedClock, name: str, homes: int) -> None:
         self.lane = Lane("progress", (cluster.topic("progress"), 0), 0)
         self._clock = clock
-        self._name = uuid.uuid4().hex.encode()
+        self._name = name.encode()
+        self._alive = Progress(homes, {}, {}, {}, {}, False)
         self._producer = AIOKafkaProducer(
             **cluster.aio_options(), client_id="divmon", request_timeout_ms=REQUEST_SECONDS * 1000
         )
         self._sending: asyncio.Task[None] | None = None
+        self._beating: asyncio.Task[None] | None = None
         self._sent_at = 0.0
 
-    async def start(self, wire: Wire, first: Progress) -> None:
+    async def start(self, wire: Wire) -> None:
         """Returns once the shared clock is set."""
         try:
             await self._producer.start()
-            await self._send(first)
+            await self._send(self._alive)
         except errors.TopicAuthorizationFailedError:
             raise DivmonError(
                 f"this client may not write {self.lane.place[0]}; see the ACLs in docs/security.md"
@@ -46,14 +47,18 @@ class Reporter:
         except errors.KafkaError as error:
             raise Unavailable(type(error).__name__) from error
         self.lane.position = (await wire.offsets([self.lane.place], LATEST))[self.lane.place]
+        self._beating = asyncio.create_task(self._beat())
 
     async def close(self) -> None:
+        if self._beating is not None:
+            self._beating.cancel()
         await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=1)
 
-    def heard(self) -> Iterator[Progress]:
+    def heard(self) -> Iterator[tuple[str, Progress]]:
+        """Other workers' names and reports."""
         for record in self.lane.drain():
             if record.key != self._name:
-                yield _decode(record.value or b"")
+                yield (record.key or b"").decode(), _decode(record.value or b"")
 
     def report(self, progress: Progress, *, urgent: bool) -> None:
         if (self._sending is None or self._sending.done()) and (
@@ -61,6 +66,13 @@ class Reporter:
         ):
             self._sent_at = time.monotonic()
             self._sending = asyncio.create_task(self._try_to_send(progress))
+
+    async def _beat(self) -> None:
+        """Say that the worker is alive while a step is slow, so that the others do not take it for dead."""
+        while True:
+            await asyncio.sleep(2 * QUIET_SECONDS)
+            if time.monotonic() - self._sent_at >= 2 * QUIET_SECONDS:
+                await self._try_to_send(self._alive)
 
     async def _try_to_send(self, progress: Progress) -> None:
         with suppress(errors.KafkaError):

@@ -6,11 +6,16 @@ Shards work on through a rebalance. That is safe because a new owner fences the 
 import asyncio
 import logging
 import time
+import uuid
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
+from math import inf
 from typing import Any
 
+from aiokafka.errors import GroupAuthorizationFailedError
+
 from monitor.core.rules import Rules
+from monitor.errors import DivmonError
 from monitor.export.metrics import Metrics
 from monitor.kafka.topics import Role
 from monitor.stream.layout import Layout
@@ -22,23 +27,23 @@ log = logging.getLogger(__name__)
 _REJOIN_SECONDS = 1.0
 _RESTORE_SECONDS = 900.0
 
-Rejoin = Callable[[], Coroutine[Any, Any, None]]
-
 
 class Roster:
-    def __init__(self, layout: Layout, rules: Rules, rejoin: Rejoin, metrics: Metrics) -> None:
+    def __init__(self, layout: Layout, rules: Rules, metrics: Metrics) -> None:
+        self.name = f"divmon-{uuid.uuid4().hex}"  # the worker's, in the group and in its reports
+        self.rejoin: Callable[[], None] = lambda: None  # asks the group for the assignment again
         self.shards: dict[int, Shard] = {}
         self.ready = False
         self._layout = layout
         self._rules = rules
-        self._rejoin = rejoin
         self._metrics = metrics
         self._assigned: frozenset[int] | None = None
         self._lost: set[int] = set()
         self._restoring: dict[int, asyncio.Task[Shard]] = {}
         self._restore_began = 0.0
-        self._rejoined_at = 0.0
+        self._rejoined_at = self._failed_at = -inf
         self._chores: set[asyncio.Task[None]] = set()
+        self._refusal: DivmonError | None = None
         self._announced: list[int] | None = None
 
     @property
@@ -61,6 +66,15 @@ class Roster:
         self._lost.clear()
         self._rejoined_at = time.monotonic()
 
+    def failed(self, error: Exception) -> None:
+        """Being in the group has failed, and will be tried again."""
+        if isinstance(error, GroupAuthorizationFailedError):
+            group = self._layout.cluster.group
+            self._refusal = DivmonError(f"this client may not join group {group}; see the ACLs in docs/security.md")
+        elif time.monotonic() - self._failed_at > 60:
+            self._failed_at = time.monotonic()
+            log.warning("joining the group again, after %s", type(error).__name__)
+
     def lose(self, number: int, cause: str) -> None:
         """Drop a shard whose commit or restore failed.
 
@@ -76,6 +90,8 @@ class Roster:
 
     def update(self) -> bool:
         """Call this between steps. Returns whether a shard was added."""
+        if self._refusal is not None:
+            raise self._refusal
         assigned = self._assigned or frozenset()
         for number in self.shards.keys() - assigned:
             self._chore(self.shards.pop(number).transactor.close())
@@ -96,8 +112,9 @@ class Roster:
         for number in wanted:
             self._restoring[number] = asyncio.create_task(Shard.restore(number, self._layout, self._rules))
             self._restore_began = time.monotonic()
-        if self._lost:
-            self.ask_again(_REJOIN_SECONDS)
+        if self._lost and time.monotonic() - self._rejoined_at >= _REJOIN_SECONDS:
+            self._rejoined_at = time.monotonic()
+            self.rejoin()
 
         self.ready = self._assigned is not None and self.shards.keys() == assigned
         if self.ready and self._announced != sorted(assigned):
@@ -111,12 +128,6 @@ class Roster:
             task.cancel()
         closing = [shard.transactor.close() for shard in self.shards.values()]
         await asyncio.gather(*closing, *self._restoring.values(), return_exceptions=True)
-
-    def ask_again(self, pause: float) -> None:
-        """Have the group share out the shards anew, unless that was asked for in the last `pause` seconds."""
-        if time.monotonic() - self._rejoined_at >= pause:
-            self._rejoined_at = time.monotonic()
-            self._chore(self._rejoin())
 
     def _chore(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)

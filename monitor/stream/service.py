@@ -8,8 +8,6 @@ from contextlib import AsyncExitStack
 from importlib import import_module
 from typing import Any
 
-from aiokafka.errors import GroupAuthorizationFailedError, KafkaError
-
 from monitor.errors import DivmonError
 from monitor.export.metrics import CONTENT_TYPE
 from monitor.settings import Settings
@@ -26,8 +24,8 @@ STOP_SECONDS = 8
 
 async def serve(settings: Settings, layout: Layout) -> None:
     """Run until SIGTERM or SIGINT."""
-    app = App(layout, settings.http, lambda shards: worker.roster.assign(shards))
-    worker = Worker(settings, layout, app.rejoin)
+    worker = Worker(settings, layout)
+    app = App(layout, settings.http, worker.roster)
     _add_pages(app, worker)
     # A step makes hundreds of thousands of objects that are in no cycle. The collector would walk them again and again.
     gc.freeze()
@@ -45,10 +43,7 @@ async def serve(settings: Settings, layout: Layout) -> None:
             try:
                 await app.start()
                 await worker.run()
-            except GroupAuthorizationFailedError:
-                group = settings.cluster.group
-                raise DivmonError(f"this client may not join group {group}; see the ACLs in docs/security.md") from None
-            except (Unavailable, KafkaError) as error:
+            except Unavailable as error:
                 raise DivmonError(f"lost the broker while starting ({error}); check --broker") from None
 
     working = asyncio.create_task(work())

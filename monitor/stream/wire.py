@@ -11,7 +11,10 @@ from contextlib import asynccontextmanager
 from typing import Any, NamedTuple, Protocol, Self
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
+from aiokafka.client import CoordinationType
+from aiokafka.protocol.admin import DescribeGroupsRequest
 from aiokafka.protocol.fetch import FetchRequest
+from aiokafka.protocol.group import LeaveGroupRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
@@ -108,6 +111,17 @@ class Wire:
         if len(found) < len(offsets):
             raise Unavailable("the broker left partitions out of its answer")
         return found
+
+    async def evict(self, group: str, is_dead: Callable[[str], bool]) -> None:
+        """Remove from a group the members that `is_dead` picks by client id."""
+        try:
+            coordinator = await self._client.coordinator_lookup(CoordinationType.GROUP, group)
+        except errors.KafkaError as error:
+            raise Unavailable(type(error).__name__) from error
+        for described in (await self._send(coordinator, DescribeGroupsRequest([group]))).groups:
+            for member_id, client_id, *_ in described[5]:
+                if is_dead(client_id):
+                    await self._send(coordinator, LeaveGroupRequest(group, member_id))
 
     async def _ask_leaders(self, wanted: Mapping[Place, tuple[int, ...]], request: Callable[[Any], Any]) -> list[Any]:
         by_leader: dict[int, dict[str, list[tuple[int, ...]]]] = defaultdict(lambda: defaultdict(list))

@@ -18,7 +18,7 @@ from monitor.stream.layout import Layout
 from monitor.stream.pace import Pace
 from monitor.stream.peers import Peers
 from monitor.stream.reporter import Reporter
-from monitor.stream.roster import Rejoin, Roster
+from monitor.stream.roster import Roster
 from monitor.stream.shard import Shard
 from monitor.stream.wire import Unavailable, Wire
 
@@ -29,21 +29,20 @@ IDLE_STEP_SECONDS = 0.25
 STUCK_SECONDS = 45.0
 _BUSY_SECONDS = 1.5
 _RETRY_SECONDS = 0.5
-_SILENT_SECONDS = 9.0
 # A new input partition is noticed this soon, which is within the default lateness.
 _RECOUNT_SECONDS = 0.3
 
 
 class Worker:
-    def __init__(self, settings: Settings, layout: Layout, rejoin: Rejoin) -> None:
+    def __init__(self, settings: Settings, layout: Layout) -> None:
         self.metrics = Metrics(settings, self.status)
-        self.roster = Roster(layout, settings.rules, rejoin, self.metrics)
+        self.roster = Roster(layout, settings.rules, self.metrics)
         self._layout = layout
         self._clock = SharedClock()
         self._pace = Pace(self._clock.now)
         self._partitions: dict[str, int] = {}
         self._counted_at = 0.0
-        self._peers = Peers(layout.homes)
+        self._peers = Peers(layout)
         self._input_at = -inf
         self._stepped_at = time.monotonic()
         self._outage: str | None = None
@@ -55,9 +54,9 @@ class Worker:
     async def run(self) -> None:
         """Work until `stop` is called, and then commit what is left."""
         async with Wire.connected(self._layout.cluster) as wire:
-            reporter = Reporter(self._layout.cluster, self._clock)
+            reporter = Reporter(self._layout.cluster, self._clock, self.roster.name, self._layout.homes)
             try:
-                await reporter.start(wire, self._progress({}))
+                await reporter.start(wire)
                 while not self._stopping.is_set():
                     started = time.monotonic()
                     try:
@@ -86,12 +85,12 @@ class Worker:
         if self._outage is not None:
             log.info("the broker is back")
             self._outage = None
+            self._peers.listen()
 
-        for progress in reporter.heard():
-            self._hear(progress, shards)
-        # The embedded broker notices that a worker has died only during a rebalance.
-        if self._peers.silence() > _SILENT_SECONDS and self.roster.ready:
-            self.roster.ask_again(_SILENT_SECONDS)
+        for name, progress in reporter.heard():
+            self._hear(name, progress, shards)
+        if not reporter.lane.behind:
+            await self._peers.evict_the_dead(wire, self.roster.name)
         # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
         ahead = pace.deep and pace.trailing > self._peers.slowest(self.roster.shards)
         taken = {} if ahead else await pace.gather(wire, paced)
@@ -103,14 +102,15 @@ class Worker:
             shard.take(taken, pace, self._counted_at + _RECOUNT_SECONDS, self._clock.now())
             if hurry:
                 await asyncio.sleep(0)  # let probes and scrapes in
-        self._hear(self._progress({shard.number: shard.provisional(pace.position) for shard in shards}), shards)
+        provisional = self._progress({shard.number: shard.provisional(pace.position) for shard in shards})
+        self._hear(self.roster.name, provisional, shards)
         for shard in shards:
             shard.wake()
         await self._commit(shards)
 
         shards = list(self.roster.shards.values())
         progress = self._progress({shard.number: shard.standing for shard in shards})
-        self._hear(progress, shards)
+        self._hear(self.roster.name, progress, shards)
         now = time.monotonic()
         busy = now - self._peers.busy_at < _BUSY_SECONDS
         reporter.report(progress, urgent=busy and len(shards) < self._layout.homes)
@@ -141,8 +141,8 @@ class Worker:
 
         await asyncio.gather(*map(commit, list(shards)))
 
-    def _hear(self, progress: Progress, shards: list[Shard]) -> None:
-        self._peers.hear(progress)
+    def _hear(self, name: str, progress: Progress, shards: list[Shard]) -> None:
+        self._peers.hear(name, progress)
         for shard in shards:
             shard.hear(progress)
 

@@ -24,7 +24,7 @@ def test_most_shards_stay_when_a_worker_joins():
 def test_the_names_that_are_overridden_still_exist_in_faust(ours):
     (theirs,) = ours.__bases__
     for name, method in vars(ours).items():
-        if inspect.isfunction(method) and name not in ("__init__", "rejoin"):
+        if inspect.isfunction(method) and name not in ("__init__", "rejoin", "_stay_in_group"):
             assert list(inspect.signature(getattr(theirs, name)).parameters) == list(
                 inspect.signature(method).parameters
             )

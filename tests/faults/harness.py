@@ -1,0 +1,170 @@
+"""Feeds a simulated fleet to several workers while faults strike, then compares their output with replay's."""
+
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from random import Random
+
+from monitor.core.rules import Rules
+from tests.core.driver import A, P
+from tests.faults.audit import Audit
+from tests.faults.feeder import Feeder
+from tests.faults.traffic import KEYINGS, fleet, sent
+from tests.processes import Processes, until
+
+SABOTEUR = [sys.executable, str(Path(__file__).with_name("saboteur.py"))]
+# Longer than the group waits for a silent worker.
+FREEZE_SECONDS = 10
+WORKER_FAULTS = [
+    "kill",
+    "kill in restore",
+    "freeze",
+    "leave and return",
+    "commit lost",
+    "commit unknown",
+    "aborted input",
+]
+BROKER_FAULTS = ["broker restart", "broker kill", "broker unreachable"]
+
+
+class CommandBroker:
+    """A broker that a command runs in the foreground."""
+
+    def __init__(self, command, address):
+        self.address = address
+        self._command = shlex.split(command)
+
+    def start(self):
+        self.keeper = subprocess.Popen(
+            self._command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
+        host, _, port = self.address.rpartition(":")
+
+        def listening():
+            assert self.keeper.poll() is None, "the broker's command ended"
+            with socket.socket() as probe:
+                return probe.connect_ex((host, int(port))) == 0
+
+        until(listening, 120)
+
+    def stop(self, how=signal.SIGTERM):
+        os.killpg(self.keeper.pid, how)
+        self.keeper.wait()
+
+
+class Storm:
+    def __init__(self, cluster, folder, seed, workers, partitions, grace, broker=None):
+        self.struck = Counter()
+        self.rules = Rules(grace=grace)
+        self._cluster, self._folder, self._seed, self._broker = cluster, folder, seed, broker
+        self._size, self._partitions = workers, partitions
+        self._random = Random(seed)
+        self._abort = threading.Event()
+        self._errors = []
+
+    def run(self, events, faults, pause, patience):
+        """Strike with each of `faults` in turn, `pause` seconds apart on average, spreading the events between them."""
+        with (
+            Processes(self._folder) as self._processes,
+            Feeder(self._cluster, self._folder, self._partitions) as feeder,
+        ):
+            self._workers = [self._start() for _ in range(self._size)]
+            for worker in self._workers:
+                until(worker.ready)
+            striker = threading.Thread(target=self._strike_all, args=(faults, pause), daemon=True)
+            striker.start()
+            self._feed(feeder, events, len(faults), pause)
+            striker.join()
+            assert not self._errors, self._errors
+            audit = Audit(feeder.paths, self.rules)
+            found = audit.check(self._cluster, patience, linger=3)
+            for worker in self._workers:
+                assert worker.poll() is None, worker.output
+        self.events, self.audit = feeder.count, audit
+        return found
+
+    def _feed(self, feeder, events, faults, pause):
+        def keyings(count):
+            # Long stretches of well-keyed input, and between them every pair of producers.
+            careless = count * 10 // events % 2
+            return self._random.choices(KEYINGS, k=2) if careless else ("murmur2", "murmur2")
+
+        records = fleet(self._seed, events, keyings, at_once=max(events // 2500, 50))
+        # A trickle goes on however long a fault takes, so that no session falls silent for a grace.
+        slab = max(int(events / faults / (pause + 4) / 10), 1)
+        while some := list(
+            islice(records, slab if feeder.count < events * (self.struck.total() + 1) / (faults + 1) else slab // 8 + 1)
+        ):
+            started = time.monotonic()
+            feeder.send(some, len(some))
+            if self._abort.is_set():
+                ghost = f"aborted-{feeder.count}"
+                feeder.transact([sent(P(1, "a", session_id=ghost)), sent(A(2, "b", session_id=ghost))], commit=False)
+                self._abort.clear()
+            time.sleep(max(started + 0.1 - time.monotonic(), 0))
+        self._fed = True
+
+    def _start(self):
+        flags = ("--grace", self.rules.grace, "--partitions", self._partitions)
+        return self._processes.worker(self._cluster, *flags, wait=False, command=SABOTEUR)
+
+    def _strike_all(self, faults, pause):
+        try:
+            for fault in faults:
+                time.sleep(self._random.uniform(0, 2 * pause))
+                self._strike(fault)
+                self.struck[fault] += 1
+                print(f"{self.struck.total():4} {fault}", flush=True)
+        except BaseException as error:
+            self._errors.append(error)
+            self.struck[None] = len(faults)  # so that the feeder finishes
+
+    def _strike(self, fault):
+        index = self._random.randrange(self._size)
+        worker = self._workers[index]
+        assert worker.poll() is None, worker.output
+        match fault:
+            case "kill" | "kill in restore" | "leave and return":
+                if fault == "leave and return":
+                    until(worker.ready, 120)
+                    worker.terminate()
+                    assert worker.wait(30) == 0, worker.output
+                worker.kill()
+                if fault == "kill in restore":
+                    worker = self._start()
+                    until(lambda: "restoring" in worker.output, 120, pause=0.005)
+                    worker.kill()
+                self._workers[index] = self._start()
+            case "freeze":
+                until(worker.ready, 120)
+                worker.send_signal(signal.SIGSTOP)
+                time.sleep(FREEZE_SECONDS)
+                worker.send_signal(signal.SIGCONT)
+            case "commit lost" | "commit unknown":
+                until(worker.ready, 120)
+                worker.send_signal(signal.SIGUSR1 if fault == "commit unknown" else signal.SIGUSR2)
+            case "aborted input":
+                self._abort.set()
+                until(lambda: not self._abort.is_set() or getattr(self, "_fed", False), 200)
+            case _:
+                # A worker that finds no broker when it starts exits, as it should.
+                for worker in self._workers:
+                    until(worker.ready, 120)
+                if fault == "broker unreachable":
+                    os.killpg(self._broker.keeper.pid, signal.SIGSTOP)
+                    time.sleep(60)
+                    os.killpg(self._broker.keeper.pid, signal.SIGCONT)
+                else:
+                    self._broker.stop(*([signal.SIGKILL] if fault == "broker kill" else []))
+                    self._broker.start()
+                time.sleep(3)
+                for worker in self._workers:
+                    until(worker.ready, 120)
