@@ -19,9 +19,10 @@ PLANNING_PROMPT = (
 )
 _DESCRIPTION = "State the tool calls that you expect to make, before you make any. It runs nothing."
 _MOST_CALLS = 200
+# Neither this nor the prompt shows an example, since small models copy one into their plan.
 _MALFORMED = (
-    f'The plan was not recorded. Call {NAME} again with {{"calls": [{{"tool": NAME, "args": {{...}}, '
-    f'"confidence": NUMBER}}]}}, and at most {_MOST_CALLS} calls.'
+    f"The plan was not recorded. Call {NAME} again. Its argument calls must be a list of at most {_MOST_CALLS} "
+    "objects, each with the keys tool and confidence."
 )
 
 
@@ -96,7 +97,9 @@ def _calls(plan: Any) -> list[tuple[str, Any, Any]] | None:
     if not all(isinstance(call, Mapping) and isinstance(call.get("tool"), str) and call["tool"] for call in calls):
         return None
     # OpenAI's models see their tools in a namespace, and sometimes write it.
-    return [(c["tool"].removeprefix("functions."), c.get("args") or None, c.get("confidence")) for c in calls]
+    stated = [(c["tool"].removeprefix("functions."), c.get("args") or None, c.get("confidence")) for c in calls]
+    # Planning is never recorded as an action, so a prediction of it could only go unfulfilled.
+    return [call for call in stated if call[0] != NAME]
 
 
 def _opened(value: Any) -> Any:

@@ -37,6 +37,7 @@ CALLS = [{"tool": "read", "args": {"path": "a"}, "confidence": 0.9}, {"tool": "f
     "call",
     [
         plan(*CALLS),
+        plan(*CALLS, {"tool": "state_plan"}),
         plan({**CALLS[0], "args": '{"path": "a"}'}, {**CALLS[1], "args": ""}),
         {"type": "tool_use", "name": "state_plan", "input": {"calls": CALLS}},
         {"type": "tool_use", "name": "state_plan", "input": {"calls": json.dumps(CALLS)}},
