@@ -38,11 +38,12 @@ class _Typed(msgspec.Struct):
 
 class _Placed(msgspec.Struct, gc=False):
     session_id: str | int
-    ts: float | int | str
+    ts: float | int | str | None = None
 
 
 _placed = msgspec.json.Decoder(_Placed).decode
-_prediction = msgspec.json.Decoder(Prediction, float_hook=float).decode
+_prediction = msgspec.json.Decoder(Prediction).decode
+_prediction_with_any_number = msgspec.json.Decoder(Prediction, float_hook=float).decode
 _action = msgspec.json.Decoder(Action).decode
 _receipt = msgspec.json.Decoder(Receipt).decode
 _typed = msgspec.json.Decoder(_Typed).decode
@@ -70,10 +71,12 @@ class Decoder:
                 try:
                     record = parse(text)
                 except msgspec.ValidationError:
-                    # A receipt may use a prediction's field names for something else.
-                    if not predicting or _typed(text).type in (None, "prediction"):
+                    if not predicting:
                         raise
+                    # A receipt may use a prediction's field names for something else, and a confidence may be 1e999.
                     record = _typed(text)
+                    if record.type in (None, "prediction"):
+                        record = _prediction_with_any_number(text)
                 doubtful = False
                 if predicting and record.type is not None and record.type != "prediction":
                     record = _parse_receipt(record.type, text)
@@ -117,14 +120,14 @@ class Decoder:
         return records
 
     def places(self, stream: Stream, texts: Iterable[bytes]) -> tuple[list[str], list[float]]:
-        """Each record's session and `ts`, for sorting. They are "" and 0 if either is unfit: `decode` will say why."""
+        """Each record's session and `ts`, for sorting. They are "" and 0 if either is unfit; `decode` says why."""
         mapped = stream in self._maps
         sessions, times = [], []
         for text in texts:
             try:
                 found = _placed(self._unwrap(stream, text) if mapped or text[0] != _BRACE else text)
                 ts = found.ts
-                times.append(ts if type(ts) is float and 0.0 <= ts < MAX_SECONDS else values.seconds(ts))
+                times.append(ts if type(ts) is float and 0.0 <= ts < MAX_SECONDS else values.seconds(ts or 0))
                 sessions.append(str(found.session_id))
             except _FAULTS:
                 times.append(0.0)

@@ -25,6 +25,9 @@ from monitor.core.timers import Timers, slot
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
 MOST_WOKEN = 25_000
 
+# Sessions' ids, each with its new records: those of the predictions stream, and then the actions.
+Batch = Iterable[tuple[str, list[Record]]]
+
 
 class Engine:
     def __init__(self, rules: Rules) -> None:
@@ -54,26 +57,24 @@ class Engine:
 
     @staticmethod
     def by_session(predictions: Iterable[Record], actions: Iterable[Record]) -> dict[str, list[Record]]:
-        """A batch in the form that `process` takes. Each stream is in the order of its arrival."""
+        """Its items are a `Batch`. Each stream is given in the order of its arrival."""
         batch: dict[str, list[Record]] = defaultdict(list)
         for stream in (predictions, actions):
             for record in stream:
                 batch[record.session_id].append(record)
         return batch
 
-    def process(
-        self, batch: dict[str, list[Record]], now: float, watermark: float, order: Order, results: Results
-    ) -> None:
+    def process(self, batch: Batch, now: float, watermark: float, order: Order, results: Results) -> None:
         """Take in a batch, and act on all that the watermark has made due. `now` is positive and never falls."""
         pairing = Pairing(self._rules, self._profiles, results)
-        for session_id, records in batch.items():
+        for session_id, records in batch:
             self._visit(pairing, session_id, records, now, watermark, order, results)
         for session_id in self._timers.take(watermark, MOST_WOKEN):
             self._visit(pairing, session_id, [], now, watermark, order, results)
 
     def finish(self, results: Results) -> bool:
         """There is no more input: end some of the sessions. Call it again, with new results, until it returns True."""
-        self.process({}, inf, inf, Order.COMPLETE, results)
+        self.process((), inf, inf, Order.COMPLETE, results)
         return not self.store
 
     def _visit(
@@ -127,7 +128,7 @@ class Engine:
             if record.acts or not is_keyed(record):
                 return
             if type(record) is Prediction:
-                trial, scratch = replace(session, held=[], open={}, early={}), Results()
+                trial, scratch = session.copy_for_trial(), Results()
                 Pairing(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
                 flag = scratch.flags[-1]
                 session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]

@@ -5,6 +5,7 @@ a prediction or a receipt it is one grace, because actions from a tracing pipeli
 each stream is known to be in order: then a later record on the other stream shows that nothing earlier is missing.
 """
 
+from bisect import bisect_left
 from enum import Enum, auto
 from operator import attrgetter
 
@@ -29,9 +30,11 @@ def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
     if held:
         if not fresh:
             return held
-        fresh = held + fresh
-        if any(map(_STREAM, held)):
-            fresh.sort(key=_STREAM)
+        fresh = [record for record in held if not record.acts] + fresh
+        # Held actions go between the new predictions and the new actions.
+        if actions := [record for record in held if record.acts]:
+            first = bisect_left(fresh, True, key=_STREAM)
+            fresh[first:first] = actions
     fresh.sort(key=_TIME)
     return fresh
 

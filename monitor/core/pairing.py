@@ -23,8 +23,8 @@ from monitor.core.session import UNKNOWN, Session
 
 # A float holds a time of today to within a quarter of a microsecond. A record on a deadline must be in time.
 TOLERANCE = 5e-7
-# The fingerprints of 99 records, to which the next is added.
-_RECENT = slice(-99 * 8, None)
+# Where the fingerprints of the last hundred records start.
+_RECENT = -100 * 8
 _ID_SEED = 1
 
 Paired = Literal["matched", "different_action", "different_args"]
@@ -73,12 +73,12 @@ class Pairing:
             if record.id is None:
                 fingerprint = xxh3_64_digest(record.source.value)
                 # The same bytes have the same `ts`, unless they have none.
-                repeated = (not later or record.untimed) and step is not None and fingerprint in seen
+                repeated = (not later or record.untimed) and step is not None and seen.find(fingerprint, _RECENT) >= 0
             else:
                 fingerprint = xxh3_64_digest(record.id.encode(), _ID_SEED)
-                repeated = fingerprint in seen
+                repeated = seen.find(fingerprint, _RECENT) >= 0
             if repeated:
-                self._tally(self._label(session, record, record), "duplicate", record, now)
+                self._tally(session, self._label(session, record, record), "duplicate", record.action, now)
                 continue
 
             if acts:
@@ -94,17 +94,17 @@ class Pairing:
             if late and (partner is None or step is None or partner.step != step):
                 self._out_of_order(record)
 
+            seen += fingerprint
             restate = session.verdict is None
             if (
-                (record.agent and record.agent != session.agent)
-                or (record.domain and record.domain != session.domain)
-                or (record.model_id and record.model_id != session.model_id)
+                (record.agent != session.agent and record.agent)
+                or (record.domain != session.domain and record.domain)
+                or ((model_id := record.model_id) and model_id != session.model_id)
             ):
                 _relabel(session, record)
                 restate, latest = True, None
 
             if acts:
-                session.seen_actions = seen[_RECENT] + fingerprint
                 record.ordinal = session.actions = session.actions + 1
                 session.planned = session.predictions
                 if restate:
@@ -118,7 +118,6 @@ class Pairing:
                 else:
                     self._settle(session, partner, record, self._label(session, partner, record), now)
             else:
-                session.seen_predictions = seen[_RECENT] + fingerprint
                 record.ordinal = session.predictions = session.predictions + 1
                 if restate or not session.modeled:
                     session.modeled = True
@@ -131,6 +130,7 @@ class Pairing:
                     if step in session.open:
                         self._withdraw(session, session.open.pop(step), now)
                     session.open[step] = record
+        del session.seen_predictions[:_RECENT], session.seen_actions[:_RECENT]
         self._end_run(session)
 
     def preview(self, session: Session, action: Action) -> Pair:
@@ -183,28 +183,29 @@ class Pairing:
             self._give_up(session, action, now)
         for prediction in session.open.values():
             labels = self._label(session, prediction, prediction, drifts=ended)
-            self._tally(labels, "unfulfilled_prediction", prediction, now, _score(session, prediction))
+            self._tally(session, labels, "unfulfilled_prediction", prediction.action, now, prediction.confidence)
             self._accounting.sign(session, "unfulfilled_prediction", prediction, None, (), labels, now)
         if self._accounting.next_due(session) < inf:
             self._accounting.overdue(session)
         session.forget()
 
     def _settle(self, session: Session, prediction: Prediction, action: Action, labels: Labels, now: float) -> None:
+        if prediction.args == action.args and prediction.action == action.action:
+            self._tally(session, labels, "matched", action.action, now, prediction.confidence)
+            return
         outcome, differs = self._judge(prediction, action, labels)
-        self._tally(labels, outcome, action, now, _score(session, prediction))
+        self._tally(session, labels, outcome, action.action, now, prediction.confidence)
         if outcome != "matched":
             self._accounting.sign(session, outcome, prediction, action, differs, labels, now)
 
     def _judge(self, prediction: Prediction, action: Action, labels: Labels) -> tuple[Paired, tuple[str, ...]]:
         if prediction.action != action.action:
             return "different_action", ()
-        if prediction.args == action.args:
-            return "matched", ()
         differs = differing(prediction, action, self._profiles.tool(labels.agent, action.action))
         return "different_args" if differs else "matched", differs
 
     def _withdraw(self, session: Session, prediction: Prediction, now: float) -> None:
-        self._tally(self._label(session, prediction, prediction), "withdrawn", prediction, now)
+        self._tally(session, self._label(session, prediction, prediction), "withdrawn", prediction.action, now)
 
     def _wait(self, session: Session, action: Action, now: float) -> None:
         action.due = now + self._rules.grace
@@ -236,7 +237,7 @@ class Pairing:
             self._take_waiting(session, action.step)
         outcome = self._unpaired(session, action)
         labels = self._label(session, action, action)
-        self._tally(labels, outcome, action, now)
+        self._tally(session, labels, outcome, action.action, now)
         if outcome == "unpredicted_action":
             self._accounting.sign(session, outcome, None, action, (), labels, now)
 
@@ -250,7 +251,8 @@ class Pairing:
         if type(receipt) is not PlanRevised:
             if fingerprint in session.seen_receipts:
                 return
-            session.seen_receipts = session.seen_receipts[_RECENT] + fingerprint
+            session.seen_receipts += fingerprint
+            del session.seen_receipts[:_RECENT]
         if late:
             self._out_of_order(receipt)
         session.receipts += 1
@@ -278,11 +280,18 @@ class Pairing:
             labels = self._labels[key] = Labels(*key, self._profiles, self._results)
         return labels
 
-    def _tally(self, labels: Labels, outcome: Outcome, event: Event, now: float, stated: float = NO_CONFIDENCE) -> None:
+    def _tally(
+        self, session: Session, labels: Labels, outcome: Outcome, name: str, now: float, confidence: float | None = None
+    ) -> None:
         outcomes = self._outcomes
-        outcomes.codes.append(labels[outcome, event.action])
+        outcomes.codes.append(labels[outcome, name])
         outcomes.times.append(now)
-        outcomes.confidences.append(stated)
+        if confidence is None:
+            outcomes.confidences.append(NO_CONFIDENCE)
+        else:
+            outcomes.confidences.append(confidence)
+            session.stated += 1
+            session.stated_sum += confidence
 
     def _end_run(self, session: Session) -> None:
         outcomes = self._outcomes
@@ -305,15 +314,6 @@ def _relabel(session: Session, record: Record) -> None:
     session.domain = record.domain or session.domain
     session.model_id = record.model_id or session.model_id
     session.relabelled = session.predictions
-
-
-def _score(session: Session, prediction: Prediction) -> float:
-    confidence: float | None = prediction.confidence
-    if confidence is None:
-        return NO_CONFIDENCE
-    session.stated += 1
-    session.stated_sum += confidence
-    return confidence
 
 
 def _stream(record: Record) -> Stream:

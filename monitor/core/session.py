@@ -1,5 +1,6 @@
 """All that is remembered about one session. The modules beside this one hold the rules that change it."""
 
+from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any, Final
 
@@ -37,7 +38,9 @@ class EarlyReceipt(Struct, frozen=True, array_like=True, gc=False):
     attribution: OwnAttribution
 
 
-class Session(Struct, gc=False):
+# Not a struct: the interpreter writes to a plain slot several times faster.
+@dataclass(slots=True, eq=False)
+class Session:
     # The fields above the collections are stored by position: add a new one last among them, with a default.
     id: str
 
@@ -59,9 +62,9 @@ class Session(Struct, gc=False):
     planned: int = 0  # `predictions` at the previous action
     relabelled: int = 0  # `predictions` when the latest labels last changed
     holds: int = 0  # how many records have ever been held
-    seen_predictions: bytes = b""
-    seen_actions: bytes = b""
-    seen_receipts: bytes = b""
+    seen_predictions: bytearray = field(default_factory=bytearray)
+    seen_actions: bytearray = field(default_factory=bytearray)
+    seen_receipts: bytearray = field(default_factory=bytearray)
 
     # Stated confidence against hits.
     stated: int = 0
@@ -82,12 +85,13 @@ class Session(Struct, gc=False):
 
     # Collections, each oldest first.
     scope: Scope | None = None
-    evidence: dict[FailureMode, Evidence] = {}
-    held: list[Record] = []
-    open: dict[int | str | float, Prediction] = {}  # by step; one without a step is under its ordinal + 0.5
-    waiting: dict[int, Action] = {}  # by ordinal
-    diverged: dict[int, Diverged] = {}  # by ordinal
-    early: dict[Name, EarlyReceipt] = {}
+    evidence: dict[FailureMode, Evidence] = field(default_factory=dict)
+    held: list[Record] = field(default_factory=list)
+    # By step; one without a step is under its ordinal + 0.5.
+    open: dict[int | str | float, Prediction] = field(default_factory=dict)
+    waiting: dict[int, Action] = field(default_factory=dict)  # by ordinal
+    diverged: dict[int, Diverged] = field(default_factory=dict)  # by ordinal
+    early: dict[Name, EarlyReceipt] = field(default_factory=dict)
 
     # Derived from the collections when they are needed.
     plan_index: Any = None
@@ -98,6 +102,9 @@ class Session(Struct, gc=False):
 
     def forget(self) -> None:
         """Become a new session of the same id. Held records, which have not been applied, stay."""
-        fresh = Session(self.id, anchor=self.anchor, holds=self.holds, held=self.held, wake=self.wake)
-        for name in self.__struct_fields__:
-            setattr(self, name, getattr(fresh, name))
+        Session.__init__(self, self.id, anchor=self.anchor, holds=self.holds, held=self.held, wake=self.wake)
+
+    def copy_for_trial(self) -> "Session":
+        """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""
+        seen = bytearray(self.seen_receipts)
+        return replace(self, held=[], open={}, early={}, seen_predictions=bytearray(), seen_receipts=seen)

@@ -5,13 +5,13 @@ so that a change rewrites a page and not the session. This is a stored format: s
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import fields
 from functools import lru_cache
 from operator import attrgetter, is_
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple
 
 from monitor.core.outputs import Evidence, FailureMode
 from monitor.core.plan import key_of
@@ -31,7 +31,8 @@ RECENT = 2048
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
 _PAGE = b"page/"
-_SCALARS = slice(1, Session.__struct_fields__.index("scope"))
+_FIELDS = [field.name for field in fields(Session)]
+_scalars = attrgetter(*_FIELDS[1 : _FIELDS.index("scope")])
 _PREDICTION, _ACTION, _RECEIPT = range(3)
 
 
@@ -110,7 +111,7 @@ class Store:
     def put(self, session: Session) -> None:
         open_events = len(session.held) + len(session.open) + len(session.waiting)
         self.open_events += open_events
-        session_id, scalars = session.id, astuple(session)[_SCALARS]
+        session_id, scalars = session.id, _scalars(session)
         if session_id not in self._large:
             items = _pack(session.held, session.open, session.diverged, session.waiting, session.scope, session.early)
             data = _encode((session.wake, open_events, scalars, session.evidence, items, ()))
@@ -137,6 +138,9 @@ class Store:
         entry = _decode_entry(self.entries[session_id])
         session = Session(session_id, *entry.scalars)
         session.wake, session.evidence = entry.wake, entry.evidence
+        session.seen_predictions = bytearray(session.seen_predictions)
+        session.seen_actions = bytearray(session.seen_actions)
+        session.seen_receipts = bytearray(session.seen_receipts)
         _fill(session, entry.items)
         if entry.pages:
             for name in entry.pages:
@@ -247,15 +251,15 @@ def _pack_record(r: Any) -> tuple[Any, ...]:
     elif type(r) is Prediction:
         own = (_PREDICTION, r.confidence, r.exact)
     else:
-        fields = {name: getattr(r, name) for name in wire_fields(type(r))}
-        return _RECEIPT, r.__struct_config__.tag, r.ordinal, fields
+        said = {name: getattr(r, name) for name in wire_fields(type(r))}
+        return _RECEIPT, r.__struct_config__.tag, r.ordinal, said
     return *own, r.ordinal, r.ts, r.agent, r.domain, r.model_id, r.action, r.step, r.id, bytes(r.args)
 
 
 def _unpack_record(session_id: str, row: list[Any]) -> Any:
     if row[0] == _RECEIPT:
-        fields: Any = {name: tuple(value) if type(value) is list else value for name, value in row[3].items()}
-        return RECEIPTS[row[1]](ordinal=row[2], **fields)
+        said: Any = {name: tuple(value) if type(value) is list else value for name, value in row[3].items()}
+        return RECEIPTS[row[1]](ordinal=row[2], **said)
     kind, first, second, ordinal, ts, agent, domain, model_id, action, step, event_id, args = row
     event: Any = (Action if kind == _ACTION else Prediction)(
         session_id=session_id,

@@ -109,10 +109,10 @@ class _Sessions:
         self.count += len(batch.keys() - self._unfinished)
         going_on = {name: batch.pop(name) for name in compress(list(batch), session_numbers(batch) == slab.last)}
         if slab.last != self._last:
-            self._engine.process(batch, _ARRIVAL, inf, Order.COMPLETE, slab.results)
+            self._engine.process(batch.items(), _ARRIVAL, inf, Order.COMPLETE, slab.results)
             self.finish(slab.results)
             self._engine, self._last, self._unfinished = Engine(self._rules), slab.last, set()
-        self._engine.process(going_on, _ARRIVAL, _ARRIVAL, Order.COMPLETE, slab.results)
+        self._engine.process(going_on.items(), _ARRIVAL, _ARRIVAL, Order.COMPLETE, slab.results)
         self._engine.take_changes()
         self._unfinished.update(going_on)
 

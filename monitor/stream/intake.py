@@ -1,7 +1,8 @@
 """Turns a shard's slices into a batch for its engine, and sends other shards' sessions on to them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterator, Sequence
+from typing import NamedTuple
 
 from monitor.core.decode import Decoder
 from monitor.core.engine import Engine
@@ -13,69 +14,87 @@ from monitor.stream import routing
 from monitor.stream.lane import Lane, Slice
 from monitor.stream.outbox import Outbox
 
+# About this many records are decoded at a time. They then stay in the processor's cache until they are done with.
+CHUNK_RECORDS = 512
+_SAMPLES = 16
+
+
+class _Origin(NamedTuple):
+    stream: Stream
+    partition: int
+    routed: bool  # the shard that first read its records has counted them
+
 
 class Intake:
     def __init__(self, rules: Rules, shard: int, homes: int) -> None:
-        self.orderly = True  # nothing in the last batch suggested that a session's stream is out of order
         self.routed: Counter[Stream] = Counter()
         self._decoder = Decoder(rules)
         self._shard = shard
         self._homes = homes
         self._keying: dict[Lane, routing.Keying] = defaultdict(routing.Keying)
+        self._orderly = True
+        self._waiting: dict[_Origin, list[Source]] = defaultdict(list)
 
-    def batch(
-        self,
-        slices: Iterable[tuple[Lane, list[Slice]]],
-        partitions: dict[str, int],
-        known: Container[object],
-        results: Results,
-        outbox: Outbox,
-        time: float,
-    ) -> dict[str, list[Record]]:
-        """`known` holds sessions that are at home here, and `time` is about when the slices arrived."""
-        streams: dict[Stream, list[Record]] = {"predictions": [], "actions": []}
-        self.orderly = True
-        for lane, pieces in slices:
+    def accept(self, slices: list[tuple[Lane, list[Slice]]], partitions: dict[str, int]) -> bool:
+        """Empty `slices`, and say whether nothing in them suggests that a session's stream is out of order."""
+        self._orderly = True
+        while slices:
+            lane, pieces = slices.pop(0)
+            topic, partition = lane.place
             for piece in pieces:
                 if lane.role == "predictions" or lane.role == "actions":
-                    topic, partition = lane.place
-                    records = self._decoder.decode(lane.role, piece.records, results, partition)
-                    self.orderly &= self._keying[lane].orderly(records, partition, partitions[topic])
-                    streams[lane.role] += records
+                    self._waiting[_Origin(lane.role, partition, False)] += piece.records
+                    sample = [each for each in piece.records[:: len(piece.records) // _SAMPLES + 1] if each.value]
+                    sessions, _ = self._decoder.places(lane.role, [each.value or b"" for each in sample])
+                    keys = [each.key for each in sample]
+                    self._orderly &= self._keying[lane].orderly(sessions, keys, partition, partitions[topic])
                 else:
                     for bundle in map(routing.unpack, piece.records):
-                        # The shard that first read these has counted them.
-                        again = Results(rejections=results.rejections)
-                        streams[bundle.stream] += self._decoder.decode(
-                            bundle.stream, bundle.records, again, bundle.partition
-                        )
-                        self.orderly &= bundle.orderly
-        batch = Engine.by_session(streams["predictions"], streams["actions"])
+                        self._waiting[_Origin(bundle.stream, bundle.partition, True)] += bundle.records
+                        self._orderly &= bundle.orderly
+        return self._orderly
 
+    def batch(
+        self, known: Container[object], results: Results, outbox: Outbox, time: float
+    ) -> Iterator[tuple[str, list[Record]]]:
+        """What was accepted. `known` holds sessions that are at home here, and `time` is about when it arrived."""
         away: dict[tuple[int, bool, int], list[Source]] = defaultdict(list)
-        for session_id in [session_id for session_id in batch if session_id not in known]:
-            if (home := partition_of(self._homes, session_id)) != self._shard:
-                for record in batch.pop(session_id):
-                    away[home, record.acts, record.partition].append(record.source)
+        again = Results(rejections=results.rejections)
+        for chunk in self._chunks():
+            streams: dict[Stream, list[Record]] = {"predictions": [], "actions": []}
+            for (stream, partition, routed), sources in chunk.items():
+                streams[stream] += self._decoder.decode(stream, sources, again if routed else results, partition)
+            for session in Engine.by_session(streams["predictions"], streams["actions"]).items():
+                if session[0] in known or (home := partition_of(self._homes, session[0])) == self._shard:
+                    yield session
+                else:
+                    for record in session[1]:
+                        away[home, record.acts, record.partition].append(record.source)
         for (home, acts, partition), sources in away.items():
-            self._send(home, "actions" if acts else "predictions", partition, sources, results, outbox, time)
-        return batch
+            stream = "actions" if acts else "predictions"
+            self.routed[stream] += len(sources)
+            for data in routing.pack(stream, partition, self._orderly, sources):
+                if len(data) <= outbox.room("routed"):
+                    outbox.add("routed", home, b"%.3f" % time, data)
+                else:
+                    results.rejections += _too_large(stream, partition, routing.unpack(Received(data)).records)
 
-    def _send(
-        self,
-        home: int,
-        stream: Stream,
-        partition: int,
-        sources: list[Source],
-        results: Results,
-        outbox: Outbox,
-        time: float,
-    ) -> None:
-        self.routed[stream] += len(sources)
-        for data in routing.pack(stream, partition, self.orderly, sources):
-            if len(data) <= outbox.room("routed"):
-                outbox.add("routed", home, b"%.3f" % time, data)
-            else:
-                for source in routing.unpack(Received(data)).records:
-                    detail = "the record is too large for the routed topic; raise that topic's max.message.bytes"
-                    results.rejections.append(Problem(stream, partition, source, "record_too_large", detail))
+    def _chunks(self) -> Iterator[dict[_Origin, list[Source]]]:
+        """The waiting records, split by key where that keeps each session's together and in order."""
+        waiting, self._waiting = self._waiting, defaultdict(list)
+        count = sum(map(len, waiting.values())) // (CHUNK_RECORDS * max(len(waiting) // 4, 1))
+        if count < 2 or not self._orderly:
+            yield waiting
+            return
+        split: dict[_Origin, list[list[Source]]] = {}
+        for origin in list(waiting):
+            chunks = split[origin] = [[] for _ in range(count)]
+            for source in waiting.pop(origin):
+                chunks[hash(source.key) % count].append(source)
+        for _ in range(count):
+            yield {origin: chunks.pop() for origin, chunks in split.items()}
+
+
+def _too_large(stream: Stream, partition: int, sources: Sequence[Source]) -> list[Problem]:
+    detail = "the record is too large for the routed topic; raise that topic's max.message.bytes"
+    return [Problem(stream, partition, source, "record_too_large", detail) for source in sources]

@@ -6,15 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import msgspec
 from msgspec import Struct
 
-from monitor.core.merge import is_keyed
-from monitor.core.records import Record
 from monitor.core.results import Received, Source, Stream
 from monitor.errors import DivmonError
 from monitor.kafka.partitioning import partition_of
 
 VERSION = 1
 BUNDLE_BYTES = 256 << 10
-_SAMPLES = 24
 
 
 class _Versioned(Struct, array_like=True):
@@ -65,7 +62,7 @@ def _fnv1a(partitions: int, key: str) -> int:
 
 
 # Those of the Java client, librdkafka and Sarama.
-_PARTITIONERS: tuple[Callable[[int, str], int], ...] = (
+_PARTITIONERS: Sequence[Callable[[int, str], int]] = (
     partition_of,
     lambda partitions, key: zlib.crc32(key.encode()) % partitions,
     _fnv1a,
@@ -78,11 +75,12 @@ class Keying:
     def __init__(self) -> None:
         self._possible = _PARTITIONERS
 
-    def orderly(self, records: Sequence[Record], partition: int, partitions: int) -> bool:
-        """Whether a sample of these, and all since the last False, were keyed by session and put by one partitioner."""
-        for record in records[:: len(records) // _SAMPLES + 1]:
-            self._possible = tuple(each for each in self._possible if each(partitions, record.session_id) == partition)
-            if not self._possible or not is_keyed(record):
-                self._possible = _PARTITIONERS
-                return False
+    def orderly(self, sessions: Iterable[str], keys: Iterable[bytes | None], partition: int, partitions: int) -> bool:
+        """Whether these records, and all since the last False, were keyed by session and put by one partitioner."""
+        for session_id, key in zip(sessions, keys, strict=True):
+            if session_id:
+                self._possible = [each for each in self._possible if each(partitions, session_id) == partition]
+                if not self._possible or key != session_id.encode():
+                    self._possible = _PARTITIONERS
+                    return False
         return True

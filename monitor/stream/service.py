@@ -1,7 +1,6 @@
 """A running worker: the Faust app, the loop and the HTTP endpoints, from start to a clean stop."""
 
 import asyncio
-import gc
 import logging
 import signal
 from contextlib import AsyncExitStack
@@ -27,9 +26,6 @@ async def serve(settings: Settings, layout: Layout) -> None:
     worker = Worker(settings, layout)
     app = App(layout, settings.http, worker.roster)
     _add_pages(app, worker)
-    # A step makes hundreds of thousands of objects that are in no cycle. The collector would walk them again and again.
-    gc.freeze()
-    gc.set_threshold(500_000, 2, 2)
 
     asked = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -120,12 +120,10 @@ class Shard:
         else:
             clock.reach(max([self._read, *(lane.arrived for lane, _ in slices)]), present, estimated=False)
         if slices:
-            batch = self._intake.batch(
-                slices, head.input_partitions, self.engine.store.entries, self._results, self._outbox, pace.position
-            )
-            if self._repartitioned or not self._intake.orderly:
+            if not self._intake.accept(slices, head.input_partitions) or self._repartitioned:
                 head.disorderly_until = present + self._rules.grace
                 self._repartitioned = False
+            batch = self._intake.batch(self.engine.store.entries, self._results, self._outbox, pace.position)
             self.engine.process(batch, clock.now, clock.watermark, self._order, self._results)
 
     def provisional(self, position: float) -> Standing:
@@ -139,7 +137,7 @@ class Shard:
         self._settled = min(self._frontier.reached(self.routed.position), clock.latest)
         clock.settle(self._settled)
         if self.engine.next_wake() < clock.watermark:
-            self.engine.process({}, clock.now, clock.watermark, self._order, self._results)
+            self.engine.process((), clock.now, clock.watermark, self._order, self._results)
 
     @property
     def idle_for(self) -> float:

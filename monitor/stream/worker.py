@@ -13,6 +13,7 @@ from monitor.kafka.progress import Progress, Standing
 from monitor.kafka.topics import INPUTS
 from monitor.settings import Settings
 from monitor.stream.clock import SharedClock
+from monitor.stream.collector import Collector
 from monitor.stream.lane import Lane, refill
 from monitor.stream.layout import Layout
 from monitor.stream.pace import Pace
@@ -55,6 +56,7 @@ class Worker:
         """Work until `stop` is called, and then commit what is left."""
         async with Wire.connected(self._layout.cluster) as wire:
             reporter = Reporter(self._layout.cluster, self._clock, self.roster.name, self._layout.homes)
+            collector = Collector()
             try:
                 await reporter.start(wire)
                 while not self._stopping.is_set():
@@ -65,6 +67,7 @@ class Worker:
                         if self._outage is None:
                             log.warning("the broker is unavailable (%s); no deadline passes until it is back", error)
                         self._outage, pause = str(error), _RETRY_SECONDS
+                    collector.between_steps()
                     with suppress(TimeoutError):
                         async with asyncio.timeout(max(started + pause - time.monotonic(), 0.001)):
                             await self._stopping.wait()

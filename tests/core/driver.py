@@ -53,7 +53,9 @@ class Driver:
                 if its_stream == stream
             ]
             streams.append(self.decoder.decode(stream, sources, results))
-        self.engine.process(Engine.by_session(*streams), now, now if watermark is None else watermark, order, results)
+        self.engine.process(
+            Engine.by_session(*streams).items(), now, now if watermark is None else watermark, order, results
+        )
         self._keep(results)
         return self
 

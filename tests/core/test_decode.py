@@ -228,7 +228,7 @@ def test_no_input_can_stop_the_core(mapped):
                 value[place : place + random.randint(0, 3)] = random.randbytes(random.randint(0, 2))
             streams[stream].append(Received(bytes(value), key=b"s"))
         batch = engine.by_session(*(decoder.decode(stream, sources, results) for stream, sources in streams.items()))
-        engine.process(batch, now, now - 1, Order.BY_KEY, results)
+        engine.process(batch.items(), now, now - 1, Order.BY_KEY, results)
     assert engine.finish(results)
 
     counted = Counter(results.outcomes.kinds[code].outcome for code in results.outcomes.codes)

@@ -43,7 +43,7 @@ def in_one_batch(paths, rules):
         Decoder(rules).decode(stream, list(map(Received, path.read_bytes().splitlines())), results)
         for stream, path in zip(("predictions", "actions"), paths, strict=True)
     ]
-    engine.process(engine.by_session(*streams), 1.0, 1.0, Order.COMPLETE, results)
+    engine.process(engine.by_session(*streams).items(), 1.0, 1.0, Order.COMPLETE, results)
     while not engine.finish(results):
         pass
     with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
