@@ -9,6 +9,8 @@ from monitor import settings
 def parse_with_settings(
     parser: argparse.ArgumentParser, groups: Sequence[str], argv: Sequence[str]
 ) -> argparse.Namespace:
+    # Forty settings would bury the command's own arguments in the usage line.
+    parser.usage = parser.format_usage().removeprefix("usage: ").rstrip().replace("%", "%%") + " [SETTING ...]"
     parser.add_argument("--config", metavar="FILE", help="TOML file of settings; flags and DIVMON_<NAME> come first")
     sections = {group: parser.add_argument_group(settings.GROUPS[group].__doc__) for group in groups}
     flags = ["--config"]

@@ -24,8 +24,8 @@ class FieldMap:
     def __init__(self, paths: Mapping[str, str]) -> None:
         for name in paths.keys() - {"*", *FIELDS}:
             raise DivmonError(f"[fields] maps {name!r}, which is not a field; the fields are {', '.join(FIELDS)}")
-        self._base = _split(paths.get("*", ""))
-        self._paths = {name: _split(path) for name, path in paths.items() if name != "*"}
+        self._base = split_path(paths.get("*", ""))
+        self._paths = {name: split_path(path) for name, path in paths.items() if name != "*"}
 
     def __call__(self, value: bytes) -> bytes:
         opened: dict[tuple[str, ...], Any] = {(): _members(value)}
@@ -44,7 +44,7 @@ class FieldMap:
         return msgspec.json.encode({name: raw for name, raw in record.items() if raw is not None})
 
 
-def _split(path: str) -> tuple[str, ...]:
+def split_path(path: str) -> tuple[str, ...]:
     if path.startswith("/"):
         return tuple(part.replace("~1", "/").replace("~0", "~") for part in path[1:].split("/"))
     return tuple(path.split(".")) if path else ()

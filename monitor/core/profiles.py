@@ -17,11 +17,11 @@ class Profiles:
         self.tool = lru_cache(4096)(self._tool)
 
     def _agent(self, agent: str) -> Profile:
-        return next(iter(_fitting(self._rules.agents, agent)), Profile())
+        return next(iter(fitting(self._rules.agents, agent)), Profile())
 
     def _tool(self, agent: str, tool: str) -> ToolRule:
         """Every table that fits adds to `ignore_args` and `sensitive`. The closest one that gives `args` decides it."""
-        rules = [*_fitting(self.agent(agent).tools, tool), *_fitting(self._rules.tools, tool)]
+        rules = [*fitting(self.agent(agent).tools, tool), *fitting(self._rules.tools, tool)]
         return ToolRule(
             args=next((rule.args for rule in rules if rule.args), "named"),
             ignore_args=frozenset(name for rule in rules for name in rule.ignore_args),
@@ -29,7 +29,7 @@ class Profiles:
         )
 
 
-def _fitting(tables: Mapping[str, T], name: str) -> list[T]:
+def fitting(tables: Mapping[str, T], name: str) -> list[T]:
     """The tables that apply to `name`: its own, then those of patterns, the longest pattern first."""
     keys = sorted((key for key in tables if fits(name, key)), key=lambda key: (key != name, -len(key)))
     return [tables[key] for key in keys]

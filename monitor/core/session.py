@@ -1,7 +1,8 @@
 """All that is remembered about one session. The modules beside this one hold the rules that change it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from math import inf
+from operator import attrgetter
 from typing import Any, Final
 
 from msgspec import Struct
@@ -106,5 +107,11 @@ class Session:
 
     def copy_for_trial(self) -> "Session":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""
-        seen = bytearray(self.seen_receipts)
-        return replace(self, held=[], open={}, early={}, seen_predictions=bytearray(), seen_receipts=seen)
+        trial = Session(*_ALL(self))
+        trial.held, trial.open, trial.early = [], {}, {}
+        trial.seen_predictions, trial.seen_receipts = bytearray(), bytearray(self.seen_receipts)
+        return trial
+
+
+FIELDS = [each.name for each in fields(Session)]
+_ALL = attrgetter(*FIELDS)

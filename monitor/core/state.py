@@ -5,7 +5,6 @@ so that a change rewrites a page and not the session. This is a stored format: s
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields
 from functools import lru_cache
 from operator import attrgetter, is_
 from typing import Any
@@ -18,7 +17,7 @@ from monitor.core.plan import key_of
 from monitor.core.records import RECEIPTS, Action, Event, Prediction, Record, wire_fields
 from monitor.core.results import Received
 from monitor.core.scope import Scope
-from monitor.core.session import Diverged, EarlyReceipt, Session
+from monitor.core.session import FIELDS, Diverged, EarlyReceipt, Session
 
 # Raise it for any change that an older release would misread, and keep reading every earlier version.
 VERSION = 1
@@ -31,8 +30,7 @@ RECENT = 2048
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
 _PAGE = b"page/"
-_FIELDS = [field.name for field in fields(Session)]
-_scalars = attrgetter(*_FIELDS[1 : _FIELDS.index("scope")])
+_scalars = attrgetter(*FIELDS[1 : FIELDS.index("scope")])
 _PREDICTION, _ACTION, _RECEIPT = range(3)
 
 

@@ -5,8 +5,9 @@ from operator import add, attrgetter
 from typing import get_args
 
 from monitor.core.outputs import FailureMode, Verdict
+from monitor.core.profiles import fitting
 from monitor.core.results import OUTCOMES, Count, Kind, Outcome, Results
-from monitor.core.scope import Attribution, fits
+from monitor.core.scope import Attribution
 from monitor.export.family import Cell, Family
 from monitor.export.labels import Agents, Names
 from monitor.settings import Worker
@@ -175,6 +176,4 @@ class Behavior:
 
 def _budget(worker: Worker, agent: str) -> float:
     """That of the agent's name, else of the longest pattern that fits it, else the default."""
-    budgets = worker.surprise_budgets
-    fitting = [pattern for pattern in budgets if fits(agent, pattern)]
-    return budgets.get(agent, budgets[max(fitting, key=len)] if fitting else worker.surprise_budget)
+    return next(iter(fitting(worker.surprise_budgets, agent)), worker.surprise_budget)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from monitor.core.mapping import FieldMap, _split
+from monitor.core.mapping import FieldMap, split_path
 from monitor.errors import DivmonError
 
 _encode = msgspec.json.encode
@@ -15,8 +15,8 @@ class Shape:
     def __init__(self, paths: Mapping[str, str], stepped: bool) -> None:
         """Raises `DivmonError` unless what is written by `paths` is read back the same."""
         names = ["session_id", "action", "id", "ts", "args", "agent", *(["step"] if stepped else [])]
-        base = _split(paths.get("*", ""))
-        self._paths = {name: _split(paths[name]) if name in paths else (*base, name) for name in names}
+        base = split_path(paths.get("*", ""))
+        self._paths = {name: split_path(paths[name]) if name in paths else (*base, name) for name in names}
         written = {name: name for name in names}
         try:
             read = msgspec.json.decode(FieldMap(paths)(self.encode(written)))

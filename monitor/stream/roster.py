@@ -40,6 +40,7 @@ class Roster:
         self._assigned: frozenset[int] | None = None
         self._lost: set[int] = set()
         self._restoring: dict[int, asyncio.Task[Shard]] = {}
+        self._turn = asyncio.Lock()
         self._restore_began = 0.0
         self._rejoined_at = self._failed_at = -inf
         self._chores: set[asyncio.Task[None]] = set()
@@ -110,7 +111,7 @@ class Roster:
             log.info("restoring shards %s", wanted)
             self._announced = None
         for number in wanted:
-            self._restoring[number] = asyncio.create_task(Shard.restore(number, self._layout, self._rules))
+            self._restoring[number] = asyncio.create_task(Shard.restore(number, self._layout, self._rules, self._turn))
             self._restore_began = time.monotonic()
         if self._lost and time.monotonic() - self._rejoined_at >= _REJOIN_SECONDS:
             self._rejoined_at = time.monotonic()

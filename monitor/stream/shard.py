@@ -1,5 +1,6 @@
 """One shard: the sessions whose home it is, the partitions that it reads, and its one transaction a step."""
 
+import asyncio
 import time
 from collections.abc import Mapping
 from typing import Self
@@ -66,12 +67,14 @@ class Shard:
         self._committed_at = 0.0
 
     @classmethod
-    async def restore(cls, number: int, layout: Layout, rules: Rules) -> Self:
+    async def restore(cls, number: int, layout: Layout, rules: Rules, turn: asyncio.Lock) -> Self:
+        """Shards take turns to read their state, since one that is being read needs three times the memory."""
         cluster = layout.cluster
         async with Wire.connected(cluster) as wire:
             transactor = await Transactor.take_over(layout, number, wire)
             try:
-                state = await changelog.restore(wire, (cluster.topic("state"), number), layout.homes)
+                async with turn:
+                    state = await changelog.restore(wire, (cluster.topic("state"), number), layout.homes)
                 if state.head.homes != layout.homes:
                     raise DivmonError(
                         f"{cluster.topic('state')} gained partitions during the first start; use a new --prefix"

@@ -107,8 +107,6 @@ class Worker:
                 await asyncio.sleep(0)  # let probes and scrapes in
         provisional = self._progress({shard.number: shard.provisional(pace.position) for shard in shards})
         self._hear(self.roster.name, provisional, shards)
-        for shard in shards:
-            shard.wake()
         await self._commit(shards)
 
         shards = list(self.roster.shards.values())
@@ -137,6 +135,7 @@ class Worker:
 
     async def _commit(self, shards: Iterable[Shard], *, final: bool = False) -> None:
         async def commit(shard: Shard) -> None:
+            shard.wake()
             try:
                 await shard.commit(self._pace.position, self.metrics, final=final)
             except Unavailable as error:
