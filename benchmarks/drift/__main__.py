@@ -143,8 +143,8 @@ def main() -> None:
     parts = {part.__name__: part for part in (alarms, delay, others, floor, onset)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="PART")
-    parser.add_argument("--runs", type=int, default=5, help="of each change in each layout")
-    parser.add_argument("--millions", type=int, default=1, help="of predictions in each steady stream")
+    parser.add_argument("--runs", type=int, default=10, help="of each change in each layout")
+    parser.add_argument("--millions", type=int, default=2, help="of predictions in each steady stream")
     parser.add_argument("--tuning", action="store_true", help="count false alarms on the tuning streams instead")
     options = parser.parse_args()
     for name in options.parts:

@@ -46,4 +46,4 @@ def test_shuffled_answers_give_no_episode(folder):
         rows = tally(
             diverged[order], confidence=confidence[order], agent=agent, session=session, time=time, domain="qa"
         )
-        assert sum(record.state == "started" for record in drifts(rows)) <= 1
+        assert sum(record.state == "started" for record in drifts(rows)) == 0
