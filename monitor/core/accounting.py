@@ -205,11 +205,10 @@ class Accounting:
 
     def _attributed(self, session: Session, receipt: AttributionReceipt) -> None:
         names = names_of(receipt.step, receipt.action_id, receipt.signature_id)
-        entry = next(filter(None, map(Ledger.of(session).find, names)), None)
+        ledger = Ledger.of(session)
+        entry = next(filter(None, map(ledger.find, names)), None)
         # Where a step is in use again, a receipt is for that use, unless an earlier one is still owed a receipt.
-        unsettled = receipt.step in session.open or any(
-            name in names_of(action.step, action.id, None) for action in session.waiting.values() for name in names
-        )
+        unsettled = receipt.step in session.open or any(ledger.is_waiting(session, name) for name in names)
         if entry is not None and not (entry.answered and unsettled):
             self._answer(session, entry, receipt.attribution)
         elif not any(name in session.early for name in names):
@@ -241,7 +240,8 @@ class Accounting:
                 return
         # An action that is still waiting has been done. It counts as left out if it turns out to have diverged.
         for ordinal, action in session.waiting.items():
-            if (action.step is not None or action.id) and action.step not in steps and action.id not in ids:
+            nameable = not action.unexplained and (action.step is not None or action.id)
+            if nameable and action.step not in steps and action.id not in ids:
                 session.waiting[ordinal] = replace(action, unexplained=True)
 
     def _left_out(self, session: Session, entry: Diverged) -> None:

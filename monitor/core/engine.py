@@ -92,9 +92,10 @@ class Engine:
         if session.wake is not None:
             self._timers.cancel(session_id, session.wake)
 
+        if fresh:
+            session.heard = now
         if records := merge(session.held, fresh):
-            # Of the records that are in order, the last to arrive anchors the session's clock.
-            if fresh and (fresh[-1].ts >= session.newest or any(record.ts >= session.newest for record in fresh)):
+            if fresh and (fresh[-1].ts > session.newest or any(record.ts > session.newest for record in fresh)):
                 session.anchor = now
             count = ready(session, records, rules, watermark, order)
             session.held = records[count:]
@@ -112,15 +113,26 @@ class Engine:
                 self._announce(session, results)
         else:
             # No deadline fires while a record is held, since others that precede the deadline may be missing too.
-            start = session.anchor + rules.lateness
-            if watermark > start and not pairing.advance(session, session.newest + (watermark - start)):
+            wake = self._pass_time(pairing, session, watermark)
+            if wake == inf:
                 self.store.drop(session)
                 return
-            # Past the watermark in any case: rounding must not leave a session due for ever.
-            wake = max(start + (session.due - session.newest), watermark)
         session.wake = slot(wake, now)
         self._timers.set(session_id, session.wake)
         self.store.put(session)
+
+    def _pass_time(self, pairing: Pairing, session: Session, watermark: float) -> float:
+        """Fire the deadlines that the session's clock has passed. Returns when the next is due; inf if it is over."""
+        rules = self._rules
+        start = session.anchor + rules.lateness
+        clock = session.newest + (watermark - start)
+        # A repeated delivery does not move the clock, but it keeps the session from ending in silence.
+        silent = max(session.newest, session.late) + rules.session_ttl
+        unheard = session.heard + rules.lateness + rules.session_ttl
+        if watermark > start and not pairing.advance(session, clock if watermark > unheard else min(clock, silent)):
+            return inf
+        # Not before the watermark: rounding must not leave a session due for ever.
+        return max(start + (session.due - session.newest), unheard if session.due >= silent else 0.0, watermark)
 
     def _announce(self, session: Session, results: Results) -> None:
         """Write a session's first flag now, though its first prediction may be held for a whole grace."""

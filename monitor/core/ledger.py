@@ -1,6 +1,7 @@
 """Finds a session's divergences by name, and the next one whose attribution receipt is owed."""
 
 from collections import deque
+from itertools import takewhile
 
 from monitor.core.session import Diverged, Name, Session
 
@@ -12,12 +13,14 @@ def names_of(step: int | str | None, action_id: str | None, signature_id: str | 
 
 
 class Ledger:
-    """An index of `Session.diverged`, made only for sessions that deal in receipts."""
+    """An index of `Session.diverged` and `Session.waiting`, made only for sessions that deal in receipts."""
 
     def __init__(self, session: Session) -> None:
         self._diverged = session.diverged
         self._named: dict[Name, deque[int]] = {}
         self._owed: deque[int] = deque()
+        self._waiting: dict[Name, int] = {}
+        self._waiting_through = 0
         self.size = 0
         for entry in session.diverged.values():
             self.add(entry)
@@ -25,7 +28,7 @@ class Ledger:
     @staticmethod
     def of(session: Session) -> "Ledger":
         ledger: Ledger | None = session.ledger
-        if ledger is None or ledger.size > 2 * len(session.diverged):
+        if ledger is None or ledger.size > 2 * (len(session.diverged) + len(session.waiting)):
             ledger = session.ledger = Ledger(session)
         return ledger
 
@@ -45,6 +48,16 @@ class Ledger:
                 return entry
             queue.popleft()
         return None
+
+    def is_waiting(self, session: Session, name: Name) -> bool:
+        """Whether an action of that name is waiting. Of several, the newest is the last to stop."""
+        new = list(takewhile(lambda ordinal: ordinal > self._waiting_through, reversed(session.waiting)))
+        for ordinal in reversed(new):
+            action = session.waiting[ordinal]
+            self._waiting.update(dict.fromkeys(names_of(action.step, action.id, None), ordinal))
+            self._waiting_through = ordinal
+        self.size += len(new)
+        return self._waiting.get(name) in session.waiting
 
     def next_owed(self) -> Diverged | None:
         while self._owed:

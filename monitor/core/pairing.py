@@ -55,16 +55,16 @@ class Pairing:
         partner: Any
         for record in records:
             now = record.ts
-            late = False
+            late = tied = False
             if later := session.newest < now <= session.due:
                 session.newest = now
             else:
-                late = now < session.newest
+                late, tied = now < session.newest, now == session.newest
                 now, latest = self._keep_time(session, record, arrived), None
 
             acts = type(record) is Action
             if not acts and type(record) is not Prediction:
-                self._receive(session, record, now, late)
+                self._receive(session, record, now, late, arrived)
                 latest = None
                 continue
 
@@ -94,6 +94,8 @@ class Pairing:
             if late and (partner is None or step is None or partner.step != step):
                 self._out_of_order(record)
 
+            if tied:  # not sooner, or repeated deliveries would hold the clock back
+                session.anchor = max(session.anchor, record.at or arrived)
             seen += fingerprint
             restate = session.verdict is None
             if (
@@ -245,7 +247,7 @@ class Pairing:
         modeled = session.modeled or self._profiles.agent(action.agent or session.agent or UNKNOWN).scope is not None
         return "unpredicted_action" if modeled else "unmodeled_action"
 
-    def _receive(self, session: Session, receipt: Record, now: float, late: bool) -> None:
+    def _receive(self, session: Session, receipt: Record, now: float, late: bool, arrived: float) -> None:
         self._results.counts[Count("receipt", "", str(receipt.__struct_config__.tag))] += 1
         fingerprint = xxh3_64_digest(receipt.source.value)
         if type(receipt) is not PlanRevised:
@@ -255,6 +257,8 @@ class Pairing:
             del session.seen_receipts[:_RECENT]
         if late:
             self._out_of_order(receipt)
+        else:
+            session.anchor = max(session.anchor, receipt.at or arrived)
         session.receipts += 1
         _relabel(session, receipt)
         if type(receipt) is SessionEnd:

@@ -52,32 +52,49 @@ def _is_candidate(prediction: Prediction, action: Action) -> bool:
     return prediction.agent == action.agent or not prediction.agent or not action.agent
 
 
+class _Filing:
+    """Predictions by the values that they ask for under one rule."""
+
+    def __init__(self, rule: ToolRule) -> None:
+        self._rule = rule
+        self._queues: dict[tuple[Shape, Hashable], deque[Prediction]] = {}
+        # An action is tried against a shape only if it has one of the values that the shape is listed under.
+        self._shapes: dict[tuple[str, Hashable] | None, set[Shape]] = {}
+
+    def add(self, prediction: Prediction) -> None:
+        names = compared(prediction, self._rule)
+        shape = None if names is None else tuple(sorted(names))
+        self._queues.setdefault((shape, _values(prediction, shape, self._rule)), deque()).append(prediction)
+        args = arguments(prediction)
+        asked = [(name, canonical(args[name])) for name in shape or () if args[name] is not None]
+        rarest = min(asked, key=lambda pair: len(self._shapes.get(pair, ())), default=None)
+        self._shapes.setdefault(rarest, set()).add(shape)
+
+    def matching(self, action: Action) -> Iterator[deque[Prediction]]:
+        for pair in (None, *((name, canonical(value)) for name, value in arguments(action).items())):
+            for shape in self._shapes.get(pair, ()):
+                if queue := self._queues.get((shape, _values(action, shape, self._rule))):
+                    yield queue
+
+
 class _Group:
     """Predictions of one name that are candidates for the same actions."""
 
     def __init__(self) -> None:
         self.members: deque[Prediction] = deque()
-        self._by_rule: dict[ToolRule, dict[Shape, dict[Hashable, deque[Prediction]]]] = {}
+        self._filings: dict[ToolRule, _Filing] = {}
 
     def add(self, prediction: Prediction) -> None:
         self.members.append(prediction)
-        for rule in self._by_rule:
-            self._file(prediction, rule)
+        for filing in self._filings.values():
+            filing.add(prediction)
 
     def matching(self, action: Action, rule: ToolRule) -> Iterator[deque[Prediction]]:
-        if rule not in self._by_rule:
-            self._by_rule[rule] = {}
+        if rule not in self._filings:
+            filing = self._filings[rule] = _Filing(rule)
             for prediction in self.members:
-                self._file(prediction, rule)
-        for shape, queues in self._by_rule[rule].items():
-            if queue := queues.get(_values(action, shape, rule)):
-                yield queue
-
-    def _file(self, prediction: Prediction, rule: ToolRule) -> None:
-        names = compared(prediction, rule)
-        shape = None if names is None else tuple(sorted(names))
-        queues = self._by_rule[rule].setdefault(shape, {})
-        queues.setdefault(_values(prediction, shape, rule), deque()).append(prediction)
+                filing.add(prediction)
+        return self._filings[rule].matching(action)
 
 
 def _values(event: Prediction | Action, shape: Shape, rule: ToolRule) -> Hashable:

@@ -45,9 +45,10 @@ class Session:
     # The fields above the collections are stored by position: add a new one last among them, with a default.
     id: str
 
-    # The clock. Event times, but for `anchor`.
+    # The clock. Event times, but for `anchor` and `heard`.
     newest: float = -inf  # of the records applied
     anchor: float = 0.0  # the arrival time of the newest record
+    heard: float = 0.0  # the arrival time of the last record, repeats included
     late: float = -inf  # the clock when the last out-of-order record came
     ends: float = inf  # one grace after the first `session-end`
     due: float = -inf  # no deadline comes before this
@@ -103,7 +104,9 @@ class Session:
 
     def forget(self) -> None:
         """Become a new session of the same id. Held records, which have not been applied, stay."""
-        Session.__init__(self, self.id, anchor=self.anchor, holds=self.holds, held=self.held, wake=self.wake)
+        Session.__init__(
+            self, self.id, anchor=self.anchor, heard=self.heard, holds=self.holds, held=self.held, wake=self.wake
+        )
 
     def copy_for_trial(self) -> "Session":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""

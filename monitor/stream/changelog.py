@@ -111,7 +111,7 @@ class Changelog:
 
     def _apply(self, changes: dict[Key, bytes | None]) -> None:
         entries = self.entries
-        self._live_bytes += _weigh(changes.values()) - _weigh(map(entries.get, changes))
+        self._live_bytes += _weigh(changes, changes.values()) - _weigh(changes, map(entries.get, changes))
         entries.update(changes)  # type: ignore[arg-type]
         self._where.update(zip(changes, repeat(self.head.next)))
         for key in [key for key, value in changes.items() if value is None]:
@@ -123,8 +123,10 @@ class Changelog:
         self.head.next += 1
 
 
-def _weigh(values: Iterable[bytes | None]) -> int:
-    return sum(map(len, filter(None, values)))
+def _weigh(keys: Iterable[Key], values: Iterable[bytes | None]) -> int:
+    """The bytes that those entries which have a value take in a segment."""
+    values = list(values)
+    return sum(map(len, filter(None, values))) + len(msgspec.msgpack.encode(list(compress(keys, values))))
 
 
 def _key(segment: int, part: int, parts: int) -> bytes:

@@ -55,9 +55,9 @@ class Intake:
         return self._orderly
 
     def batch(
-        self, known: Container[object], results: Results, outbox: Outbox, time: float
+        self, known: Container[object], results: Results, outbox: Outbox, key: bytes
     ) -> Iterator[tuple[str, list[Record]]]:
-        """What was accepted. `known` holds sessions that are at home here, and `time` is about when it arrived."""
+        """What was accepted. `known` holds sessions that are at home here, and `key` is for any bundles."""
         away: dict[tuple[int, bool, int], list[Source]] = defaultdict(list)
         again = Results(rejections=results.rejections)
         for chunk in self._chunks():
@@ -75,7 +75,7 @@ class Intake:
             self.routed[stream] += len(sources)
             for data in routing.pack(stream, partition, self._orderly, sources):
                 if len(data) <= outbox.room("routed"):
-                    outbox.add("routed", home, b"%.3f" % time, data)
+                    outbox.add("routed", home, key, data)
                 else:
                     results.rejections += _too_large(stream, partition, routing.unpack(Received(data)).records)
 

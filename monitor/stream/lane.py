@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+from monitor.core.results import Source
 from monitor.kafka.topics import Role
-from monitor.stream.wire import EARLIEST, Fetched, KafkaRecord, Place, Unavailable, Wire
+from monitor.stream.wire import EARLIEST, Fetched, Place, Unavailable, Wire
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +23,7 @@ _VALUE = attrgetter("value")
 
 
 class Slice(NamedTuple):
-    records: list[KafkaRecord]
+    records: list[Source]
     size: int
     until: int  # the offset that follows it
 
@@ -43,7 +44,7 @@ class Lane:
         self.arrived = 0.0  # all that has been taken had arrived by this time
         self._stable = position
         self._answered = 0.0
-        self._batches: Iterator[tuple[list[KafkaRecord], int]] = iter(())
+        self._batches: Iterator[tuple[list[Source], int]] = iter(())
         self._next: Slice | None = None
         self._sightings: deque[_Sighting] = deque()
 
@@ -60,7 +61,7 @@ class Lane:
     def peek(self) -> Slice | None:
         """The next slice of what has been fetched."""
         if self._next is None:
-            records: list[KafkaRecord] = []
+            records: list[Source] = []
             size = until = 0
             for batch, until in self._batches:  # noqa: B007
                 records += batch
@@ -81,7 +82,7 @@ class Lane:
         self._pass_sightings()
         return taken
 
-    def drain(self) -> Iterator[KafkaRecord]:
+    def drain(self) -> Iterator[Source]:
         while self.peek():
             yield from self.take().records
 
@@ -110,7 +111,16 @@ class Lane:
 
 async def refill(wire: Wire, lanes: Iterable[Lane], now: Callable[[], float]) -> None:
     """Fetch for those of `lanes` that have nothing left to take."""
-    empty = {lane.place: lane for lane in lanes if lane.peek() is None}
+    wanting = [lane for lane in lanes if lane.peek() is None]
+    await _fetch(wire, wanting, now)
+    # Kafka sends a batch that is over the fetch size only for the first partition of a request that has any.
+    for lane in wanting if len(wanting) > 1 else ():
+        if lane.behind and lane.peek() is None:
+            await _fetch(wire, [lane], now)
+
+
+async def _fetch(wire: Wire, lanes: list[Lane], now: Callable[[], float]) -> None:
+    empty = {lane.place: lane for lane in lanes}
     while empty:
         asked = now()
         found = await wire.fetch({place: lane.position for place, lane in empty.items()})

@@ -3,9 +3,11 @@
 import heapq
 from collections import deque
 from collections.abc import Callable, Sequence
+from math import inf
+from operator import attrgetter
 
 from monitor.stream.lane import Lane, Slice, refill
-from monitor.stream.routing import bundle_time
+from monitor.stream.routing import bundle_span
 from monitor.stream.wire import Unavailable, Wire
 
 # A step is one transaction for each shard. Large steps visit each session less often.
@@ -13,22 +15,24 @@ STEP_RECORDS = 250_000
 STEP_BYTES = 64 << 20
 # A backlog is deep while this many records stand between the worker and any certain knowledge of time.
 DEEP = 500_000
-_SAMPLES = 15
+_TIMESTAMP = attrgetter("timestamp")
 
 
 class Pace:
     """Records' own Kafka times say what to read next. A wrong one costs memory here, and changes no result.
 
     They are trusted further only in a deep backlog, where sessions could otherwise never end and memory would grow with
-    the backlog. Then input is taken to be read up to `trailing`, the earliest median time in the last `DEEP` records.
+    the backlog. Even then each is used only on its safe side. Input counts as read up to `trailing`, the earliest time
+    of any of the last `DEEP` records or of those next in line, and a slice as having arrived at its latest.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
         self._now = now
-        self.position = 0.0  # about when the records that are being read arrived
+        self.position = 0.0  # the earliest time of the records that are next in line
         self.trailing = 0.0
         self.deep = False
-        self._times: dict[Lane, float] = {}
+        self.latest: dict[Lane, float] = {}  # of each lane's slices in the last step
+        self._earliest: dict[Lane, float] = {}  # of the last slice taken from each lane
         self._taken = 0
         self._history: deque[tuple[int, float]] = deque()
 
@@ -36,50 +40,60 @@ class Pace:
         """The lanes have changed, so what was read before says nothing about them."""
         self.trailing = self._taken = 0
         self._history.clear()
-        self._times.clear()
+        self._earliest.clear()
 
     async def gather(self, wire: Wire, lanes: Sequence[Lane]) -> dict[Lane, list[Slice]]:
         """One step's slices, earliest first. `lanes` have just been refilled."""
         taken: dict[Lane, list[Slice]] = {}
         records = size = 0
-        heap = [(self._time(lane), index) for index, lane in enumerate(lanes) if lane.peek()]
+        self.latest = {}
+        heap = [(*self._span(lane), index) for index, lane in enumerate(lanes) if lane.peek()]
         heapq.heapify(heap)
+        stalled = self._stalled(lanes)
         while heap and records < STEP_RECORDS and size < STEP_BYTES:
-            time, index = heapq.heappop(heap)
+            earliest, latest, index = heapq.heappop(heap)
             lane = lanes[index]
             piece = lane.take()
             taken.setdefault(lane, []).append(piece)
             records += len(piece.records)
             size += piece.size
-            self._times[lane] = time
+            self._earliest[lane] = earliest
+            self.latest[lane] = max(latest, self.latest.get(lane, 0.0))
             if lane.role != "routed":
-                self._remember(len(piece.records), min([time, *self._stalled(lanes)]))
+                self._remember(len(piece.records), min(earliest, stalled))
             try:
                 if lane.behind:
                     await refill(wire, [lane], self._now)
                 if lane.peek():
-                    heapq.heappush(heap, (self._time(lane), index))
+                    heapq.heappush(heap, (*self._span(lane), index))
             except Unavailable:
+                stalled = min(stalled, earliest)
                 break  # what has been taken must be handed over; the next step meets the fault again
-        self.position = min([heap[0][0] if heap else self._now(), *self._stalled(lanes)])
+            stalled = min(stalled, self._stalled([lane]))
+        self.position = min(heap[0][0] if heap else self._now(), stalled)
+        self.trailing = min(self._history[0][1], self.position) if self._taken >= DEEP else 0.0
         self.deep = sum(lane.unsighted for lane in lanes if lane.role != "routed") > DEEP
         return taken
 
-    def _stalled(self, lanes: Sequence[Lane]) -> list[float]:
-        """The times of lanes whose next records are behind an open transaction, or could not be fetched."""
-        return [self._times.get(lane, 0.0) for lane in lanes if lane.position < lane.end and lane.peek() is None]
+    def _stalled(self, lanes: Sequence[Lane]) -> float:
+        """The earliest time of the lanes whose next records are behind an open transaction."""
+        waiting = [lane for lane in lanes if lane.position < lane.end and lane.peek() is None]
+        return min((self._earliest.get(lane, 0.0) for lane in waiting), default=inf)
 
-    def _time(self, lane: Lane) -> float:
+    def _span(self, lane: Lane) -> tuple[float, float]:
+        """The earliest and latest times in a lane's next slice, leaving out those that are in the future."""
         piece = lane.peek()
         assert piece is not None
-        sample = piece.records[:: len(piece.records) // _SAMPLES + 1]
+        before, now = self._earliest.get(lane, 0.0), self._now()
+        if not piece.records:
+            return before, before
         if lane.role == "routed":
-            times = [bundle_time(record) for record in sample]
-        else:
-            times = [(record.timestamp or 0) / 1000 for record in sample]
-        horizon = self._now() + 1
-        possible = sorted(time for time in times if time <= horizon)
-        return possible[len(possible) // 2] if possible else self._times.get(lane, 0.0)
+            spans = [bundle_span(record) for record in piece.records]
+            return min(first for first, _ in spans), min(max(last for _, last in spans), now)
+        times = list(map(_TIMESTAMP, piece.records))
+        if max(times) > (now + 1) * 1000:
+            times = [time for time in times if time <= (now + 1) * 1000]
+        return (min(times) / 1000, max(times) / 1000) if times else (before, now)
 
     def _remember(self, records: int, time: float) -> None:
         # The history keeps rising times only, so its first is the earliest of the window.
@@ -90,4 +104,3 @@ class Pace:
         history.append((self._taken, time))
         while history[0][0] < self._taken - DEEP:
             history.popleft()
-        self.trailing = history[0][1] if self._taken >= DEEP else 0.0

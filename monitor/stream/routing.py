@@ -19,7 +19,7 @@ class _Versioned(Struct, array_like=True):
 
 
 class Bundle(_Versioned, array_like=True):
-    """Records of one input partition, as they were received. Its key is about when they arrived, as text."""
+    """Records of one input partition, as they were received. Its key says between which times they arrived."""
 
     stream: Stream
     partition: int
@@ -50,8 +50,13 @@ def unpack(record: Source) -> Bundle:
     return _decode(record.value or b"")
 
 
-def bundle_time(record: Source) -> float:
-    return float(record.key or 0)
+def bundle_key(earliest: float, latest: float) -> bytes:
+    return b"%.3f %.3f" % (earliest, latest)
+
+
+def bundle_span(record: Source) -> tuple[float, float]:
+    earliest, latest = map(float, (record.key or b"").split())
+    return earliest, latest
 
 
 def _fnv1a(partitions: int, key: str) -> int:

@@ -24,6 +24,7 @@ from monitor.stream.lane import Lane, Slice
 from monitor.stream.layout import Layout
 from monitor.stream.outbox import Outbox
 from monitor.stream.pace import Pace
+from monitor.stream.routing import bundle_key
 from monitor.stream.transaction import Transactor
 from monitor.stream.wire import LATEST, Place, Wire
 
@@ -119,14 +120,15 @@ class Shard:
         self._read = min([looked, *(lane.read for lane in self.inputs)])
         if pace.deep:
             self._read = max(self._read, pace.trailing)
-            clock.reach(pace.position, present, estimated=True)
+            clock.reach(max([pace.position, *(pace.latest[lane] for lane, _ in slices)]), present, estimated=True)
         else:
             clock.reach(max([self._read, *(lane.arrived for lane, _ in slices)]), present, estimated=False)
         if slices:
             if not self._intake.accept(slices, head.input_partitions) or self._repartitioned:
                 head.disorderly_until = present + self._rules.grace
                 self._repartitioned = False
-            batch = self._intake.batch(self.engine.store.entries, self._results, self._outbox, pace.position)
+            key = bundle_key(pace.position, clock.latest)
+            batch = self._intake.batch(self.engine.store.entries, self._results, self._outbox, key)
             self.engine.process(batch, clock.now, clock.watermark, self._order, self._results)
 
     def provisional(self, position: float) -> Standing:

@@ -8,7 +8,7 @@ import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 from aiokafka import AIOKafkaClient, TopicPartition, errors
 from aiokafka.client import CoordinationType
@@ -24,6 +24,7 @@ from monitor.core.results import Source
 from monitor.errors import DivmonError
 from monitor.kafka.aborts import Aborted, Aborts
 from monitor.kafka.cluster import Cluster
+from monitor.stream.salvage import without_headers
 
 EARLIEST, LATEST = -2, -1
 REQUEST_SECONDS = 10
@@ -38,15 +39,10 @@ class Unavailable(Exception):
     """The broker cannot do this now. It is safe to ask again."""
 
 
-class KafkaRecord(Source, Protocol):
-    @property
-    def headers(self) -> list[tuple[str, bytes | None]]: ...
-
-
 class Fetched(NamedTuple):
     end: int  # the partition's end offset
     stable: int  # where the first transaction that is still open starts, or `end`
-    batches: Iterator[tuple[list[KafkaRecord], int]]  # committed records, and the offset that follows them
+    batches: Iterator[tuple[list[Source], int]]  # committed records, and the offset that follows them
 
 
 class Wire:
@@ -157,7 +153,7 @@ class Wire:
         return Unavailable(cause)
 
 
-def _committed(data: bytes | None, aborted: list[Aborted], offset: int) -> Iterator[tuple[list[KafkaRecord], int]]:
+def _committed(data: bytes | None, aborted: list[Aborted], offset: int) -> Iterator[tuple[list[Source], int]]:
     if not data:
         return
     ahead = sorted(aborted, key=lambda transaction: transaction[1], reverse=True)
@@ -174,7 +170,10 @@ def _committed(data: bytes | None, aborted: list[Aborted], offset: int) -> Itera
             if aborting and any(ControlRecord.parse(marker.key) == ABORT_MARKER for marker in batch):
                 aborting.discard(batch.producer_id)
         elif not (aborting and batch.is_transactional and batch.producer_id in aborting):
-            records = list(batch)
+            try:
+                records = list(batch)
+            except UnicodeDecodeError:
+                records = list(without_headers(data, batch.base_offset))
             if batch.base_offset < offset:
                 records = [record for record in records if record.offset >= offset]
         if batch.next_offset > offset:

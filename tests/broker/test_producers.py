@@ -72,12 +72,12 @@ def test_one_topic_is_an_hour_behind_the_other_at_the_start(cluster, feeder, pro
 
 
 def test_a_deep_backlog_with_wrong_clocks_ends_its_sessions_as_it_goes(cluster, feeder, processes):
-    """Two hours of traffic, in which one agent's clock is a year ahead and another's an hour behind."""
+    """Twelve hours of traffic, in which one agent's clock is a year ahead and another's an hour behind."""
     records = list(fleet(4, 30_000, at_once=20))
     for start in range(0, len(records), 100):
-        age = 2 * HOUR * (1 - start / len(records))
+        age = 12 * HOUR * (1 - start / len(records))
         feeder.send(record._replace(skew=record.skew - age) for record in records[start : start + 100])
-    worker = processes.worker(cluster, "--grace", 30, wait=False, **patched(STEP_RECORDS=300, DEEP=3000))
+    worker = processes.worker(cluster, "--grace", GRACE, wait=False, **patched(STEP_RECORDS=300, DEEP=3000))
     most = 0
 
     def read_all():
@@ -86,8 +86,24 @@ def test_a_deep_backlog_with_wrong_clocks_ends_its_sessions_as_it_goes(cluster, 
         return metric(worker, "divmon_events_total") == feeder.count
 
     until(read_all, 120, pause=0.02)
-    audit = assert_equals_replay(feeder, Rules(grace=30), seconds=90)
+    audit = assert_equals_replay(feeder, RULES)
     assert 0 < most < len(audit.flags) / 2
+
+
+@pytest.mark.parametrize("crowd", ["actions", "predictions"])
+def test_a_deep_backlog_harms_no_session_that_is_rare_or_outnumbered_by_a_slow_clock(cluster, feeder, processes, crowd):
+    """A crowd of one slow agent's records shares a topic with a few sessions, whose other topic is sparse."""
+    event = A if crowd == "actions" else P
+    for minute in range(200):
+        age, name = 60 * (200 - minute), f"rare-{minute}"
+        rare = [P(1, session_id=name), A(2, "b", session_id=name), R(3, "session-end", session_id=name)]
+        slow = [event(minute * 60 + n, session_id=f"slow-{n % 4}", step=0) for n in range(60)]
+        feeder.send(
+            [*(sent(record, skew=-age - HOUR) for record in slow), *(sent(record, skew=-age) for record in rare)]
+        )
+    feeder.send(sent(R(20_000, "session-end", session_id=f"slow-{n}")) for n in range(4))
+    processes.worker(cluster, "--grace", GRACE, **patched(STEP_RECORDS=200, DEEP=600))
+    assert_equals_replay(feeder, RULES)
 
 
 def test_deadlines_fire_when_partitions_are_silent_and_traffic_stops(cluster, feeder, processes):

@@ -233,3 +233,9 @@ def test_an_endless_session_remembers_a_bounded_number_of_divergences():
         driver.push([scope(), *miss(step + 1, step=step), attribution(step + 1.5, step=step)], step + 1)
     assert sum(map(len, driver.stored.values())) < 8000
     assert driver.finish().flag.failure_modes == []
+
+
+def test_receipts_find_their_actions_among_thousands_that_wait():
+    actions = [A(1, id=n) for n in range(10_000)]
+    found = replay(scope(), *actions, *(attribution(2, action_id=n) for n in reversed(range(10_000))))
+    assert (found.count("agreement", "agrees"), found.count("stray_receipt")) == (10_000, 0)

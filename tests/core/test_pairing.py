@@ -172,3 +172,9 @@ def test_argument_values_change_no_output_unless_they_are_asked_for():
     one, other = divergent("secret-1"), divergent("secret-2")
     assert (one.signatures, one.all("flags")) == (other.signatures, other.all("flags"))
     assert divergent("secret-1", include_args=True).signatures[0].observed_args == {"path": "secret-1", "limit": 50}
+
+
+def test_a_long_plan_whose_every_call_has_other_argument_names_matches():
+    plan = [P(1, args={"same": 1, f"own{n}": n}) for n in range(10_000)]
+    done = [A(2, args={f"own{n}": n, "same": 1}) for n in reversed(range(10_000))]
+    assert replay(*plan, *done).outcomes == {"matched": 10_000}

@@ -85,3 +85,16 @@ def test_a_shorter_ttl_applies_to_sessions_that_are_stored_already():
 def test_the_same_bytes_without_a_ts_are_a_repeat_whatever_their_kafka_times():
     driver = Driver().push([P(None, step=1)], 100).restart().push([P(None, step=1)], 101).restart()
     assert driver.finish().outcomes == {"duplicate": 1, "unfulfilled_prediction": 1}
+
+
+def test_repeated_deliveries_keep_a_session_alive_and_hold_no_deadline_back():
+    driver = Driver(session_ttl=50).push([P(1, step=1), A(2, step=2)], 100)
+    for now in range(120, 300, 20):
+        driver.push([A(2, step=2)], now).wait(now + 1)
+    assert driver.outcomes == {"duplicate": 9, "unpredicted_action": 1}
+    assert driver.wait(340).outcomes["unfulfilled_prediction"] == 1
+
+
+def test_an_action_gets_its_whole_grace_from_a_producer_whose_ts_stands_still():
+    driver = Driver().push([humility(1)], 100).wait(200).push([A(1, step=1)], 200).wait(225)
+    assert driver.push([P(1, step=1)], 225).outcomes == {"matched": 1}

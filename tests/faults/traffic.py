@@ -44,7 +44,7 @@ def partition(record, partitions, random):
 
 
 def session(random, name, agent, ts):
-    """Bursts of under a second, far apart, so that no record is near a deadline and a stalled producer changes nothing."""
+    """Short bursts, far apart, so that no record is near a deadline and a stalled producer changes nothing."""
 
     def record(stream, **fields):
         nonlocal ts

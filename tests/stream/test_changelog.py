@@ -63,3 +63,10 @@ def test_a_topic_that_has_lost_a_segment_is_refused():
     topic.records[2] = (HEAD, b"")
     with pytest.raises(DivmonError, match="has lost records"):
         topic.restore()
+
+
+def test_one_change_writes_little_however_long_the_ids_are():
+    topic, log = Topic(), Changelog(Head(VERSION, 1), 0)
+    topic.commit(log, {f"{n}" + "长" * 1000: b"entry" for n in range(2000)})
+    for _ in range(3):
+        assert sum(len(value or b"") for _, value in log.write({"s": b"entry"})) < 1000
