@@ -141,13 +141,13 @@ class Decoder:
             return False
         if not joined.isascii():
             try:
-                joined.decode()
+                if "\ufeff" in joined.decode():
+                    return False
             except UnicodeDecodeError:
                 return False
-        # Framing and byte-order marks both sort outside the printable range.
-        if not (min(texts, default=b"{") >= b"\t" and max(texts, default=b"{") < b"\x7f"):
-            return False
-        return not nesting.may_exceed(joined, self._rules.max_depth)
+        openers = b"\0" + nesting.openers(joined)
+        framed = b"\0\0" in openers
+        return not framed and b"{" * (self._rules.max_depth + 1) not in openers
 
     def _unwrap(self, stream: Stream, text: bytes) -> bytes:
         """The record's JSON, within the limits and with the contract's field names."""

@@ -9,6 +9,7 @@ gives it as two bounds: the records of a batch arrived no later than `now`, and 
 from collections import defaultdict
 from collections.abc import Iterable
 from math import inf
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -24,6 +25,7 @@ from monitor.core.timers import Timers, slot
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
 MOST_WOKEN = 25_000
+_TIME = attrgetter("ts")
 
 # Sessions' ids, each with its new records: those of the predictions stream, and then the actions.
 Batch = Iterable[tuple[str, list[Record]]]
@@ -94,9 +96,9 @@ class Engine:
 
         if fresh:
             session.heard = now
-        if records := merge(session.held, fresh):
-            if fresh and (fresh[-1].ts > session.newest or any(record.ts > session.newest for record in fresh)):
+            if fresh[-1].ts > session.newest or max(map(_TIME, fresh)) > session.newest:
                 session.anchor = now
+        if records := merge(session.held, fresh):
             count = ready(session, records, rules, watermark, order)
             session.held = records[count:]
             if count:
@@ -108,7 +110,8 @@ class Engine:
                 if not record.at:
                     record.at = now
                     record.ordinal = session.holds = session.holds + 1
-                wake = min(wake, ripe_at(record, rules))
+                if (ripe := ripe_at(record, rules)) < wake:
+                    wake = ripe
             if session.verdict is None and session.announced is None and order is Order.BY_KEY:
                 self._announce(session, results)
         else:

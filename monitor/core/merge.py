@@ -5,7 +5,6 @@ a prediction or a receipt it is one grace, because actions from a tracing pipeli
 each stream is known to be in order: then a later record on the other stream shows that nothing earlier is missing.
 """
 
-from bisect import bisect_left
 from enum import Enum, auto
 from operator import attrgetter
 
@@ -25,17 +24,19 @@ class Order(Enum):
     NONE = auto()
 
 
+# Looking a member up on its enum is slow.
+_COMPLETE, _BY_KEY = Order.COMPLETE, Order.BY_KEY
+
+
 def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
     """By time, then predictions before actions, then arrival. `fresh` already has its predictions first."""
     if held:
         if not fresh:
             return held
-        fresh = [record for record in held if not record.acts] + fresh
-        # Held actions go between the new predictions and the new actions.
-        if actions := [record for record in held if record.acts]:
-            first = bisect_left(fresh, True, key=_STREAM)
-            fresh[first:first] = actions
-    fresh.sort(key=_TIME)
+        fresh = held + fresh
+        fresh.sort(key=_STREAM)
+    if len(fresh) > 1:
+        fresh.sort(key=_TIME)
     return fresh
 
 
@@ -46,19 +47,19 @@ def ripe_at(record: Record, rules: Rules) -> float:
 
 def ready(session: Session, records: list[Record], rules: Rules, watermark: float, order: Order) -> int:
     """How many of the merged `records` can be applied. One that can frees all that precede it."""
-    if order is Order.COMPLETE:
-        return len(records)
+    count = len(records)
+    if order is _COMPLETE:
+        return count
     last = records[-1]
-    ordered = order is Order.BY_KEY and is_keyed(last)
-    for count in range(len(records), 0, -1):
-        record = records[count - 1]
-        if ordered and record.acts is not last.acts and is_keyed(record):
-            return count
+    for record in reversed(records):
+        if record.acts is not last.acts and order is _BY_KEY and is_keyed(last) and is_keyed(record):
+            break
         if record.at and ripe_at(record, rules) < watermark:
-            return count
-        if record.ts < session.newest or (record.ts == session.newest and not record.acts):
-            return count
-    return 0
+            break
+        if record.ts <= session.newest and (record.ts < session.newest or not record.acts):
+            break
+        count -= 1
+    return count
 
 
 def is_keyed(record: Record) -> bool:

@@ -5,13 +5,13 @@ _ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def may_exceed(texts: bytes, depth: int) -> bool:
-    """Whether any of some NUL-separated texts has enough opening brackets to be deeper than `depth`."""
-    return b"{" * (depth + 1) in texts.translate(_ONE_KIND, _ALL_BUT_OPENERS)
+def openers(texts: bytes) -> bytes:
+    """A brace for each opening bracket, and the NULs. No text is deeper than it has opening brackets."""
+    return texts.translate(_ONE_KIND, _ALL_BUT_OPENERS)
 
 
 def exceeds(text: bytes, depth: int) -> bool:
-    if not may_exceed(text, depth):
+    if len(openers(text)) <= depth:
         return False
     # Without escaped backslashes and quotes, every other stretch between quotes is outside the strings.
     outside = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_ONE_KIND, _ALL_BUT_STRUCTURE).split(b'"')[::2]

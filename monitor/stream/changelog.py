@@ -9,7 +9,7 @@ deleted. So the log, and the time to restore it, stay within about twice the siz
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import compress, repeat
 from operator import eq
@@ -31,6 +31,8 @@ HEAD = b"head"
 PART_BYTES = 512 << 10
 SLACK_BYTES = 1 << 20
 _SEGMENT_OVERHEAD = 1024
+
+_encode = msgspec.msgpack.encode
 
 
 class _Versioned(Struct):
@@ -82,7 +84,7 @@ class Changelog:
             self._logged_bytes -= oldest.size
             head.first += 1
         if changes:
-            data = msgspec.msgpack.encode(changes)
+            data = _encode(changes)
             starts = range(0, len(data), PART_BYTES)
             for part, start in enumerate(starts):
                 yield _key(head.next, part, len(starts)), data[start : start + PART_BYTES]
@@ -110,23 +112,23 @@ class Changelog:
             self._append(list(changes), count, len(data), head.start)
 
     def _apply(self, changes: dict[Key, bytes | None]) -> None:
-        entries = self.entries
-        self._live_bytes += _weigh(changes, changes.values()) - _weigh(changes, map(entries.get, changes))
-        entries.update(changes)  # type: ignore[arg-type]
-        self._where.update(zip(changes, repeat(self.head.next)))
-        for key in [key for key, value in changes.items() if value is None]:
-            del entries[key], self._where[key]
+        entries, where, segment = self.entries, self._where, self.head.next
+        grown = 0
+        for key, value in changes.items():
+            before = entries.get(key)
+            if value is not None:
+                grown += len(value) + (len(_encode(key)) if before is None else -len(before))
+                entries[key] = value
+                where[key] = segment
+            elif before is not None:
+                grown -= len(before) + len(_encode(key))
+                del entries[key], where[key]
+        self._live_bytes += grown
 
     def _append(self, keys: list[Key], parts: int, size: int, offset: int) -> None:
         self._segments.append(_Segment(keys, parts, size + _SEGMENT_OVERHEAD, offset))
         self._logged_bytes += size + _SEGMENT_OVERHEAD
         self.head.next += 1
-
-
-def _weigh(keys: Iterable[Key], values: Iterable[bytes | None]) -> int:
-    """The bytes that those entries which have a value take in a segment."""
-    values = list(values)
-    return sum(map(len, filter(None, values))) + len(msgspec.msgpack.encode(list(compress(keys, values))))
 
 
 def _key(segment: int, part: int, parts: int) -> bytes:

@@ -29,7 +29,7 @@ from monitor.stream.transaction import Transactor
 from monitor.stream.wire import LATEST, Place, Wire
 
 # The group's offsets are only for tools that show lag: a shard resumes from those in its state.
-_GROUP_OFFSETS_SECONDS = 1.0
+_GROUP_OFFSETS_SECONDS = 5.0
 # With no traffic only the clock changes, and losing this much of it delays a deadline and no more.
 _CLOCK_SECONDS = 10.0
 _PROMISED: tuple[Role, ...] = ("routed", "tallies", "flags")

@@ -30,8 +30,11 @@ def test_a_fleet_gives_replays_signatures_flags_and_counts(cluster, feeder, proc
     assert sum(metric(worker, "divmon_outcomes_total", outcome=kind) for kind in kinds) == len(audit.signatures)
     with connect(cluster) as admin:
         assert partition_counts(admin, cluster) == {role: 1 if role == "progress" else 2 for role in CONFIGS}
-        offsets = admin.list_group_offsets(cluster.group)[cluster.group]
-        assert sum(committed.offset for committed in offsets.values()) == feeder.count
+
+        def committed():
+            return sum(each.offset for each in admin.list_group_offsets(cluster.group)[cluster.group].values())
+
+        until(lambda: committed() == feeder.count)
 
     worker.terminate()
     assert worker.wait(15) == 0
