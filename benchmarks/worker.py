@@ -60,7 +60,7 @@ class Worker(Process):
         return int(sum(sample.value for sample in await self.samples(name)))
 
     async def counters(self) -> dict[str, Counter[str]]:
-        """The contract's three counters, each summed by one label: `outcome`, `stream` or `reason`."""
+        """The three main counters, each summed by one label: `outcome`, `stream` or `reason`."""
         sums: dict[str, Counter[str]] = {label: Counter() for label in _COUNTERS.values()}
         for sample in await self.samples(*_COUNTERS):
             label = _COUNTERS[sample.name]

@@ -150,7 +150,7 @@ class Decoder:
         return not framed and b"{" * (self._rules.max_depth + 1) not in openers
 
     def _unwrap(self, stream: Stream, text: bytes) -> bytes:
-        """The record's JSON, within the limits and with the contract's field names."""
+        """The record's JSON, within the limits and with the monitor's field names."""
         rules = self._rules
         if len(text) > rules.max_record_bytes:
             limit = f"max_record_bytes is {rules.max_record_bytes:,}"

@@ -1,4 +1,4 @@
-"""Reads the contract's fields from wherever a team's own JSON keeps them."""
+"""Reads a record's fields from wherever a team's own JSON keeps them."""
 
 from collections.abc import Mapping
 from typing import Any

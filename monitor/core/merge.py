@@ -12,6 +12,9 @@ from monitor.core.records import Record
 from monitor.core.rules import Rules
 from monitor.core.session import Session
 
+# A runaway session cannot wait without bound. Past this many times `max_open_events`, its oldest records go ahead.
+MOST_HELD = 10
+
 _TIME = attrgetter("ts")
 _STREAM = attrgetter("acts")
 
@@ -59,7 +62,7 @@ def ready(session: Session, records: list[Record], rules: Rules, watermark: floa
         if record.ts <= session.newest and (record.ts < session.newest or not record.acts):
             break
         count -= 1
-    return count
+    return max(count, len(records) - MOST_HELD * rules.max_open_events)
 
 
 def is_keyed(record: Record) -> bool:

@@ -1,7 +1,7 @@
 """The records that sessions send: predictions, actions and receipts.
 
-Each is decoded straight into the object that the core works on. Annotations admit every spelling that the contract
-does, and `decode` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
+Each is decoded straight into the object that the core works on. Annotations admit every spelling that is
+allowed, and `decode` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal

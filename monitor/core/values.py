@@ -1,4 +1,4 @@
-"""One form for each value that the contract lets producers spell in several ways."""
+"""One form for each value that producers may spell in several ways."""
 
 import re
 from contextlib import suppress

@@ -19,7 +19,7 @@ _encode = json.Encoder().encode
 
 
 class Written(Struct, omit_defaults=True, gc=False):
-    """The fields of the contract, in the order in which they are sent."""
+    """An event's fields, in the order in which they are sent."""
 
     session_id: str
     ts: float

@@ -29,7 +29,7 @@ _all: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 class Recorder:
     def __init__(self, rules: Rules, outbox: Outbox | None, hash_key: bytes | str | None) -> None:
-        self.rules = replace(rules, fields={})  # the SDK writes the contract's own field names
+        self.rules = replace(rules, fields={})  # the SDK writes the monitor's own field names
         self.profiles = Profiles(self.rules)
         self.encode_arguments = ArgumentEncoder(hash_key, rules).encode
         self.outbox = outbox

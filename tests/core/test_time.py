@@ -98,3 +98,9 @@ def test_repeated_deliveries_keep_a_session_alive_and_hold_no_deadline_back():
 def test_an_action_gets_its_whole_grace_from_a_producer_whose_ts_stands_still():
     driver = Driver().push([humility(1)], 100).wait(200).push([A(1, step=1)], 200).wait(225)
     assert driver.push([P(1, step=1)], 225).outcomes == {"matched": 1}
+
+
+def test_a_runaway_session_is_refused_without_waiting_out_the_grace():
+    driver = Driver(max_open_events=10).push([P(n, step=n) for n in range(1000)], 100)
+    assert len(driver.all("rejections")) == 890
+    assert driver.engine.store.open_events == 110

@@ -1,6 +1,7 @@
 """The long run: python -m tests.faults --broker HOST:PORT --broker-command 'kafka-server-start.sh server.properties'"""
 
 import argparse
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -17,6 +18,7 @@ parser.add_argument("--faults", type=int, default=100)
 parser.add_argument("--workers", type=int, default=3)
 parser.add_argument("--seed", type=int, default=1)
 args = parser.parse_args()
+logging.disable()  # the feeder complains all through each outage
 
 broker = args.broker_command and CommandBroker(args.broker_command, args.broker)
 faults = [*BROKER_FAULTS, *BROKER_FAULTS[:2] * (args.faults // 40)] if broker else []

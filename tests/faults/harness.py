@@ -69,6 +69,7 @@ class Storm:
         self._random = Random(seed)
         self._abort = threading.Event()
         self._errors = []
+        self._fed = False
 
     def run(self, events, faults, pause, patience):
         """Strike with each of `faults` in turn, `pause` seconds apart on average, spreading the events between them."""
@@ -153,7 +154,7 @@ class Storm:
                 worker.send_signal(signal.SIGUSR1 if fault == "commit unknown" else signal.SIGUSR2)
             case "aborted input":
                 self._abort.set()
-                until(lambda: not self._abort.is_set() or getattr(self, "_fed", False), 200)
+                until(lambda: not self._abort.is_set() or self._fed, 200)
             case _:
                 # A worker that finds no broker when it starts exits, as it should.
                 for worker in self._workers:

@@ -1,4 +1,4 @@
-"""Figures, times and the contract's terms, as a reader sees them."""
+"""Figures, times and the monitor's terms, as a reader sees them."""
 
 import time
 
