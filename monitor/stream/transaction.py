@@ -126,6 +126,6 @@ async def _attempt() -> AsyncIterator[None]:
         raise Unavailable("fenced") from error
     except TimeoutError as error:
         raise Unavailable("timed out") from error
-    # The producer asserts that it is in a transaction, which it no longer is once it has met a fatal error.
-    except (errors.KafkaError, AssertionError, OSError) as error:
+    # A producer that has met a fatal error in the background fails its next call in any of several ways.
+    except Exception as error:
         raise Unavailable(type(error.__cause__ or error).__name__) from error

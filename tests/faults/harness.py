@@ -87,8 +87,9 @@ class Storm:
             assert not self._errors, self._errors
             audit = Audit(feeder.paths, self.rules)
             found = audit.check(self._cluster, patience, linger=3)
-            for worker in self._workers:
-                assert worker.poll() is None, worker.output
+        crashes = [text for log in self._folder.glob("process-*.log") if "Traceback" in (text := log.read_text())]
+        found["crashed workers"] = len(crashes)
+        audit.examples += crashes[:1]
         self.events, self.audit = feeder.count, audit
         return found
 
@@ -100,9 +101,11 @@ class Storm:
 
         records = fleet(self._seed, events, keyings, at_once=max(events // 2500, 50))
         # A trickle goes on however long a fault takes, so that no session falls silent for a grace.
-        slab = max(int(events / faults / (pause + 4) / 10), 1)
+        slab = max(int(events / faults / (pause + 1) / 10), 1)
         while some := list(
-            islice(records, slab if feeder.count < events * (self.struck.total() + 1) / (faults + 1) else slab // 8 + 1)
+            islice(
+                records, slab if feeder.count < events * (self.struck.total() + 1) / (faults + 1) else slab // 16 + 1
+            )
         ):
             started = time.monotonic()
             feeder.send(some, len(some))
