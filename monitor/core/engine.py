@@ -24,7 +24,7 @@ from monitor.core.state import Key, Store
 from monitor.core.timers import Timers, slot
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
-MOST_WOKEN = 25_000
+MOST_WOKEN = 4000
 _TIME = attrgetter("ts")
 
 # Sessions' ids, each with its new records: those of the predictions stream, and then the actions.

@@ -54,7 +54,7 @@ class Head(_Versioned):
 
 @dataclass(slots=True)
 class _Segment:
-    keys: list[Key]
+    keys: bytes  # a list, encoded: as objects they would take three times the memory
     parts: int
     size: int
     offset: int  # it starts here or later
@@ -77,7 +77,8 @@ class Changelog:
         # Deleting the oldest first is what lets its deletions be forgotten: no older value is left for them to hide.
         while segments and self._logged_bytes > 2 * self._live_bytes + SLACK_BYTES:
             oldest = segments.popleft()
-            for key in compress(oldest.keys, map(eq, map(self._where.get, oldest.keys), repeat(head.first))):
+            keys = msgspec.msgpack.decode(oldest.keys)
+            for key in compress(keys, map(eq, map(self._where.get, keys), repeat(head.first))):
                 changes[key] = self.entries[key]
                 self._where[key] = head.next
             yield from ((_key(head.first, part, oldest.parts), None) for part in range(oldest.parts))
@@ -126,7 +127,7 @@ class Changelog:
         self._live_bytes += grown
 
     def _append(self, keys: list[Key], parts: int, size: int, offset: int) -> None:
-        self._segments.append(_Segment(keys, parts, size + _SEGMENT_OVERHEAD, offset))
+        self._segments.append(_Segment(_encode(keys), parts, size + _SEGMENT_OVERHEAD, offset))
         self._logged_bytes += size + _SEGMENT_OVERHEAD
         self.head.next += 1
 

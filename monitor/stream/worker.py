@@ -30,6 +30,7 @@ IDLE_STEP_SECONDS = 0.25
 STUCK_SECONDS = 45.0
 _BUSY_SECONDS = 1.5
 _RETRY_SECONDS = 0.5
+_LARGE_STEP_BYTES = 4 << 20
 # A new input partition is noticed this soon, which is within the default lateness.
 _RECOUNT_SECONDS = 0.3
 
@@ -101,13 +102,14 @@ class Worker:
             self._input_at = time.monotonic()
         hurry = bool(taken) and any(lane.behind for lane in paced)
 
-        for shard in shards:
-            shard.take(taken, pace, self._counted_at + _RECOUNT_SECONDS, self._clock.now())
-            if hurry:
-                await asyncio.sleep(0)  # let probes and scrapes in
-        provisional = self._progress({shard.number: shard.provisional(pace.position) for shard in shards})
-        self._hear(self.roster.name, provisional, shards)
-        await self._commit(shards)
+        # A large step is committed shard by shard, since a commit holds several copies of what it writes.
+        large = sum(piece.size for pieces in taken.values() for piece in pieces) > _LARGE_STEP_BYTES
+        for together in [[shard] for shard in shards] if large else [shards]:
+            for shard in together:
+                shard.take(taken, pace, self._counted_at + _RECOUNT_SECONDS, self._clock.now())
+            provisional = self._progress({shard.number: shard.provisional(pace.position) for shard in together})
+            self._hear(self.roster.name, provisional, shards)
+            await self._commit(together)
 
         shards = list(self.roster.shards.values())
         progress = self._progress({shard.number: shard.standing for shard in shards})
