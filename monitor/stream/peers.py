@@ -40,10 +40,10 @@ class Peers:
     def slowest(self, own: Container[int]) -> float:
         return min((position for shard, position in enumerate(self._positions) if shard not in own), default=inf)
 
-    async def evict_the_dead(self, wire: Wire, own: str) -> None:
-        """The embedded broker never drops a dead member, whose shards would then have no owner for good."""
+    async def evict_the_dead(self, wire: Wire, own: str, ready: bool) -> None:
+        """The embedded broker never drops a dead member, which would keep its shards or keep newcomers out."""
         now = time.monotonic()
-        silence = now - max(min(self._shards_heard_at), self._listening_since)
+        silence = now - max(min(self._shards_heard_at) if ready else 0.0, self._listening_since)
         if silence > DEAD_SECONDS and now - self._looked_at > _LOOK_SECONDS:
             self._looked_at = now
             alive = {own, *(worker for worker, at in self._workers_heard_at.items() if now - at <= DEAD_SECONDS)}

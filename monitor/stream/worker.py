@@ -94,7 +94,7 @@ class Worker:
         for name, progress in reporter.heard():
             self._hear(name, progress, shards)
         if not reporter.lane.behind:
-            await self._peers.evict_the_dead(wire, self.roster.name)
+            await self._peers.evict_the_dead(wire, self.roster.name, self.roster.ready)
         # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
         ahead = pace.deep and pace.trailing > self._peers.slowest(self.roster.shards)
         taken = {} if ahead else await pace.gather(wire, paced)
