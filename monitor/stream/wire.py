@@ -109,14 +109,19 @@ class Wire:
         return found
 
     async def evict(self, group: str, is_dead: Callable[[str], bool]) -> None:
-        """Remove from a group the members that `is_dead` picks by client id."""
+        """Remove from a group the members that `is_dead` picks by client id, and those that share one.
+
+        A client that was frozen joins again as a new member. Which of the two is live cannot be told, but that one
+        will join once more.
+        """
         try:
             coordinator = await self._client.coordinator_lookup(CoordinationType.GROUP, group)
         except errors.KafkaError as error:
             raise Unavailable(type(error).__name__) from error
         for described in (await self._send(coordinator, DescribeGroupsRequest([group]))).groups:
+            clients = [client_id for _, client_id, *_ in described[5]]
             for member_id, client_id, *_ in described[5]:
-                if is_dead(client_id):
+                if is_dead(client_id) or clients.count(client_id) > 1:
                     await self._send(coordinator, LeaveGroupRequest(group, member_id))
 
     async def _ask_leaders(self, wanted: Mapping[Place, tuple[int, ...]], request: Callable[[Any], Any]) -> list[Any]:
