@@ -66,6 +66,17 @@ def test_a_frozen_worker_is_fenced_and_gets_work_again(cluster, feeder, processe
     assert_equals_replay(feeder, RULES)
 
 
+def test_a_worker_that_was_frozen_through_a_rebalance_does_not_block_the_group(cluster, processes):
+    frozen, leaver = (processes.worker(cluster) for _ in range(2))
+    frozen.send_signal(signal.SIGSTOP)
+    leaver.terminate()
+    leaver.wait(15)
+    newcomer = processes.worker(cluster, wait=False)
+    time.sleep(9.5)
+    frozen.send_signal(signal.SIGCONT)
+    until(lambda: metric(frozen, "divmon_shards") == metric(newcomer, "divmon_shards") == 1)
+
+
 def test_workers_join_and_leave_under_load_and_a_returning_one_gets_work(cluster, tmp_path, processes):
     with Feeder(cluster, tmp_path, partitions=4) as feeder:
         records = fleet(4, 50_000, lambda _: ("murmur2", "crc32"))
