@@ -12,6 +12,11 @@ from tests.processes import Processes
 MATERIAL = Path(os.environ.get("DIVMON_TEST_MATERIAL") or Path(__file__).resolve().parents[2] / "shared")
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Parallel test processes must agree on the tests' names, and bytes can hold the time, as gzip's do."""
+    return argname if isinstance(val, bytes) else None
+
+
 def _material(name):
     if not (MATERIAL / name).is_dir():
         pytest.skip(f"needs {name}/ in the folder that DIVMON_TEST_MATERIAL names")
