@@ -13,12 +13,10 @@ from monitor.core.outputs import Divergence, Evidence, FailureMode, Flag, Signat
 from monitor.core.profiles import Profiles
 from monitor.core.records import (
     NO_ARGS,
-    Action,
     AttributionReceipt,
     Event,
     HumilitySignature,
     OwnAttribution,
-    Prediction,
     Record,
     ScopeReceipt,
     SelfExplanation,
@@ -44,8 +42,8 @@ class Accounting:
         self,
         session: Session,
         kind: Divergence,
-        prediction: Prediction | None,
-        action: Action | None,
+        prediction: Event | None,
+        action: Event | None,
         differs: tuple[str, ...],
         labels: Labels,
         now: float,

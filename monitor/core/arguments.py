@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from monitor.core import nesting
-from monitor.core.records import NO_ARGS, Action, Event, Prediction
+from monitor.core.records import NO_ARGS, Event
 from monitor.core.rules import ToolRule
 
 # An object inside a string has not been held to `max_depth`. Past that setting's ceiling it stays a string.
@@ -52,7 +52,7 @@ def canonical(value: object) -> Hashable:
     return value
 
 
-def compared(prediction: Prediction, rule: ToolRule) -> Iterable[str] | None:
+def compared(prediction: Event, rule: ToolRule) -> Iterable[str] | None:
     """The names of the arguments that must be equal, or None if all must be, on both sides, but the ignored ones."""
     if rule.args == "ignore":
         return ()
@@ -62,7 +62,7 @@ def compared(prediction: Prediction, rule: ToolRule) -> Iterable[str] | None:
     return named.keys() - rule.ignore_args if rule.ignore_args else named
 
 
-def differing(prediction: Prediction, action: Action, rule: ToolRule) -> tuple[str, ...]:
+def differing(prediction: Event, action: Event, rule: ToolRule) -> tuple[str, ...]:
     """The sorted names of the arguments that keep two events of one name from matching."""
     if prediction.args == action.args or action.args == NO_ARGS:
         return ()

@@ -1,10 +1,11 @@
 """Bytes to records. Whatever cannot be accepted comes back as a `Problem`; nothing here raises."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 
 from monitor.core import nesting, values
 from monitor.core.mapping import FieldMap
@@ -21,7 +22,7 @@ from monitor.core.records import (
 )
 from monitor.core.results import Problem, Results, Source, Stream
 from monitor.core.rules import Rules
-from monitor.core.values import MAX_SECONDS, MAX_STEP, Refusal
+from monitor.core.values import MAX_SECONDS, Refusal
 
 _FAULTS = (Refusal, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _NAMES = ("session_id", "agent", "domain", "model_id", "action", "step", "id", "action_id", "signature_id")
@@ -30,6 +31,7 @@ _LONE_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 # Confluent's schema registry puts a zero byte and a four-byte schema id before the JSON.
 _FRAME = 5
 _BRACE = ord("{")
+_UNFIT: Any = object()  # in place of a float, which would pass for a confidence that the parser has checked
 
 
 class _Typed(msgspec.Struct):
@@ -42,8 +44,8 @@ class _Placed(msgspec.Struct, gc=False):
 
 
 _placed = msgspec.json.Decoder(_Placed).decode
-_prediction = msgspec.json.Decoder(Prediction).decode
-_prediction_with_any_number = msgspec.json.Decoder(Prediction, float_hook=float).decode
+_event = msgspec.json.Decoder(Event).decode
+_prediction = msgspec.json.Decoder(Prediction, float_hook=float).decode  # a confidence may be 1e999
 _action = msgspec.json.Decoder(Action).decode
 _receipt = msgspec.json.Decoder(Receipt).decode
 _typed = msgspec.json.Decoder(_Typed).decode
@@ -59,52 +61,42 @@ class Decoder:
         results.read[stream] += len(sources)
         texts = [source.value or b"" for source in sources]
         unwrap = None if stream not in self._maps and self._all_plain(texts) else self._unwrap
-        parse: Callable[[bytes], Any] = _action if stream == "actions" else _prediction
-        predicting = stream == "predictions"
+        acts = stream == "actions"
         long = self._rules.max_name_length
         records = []
+        record: Any
         # This loop runs for every event, so it tests for the usual spelling of a field before it makes a call.
         for source, text in zip(sources, texts, strict=True):
+            doubtful = False
             try:
                 if unwrap:
                     text = unwrap(stream, text)
                 try:
-                    record = parse(text)
+                    record = _event(text)
                 except msgspec.ValidationError:
-                    if not predicting:
-                        raise
-                    # A receipt may use a prediction's field names for something else, and a confidence may be 1e999.
-                    record = _typed(text)
-                    if record.type in (None, "prediction"):
-                        record = _prediction_with_any_number(text)
-                doubtful = False
-                if predicting and record.type is not None and record.type != "prediction":
+                    record = _rarely_spelt(text, acts)
+                if record.type is not None and not acts and record.type != "prediction":
                     record = _parse_receipt(record.type, text)
                 else:
                     if not record.action:
                         raise Refusal("invalid_field", "`action` is missing or empty")
-                    step = record.step
-                    if step is not None and not (type(step) is int and 0 <= step <= MAX_STEP):
-                        record.step = values.step(step)
+                    if type(record.step) is str:
+                        record.step = values.step(record.step)
                     if record.id is not None:
                         record.id = values.label(record.id)
-                    if predicting:
-                        stated = record.confidence
-                        if stated is not None and not (type(stated) is float and 0.0 <= stated <= 1.0):
-                            record.confidence = values.confidence(stated)
-                            doubtful = record.confidence is None
+                    if acts:
+                        record.acts = True
+                    elif type(record.confidence) is not float and record.confidence is not None:
+                        record.confidence = values.confidence(record.confidence)
+                        doubtful = record.confidence is None
 
                 ts = record.ts
                 if type(ts) is not float or not 0.0 <= ts < MAX_SECONDS:
                     record.ts = _time(ts, source)
-                    if ts is None and isinstance(record, Event):
+                    if ts is None and type(record) is Event:
                         record.untimed = True
                 if type(record.session_id) is not str or not record.session_id:
                     record.session_id = _session_id(record.session_id)
-                if type(record.agent) is int or type(record.domain) is int or type(record.model_id) is int:
-                    record.agent, record.domain, record.model_id = map(
-                        values.label, (record.agent, record.domain, record.model_id)
-                    )
                 if len(text) > long:
                     self._check_names(record)
             except _FAULTS as fault:
@@ -166,17 +158,36 @@ class Decoder:
     def _check_names(self, record: Record) -> None:
         limit = self._rules.max_name_length
         named = [(field, getattr(record, field, None)) for field in _NAMES]
-        if not isinstance(record, Prediction | Action):
+        if not isinstance(record, Event):
             named += [(field, name) for field in _NAME_LISTS for name in getattr(record, field, None) or ()]
         for field, name in named:
             if type(name) is str and len(name) > limit:
                 raise Refusal("name_too_long", f"`{field}` has {len(name):,} characters; max_name_length is {limit:,}")
 
 
+def _rarely_spelt(text: bytes, acts: bool) -> Event | _Typed:
+    """An event that `Event`'s own types do not admit. Of a receipt, which may use their names otherwise, its type."""
+    if not acts and (typed := _typed(text)).type not in (None, "prediction"):
+        return typed
+    event = Event(**asdict(_action(text) if acts else _prediction(text)))
+    _spell_labels(event)
+    if event.step is not None:
+        event.step = values.step(event.step)
+    if type(event.confidence) is float and values.confidence(event.confidence) is None:
+        event.confidence = _UNFIT
+    return event
+
+
+def _spell_labels(record: Record) -> None:
+    if type(record.agent) is int or type(record.domain) is int or type(record.model_id) is int:
+        record.agent, record.domain, record.model_id = map(values.label, (record.agent, record.domain, record.model_id))
+
+
 def _parse_receipt(kind: str, text: bytes) -> Record:
     if kind not in RECEIPTS:
         raise Refusal("unknown_type", f"`type` is {kind[:80]!r}; it must be prediction, {', '.join(RECEIPTS)}")
     receipt: Record = _receipt(text)
+    _spell_labels(receipt)
     if isinstance(receipt, AttributionReceipt):
         receipt.step = None if receipt.step is None else values.step(receipt.step)
         receipt.action_id = values.label(receipt.action_id)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from monitor.core.merge import Order, is_keyed, merge, ready, ripe_at
 from monitor.core.pairing import Pairing
 from monitor.core.profiles import Profiles
-from monitor.core.records import Prediction, Record
+from monitor.core.records import Event, Record, SessionEnd
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.core.session import Session
@@ -110,7 +110,10 @@ class Engine:
                 if not record.at:
                     record.at = now
                     record.ordinal = session.holds = session.holds + 1
-                if (ripe := ripe_at(record, rules)) < wake:
+                ripe = ripe_at(record, rules)
+                if type(record) is SessionEnd:
+                    ripe += rules.lateness  # the session is over only then, and one visit does for both
+                if ripe < wake:
                     wake = ripe
             if session.verdict is None and session.announced is None and order is Order.BY_KEY:
                 self._announce(session, results)
@@ -142,7 +145,7 @@ class Engine:
         for count, record in enumerate(session.held, 1):
             if record.acts or not is_keyed(record):
                 return
-            if type(record) is Prediction:
+            if type(record) is Event:
                 trial, scratch = session.copy_for_trial(), Results()
                 Pairing(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
                 flag = scratch.flags[-1]

@@ -54,15 +54,18 @@ def ready(session: Session, records: list[Record], rules: Rules, watermark: floa
     if order is _COMPLETE:
         return count
     last = records[-1]
-    for record in reversed(records):
+    while count:
+        record = records[count - 1]
         if record.acts is not last.acts and order is _BY_KEY and is_keyed(last) and is_keyed(record):
             break
         if record.at and ripe_at(record, rules) < watermark:
             break
         if record.ts <= session.newest and (record.ts < session.newest or not record.acts):
             break
+        if len(records) - count == MOST_HELD * rules.max_open_events:
+            break
         count -= 1
-    return max(count, len(records) - MOST_HELD * rules.max_open_events)
+    return count
 
 
 def is_keyed(record: Record) -> bool:

@@ -15,7 +15,7 @@ from monitor.core.arguments import differing
 from monitor.core.labels import Labels
 from monitor.core.plan import choose, key_of
 from monitor.core.profiles import Profiles
-from monitor.core.records import Action, Event, PlanRevised, Prediction, Record, SessionEnd
+from monitor.core.records import RECEIPTS, Event, PlanRevised, Record, SessionEnd
 from monitor.core.results import NO_CONFIDENCE, Count, Outcome, Problem, Results, Stream
 from monitor.core.rules import Rules
 from monitor.core.scope import Scope
@@ -25,14 +25,16 @@ from monitor.core.session import UNKNOWN, Session
 TOLERANCE = 5e-7
 # Where the fingerprints of the last hundred records start.
 _RECENT = -100 * 8
+_OLDER = slice(_RECENT)
 _ID_SEED = 1
+_RECEIVED = {kind: Count("receipt", "", tag) for tag, kind in RECEIPTS.items()}
 
 Paired = Literal["matched", "different_action", "different_args"]
 
 
 class Pair(NamedTuple):
     outcome: Outcome
-    prediction: Prediction | None = None
+    prediction: Event | None = None
     differing_args: tuple[str, ...] = ()
 
 
@@ -54,31 +56,28 @@ class Pairing:
         record: Any
         partner: Any
         for record in records:
-            now = record.ts
-            late = tied = False
-            if later := session.newest < now <= session.due:
-                session.newest = now
-            else:
-                late, tied = now < session.newest, now == session.newest
-                now, latest = self._keep_time(session, record, arrived), None
-
-            acts = type(record) is Action
-            if not acts and type(record) is not Prediction:
-                self._receive(session, record, now, late, arrived)
+            if type(record) is not Event:
+                self._receive(session, record, arrived)
                 latest = None
                 continue
+            now = record.ts
+            if session.newest < now and now <= session.due:
+                later, late = True, False
+                session.newest = now
+            else:
+                later, late = now > session.newest, now < session.newest
+                now, latest = self._keep_time(session, record, arrived), None
 
+            acts, step = record.acts, record.step
             seen = session.seen_actions if acts else session.seen_predictions
-            step = record.step
             if record.id is None:
                 fingerprint = xxh3_64_digest(record.source.value)
                 # The same bytes have the same `ts`, unless they have none.
-                repeated = (not later or record.untimed) and step is not None and seen.find(fingerprint, _RECENT) >= 0
+                may_repeat = (record.untimed or not later) and step is not None
             else:
-                fingerprint = xxh3_64_digest(record.id.encode(), _ID_SEED)
-                repeated = seen.find(fingerprint, _RECENT) >= 0
-            if repeated:
-                self._tally(session, self._label(session, record, record), "duplicate", record.action, now)
+                fingerprint, may_repeat = xxh3_64_digest(record.id.encode(), _ID_SEED), True
+            if may_repeat and seen.find(fingerprint, _RECENT) >= 0:
+                self._tally(session, self._label(session, record, record), "duplicate", record.action, now, None)
                 continue
 
             if acts:
@@ -90,18 +89,18 @@ class Pairing:
             if partner is None and len(session.open) + len(session.waiting) >= limit and step not in session.open:
                 self._refuse(record)
                 continue
-            # The halves of a stepped pair may come in either order.
-            if late and (partner is None or step is None or partner.step != step):
-                self._out_of_order(record)
+            if not later:
+                if not late:  # not sooner, or repeated deliveries would hold the clock back
+                    session.anchor = max(session.anchor, record.at or arrived)
+                elif partner is None or step is None or partner.step != step:
+                    self._out_of_order(record)  # but the halves of a stepped pair may come in either order
 
-            if tied:  # not sooner, or repeated deliveries would hold the clock back
-                session.anchor = max(session.anchor, record.at or arrived)
             seen += fingerprint
             restate = session.verdict is None
             if (
                 (record.agent != session.agent and record.agent)
                 or (record.domain != session.domain and record.domain)
-                or ((model_id := record.model_id) and model_id != session.model_id)
+                or (record.model_id and record.model_id != session.model_id)
             ):
                 _relabel(session, record)
                 restate, latest = True, None
@@ -113,29 +112,36 @@ class Pairing:
                     self._accounting.restate(session, record.ts)
                 if partner is None:
                     self._wait(session, record, now)
-                elif partner.ordinal > session.relabelled:
-                    if latest is None:
-                        latest = self._label(session, record, record)
-                    self._settle(session, partner, record, latest, now)
-                else:
-                    self._settle(session, partner, record, self._label(session, partner, record), now)
+                    continue
+                prediction, action = partner, record
             else:
                 record.ordinal = session.predictions = session.predictions + 1
                 if restate or not session.modeled:
                     session.modeled = True
                     self._accounting.restate(session, record.ts)
-                if partner is not None:
-                    self._settle(session, record, partner, self._label(session, record, partner), now)
-                elif step is None:
-                    session.open[key_of(record)] = record
-                else:
-                    if step in session.open:
+                if partner is None:
+                    if step is None:
+                        step = key_of(record)
+                    elif step in session.open:
                         self._withdraw(session, session.open.pop(step), now)
                     session.open[step] = record
-        del session.seen_predictions[:_RECENT], session.seen_actions[:_RECENT]
+                    continue
+                prediction, action = record, partner
+
+            if not acts or prediction.ordinal <= session.relabelled:
+                labels = self._label(session, prediction, action)
+            elif latest is None:
+                labels = latest = self._label(session, action, action)
+            else:
+                labels = latest
+            outcome, differs = self._judge(prediction, action, labels)
+            self._tally(session, labels, outcome, action.action, now, prediction.confidence)
+            if outcome != "matched":
+                self._accounting.sign(session, outcome, prediction, action, differs, labels, now)
+        del session.seen_predictions[_OLDER], session.seen_actions[_OLDER]
         self._end_run(session)
 
-    def preview(self, session: Session, action: Action) -> Pair:
+    def preview(self, session: Session, action: Event) -> Pair:
         """What would come of `action` if it were applied now, and no prediction came during its wait."""
         prediction = session.open.get(action.step)  # type: ignore[arg-type]
         if prediction is None:
@@ -146,11 +152,12 @@ class Pairing:
         return Pair(outcome, prediction, differs)
 
     def advance(self, session: Session, now: float) -> bool:
-        """Fire the deadlines before `now`, and say whether the session lives on."""
-        if now > session.due and session.newest > -inf:
-            self._expire(session, now)
-            self._end_run(session)
-        return session.newest > -inf
+        """Fire the deadlines before `now`, and say whether the session lives on. If not, drop it or `forget` it."""
+        if now <= session.due or session.newest == -inf:
+            return True
+        lives = self._expire(session, now)
+        self._end_run(session)
+        return lives
 
     def _keep_time(self, session: Session, record: Record, arrived: float) -> float:
         """Move the clock for a record, and return the time that it counts as: its own, unless it is out of order."""
@@ -158,11 +165,13 @@ class Pairing:
             session.late = session.newest + max((record.at or arrived) - session.anchor, 0.0)
             return session.late
         if not self.advance(session, record.ts):
+            session.forget()
+        if session.newest == -inf:
             session.due = record.ts + self._rules.session_ttl
         session.newest = record.ts
         return record.ts
 
-    def _expire(self, session: Session, now: float) -> None:
+    def _expire(self, session: Session, now: float) -> bool:
         while True:
             silent = max(session.newest, session.late) + self._rules.session_ttl
             over = min(session.ends, silent)
@@ -171,14 +180,14 @@ class Pairing:
             unattributed = self._accounting.next_due(session)
             session.due = min(unpaired, unattributed, over)
             if now - session.due <= TOLERANCE:
-                return
+                return True
             if action is not None and unpaired == session.due:
                 self._give_up(session, action, unpaired)
             elif unattributed == session.due:
                 self._accounting.overdue(session)
             else:
                 self._close(session, over, ended=session.ends < inf)
-                return
+                return False
 
     def _close(self, session: Session, now: float, ended: bool) -> None:
         for action in list(session.waiting.values()):
@@ -189,34 +198,26 @@ class Pairing:
             self._accounting.sign(session, "unfulfilled_prediction", prediction, None, (), labels, now)
         if self._accounting.next_due(session) < inf:
             self._accounting.overdue(session)
-        session.forget()
 
-    def _settle(self, session: Session, prediction: Prediction, action: Action, labels: Labels, now: float) -> None:
-        if prediction.args == action.args and prediction.action == action.action:
-            self._tally(session, labels, "matched", action.action, now, prediction.confidence)
-            return
-        outcome, differs = self._judge(prediction, action, labels)
-        self._tally(session, labels, outcome, action.action, now, prediction.confidence)
-        if outcome != "matched":
-            self._accounting.sign(session, outcome, prediction, action, differs, labels, now)
-
-    def _judge(self, prediction: Prediction, action: Action, labels: Labels) -> tuple[Paired, tuple[str, ...]]:
+    def _judge(self, prediction: Event, action: Event, labels: Labels) -> tuple[Paired, tuple[str, ...]]:
         if prediction.action != action.action:
             return "different_action", ()
+        if prediction.args == action.args:
+            return "matched", ()
         differs = differing(prediction, action, self._profiles.tool(labels.agent, action.action))
         return "different_args" if differs else "matched", differs
 
-    def _withdraw(self, session: Session, prediction: Prediction, now: float) -> None:
-        self._tally(session, self._label(session, prediction, prediction), "withdrawn", prediction.action, now)
+    def _withdraw(self, session: Session, prediction: Event, now: float) -> None:
+        self._tally(session, self._label(session, prediction, prediction), "withdrawn", prediction.action, now, None)
 
-    def _wait(self, session: Session, action: Action, now: float) -> None:
+    def _wait(self, session: Session, action: Event, now: float) -> None:
         action.due = now + self._rules.grace
         session.due = min(session.due, action.due)
         session.waiting[action.ordinal] = action
         if action.step is not None and session.waiting_steps is not None:
             session.waiting_steps.setdefault(action.step, []).append(action.ordinal)
 
-    def _take_waiting(self, session: Session, step: int | str | None) -> Action | None:
+    def _take_waiting(self, session: Session, step: int | str | None) -> Event | None:
         """Remove and return the oldest waiting action with that step."""
         if step is None:
             return None
@@ -232,29 +233,31 @@ class Pairing:
             del session.waiting_steps[step]
         return session.waiting.pop(ordinals.pop(0))
 
-    def _give_up(self, session: Session, action: Action, now: float) -> None:
+    def _give_up(self, session: Session, action: Event, now: float) -> None:
         if action.step is None or session.waiting_steps is None:
             del session.waiting[action.ordinal]
         else:
             self._take_waiting(session, action.step)
         outcome = self._unpaired(session, action)
         labels = self._label(session, action, action)
-        self._tally(session, labels, outcome, action.action, now)
+        self._tally(session, labels, outcome, action.action, now, None)
         if outcome == "unpredicted_action":
             self._accounting.sign(session, outcome, None, action, (), labels, now)
 
-    def _unpaired(self, session: Session, action: Action) -> Outcome:
+    def _unpaired(self, session: Session, action: Event) -> Outcome:
         modeled = session.modeled or self._profiles.agent(action.agent or session.agent or UNKNOWN).scope is not None
         return "unpredicted_action" if modeled else "unmodeled_action"
 
-    def _receive(self, session: Session, receipt: Record, now: float, late: bool, arrived: float) -> None:
-        self._results.counts[Count("receipt", "", str(receipt.__struct_config__.tag))] += 1
+    def _receive(self, session: Session, receipt: Record, arrived: float) -> None:
+        late = receipt.ts < session.newest
+        now = self._keep_time(session, receipt, arrived)
+        self._results.counts[_RECEIVED[type(receipt)]] += 1
         fingerprint = xxh3_64_digest(receipt.source.value)
         if type(receipt) is not PlanRevised:
             if fingerprint in session.seen_receipts:
                 return
             session.seen_receipts += fingerprint
-            del session.seen_receipts[:_RECENT]
+            del session.seen_receipts[_OLDER]
         if late:
             self._out_of_order(receipt)
         else:
@@ -285,7 +288,7 @@ class Pairing:
         return labels
 
     def _tally(
-        self, session: Session, labels: Labels, outcome: Outcome, name: str, now: float, confidence: float | None = None
+        self, session: Session, labels: Labels, outcome: Outcome, name: str, now: float, confidence: float | None
     ) -> None:
         outcomes = self._outcomes
         outcomes.codes.append(labels[outcome, name])

@@ -6,7 +6,7 @@ from itertools import islice, takewhile
 
 from monitor.core.arguments import arguments, canonical, compared, differing
 from monitor.core.profiles import Profiles
-from monitor.core.records import NO_ARGS, Action, Prediction
+from monitor.core.records import NO_ARGS, Event
 from monitor.core.rules import ToolRule
 from monitor.core.session import UNKNOWN, Session
 
@@ -16,16 +16,16 @@ SCAN_LIMIT = 24
 Shape = tuple[str, ...] | None  # the arguments that are compared; None for all
 
 
-def key_of(prediction: Prediction) -> int | str | float:
+def key_of(prediction: Event) -> int | str | float:
     return prediction.ordinal + 0.5 if prediction.step is None else prediction.step
 
 
-def rule_for(session: Session, prediction: Prediction, action: Action, profiles: Profiles) -> ToolRule:
+def rule_for(session: Session, prediction: Event, action: Event, profiles: Profiles) -> ToolRule:
     return profiles.tool(prediction.agent or action.agent or session.agent or UNKNOWN, action.action)
 
 
-def choose(session: Session, action: Action, profiles: Profiles) -> Prediction | None:
-    pool: Iterable[Prediction] = session.open.values()
+def choose(session: Session, action: Event, profiles: Profiles) -> Event | None:
+    pool: Iterable[Event] = session.open.values()
     if len(session.open) > SCAN_LIMIT:
         if session.plan_index is None or session.plan_index.size > 4 * len(session.open):
             session.plan_index = PlanIndex()
@@ -46,7 +46,7 @@ def choose(session: Session, action: Action, profiles: Profiles) -> Prediction |
     return fresh[0] if len(fresh) == 1 and _is_candidate(fresh[0], action) else None
 
 
-def _is_candidate(prediction: Prediction, action: Action) -> bool:
+def _is_candidate(prediction: Event, action: Event) -> bool:
     if prediction.step is not None and action.step is not None:
         return False
     return prediction.agent == action.agent or not prediction.agent or not action.agent
@@ -57,11 +57,11 @@ class _Filing:
 
     def __init__(self, rule: ToolRule) -> None:
         self._rule = rule
-        self._queues: dict[tuple[Shape, Hashable], deque[Prediction]] = {}
+        self._queues: dict[tuple[Shape, Hashable], deque[Event]] = {}
         # An action is tried against a shape only if it has one of the values that the shape is listed under.
         self._shapes: dict[tuple[str, Hashable] | None, set[Shape]] = {}
 
-    def add(self, prediction: Prediction) -> None:
+    def add(self, prediction: Event) -> None:
         names = compared(prediction, self._rule)
         shape = None if names is None else tuple(sorted(names))
         self._queues.setdefault((shape, _values(prediction, shape, self._rule)), deque()).append(prediction)
@@ -70,7 +70,7 @@ class _Filing:
         rarest = min(asked, key=lambda pair: len(self._shapes.get(pair, ())), default=None)
         self._shapes.setdefault(rarest, set()).add(shape)
 
-    def matching(self, action: Action) -> Iterator[deque[Prediction]]:
+    def matching(self, action: Event) -> Iterator[deque[Event]]:
         for pair in (None, *((name, canonical(value)) for name, value in arguments(action).items())):
             for shape in self._shapes.get(pair, ()):
                 if queue := self._queues.get((shape, _values(action, shape, self._rule))):
@@ -81,15 +81,15 @@ class _Group:
     """Predictions of one name that are candidates for the same actions."""
 
     def __init__(self) -> None:
-        self.members: deque[Prediction] = deque()
+        self.members: deque[Event] = deque()
         self._filings: dict[ToolRule, _Filing] = {}
 
-    def add(self, prediction: Prediction) -> None:
+    def add(self, prediction: Event) -> None:
         self.members.append(prediction)
         for filing in self._filings.values():
             filing.add(prediction)
 
-    def matching(self, action: Action, rule: ToolRule) -> Iterator[deque[Prediction]]:
+    def matching(self, action: Event, rule: ToolRule) -> Iterator[deque[Event]]:
         if rule not in self._filings:
             filing = self._filings[rule] = _Filing(rule)
             for prediction in self.members:
@@ -97,7 +97,7 @@ class _Group:
         return self._filings[rule].matching(action)
 
 
-def _values(event: Prediction | Action, shape: Shape, rule: ToolRule) -> Hashable:
+def _values(event: Event, shape: Shape, rule: ToolRule) -> Hashable:
     args = arguments(event)
     if shape is None:
         return canonical({name: args[name] for name in args.keys() - rule.ignore_args if args[name] is not None})
@@ -110,11 +110,11 @@ class PlanIndex:
     def __init__(self) -> None:
         self.size = 0
         self._newest = 0
-        self._order: deque[Prediction] = deque()
-        self._unfiled: list[Prediction] = []
+        self._order: deque[Event] = deque()
+        self._unfiled: list[Event] = []
         self._groups: dict[str, dict[tuple[bool, str | None], _Group]] = {}
 
-    def narrow(self, session: Session, action: Action, profiles: Profiles) -> Iterator[Prediction]:
+    def narrow(self, session: Session, action: Event, profiles: Profiles) -> Iterator[Event]:
         """Open predictions, oldest first, that include the oldest match and, if there are as many, two namesakes."""
         if new := list(takewhile(lambda last: last.ordinal > self._newest, reversed(session.open.values()))):
             self._newest = new[0].ordinal
@@ -131,7 +131,7 @@ class PlanIndex:
             (groups.get(kind) or groups.setdefault(kind, _Group())).add(prediction)
         self._unfiled.clear()
 
-        found: list[Prediction] = []
+        found: list[Event] = []
         for group in self._groups.get(action.action, {}).values():
             first = _first_open(session, group.members, 2)
             if first and _is_candidate(first[0], action):
@@ -143,8 +143,8 @@ class PlanIndex:
         yield from (by_age[ordinal] for ordinal in sorted(by_age))
 
 
-def _first_open(session: Session, queue: deque[Prediction], count: int) -> list[Prediction]:
-    found: list[Prediction] = []
+def _first_open(session: Session, queue: deque[Event], count: int) -> list[Event]:
+    found: list[Event] = []
     while queue and len(found) < count:
         prediction = queue.popleft()
         if session.open.get(key_of(prediction)) is prediction:

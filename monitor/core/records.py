@@ -1,12 +1,16 @@
 """The records that sessions send: predictions, actions and receipts.
 
-Each is decoded straight into the object that the core works on. Annotations admit every spelling that is
+Each is decoded straight into the object that the core works on. Annotations admit the spellings that are
 allowed, and `decode` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
+
+from monitor.core.slots import often_written
+
+MAX_STEP = 2**63 - 1
 
 if TYPE_CHECKING:
     # What the fields hold once they are normalised.
@@ -14,12 +18,14 @@ if TYPE_CHECKING:
     Label = str | None
     Step = int | str
     Time = float
+    Confidence = float
     Note = Any
 else:
     Id = str | int
     Label = str | int | None
     Step = int | float | str
     Time = float | int | str | None
+    Confidence = Annotated[float, Meta(ge=0, le=1)] | str
 
     class Note:
         """No JSON value decodes to this, so a producer cannot set the core's notes."""
@@ -29,33 +35,41 @@ NO_ARGS = Raw(b"null")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
 
 
-class Record(Struct, kw_only=True, gc=False):
-    acts: ClassVar[bool] = False  # it came on the actions stream
+class _Notes(Struct, kw_only=True, omit_defaults=True, gc=False):
+    acts: Note = field(default=False, name="divmon:acts")  # it came on the actions stream
+    source: Note = field(default=None, name="divmon:source")
+    partition: Note = field(default=0, name="divmon:partition")
+    at: Note = field(default=0, name="divmon:at")  # its arrival time, once it has been held
+    # Its place among the session's held records and, once applied, among the session's events of its stream.
+    ordinal: Note = field(default=0, name="divmon:ordinal")
 
+
+class Record(_Notes):
     session_id: Id
     ts: Annotated[Time, Meta(description="Epoch seconds, ms, µs or ns, or ISO 8601. Required in files.")] = None  # type: ignore[assignment]
     agent: Label = None
     domain: Label = None
     model_id: Label = None
 
-    source: Note = field(default=None, name="divmon:source")
-    partition: Note = field(default=0, name="divmon:partition")
-    at: Note = field(default=0.0, name="divmon:at")  # its arrival time, once it has been held
-    # Its place among the session's held records and, once applied, among the session's events of its stream.
-    ordinal: Note = field(default=0, name="divmon:ordinal")
 
-
-class Event(Record, kw_only=True):
+class _Call(Record):
     action: str = ""
     step: Step | None = None
     id: Id | None = None
     # Left as JSON text: most pairs match byte for byte, and are never parsed.
     args: Raw = NO_ARGS
+
     parsed: Note = field(default=None, name="divmon:parsed")
     untimed: Note = field(default=False, name="divmon:untimed")  # its `ts` is its Kafka record's
+    due: Note = field(default=0.0, name="divmon:due")  # the end of an action's wait for a prediction
+    unexplained: Note = field(default=False, name="divmon:unexplained")  # a self-explanation left it out
 
 
-class Prediction(Event, kw_only=True):
+class Action(_Call):
+    """What a session did."""
+
+
+class Prediction(_Call):
     """What a session expects that it will do."""
 
     type: str | None = None
@@ -63,15 +77,21 @@ class Prediction(Event, kw_only=True):
     confidence: Any = None
 
 
-class Action(Event, kw_only=True):
-    """What a session did."""
+@often_written
+class Event(Prediction):
+    """A prediction or an action, as the core holds it. Fields are read far faster where there is only one class.
 
-    acts: ClassVar[bool] = True
+    Its narrower types let the parser do most of the checking. `decode` brings other spellings into this form.
+    """
 
-    due: Note = field(default=0.0, name="divmon:due")  # the end of its wait for a prediction
-    unexplained: Note = field(default=False, name="divmon:unexplained")  # a self-explanation left it out
+    agent: str | None = None
+    domain: str | None = None
+    model_id: str | None = None
+    step: Annotated[int, Meta(ge=-MAX_STEP, le=MAX_STEP)] | str | None = None
+    confidence: Confidence | None = None
 
 
+@often_written
 class ScopeReceipt(Record, tag="self-model-scope-receipt", kw_only=True):
     """What the self-model covers, and all that the agent can do."""
 
@@ -83,12 +103,14 @@ class ScopeReceipt(Record, tag="self-model-scope-receipt", kw_only=True):
     complete: bool | None = None
 
 
+@often_written
 class HumilitySignature(Record, tag="behavioral-humility-signature", kw_only=True):
     """The session acknowledges that its behaviour exceeds its model."""
 
     statement: str | None = None
 
 
+@often_written
 class AttributionReceipt(Record, tag="residual-attribution-receipt", kw_only=True):
     """The session's own account of one divergence, named by `step`, `action_id` or `signature_id`."""
 
@@ -98,6 +120,7 @@ class AttributionReceipt(Record, tag="residual-attribution-receipt", kw_only=Tru
     signature_id: str | None = None
 
 
+@often_written
 class SelfExplanation(Record, tag="self-explanation", kw_only=True):
     """The actions that the session's explanation of itself accounts for, by `steps` or `action_ids`."""
 
@@ -106,10 +129,12 @@ class SelfExplanation(Record, tag="self-explanation", kw_only=True):
     partial: bool | None = None
 
 
+@often_written
 class PlanRevised(Record, tag="plan-revised", kw_only=True):
     """Every open prediction is withdrawn."""
 
 
+@often_written
 class SessionEnd(Record, tag="session-end", kw_only=True):
     """Nothing more will come."""
 

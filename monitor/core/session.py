@@ -1,15 +1,15 @@
 """All that is remembered about one session. The modules beside this one hold the rules that change it."""
 
-from dataclasses import dataclass, field, fields
 from math import inf
-from operator import attrgetter
 from typing import Any, Final
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import astuple, replace
 
 from monitor.core.outputs import Evidence, FailureMode, Severity, Verdict
-from monitor.core.records import Action, OwnAttribution, Prediction, Record
+from monitor.core.records import Event, OwnAttribution, Record
 from monitor.core.scope import Attribution, Scope
+from monitor.core.slots import often_written
 
 UNKNOWN: Final = "unknown"
 
@@ -39,11 +39,9 @@ class EarlyReceipt(Struct, frozen=True, array_like=True, gc=False):
     attribution: OwnAttribution
 
 
-# Not a struct: the interpreter writes to a plain slot several times faster.
-@dataclass(slots=True, eq=False)
-class Session:
-    # The fields above the collections are stored by position: add a new one last among them, with a default.
-    id: str
+@often_written
+class Session(Struct, array_like=True, eq=False, gc=False):
+    # The fields above `id` are stored by position: add a new one last among them.
 
     # The clock. Event times, but for `anchor` and `heard`.
     newest: float = -inf  # of the records applied
@@ -84,16 +82,18 @@ class Session:
     announced: list[Any] | None = None  # a first flag that was written ahead of its turn
     divergences: int = 0
     receipts: int = 0
+    evidence: dict[FailureMode, Evidence] = {}
+
+    id: str = ""
 
     # Collections, each oldest first.
     scope: Scope | None = None
-    evidence: dict[FailureMode, Evidence] = field(default_factory=dict)
-    held: list[Record] = field(default_factory=list)
+    held: list[Record] = []
     # By step; one without a step is under its ordinal + 0.5.
-    open: dict[int | str | float, Prediction] = field(default_factory=dict)
-    waiting: dict[int, Action] = field(default_factory=dict)  # by ordinal
-    diverged: dict[int, Diverged] = field(default_factory=dict)  # by ordinal
-    early: dict[Name, EarlyReceipt] = field(default_factory=dict)
+    open: dict[int | str | float, Event] = {}
+    waiting: dict[int, Event] = {}  # by ordinal
+    diverged: dict[int, Diverged] = {}  # by ordinal
+    early: dict[Name, EarlyReceipt] = {}
 
     # Derived from the collections when they are needed.
     plan_index: Any = None
@@ -104,17 +104,14 @@ class Session:
 
     def forget(self) -> None:
         """Become a new session of the same id. Held records, which have not been applied, stay."""
-        Session.__init__(
-            self, self.id, anchor=self.anchor, heard=self.heard, holds=self.holds, held=self.held, wake=self.wake
+        new = Session(
+            id=self.id, anchor=self.anchor, heard=self.heard, holds=self.holds, held=self.held, wake=self.wake
         )
+        for name, value in zip(self.__struct_fields__, astuple(new), strict=True):
+            setattr(self, name, value)
 
     def copy_for_trial(self) -> "Session":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""
-        trial = Session(*_ALL(self))
-        trial.held, trial.open, trial.early = [], {}, {}
+        trial = replace(self, held=[], open={}, early={})
         trial.seen_predictions, trial.seen_receipts = bytearray(), bytearray(self.seen_receipts)
         return trial
-
-
-FIELDS = [each.name for each in fields(Session)]
-_ALL = attrgetter(*FIELDS)

@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from monitor.core.arguments import arguments
 from monitor.core.guard import SelfModel, SelfModelPolicy, SelfModelResidualGuard, digest_of
 from monitor.core.outputs import Divergence, Verdict
-from monitor.core.records import Action, Event, Prediction
+from monitor.core.records import Event
 
 # Longer arguments could have names that are too large to keep in a cache.
 _CACHED_BYTES = 16_384
@@ -27,7 +27,7 @@ def signature_id(session_id: str, event: Event) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
 
-def shape(kind: Divergence, prediction: Prediction | None, action: Action | None, differs: tuple[str, ...]) -> Shape:
+def shape(kind: Divergence, prediction: Event | None, action: Event | None, differs: tuple[str, ...]) -> Shape:
     predicted = observed = None
     size = 0
     if prediction is not None:

@@ -5,11 +5,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 
+from monitor.core.records import MAX_STEP
 from monitor.core.results import Reason
 
 # Seconds reach this in the year 5138, and milliseconds passed it in 1973.
 MAX_SECONDS = 1e11
-MAX_STEP = 2**63 - 1
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")

@@ -12,7 +12,7 @@ from operator import attrgetter
 from statistics import median
 
 from monitor.core.arguments import arguments, canonical
-from monitor.core.records import NO_ARGS, Action, Event, Prediction, SessionEnd
+from monitor.core.records import NO_ARGS, Event, SessionEnd
 from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
 from monitor.doctor.finding import Finding, Level, count, span
@@ -30,8 +30,8 @@ _TIME = attrgetter("ts")
 
 @dataclass
 class _Session:
-    predictions: list[Prediction] = field(default_factory=list)
-    actions: list[Action] = field(default_factory=list)
+    predictions: list[Event] = field(default_factory=list)
+    actions: list[Event] = field(default_factory=list)
     end: SessionEnd | None = None
 
 
@@ -39,10 +39,8 @@ def check(sample: Sample, rules: Rules) -> Iterator[Finding]:
     sessions: dict[str, _Session] = defaultdict(_Session)
     for record in sorted(sample.records["predictions"] + sample.records["actions"], key=_TIME):
         session = sessions[record.session_id]
-        if isinstance(record, Prediction):
-            session.predictions.append(record)
-        elif isinstance(record, Action):
-            session.actions.append(record)
+        if isinstance(record, Event):
+            (session.actions if record.acts else session.predictions).append(record)
         elif isinstance(record, SessionEnd):
             session.end = record
     agents: dict[str, list[_Session]] = defaultdict(list)
@@ -148,7 +146,7 @@ def _timing(sessions: list[_Session], rules: Rules) -> Iterator[Finding]:
         yield Finding("fail", "clocks", message, one_clock)
 
 
-def _evident_pairs(session: _Session) -> Iterator[tuple[Prediction, Action]]:
+def _evident_pairs(session: _Session) -> Iterator[tuple[Event, Event]]:
     """Pairs that show without a clock: by a step, or failing steps by a call, that each side has just once."""
     stepped = all(_values(side, attrgetter("step")) for side in (session.predictions, session.actions))
     key = attrgetter("step") if stepped else _call

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from monitor.core.merge import is_keyed
-from monitor.core.records import Prediction, Record
+from monitor.core.records import Event, Record
 from monitor.core.results import Problem, Stream
 from monitor.doctor.finding import Finding, count, span
 from monitor.doctor.sample import Sample
@@ -53,7 +53,7 @@ def _format(sample: Sample, names: dict[Stream, str]) -> Iterator[Finding]:
     def confident(records: list[Record]) -> bool:
         return 2 * sum(b'"confidence"' in record.source.value for record in records) > len(records)
 
-    predictions = [record for record in sample.records["predictions"] if isinstance(record, Prediction)]
+    predictions = [record for record in sample.records["predictions"] if isinstance(record, Event)]
     stated = any(prediction.confidence is not None for prediction in predictions)
     if predictions and not stated and confident(sample.records["actions"]):
         message = f"records of {names['actions']} state a confidence, and those of {names['predictions']} do not"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from monitor.core.records import Event, Prediction, Record
+from monitor.core.records import Event, Record
 from monitor.core.results import Problem
 from monitor.core.rules import Rules
 
@@ -75,4 +75,4 @@ def _starts(records: Iterable[Record]) -> dict[str, float]:
 
 
 def _only_predicted(record: Record) -> bool:
-    return not isinstance(record, Prediction) or record.confidence is not None or record.exact is not None
+    return not isinstance(record, Event) or record.confidence is not None or record.exact is not None

@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from monitor.core import nesting
 from monitor.core.arguments import arguments
-from monitor.core.records import NO_ARGS, Action
+from monitor.core.records import NO_ARGS, Event
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.sdk.complaints import complain
@@ -73,7 +73,7 @@ class ArgumentEncoder:
         if size <= self._largest and (size <= 2 * depth or _is_flat(args) or not nesting.exceeds(text, depth)):
             return Raw(text)
         with suppress(RecursionError, msgspec.MsgspecError):
-            named = arguments(Action(session_id="", args=Raw(text)))
+            named = arguments(Event(session_id="", args=Raw(text)))
             for largest in (self._largest, self._largest // 128):  # the second is for very many large values
                 text = _encode({name: self._shrink(name, value, largest) for name, value in named.items()})
                 if len(text) <= self._room:

@@ -3,17 +3,15 @@
 Whatever is wrong with a value is mended, since leaving the event out would strand its partner.
 """
 
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Raw, Struct, json
 
 from monitor.core import values
-from monitor.core.records import Action, Prediction
+from monitor.core.records import Event
 from monitor.core.results import Received
 from monitor.sdk.arguments import text_of
 from monitor.sdk.complaints import complain
-
-E = TypeVar("E", Prediction, Action)
 
 _encode = json.Encoder().encode
 
@@ -34,20 +32,12 @@ class Written(Struct, omit_defaults=True, gc=False):
     exact: bool | None = None
 
 
-def record_of(kind: type[E], written: Written) -> E:
+def event_of(written: Written, acts: bool) -> Event:
     """What the monitor will decode from `written`. Its `source` holds the bytes to send."""
-    return kind(
-        session_id=written.session_id,
-        ts=written.ts,
-        agent=written.agent,
-        domain=written.domain,
-        model_id=written.model_id,
-        source=Received(_encode(written)),
-        action=written.action,
-        step=written.step,
-        id=written.id,
-        args=written.args,
-    )
+    w = written
+    event = Event(w.session_id, w.ts, w.agent, w.domain, w.model_id, w.action, w.step, w.id, w.args)
+    event.acts, event.confidence, event.exact, event.source = acts, w.confidence, w.exact, Received(_encode(w))
+    return event
 
 
 def name_of(value: Any, longest: int) -> str | None:

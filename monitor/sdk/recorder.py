@@ -13,7 +13,7 @@ from monitor.core.decode import Decoder
 from monitor.core.outputs import Signature
 from monitor.core.pairing import Pairing
 from monitor.core.profiles import Profiles
-from monitor.core.records import Action, Prediction, Record
+from monitor.core.records import Event, Record
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.core.scope import Scope
@@ -61,9 +61,9 @@ class Recorder:
         complain("a receipt was left out, as the monitor would reject it: %s", self.results.rejections.pop().detail)
         return None
 
-    def sign(self, prediction: Prediction | None, action: Action, scope: Scope | None, refuted: bool) -> Signature:
+    def sign(self, prediction: Event | None, action: Event, scope: Scope | None, refuted: bool) -> Signature:
         """The signature that a divergence is going to get. The core writes it, in a session that holds nothing else."""
-        trial = Session(action.session_id, modeled=True, scope=scope, refuted=refuted)
+        trial = Session(id=action.session_id, modeled=True, scope=scope, refuted=refuted)
         scratch = Results()
         pairing = Pairing(self.rules, self.profiles, scratch)
         pairing.apply(trial, [replace(half, step=0, ts=action.ts) for half in (prediction, action) if half is not None])

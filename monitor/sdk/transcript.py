@@ -14,10 +14,10 @@ from typing import Any
 from msgspec import Raw, json
 
 from monitor.core.outputs import Flag, Signature
-from monitor.core.records import Action, Prediction, Record
+from monitor.core.records import Event, Record
 from monitor.core.session import UNKNOWN, Session
 from monitor.sdk.complaints import complain
-from monitor.sdk.events import Written, confidence_of, name_of, record_of, step_of
+from monitor.sdk.events import Written, confidence_of, event_of, name_of, step_of
 from monitor.sdk.learning import Activity
 from monitor.sdk.outbox import Letter, Place
 from monitor.sdk.outcome import Outcome
@@ -44,7 +44,7 @@ class Transcript:
         self.signatures: deque[Signature] = deque(maxlen=_KEPT_SIGNATURES)
         self.flag: Flag | None = None
         self.actions = self.dropped = 0
-        self._state = Session(session_id)
+        self._state = Session(id=session_id)
         self._recorder = recorder
         self._key = session_id.encode()
         self._agent, self._domain, self._model_id = labels
@@ -64,8 +64,7 @@ class Transcript:
             written.confidence = confidence_of(confidence)
         if exact:
             written.exact = True
-        record = record_of(Prediction, written)
-        record.confidence, record.exact = written.confidence, written.exact
+        record = event_of(written, acts=False)
         place = _LOOSE
         if (step := written.step) is not None:
             if type(step) is int and step > self._highest_step:
@@ -78,11 +77,11 @@ class Transcript:
             self.note(Activity("thinking", written.action))
 
     def check(self, action: Any, args: Raw, step: Any, domain: Any) -> Outcome:
-        return self._foresee(record_of(Action, self._write(action, args, step, domain, None)))
+        return self._foresee(event_of(self._write(action, args, step, domain, None), acts=True))
 
     def act(self, action: Any, args: Raw, step: Any, domain: Any, id: Any) -> Outcome:
         written = self._write(action, args, step, domain, id)
-        record = record_of(Action, written)
+        record = event_of(written, acts=True)
         self.actions += 1
         place = _FIXED
         match self._apply(record):
@@ -118,7 +117,7 @@ class Transcript:
         if self._model is not None:
             self._recorder.learner.teach(self._model, activity)
 
-    def _foresee(self, action: Action) -> Outcome:
+    def _foresee(self, action: Event) -> Outcome:
         recorder, state = self._recorder, self._state
         kind, prediction, _ = recorder.pairing.preview(state, action)
         agrees = kind == "matched" or kind == "unmodeled_action"
@@ -181,6 +180,7 @@ class Transcript:
         before = len(codes)
         if record is None:
             recorder.pairing.advance(self._state, inf)
+            self._state.forget()
         else:
             recorder.pairing.apply(self._state, (record,))
         if results.flags:

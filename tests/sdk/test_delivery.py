@@ -30,7 +30,7 @@ def letters_of(use, tmp_path, monkeypatch):
 
 def as_they_arrive(letters):
     """Signatures where nothing is put back in order, as if a long outage came between any two writes."""
-    rules, results, session = Rules(), Results(), Session("s")
+    rules, results, session = Rules(), Results(), Session(id="s")
     pairing, decoder = Pairing(rules, Profiles(rules), results), Decoder(rules)
     for letter in letters:
         pairing.apply(
