@@ -1,8 +1,10 @@
 """The text and hashes of a signature. None of them depends on an argument's value."""
 
 from functools import lru_cache
-from hashlib import sha256
+from hashlib import blake2s
 from typing import NamedTuple, cast
+
+import msgspec
 
 from monitor.core.arguments import arguments
 from monitor.core.guard import SelfModel, SelfModelPolicy, SelfModelResidualGuard, digest_of
@@ -13,6 +15,8 @@ from monitor.core.records import Event
 _CACHED_BYTES = 16_384
 _NAMES_IN_A_REASON = 5
 
+_encode = msgspec.msgpack.Encoder().encode
+
 
 class Shape(NamedTuple):
     reason: str
@@ -22,9 +26,8 @@ class Shape(NamedTuple):
 
 def signature_id(session_id: str, event: Event) -> str:
     """The id of the signature for an action or an unfulfilled prediction, each of which has at most one."""
-    microseconds = round(event.ts * 1e6)
-    text = f"{len(session_id)}:{session_id}:{+event.acts}:{event.ordinal}:{microseconds}:{event.step}:{event.action}"
-    return sha256(text.encode()).hexdigest()[:32]
+    named = session_id, event.acts, event.ordinal, round(event.ts * 1e6), event.step, event.action
+    return blake2s(_encode(named)).hexdigest()[:32]
 
 
 def shape(kind: Divergence, prediction: Event | None, action: Event | None, differs: tuple[str, ...]) -> Shape:

@@ -67,7 +67,7 @@ class Changelog:
         self.end = end  # whatever is written next is at or past this offset
         self._where: dict[Key, int] = {}
         self._segments: deque[_Segment] = deque()
-        self._live_bytes = 0
+        self.live_bytes = 0
         self._logged_bytes = 0
 
     def write(self, changes: dict[Key, bytes | None]) -> Iterator[tuple[bytes, bytes | None]]:
@@ -75,7 +75,7 @@ class Changelog:
         head, segments = self.head, self._segments
         self._apply(changes)
         # Deleting the oldest first is what lets its deletions be forgotten: no older value is left for them to hide.
-        while segments and self._logged_bytes > 2 * self._live_bytes + SLACK_BYTES:
+        while segments and self._logged_bytes > 2 * self.live_bytes + SLACK_BYTES:
             oldest = segments.popleft()
             keys = msgspec.msgpack.decode(oldest.keys)
             for key in compress(keys, map(eq, map(self._where.get, keys), repeat(head.first))):
@@ -124,7 +124,7 @@ class Changelog:
             elif before is not None:
                 grown -= len(before) + len(_encode(key))
                 del entries[key], where[key]
-        self._live_bytes += grown
+        self.live_bytes += grown
 
     def _append(self, keys: list[Key], parts: int, size: int, offset: int) -> None:
         self._segments.append(_Segment(_encode(keys), parts, size + _SEGMENT_OVERHEAD, offset))

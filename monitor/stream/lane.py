@@ -11,8 +11,11 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import NamedTuple
 
+import numpy as np
+
 from monitor.core.results import Source
 from monitor.kafka.topics import Role
+from monitor.stats.arrays import Floats
 from monitor.stream.wire import EARLIEST, Fetched, Place, Unavailable, Wire
 
 log = logging.getLogger(__name__)
@@ -20,11 +23,13 @@ log = logging.getLogger(__name__)
 SLICE_RECORDS = 2000
 _SLICE_BYTES = 1 << 20
 _VALUE = attrgetter("value")
+_TIMESTAMP = attrgetter("timestamp")
 
 
 class Slice(NamedTuple):
     records: list[Source]
     size: int
+    times: Floats  # the records' Kafka times in milliseconds, sorted; NaN, last, for a record without one
     until: int  # the offset that follows it
 
 
@@ -69,7 +74,9 @@ class Lane:
                 if len(records) >= SLICE_RECORDS or size >= _SLICE_BYTES:
                     break
             if until:
-                self._next = Slice(records, size, until)
+                times = np.fromiter(map(_TIMESTAMP, records), np.float64, len(records))
+                times.sort()
+                self._next = Slice(records, size, times, until)
         return self._next
 
     def take(self) -> Slice:

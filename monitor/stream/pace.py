@@ -4,18 +4,18 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Sequence
 from math import inf
-from operator import attrgetter
 
 from monitor.stream.lane import Lane, Slice, refill
 from monitor.stream.routing import bundle_span
 from monitor.stream.wire import Unavailable, Wire
 
 # A step is one transaction for each shard. Large steps visit each session less often.
-STEP_RECORDS = 250_000
+STEP_RECORDS = 125_000
 STEP_BYTES = 64 << 20
 # A backlog is deep while this many records stand between the worker and any certain knowledge of time.
 DEEP = 500_000
-_TIMESTAMP = attrgetter("timestamp")
+# Groups of lanes that take turns are at most this many records ahead of the slowest, all together.
+AHEAD = 1_000_000
 
 
 class Pace:
@@ -42,35 +42,36 @@ class Pace:
         self._history.clear()
         self._earliest.clear()
 
-    async def gather(self, wire: Wire, lanes: Sequence[Lane]) -> dict[Lane, list[Slice]]:
-        """One step's slices, earliest first. `lanes` have just been refilled."""
+    async def gather(self, wire: Wire, groups: Sequence[Sequence[Lane]]) -> dict[Lane, list[Slice]]:
+        """One step's slices. The group that is furthest behind has the first turn. All lanes have just been refilled."""
+        lanes = [lane for group in groups for lane in group]
         taken: dict[Lane, list[Slice]] = {}
         records = size = 0
         self.latest = {}
-        heap = [(*self._span(lane), index) for index, lane in enumerate(lanes) if lane.peek()]
-        heapq.heapify(heap)
         stalled = self._stalled(lanes)
-        while heap and records < STEP_RECORDS and size < STEP_BYTES:
-            earliest, latest, index = heapq.heappop(heap)
-            lane = lanes[index]
-            piece = lane.take()
-            taken.setdefault(lane, []).append(piece)
-            records += len(piece.records)
-            size += piece.size
-            self._earliest[lane] = earliest
-            self.latest[lane] = max(latest, self.latest.get(lane, 0.0))
-            if lane.role != "routed":
-                self._remember(len(piece.records), min(earliest, stalled))
-            try:
-                if lane.behind:
-                    await refill(wire, [lane], self._now)
-                if lane.peek():
-                    heapq.heappush(heap, (*self._span(lane), index))
-            except Unavailable:
-                stalled = min(stalled, earliest)
-                break  # what has been taken must be handed over; the next step meets the fault again
-            stalled = min(stalled, self._stalled([lane]))
-        self.position = min(heap[0][0] if heap else self._now(), stalled)
+        queues = [[(*self._span(lane), n, lane) for n, lane in enumerate(group) if lane.peek()] for group in groups]
+        try:
+            for queue in sorted(filter(None, queues), key=lambda queue: min(queue)[0]):
+                heapq.heapify(queue)
+                most = min(records + AHEAD // len(groups), STEP_RECORDS)
+                while queue and records < most and size < STEP_BYTES:
+                    earliest, latest, number, lane = heapq.heappop(queue)
+                    piece = lane.take()
+                    taken.setdefault(lane, []).append(piece)
+                    records += len(piece.records)
+                    size += piece.size
+                    self._earliest[lane] = earliest
+                    self.latest[lane] = max(latest, self.latest.get(lane, 0.0))
+                    if lane.role != "routed":
+                        self._remember(len(piece.records), min(earliest, stalled))
+                    if lane.behind:
+                        await refill(wire, [lane], self._now)
+                    if lane.peek():
+                        heapq.heappush(queue, (*self._span(lane), number, lane))
+                    stalled = min(stalled, self._stalled([lane]))
+        except Unavailable:
+            stalled = min(stalled, earliest)  # what was taken must be handed over; the next step meets the fault again
+        self.position = min(stalled, min((item[0] for queue in queues for item in queue), default=self._now()))
         self.trailing = min(self._history[0][1], self.position) if self._taken >= DEEP else 0.0
         self.deep = sum(lane.unsighted for lane in lanes if lane.role != "routed") > DEEP
         return taken
@@ -81,7 +82,7 @@ class Pace:
         return min((self._earliest.get(lane, 0.0) for lane in waiting), default=inf)
 
     def _span(self, lane: Lane) -> tuple[float, float]:
-        """The earliest and latest times in a lane's next slice, leaving out those that are in the future."""
+        """The earliest and latest times in a lane's next slice, leaving out those that are absent or in the future."""
         piece = lane.peek()
         assert piece is not None
         before, now = self._earliest.get(lane, 0.0), self._now()
@@ -90,10 +91,8 @@ class Pace:
         if lane.role == "routed":
             spans = [bundle_span(record) for record in piece.records]
             return min(first for first, _ in spans), min(max(last for _, last in spans), now)
-        times = list(map(_TIMESTAMP, piece.records))
-        if max(times) > (now + 1) * 1000:
-            times = [time for time in times if time <= (now + 1) * 1000]
-        return (min(times) / 1000, max(times) / 1000) if times else (before, now)
+        past = int(piece.times.searchsorted((now + 1) * 1000, "right"))
+        return (piece.times.item(0) / 1000, piece.times.item(past - 1) / 1000) if past else (before, now)
 
     def _remember(self, records: int, time: float) -> None:
         # The history keeps rising times only, so its first is the earliest of the window.

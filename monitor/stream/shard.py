@@ -32,6 +32,7 @@ from monitor.stream.wire import LATEST, Place, Wire
 _GROUP_OFFSETS_SECONDS = 5.0
 # With no traffic only the clock changes, and losing this much of it delays a deadline and no more.
 _CLOCK_SECONDS = 10.0
+_SMALL_STATE_BYTES = 32 << 20
 _PROMISED: tuple[Role, ...] = ("routed", "tallies", "flags")
 
 Ends = dict[tuple[Role, int], int]
@@ -143,6 +144,15 @@ class Shard:
         clock.settle(self._settled)
         if self.engine.next_wake() < clock.watermark:
             self.engine.process((), clock.now, clock.watermark, self._order, self._results)
+
+    @property
+    def may_run_ahead(self) -> bool:
+        """Whether it should have whole steps of a backlog to itself, and so visit each session less often.
+
+        Not if sessions are spread over partitions, as their records would have to be held until the others caught up.
+        And not if it has so many sessions that such a step would make a huge commit.
+        """
+        return self._order is Order.BY_KEY and self._changelog.live_bytes < _SMALL_STATE_BYTES
 
     @property
     def idle_for(self) -> float:

@@ -84,7 +84,8 @@ class Worker:
             pace.reset()
         shards = list(self.roster.shards.values())
         await self._count_partitions(wire, shards)
-        paced = [lane for shard in shards for lane in (*shard.inputs, shard.routed)]
+        groups = [[*shard.inputs, shard.routed] for shard in shards]
+        paced = [lane for group in groups for lane in group]
         await refill(wire, [*paced, *(shard.fleet_stage.lane for shard in shards), reporter.lane], self._clock.now)
         if self._outage is not None:
             log.info("the broker is back")
@@ -97,7 +98,8 @@ class Worker:
             await self._peers.evict_the_dead(wire, self.roster.name, self.roster.ready)
         # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
         ahead = pace.deep and pace.trailing > self._peers.slowest(self.roster.shards)
-        taken = {} if ahead else await pace.gather(wire, paced)
+        apart = all(shard.may_run_ahead for shard in shards)
+        taken = {} if ahead else await pace.gather(wire, groups if apart else [paced])
         if any(piece.records for pieces in taken.values() for piece in pieces):
             self._input_at = time.monotonic()
         hurry = bool(taken) and any(lane.behind for lane in paced)
