@@ -89,7 +89,7 @@ class Intake:
         split: dict[_Origin, list[list[Source]]] = {}
         for origin in list(waiting):
             chunks = split[origin] = [[] for _ in range(count)]
-            for source in waiting.pop(origin):
+            for source in waiting[origin]:
                 chunks[hash(source.key) % count].append(source)
         for _ in range(count):
             yield {origin: chunks.pop() for origin, chunks in split.items()}
