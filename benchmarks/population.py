@@ -13,7 +13,6 @@ from benchmarks.inputs import Backlog, Sent, live_sessions
 from benchmarks.topics import PARTITIONS, load, murmur2, publish
 from benchmarks.worker import Worker, settle
 from monitor.core.results import Received
-from monitor.core.state import Key
 from monitor.kafka.cluster import Cluster
 from monitor.stream import changelog
 from monitor.stream.wire import Wire
@@ -64,12 +63,11 @@ async def _copy(cluster: Cluster, home: int, keys: list[bytes], population: Popu
     originals = [key for key in population.copies if murmur2(key) == home]
     async with AIOKafkaProducer(**cluster.aio_options(), compression_type="zstd") as producer:
         for start in range(0, len(keys), _COMMIT_SESSIONS):
-            changes: dict[Key, bytes | None] = {}
             for number, key in enumerate(keys[start : start + _COMMIT_SESSIONS], start):
                 original = originals[number % len(originals)]
                 population.copies[original].append(key)
-                changes[key.decode()] = state.entries[original.decode()].replace(original, key)
-            records = [Received(value, 0, key) for key, value in state.write(changes)]
+                state.entries.write(key.decode(), state.entries.stored[original.decode()].replace(original, key))
+            records = [Received(value and bytes(value), 0, key) for key, value in state.write()]
             await publish(producer, topic, records, lambda _: home)
 
 

@@ -13,6 +13,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
+from monitor.core.entries import Entries
 from monitor.core.merge import Order, is_keyed, merge, ready, ripe_at
 from monitor.core.pairing import Pairing
 from monitor.core.profiles import Profiles
@@ -20,7 +21,7 @@ from monitor.core.records import Event, Record, SessionEnd
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.core.session import Session
-from monitor.core.state import Key, Store
+from monitor.core.state import Store
 from monitor.core.timers import Timers, slot
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
@@ -32,26 +33,23 @@ Batch = Iterable[tuple[str, list[Record]]]
 
 
 class Engine:
-    def __init__(self, rules: Rules) -> None:
-        self.store = Store()
+    def __init__(self, rules: Rules, entries: Entries | None = None) -> None:
+        """It goes on from `entries`, and keeps its sessions there."""
+        self.entries = entries or Entries()
+        self.store = Store(self.entries)
         self._rules = rules
         self._profiles = Profiles(rules)
         self._timers = Timers()
-
-    def restore(self, entries: dict[Key, bytes], *, retime: bool = False) -> None:
-        """With `retime`, the sessions were stored under other waits, so each works its deadlines out again."""
-        for session_id, wake in self.store.restore(entries):
-            if retime:
-                session = self.store.take(session_id)
-                session.due = session.newest
-                session.wake = wake = 0.0
-                self.store.put(session)
+        for session_id, wake in self.store.restore():
             self._timers.set(session_id, wake)
 
-    def take_changes(self) -> dict[Key, bytes | None]:
-        """The entries that have changed since the last call. A caller that stores no state drops them."""
-        changes, self.store.changes = self.store.changes, {}
-        return changes
+    def retime(self) -> None:
+        """The sessions were stored under other waits, so each must work its deadlines out again."""
+        for session_id in self._timers.take(inf, len(self.store)):
+            session = self.store.take(session_id)
+            session.due, session.wake = session.newest, 0.0
+            self.store.put(session)
+            self._timers.set(session_id, session.wake)
 
     def next_wake(self) -> float:
         """`process` has work to do, even without records, once the watermark is past this."""

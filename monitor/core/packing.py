@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from monitor.core.plan import key_of
-from monitor.core.records import Event, Receipt, Record
+from monitor.core.reading import read
+from monitor.core.records import Event, Record
 from monitor.core.results import Received
 from monitor.core.scope import Scope
 from monitor.core.session import Diverged, EarlyReceipt, Session
@@ -18,13 +18,14 @@ Row = list[Any]
 
 
 class Held(Struct, array_like=True, gc=False):
-    """A held record keeps its source: it may yet be a repeated delivery, or a dead letter."""
+    """A held record may yet be a repeated delivery or a dead letter, so it is kept as it came, and is read again."""
 
-    record: Row | Receipt
+    source: Received
+    text: bytes | None  # None if it is the source's value
+    acts: bool
+    partition: int
     ordinal: int
     at: float
-    partition: int
-    source: Received
 
 
 class Items(Struct, array_like=True, gc=False):
@@ -74,18 +75,17 @@ def parts(session: Session) -> dict[str, Collection[Any]]:
 
 def fill(session: Session, items: Items) -> None:
     for held in items.held:
-        record: Any = held.record
-        if type(record) is list:
-            record = _unpack_event(session.id, record)
-        record.ordinal, record.at, record.partition, record.source = held.ordinal, held.at, held.partition, held.source
+        text = held.text or held.source.value or b""
+        (record,) = read(((held.source, text),), held.acts, held.partition, len(text), [])
+        record.ordinal, record.at = held.ordinal, held.at
         session.held.append(record)
     for row in items.open:
-        prediction = _unpack_event(session.id, row)
+        prediction = _unpack_applied(session.id, row, acts=False)
         session.open[key_of(prediction)] = prediction
     for entry in items.diverged:
         session.diverged[entry.ordinal] = entry
     for row in items.waiting:
-        action = _unpack_event(session.id, row)
+        action = _unpack_applied(session.id, row, acts=True)
         session.waiting[action.ordinal] = action
     if items.scope is not None:
         session.scope = _decode_scope(items.scope)
@@ -97,36 +97,29 @@ def _pack_held(records: Iterable[Record]) -> list[tuple[Any, ...]]:
     rows = []
     for record in records:
         source = record.source
-        said = (
-            _pack_event(record) if type(record) is Event else replace(record, source=None, partition=0, at=0, ordinal=0)
-        )
-        rows.append((said, record.ordinal, record.at, record.partition, (source.value, source.offset, source.key)))
+        received = source.value, source.offset, source.key, source.timestamp
+        text = None if record.text is received[0] else record.text
+        rows.append((received, text, record.acts, record.partition, record.ordinal, record.at))
     return rows
 
 
 def _pack_applied(events: Iterable[Event]) -> list[tuple[Any, ...]]:
     rows = []
-    for event in events:
-        if event.source is not None:
-            # Both point into the whole record, which may be far larger than what is stored of it.
-            event.source, event.args = None, event.args.copy()
-        rows.append(_pack_event(event))
+    for e in events:
+        if e.source is not None:
+            # These hold on to the whole record, which may be far larger than what is stored of it.
+            e.source, e.text, e.args = None, None, e.args.copy()
+        own = (e.due, e.unexplained) if e.acts else (e.confidence, e.exact)
+        rows.append(((e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id), bytes(e.args), e.ordinal, own))
     return rows
 
 
-def _pack_event(e: Event) -> tuple[Any, ...]:
-    args = memoryview(e.args)
-    return (
-        e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id, args, e.exact, e.confidence,
-        e.acts, e.ordinal, e.untimed, e.due, e.unexplained,
-    )  # fmt: skip
-
-
-def _unpack_event(session_id: str, row: Row) -> Event:
-    e = Event(session_id)
-    (
-        e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id, args, e.exact, e.confidence,
-        e.acts, e.ordinal, e.untimed, e.due, e.unexplained,
-    ) = row  # fmt: skip
-    e.args = Raw(args)
-    return e
+def _unpack_applied(session_id: str, row: Row, acts: bool) -> Event:
+    said, args, ordinal, own = row
+    event = Event(session_id, *said)
+    event.args, event.ordinal, event.acts = Raw(args), ordinal, acts
+    if acts:
+        event.due, event.unexplained = own
+    else:
+        event.confidence, event.exact = own
+    return event

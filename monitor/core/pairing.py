@@ -55,6 +55,7 @@ class Pairing:
         latest: Labels | None = None  # the session's own labels, which most pairs have
         record: Any
         partner: Any
+        step: Any
         for record in records:
             if type(record) is not Event:
                 self._receive(session, record, arrived)

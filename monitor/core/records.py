@@ -35,11 +35,14 @@ NO_ARGS = Raw(b"null")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
 
 
-class _Notes(Struct, kw_only=True, omit_defaults=True, gc=False):
+class _Notes(Struct, kw_only=True, gc=False):
     acts: Note = field(default=False, name="divmon:acts")  # it came on the actions stream
     source: Note = field(default=None, name="divmon:source")
+    text: Note = field(
+        default=None, name="divmon:text"
+    )  # its JSON: the source's value, unless that was wrapped or mapped
     partition: Note = field(default=0, name="divmon:partition")
-    at: Note = field(default=0, name="divmon:at")  # its arrival time, once it has been held
+    at: Note = field(default=0.0, name="divmon:at")  # its arrival time, once it has been held
     # Its place among the session's held records and, once applied, among the session's events of its stream.
     ordinal: Note = field(default=0, name="divmon:ordinal")
 

@@ -13,14 +13,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from monitor.core.entries import Entries
 from monitor.core.packing import Items, fill, pack, pack_part, parts
 from monitor.core.session import Session
 
 # Raise it for any change that an older release would misread, and keep reading every earlier version.
 VERSION = 1
 
-# A session's id, or bytes for an entry of any other kind.
-Key = str | bytes
 # A page's collection, and its number there.
 Name = tuple[str, int]
 Pages = dict[Name, list[Any]]
@@ -29,7 +28,6 @@ Pages = dict[Name, list[Any]]
 RECENT = 2048
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
-_PAGE = b"page/"
 _SCALARS = slice(Session.__struct_fields__.index("id"))
 _ORDINAL = attrgetter("ordinal")
 
@@ -52,11 +50,11 @@ _decode_items = msgspec.msgpack.Decoder(Items).decode
 
 
 class Store:
-    def __init__(self) -> None:
-        self.entries: dict[Key, bytes] = {}
-        self.changes: dict[Key, bytes | None] = {}  # since the owner last took them; None is a deletion
+    def __init__(self, entries: Entries) -> None:
         self.open_events = 0
-        self._pages = 0
+        self._entries = entries
+        self._stored = entries.stored
+        self._sessions = 0
         self._recent: dict[str, Session] = {}
         self._earlier: dict[str, Session] = {}
         # Large sessions stay decoded, with the items that each of their stored pages holds.
@@ -65,25 +63,23 @@ class Store:
         self._buffer = bytearray()
 
     def __len__(self) -> int:
-        return len(self.entries) - self._pages
+        return self._sessions
 
-    def restore(self, entries: dict[Key, bytes]) -> Iterator[tuple[str, float]]:
-        """Take the entries that are sessions or their pages, and yield each session's id and wake time."""
-        for key, entry in entries.items():
+    def restore(self) -> Iterator[tuple[str, float]]:
+        """Count the sessions that are among the entries, and yield each one's id and wake time."""
+        for key, entry in self._entries:
             if isinstance(key, str):
                 head = _decode_head(entry)
-                self.entries[key] = entry
+                self._sessions += 1
                 self.open_events += head.open_events
                 yield key, head.wake
-            elif key.startswith(_PAGE):
-                self.entries[key] = entry
-                self._pages += 1
 
     def take(self, session_id: str) -> Session:
         """A session, or a new one. The caller must `put` or `drop` it."""
         session = self._recent.get(session_id) or self._earlier.pop(session_id, None)
         if session is None:
-            if session_id not in self.entries:
+            if session_id not in self._stored:
+                self._sessions += 1
                 return Session(id=session_id)
             session = self._large[session_id][0] if session_id in self._large else self._thaw(session_id)
         self.open_events -= len(session.held) + len(session.open) + len(session.waiting)
@@ -103,47 +99,42 @@ class Store:
             pages = _paginate(session)
             self._write_pages(session, pages)
             _encode_into((session.wake, open_events, scalars, (), list(pages)), buffer)
-        self.entries[session_id] = self.changes[session_id] = bytes(buffer)
+        self._entries.write(session_id, bytes(buffer))
 
     def drop(self, session: Session) -> None:
-        if session.wake is not None:
-            if session.id in self._large:
-                self._write_pages(session, {})
-            self._recent.pop(session.id, None)
-            del self.entries[session.id]
-            self.changes[session.id] = None
+        self._sessions -= 1
+        if session.id in self._large:
+            self._write_pages(session, {})
+        self._recent.pop(session.id, None)
+        self._entries.delete(session.id)
 
     def _thaw(self, session_id: str) -> Session:
-        entry = _decode_entry(self.entries[session_id])
+        entry = _decode_entry(self._stored[session_id])
         session = entry.session
         session.id, session.wake = session_id, entry.wake
         fill(session, entry.items)
         if entry.pages:
             for name in entry.pages:
-                fill(session, _decode_items(self.entries[_page_key(session_id, name)]))
+                fill(session, _decode_items(self._stored[_page_key(session_id, name)]))
             session.held.sort(key=attrgetter("ts", "acts", "ordinal"))
             self._large[session_id] = session, _paginate(session)
         return session
 
     def _write_pages(self, session: Session, pages: Pages) -> None:
         _, before = self._large.pop(session.id, (None, {}))
-        self._pages += len(pages) - len(before)
         for name in before.keys() - pages.keys():
-            key = _page_key(session.id, name)
-            del self.entries[key]
-            self.changes[key] = None
+            self._entries.delete(_page_key(session.id, name))
         for name, items in pages.items():
             # An item never changes while it stays in one collection, so the same objects mean the same bytes.
             if items != before.get(name):
-                key = _page_key(session.id, name)
                 _encode_into(pack_part(name[0], items), self._buffer)
-                self.entries[key] = self.changes[key] = bytes(self._buffer)
+                self._entries.write(_page_key(session.id, name), bytes(self._buffer))
         if pages:
             self._large[session.id] = session, pages
 
 
 def _page_key(session_id: str, name: Name) -> bytes:
-    return _PAGE + f"{name[0]}/{name[1]}/{session_id}".encode()
+    return f"page/{name[0]}/{name[1]}/{session_id}".encode()
 
 
 def _paginate(session: Session) -> Pages:

@@ -113,7 +113,7 @@ class _Sessions:
             self.finish(slab.results)
             self._engine, self._last, self._unfinished = Engine(self._rules), slab.last, set()
         self._engine.process(going_on.items(), _ARRIVAL, _ARRIVAL, Order.COMPLETE, slab.results)
-        self._engine.take_changes()
+        self._engine.entries.take_changes()
         self._unfinished.update(going_on)
 
     def finish(self, results: Results) -> Results:

@@ -10,15 +10,13 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import compress, repeat
-from operator import eq
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from monitor.core import state
-from monitor.core.state import Key
+from monitor.core.entries import Entries
 from monitor.errors import DivmonError
 from monitor.stream.clock import ShardClock
 from monitor.stream.lane import Lane, refill
@@ -31,8 +29,6 @@ HEAD = b"head"
 PART_BYTES = 512 << 10
 SLACK_BYTES = 1 << 20
 _SEGMENT_OVERHEAD = 1024
-
-_encode = msgspec.msgpack.encode
 
 
 class _Versioned(Struct):
@@ -52,9 +48,7 @@ class Head(_Versioned):
     start: int = 0  # no live segment is before this offset
 
 
-@dataclass(slots=True)
-class _Segment:
-    keys: bytes  # a list, encoded: as objects they would take three times the memory
+class _Segment(NamedTuple):
     parts: int
     size: int
     offset: int  # it starts here or later
@@ -63,33 +57,28 @@ class _Segment:
 class Changelog:
     def __init__(self, head: Head, end: int) -> None:
         self.head = head
-        self.entries: dict[Key, bytes] = {}
+        self.entries = Entries()  # each segment's number marks its end
         self.end = end  # whatever is written next is at or past this offset
-        self._where: dict[Key, int] = {}
         self._segments: deque[_Segment] = deque()
-        self.live_bytes = 0
         self._logged_bytes = 0
 
-    def write(self, changes: dict[Key, bytes | None]) -> Iterator[tuple[bytes, bytes | None]]:
-        """The records that store `changes` and the head. If they are not committed, this object must be dropped."""
-        head, segments = self.head, self._segments
-        self._apply(changes)
-        # Deleting the oldest first is what lets its deletions be forgotten: no older value is left for them to hide.
-        while segments and self._logged_bytes > 2 * self.live_bytes + SLACK_BYTES:
-            oldest = segments.popleft()
-            keys = msgspec.msgpack.decode(oldest.keys)
-            for key in compress(keys, map(eq, map(self._where.get, keys), repeat(head.first))):
-                changes[key] = self.entries[key]
-                self._where[key] = head.next
-            yield from ((_key(head.first, part, oldest.parts), None) for part in range(oldest.parts))
-            self._logged_bytes -= oldest.size
-            head.first += 1
-        if changes:
-            data = _encode(changes)
+    def write(self) -> Iterator[tuple[bytes, bytes | memoryview | None]]:
+        """The records that store the changes and the head. If they are not committed, this object must be dropped."""
+        head, segments, enough = self.head, self._segments, 2 * self.entries.size
+        if self._logged_bytes > enough + SLACK_BYTES:
+            # Deleting the oldest first lets its deletions be forgotten: no older value is left for them to hide.
+            while self._logged_bytes > enough:
+                oldest = segments.popleft()
+                yield from ((_key(head.first, part, oldest.parts), None) for part in range(oldest.parts))
+                self._logged_bytes -= oldest.size
+                head.first += 1
+            self.entries.renew(through=head.first - 1)
+        if changes := self.entries.take_changes():
+            data = memoryview(msgspec.msgpack.encode(changes))
             starts = range(0, len(data), PART_BYTES)
             for part, start in enumerate(starts):
                 yield _key(head.next, part, len(starts)), data[start : start + PART_BYTES]
-            self._append(list(changes), len(starts), len(data), self.end)
+            self._append(len(starts), len(data), self.end)
         head.version = VERSION
         head.start = segments[0].offset if segments else self.end
         yield HEAD, msgspec.json.encode(head)
@@ -108,27 +97,14 @@ class Changelog:
                     f"{where} has lost records; the state topic must have cleanup.policy=compact and nothing else. "
                     "To start again from the input, use a new --prefix"
                 ) from None
-            changes = msgspec.msgpack.decode(data)
-            self._apply(changes)
-            self._append(list(changes), count, len(data), head.start)
+            self.entries.update(msgspec.msgpack.decode(data))
+            self.entries.take_changes()
+            self._append(count, len(data), head.start)
 
-    def _apply(self, changes: dict[Key, bytes | None]) -> None:
-        entries, where, segment = self.entries, self._where, self.head.next
-        grown = 0
-        for key, value in changes.items():
-            before = entries.get(key)
-            if value is not None:
-                grown += len(value) + (len(_encode(key)) if before is None else -len(before))
-                entries[key] = value
-                where[key] = segment
-            elif before is not None:
-                grown -= len(before) + len(_encode(key))
-                del entries[key], where[key]
-        self.live_bytes += grown
-
-    def _append(self, keys: list[Key], parts: int, size: int, offset: int) -> None:
-        self._segments.append(_Segment(_encode(keys), parts, size + _SEGMENT_OVERHEAD, offset))
+    def _append(self, parts: int, size: int, offset: int) -> None:
+        self._segments.append(_Segment(parts, size + _SEGMENT_OVERHEAD, offset))
         self._logged_bytes += size + _SEGMENT_OVERHEAD
+        self.entries.mark(self.head.next)
         self.head.next += 1
 
 

@@ -13,7 +13,7 @@ from monitor.kafka.topics import Role
 from monitor.stream.layout import Layout
 
 Headers = list[tuple[str, bytes]] | None
-Outgoing = tuple[bytes | None, bytes | None, Headers]
+Outgoing = tuple[bytes | None, bytes | memoryview | None, Headers]
 
 # What a batch of one record needs besides that record's key and value.
 FRAMING = 2048
@@ -30,7 +30,7 @@ class Outbox:
     def room(self, role: Role) -> int:
         return self._layout.capacity[role] - FRAMING
 
-    def add(self, role: Role, partition: int, key: bytes | None, value: bytes | None) -> None:
+    def add(self, role: Role, partition: int, key: bytes | None, value: bytes | memoryview | None) -> None:
         self.records[role, partition].append((key, value, None))
 
     def publish(self, role: Role, key: str, value: bytes) -> None:

@@ -43,7 +43,7 @@ class Pace:
         self._earliest.clear()
 
     async def gather(self, wire: Wire, groups: Sequence[Sequence[Lane]]) -> dict[Lane, list[Slice]]:
-        """One step's slices. The group that is furthest behind has the first turn. All lanes have just been refilled."""
+        """One step's slices. The group that is furthest behind goes first. All lanes have just been refilled."""
         lanes = [lane for group in groups for lane in group]
         taken: dict[Lane, list[Slice]] = {}
         records = size = 0

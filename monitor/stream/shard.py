@@ -17,7 +17,7 @@ from monitor.stats.tally import Tally
 from monitor.stream import changelog
 from monitor.stream.changelog import Changelog
 from monitor.stream.complaints import complain
-from monitor.stream.fleet_stage import Changes, FleetStage, TallySender
+from monitor.stream.fleet_stage import FleetStage, TallySender
 from monitor.stream.frontier import Frontier
 from monitor.stream.intake import Intake
 from monitor.stream.lane import Lane, Slice
@@ -50,8 +50,9 @@ class Shard:
         self._head = head = state.head
 
         timing = [rules.grace, rules.lateness, rules.session_ttl]
-        self.engine = Engine(rules)
-        self.engine.restore(state.entries, retime=timing != head.timing)
+        self.engine = Engine(rules, state.entries)
+        if timing != head.timing:
+            self.engine.retime()
         head.timing = timing
         self.inputs: list[Lane] = []
         self.routed = self._lane("routed", number)
@@ -83,7 +84,7 @@ class Shard:
                     )
                 state.head.generation = transactor.generation
                 shard = cls(number, layout, rules, transactor, state)
-                await shard._store({}, Outbox(layout), {})
+                await shard._store(Outbox(layout), {})
                 roles = {cluster.topic(role): role for role in _PROMISED}
                 places = [(topic, n) for topic, role in roles.items() for n in range(layout.partitions[role])]
                 for (topic, partition), end in (await wire.offsets(places, LATEST)).items():
@@ -129,7 +130,7 @@ class Shard:
                 head.disorderly_until = present + self._rules.grace
                 self._repartitioned = False
             key = bundle_key(pace.position, clock.latest)
-            batch = self._intake.batch(self.engine.store.entries, self._results, self._outbox, key)
+            batch = self._intake.batch(self.engine.entries.stored, self._results, self._outbox, key)
             self.engine.process(batch, clock.now, clock.watermark, self._order, self._results)
 
     def provisional(self, position: float) -> Standing:
@@ -152,7 +153,7 @@ class Shard:
         Not if sessions are spread over partitions, as their records would have to be held until the others caught up.
         And not if it has so many sessions that such a step would make a huge commit.
         """
-        return self._order is Order.BY_KEY and self._changelog.live_bytes < _SMALL_STATE_BYTES
+        return self._order is Order.BY_KEY and self.engine.entries.size < _SMALL_STATE_BYTES
 
     @property
     def idle_for(self) -> float:
@@ -167,15 +168,14 @@ class Shard:
         outbox.signatures(results.signatures)
         outbox.flags(results.flags)
         outbox.dead_letters(results.rejections)
-        changes = self.engine.take_changes()
         tally = Tally.of(results.outcomes) if results.outcomes.codes else None
-        self._sender.pass_on(tally, head.clock.latest, outbox, changes, hurry=final)
-        drifts = self.fleet_stage.run(outbox, changes, hurry=final)
+        self._sender.pass_on(tally, head.clock.latest, outbox, hurry=final)
+        drifts = self.fleet_stage.run(outbox, hurry=final)
         group_offsets = self._due_group_offsets(started, final)
 
         clock_due = bool(self.engine.store) and (final or started - self._committed_at >= _CLOCK_SECONDS)
-        if changes or outbox.records or results.read or group_offsets or clock_due:
-            await self._store(changes, outbox, group_offsets)
+        if self.engine.entries.changed or outbox.records or results.read or group_offsets or clock_due:
+            await self._store(outbox, group_offsets)
             metrics.committed(results, tally, self._committed_at - started)
             metrics.drifted(drifts)
             for stream, count in self._intake.routed.items():
@@ -189,12 +189,12 @@ class Shard:
             position, self._read, settled, self.standing.tallied if self._sender.unsent else settled
         )
 
-    async def _store(self, changes: Changes, outbox: Outbox, group_offsets: dict[Place, int]) -> None:
+    async def _store(self, outbox: Outbox, group_offsets: dict[Place, int]) -> None:
         for lane in (*self.inputs, self.routed, self.fleet_stage.lane):
             topic, partition = lane.place
             offset = self.fleet_stage.saved if lane is self.fleet_stage.lane else lane.position
             self._head.offsets.setdefault(topic, {})[partition] = offset
-        for key, value in self._changelog.write(changes):
+        for key, value in self._changelog.write():
             outbox.add("state", self.number, key, value)
         self.written |= await self.transactor.commit(outbox, group_offsets)
         self._changelog.end = self.written["state", self.number]

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
-from itertools import zip_longest
+from itertools import chain, repeat, zip_longest
 from typing import Any, Self
 
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
@@ -73,18 +73,14 @@ class Transactor:
     async def commit(self, outbox: Outbox, offsets: Mapping[Place, int]) -> dict[tuple[Role, int], int]:
         """Write `outbox` and the group's `offsets` atomically. Returns the offset past each partition's last record."""
         producer, cluster = self._producer, self._layout.cluster
-        queues = [
-            [(role, partition, batch) for batch in self._batches(role, records)]
-            for (role, partition), records in outbox.records.items()
-        ]
-        # One batch for each partition at a time, since the producer queues no more and would wait.
-        batches = [each for round_ in zip_longest(*queues) for each in round_ if each]
+        queues = [zip(repeat(where), self._batches(where[0], records)) for where, records in outbox.records.items()]
+        counts, sent = [], []
         async with _attempt():
             await producer.begin_transaction()
-            sent = [
-                await producer.send_batch(batch, cluster.topic(role), partition=partition)
-                for role, partition, batch in batches
-            ]
+            # One batch for each partition at a time, since the producer queues no more and would wait.
+            for (role, partition), batch in filter(None, chain.from_iterable(zip_longest(*queues))):
+                counts.append(((role, partition), batch.record_count()))
+                sent.append(await producer.send_batch(batch, cluster.topic(role), partition=partition))
             # The producer would commit a transaction some of whose batches had failed.
             stored = await asyncio.gather(*sent)
             if offsets:
@@ -92,10 +88,7 @@ class Transactor:
                     {TopicPartition(*place): offset for place, offset in offsets.items()}, cluster.group
                 )
             await producer.commit_transaction()
-        return {
-            (role, partition): result.offset + batch.record_count()
-            for (role, partition, batch), result in zip(batches, stored, strict=True)
-        }
+        return {where: result.offset + count for (where, count), result in zip(counts, stored, strict=True)}
 
     async def close(self) -> None:
         with suppress(Exception):

@@ -5,6 +5,7 @@ from collections import Counter
 
 from monitor.core.decode import Decoder
 from monitor.core.engine import Engine
+from monitor.core.entries import Entries
 from monitor.core.merge import Order
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
@@ -73,13 +74,17 @@ class Driver:
     def restart(self, rules=None):
         """Go on from the stored changes alone."""
         self.rules = rules or self.rules
-        self.engine = Engine(self.rules)
-        self.engine.restore(dict(self.stored), retime=rules is not None)
+        entries = Entries()
+        entries.update(self.stored)
+        entries.take_changes()
+        self.engine = Engine(self.rules, entries)
+        if rules is not None:
+            self.engine.retime()
         return self
 
     def _keep(self, results):
         self.batches.append(results)
-        for key, value in self.engine.take_changes().items():
+        for key, value in self.engine.entries.take_changes().items():
             if value is None:
                 self.stored.pop(key, None)
             else:

@@ -15,7 +15,8 @@ class Topic:
         self.records = []
 
     def commit(self, log, changes):
-        self.records += log.write(dict(changes))
+        log.entries.update(changes)
+        self.records += [(key, value and bytes(value)) for key, value in log.write()]
         log.end = len(self.records)
 
     def read(self):
@@ -45,7 +46,7 @@ def test_a_restore_gives_the_entries_and_reads_about_twice_their_size(seed, monk
         entries = {key: value for key, value in (entries | changes).items() if value is not None}
         if random.random() < 0.1:
             log = topic.restore()
-            assert log.entries == entries
+            assert dict(log.entries) == entries
 
     live = sum(map(len, entries.values()))
     kept = sum(len(value or b"") for value in dict(topic.records).values())
@@ -69,4 +70,5 @@ def test_one_change_writes_little_however_long_the_ids_are():
     topic, log = Topic(), Changelog(Head(VERSION, 1), 0)
     topic.commit(log, {f"{n}" + "长" * 1000: b"entry" for n in range(2000)})
     for _ in range(3):
-        assert sum(len(value or b"") for _, value in log.write({"s": b"entry"})) < 1000
+        log.entries.write("s", b"entry")
+        assert sum(len(value or b"") for _, value in log.write()) < 1000
