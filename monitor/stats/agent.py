@@ -2,19 +2,19 @@
 
 import copy
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from monitor.core.rules import Rules
 from monitor.stats.arrays import numbered, run_starts, stable_order
 from monitor.stats.drift import SIGNALS, Direction, Drift, Signal
 from monitor.stats.explain import Label, explain
+from monitor.stats.feeding import Feed
 from monitor.stats.series import FIRST_ROWS, Event, Series
-from monitor.stats.signals import ROW, Rows, labels_of
+from monitor.stats.signals import ROW, labels_of
 
 SCHEMA = 1
 MOST_DOMAINS = 256  # further ones count in the agent's own series only
@@ -53,29 +53,33 @@ class Agent(Struct, dict=True):
     def due(self) -> bool:
         return len(self.pending) >= (FIRST_ROWS if self.whole is None else 1) * ROW.itemsize
 
-    def look(self, rules: Rules) -> list[Drift]:
-        """Gives the pending rows to the series."""
+    def feeds(self) -> list[tuple[Feed, list[str | None]]]:
+        """Hands the pending rows over: for each series a feed, and the domains that its events are recorded under."""
         rows, self.pending = np.frombuffer(self.pending, ROW), bytearray()
         names, domain_of = numbered([label.domain for label in self.labels])
         domains = domain_of[labels_of(rows)]
-        if self.whole is None:
-            self.whole, self.only_domain = Series(), names[domains[0]]
-        records: list[Drift] = []
-        if self.only_domain is not None:
-            shared = int(np.append(domains != names.index(self.only_domain), True).argmax())
-            records += self._records(self.whole.extend(rows[:shared], rules), self._whole_domains())
-            if shared == len(rows):
-                return records
-            if self.only_domain != NO_DOMAIN:
-                self.domains[self.only_domain] = copy.deepcopy(self.whole)
-            self.only_domain, rows, domains = None, rows[shared:], domains[shared:]
-
-        records += self._records(self.whole.extend(rows, rules), [None])
         order = stable_order(domains)
         bounds = pairwise([*run_starts(domains[order]).tolist(), len(rows)])
-        for chosen in sorted((order[start:end] for start, end in bounds), key=lambda chosen: int(chosen[0])):
-            records += self._extend_domain(names[domains[chosen[0]]], rows.take(chosen), rules)
-        return records
+        groups = sorted((order[start:end] for start, end in bounds), key=lambda chosen: int(chosen[0]))
+        by_domain = {names[domains[chosen[0]]]: chosen for chosen in groups}
+        if self.whole is None:
+            self.whole, self.only_domain = Series(), next(iter(by_domain)) if len(by_domain) == 1 else None
+        elif self.only_domain is not None and by_domain.keys() != {self.only_domain}:
+            if self.only_domain != NO_DOMAIN:
+                self.domains[self.only_domain] = copy.deepcopy(self.whole)
+            self.only_domain = None
+
+        feeds = [(Feed(self.whole, rows), self._whole_domains())]
+        if self.only_domain is None:
+            for domain, chosen in by_domain.items():
+                if domain not in self.domains and domain != NO_DOMAIN and len(self.domains) < MOST_DOMAINS:
+                    self.domains[domain] = Series()
+                if domain in self.domains:
+                    feeds.append((Feed(self.domains[domain], rows.take(chosen)), [domain]))
+        return feeds
+
+    def records(self, events: Iterable[Event], domains: list[str | None]) -> list[Drift]:
+        return [self._record(event, domain) for event in events for domain in domains]
 
     def open_episodes(self) -> Iterator[tuple[str, str | None, Signal, Direction]]:
         for series, domains in self._series():
@@ -85,14 +89,7 @@ class Agent(Struct, dict=True):
 
     def abandon(self) -> list[Drift]:
         """Ends the open episodes."""
-        return [record for series, domains in self._series() for record in self._records(series.abandon(), domains)]
-
-    def _extend_domain(self, domain: str, rows: Rows, rules: Rules) -> list[Drift]:
-        if domain not in self.domains:
-            if domain == NO_DOMAIN or len(self.domains) >= MOST_DOMAINS:
-                return []
-            self.domains[domain] = Series()
-        return self._records(self.domains[domain].extend(rows, rules), [domain])
+        return [record for series, domains in self._series() for record in self.records(series.abandon(), domains)]
 
     def _whole_domains(self) -> list[str | None]:
         return [None] if self.only_domain in (None, NO_DOMAIN) else [None, self.only_domain]
@@ -102,9 +99,6 @@ class Agent(Struct, dict=True):
             yield self.whole, self._whole_domains()
         for domain, series in self.domains.items():
             yield series, [domain]
-
-    def _records(self, events: Iterator[Event], domains: list[str | None]) -> list[Drift]:
-        return [self._record(event, domain) for event in events for domain in domains]
 
     def _record(self, event: Event, domain: str | None) -> Drift:
         episode, signal = event.episode, SIGNALS[event.signal]

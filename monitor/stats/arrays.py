@@ -1,5 +1,6 @@
 """Grouping operations that numpy lacks."""
 
+import math
 from collections.abc import Hashable
 from typing import Any, TypeVar
 
@@ -30,16 +31,25 @@ def compacted(codes: Ints, size: int) -> tuple[Ints, Ints]:
 
 def run_starts(values: NDArray[Any]) -> Ints:
     """The index at which each run of equal values begins."""
-    first = np.ones(len(values), np.bool_)
-    first[1:] = values[1:] != values[:-1]
+    first = np.empty(len(values), np.bool_)
+    first[:1] = True
+    np.not_equal(values[1:], values[:-1], out=first[1:])
     return first.nonzero()[0]
 
 
 def stable_order(keys: NDArray[Any]) -> Ints:
-    """A stable argsort of whole numbers below 2^32. A plain sort of key and index is several times quicker."""
-    packed = keys.astype(np.int64, copy=False) << 31 | np.arange(len(keys))
+    """A stable argsort of whole numbers that fit 63 bits with their index. A plain sort of the two is much quicker."""
+    bits = len(keys).bit_length()
+    packed = keys.astype(np.int64, copy=False) << bits | np.arange(len(keys))
     packed.sort()
-    return packed & ((1 << 31) - 1)
+    return packed & ((1 << bits) - 1)
+
+
+def binned(index: Ints, planes: NDArray[Any], size: int) -> Floats:
+    """The planes summed along their last axis, each value in the bin of its index, in `size` bins."""
+    count = math.prod(planes.shape[:-1])
+    sums = np.bincount((index + np.arange(0, count * size, size)[:, None]).ravel(), planes.ravel(), count * size)
+    return sums.astype(np.float64, copy=False).reshape(*planes.shape[:-1], size)
 
 
 def narrowed(values: Ints) -> NDArray[Any]:

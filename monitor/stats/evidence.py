@@ -4,11 +4,12 @@ Evidence is a log likelihood ratio, in nats. A signal is treated as one that tak
 skew of its scores: that is exact for independent surprises, and gives rare large values the long tail that they have.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from monitor.stats.arrays import Bools, Floats, Ints
+from monitor.stats.arrays import Floats, Ints, binned
 from monitor.stats.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SIZE, SQUARE, VALUE, Model
 from monitor.stats.signals import SURPRISE, UNIT, WARM_UP
 
@@ -27,6 +28,7 @@ YOUNG_MARGINS = np.array([[0.4, 1.5], [1.0, 1.0], [1.5, 1.5]])
 YOUNG = 150
 _LEAST = 6.0  # nats, however generous the budget
 _SIFT = 3.5  # nats, by the normal approximation, below which a window gets no closer look
+_MARK_BITS = 48
 
 
 class Finding(NamedTuple):
@@ -46,55 +48,75 @@ class Scan(NamedTuple):
     gauge: Floats  # by signal: the sum of the gauge windows' squared z-scores, and their number
 
 
-def needed(marks: Ints, latest: int) -> Bools:
-    """Which bucket boundaries a window that ends at `latest` or later can start at."""
-    wanted: Bools = latest - marks <= STEPS * np.minimum(marks & -marks | (marks == 0) * STRIDES[-1], STRIDES[-1])
-    return wanted
+def needed(marks: Ints) -> Ints:
+    """Which of these bucket boundaries a window that ends at the last, or later, can start at."""
+    capped = marks | STRIDES[-1]
+    strides = capped & -capped  # the longest stride that lands on each
+    kept: Ints = (marks + STEPS * strides >= marks[-1]).nonzero()[0]
+    return kept
 
 
-def scan(marks: Ints, sums: Floats, fresh: int, origins: Ints, model: Model, budget: float) -> Scan:
-    """Tries the windows that end at the last `fresh` marks.
+def scan(
+    own_marks: Sequence[Ints],
+    own_sums: Sequence[Floats],
+    fresh: Ints,
+    own_origins: Sequence[Ints],
+    models: Sequence[Model],
+    budgets: Sequence[float],
+) -> list[Scan]:
+    """For each of several series, tries the windows that end at its last `fresh` marks.
 
-    `sums` holds, by column, signal and mark, the sums of the baseline up to that mark. No window of a signal starts
+    Its sums hold, by column, signal and mark, the sums of the baseline up to that mark. No window of a signal starts
     before its origin.
     """
-    new = marks[-fresh:, None]
-    last, level = ((new & (STRIDES - 1) == 0) & (new - WIDTHS >= origins.min())).nonzero()
-    last += len(marks) - fresh
-    ends, widths = marks[last], WIDTHS[level]
-    first = marks.searchsorted(ends - widths)
+    marks, sums, lengths = np.concatenate(own_marks), np.concatenate(own_sums, axis=2), np.array([*map(len, own_marks)])
+    owners = np.arange(len(models)).repeat(lengths)
+    origins = np.array(own_origins).T.repeat(lengths, 1)
+    new = (np.arange(len(marks)) >= (lengths.cumsum() - fresh)[owners]).nonzero()[0]
+    last, level = ((marks[new, None] & (STRIDES - 1) == 0) & ((marks - origins.min(0))[new, None] >= WIDTHS)).nonzero()
+    last, keys = new[last], owners << _MARK_BITS | marks
+    ends, widths, owner = marks[last], WIDTHS[level], owners[last]
+    first = keys.searchsorted(keys[last] - widths)
+    variance, dispersion = (
+        np.array([(model.variance, model.dispersion) for model in models]).T.swapaxes(0, 1).take(owner, 2)
+    )
 
     score, weight, size = earlier = sums[: SIZE + 1].take(first, 2)
     window_score, window_weight, window_size = sums[: SIZE + 1].take(last, 2) - earlier
     share = window_weight / (weight + 1e-9)
     excess = window_score - share * score
     noise = window_size + share * share * size + 1e-9
-    squared = excess * excess / (noise * model.variance[:, None])
-    ready = (sums[COUNT] >= WARM_UP - BUCKET) & (marks >= origins[:, None])
+    squared = excess * excess / (noise * variance)
+    ready = (sums[COUNT] >= WARM_UP - BUCKET) & (marks >= origins)
     usable = ready.take(first, 1) & (window_size > 1e-3)
 
     gauged = (widths == GAUGE).nonzero()[0]
     counted = usable.take(gauged, 1)
     # Rounded so that the sum does not depend on the batches.
-    gauge = np.array([(np.rint(np.minimum(squared.take(gauged, 1), 16) * 256) * counted).sum(1) / 256, counted.sum(1)])
+    squares = np.rint(np.minimum(squared.take(gauged, 1), 16) * 256) * counted / 256
+    gauges = binned(owner[gauged], np.array([squares, counted]), len(models)).T
 
-    doubts = np.full(3, NO_DOUBT)
-    signal, test = (usable & (squared > 2 * _SIFT * model.dispersion[:, None])).nonzero()
+    doubts = np.full((len(models), 3), NO_DOUBT)
+    scans = [Scan([], *own) for own in zip(doubts, gauges, strict=True)]
+    signal, test = (usable & (squared > 2 * _SIFT * dispersion)).nonzero()
     if not len(test):
-        return Scan([], doubts, gauge)
+        return scans
     pooled = sums[:, signal, last[test]]
     rows = window_size[signal, test]
     shift = excess[signal, test] / rows
     baseline_rows = np.minimum(rows * rows / (noise[signal, test] - rows), sums[COUNT, signal, first[test]])
-    evidence = _evidence(signal, shift, rows, baseline_rows, pooled) / model.dispersion[signal]
+    evidence = _evidence(signal, shift, rows, baseline_rows, pooled) / dispersion[signal, test]
     case = signal, (shift < 0).astype(np.int64)
-    threshold = np.log(budget / (widths[test] * BUCKET)) + MARGINS[case]
+    threshold = np.log(np.array(budgets)[owner[test]] / (widths[test] * BUCKET)) + MARGINS[case]
     threshold = np.maximum(threshold, _LEAST) + YOUNG_MARGINS[case] * np.minimum(YOUNG / size[signal, test], 1)
     doubtful = 2 * evidence > threshold
-    np.maximum.at(doubts, signal[doubtful], ends[test[doubtful]])
+    np.maximum.at(doubts, (owner[test[doubtful]], signal[doubtful]), ends[test[doubtful]])
     found = (evidence > threshold) & (pooled[COUNT] >= WARM_UP)
     columns = ends[test], signal, threshold - evidence, ends[test] - widths[test], evidence, shift
-    return Scan(sorted(map(Finding, *(column[found].tolist() for column in columns))), doubts, gauge)
+    findings = map(Finding, *(column[found].tolist() for column in columns))
+    for finding, index in sorted(zip(findings, owner[test[found]].tolist(), strict=True)):
+        scans[index].findings.append(finding)
+    return scans
 
 
 def _evidence(signal: Ints, shift: Floats, rows: Floats, baseline_rows: Floats, pooled: Floats) -> Floats:

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.stats.arrays import Bools, Floats, Ints, numbered
+from monitor.stats.arrays import Bools, Floats, Ints, binned, numbered
 from monitor.stats.drift import Contributor, Explanation
 from monitor.stats.signals import UNIT, Rows, labels_of
 
@@ -32,8 +32,7 @@ class Work(NamedTuple):
 def by_label(rows: Rows, planes: NDArray[np.int32], labels: int) -> Floats:
     """The planes of `measured`, summed into at least so many labels."""
     index = labels_of(rows)
-    sums = [np.bincount(index, plane, labels) for plane in planes.reshape(6, -1)]
-    return np.array(sums, np.float64).reshape(2, 3, -1)
+    return binned(index, planes, max(labels, int(index.max(initial=0)) + 1))
 
 
 def widened(sums: Floats, labels: int) -> Floats:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import sub
 
 import numpy as np
 from msgspec import Struct, field
@@ -57,9 +58,15 @@ class Fitting(Struct, array_like=True):
     learnt: Floats = field(default_factory=lambda: np.zeros((3, 4)))  # the two sides of correlation, and of dispersion
     doubts: Ints = field(default_factory=lambda: np.full(3, NO_DOUBT))
 
+    def begin(self, sums: Floats) -> None:
+        """Fits the model to the first rows' sums. Nothing else is kept, since those rows are scored again."""
+        trial = Fitting(self.model)
+        for signal, own in enumerate(sums.T.tolist()):
+            trial.fit(signal, own, 0, False)
+
     def note(self, scan: Scan) -> None:
         self.doubts = np.maximum(self.doubts, scan.doubts)
-        self.gauge += scan.gauge.T
+        self.gauge += scan.gauge
 
     def in_doubt(self, signal: int, bucket: int) -> bool:
         return bool(self.doubts[signal] >= bucket - _DOUBT)
@@ -77,16 +84,17 @@ class Fitting(Struct, array_like=True):
         # What is learnt from a change that is not yet proven would hide it, so the model waits while it can.
         if sums[COUNT] < BUCKET or (in_doubt and sums[COUNT] <= 3 * fitted[COUNT]):
             return
-        added = [now - then for now, then in zip(sums, fitted, strict=True)]
+        added = list(map(sub, sums, fitted))
         product, size = added[PRODUCT], max(added[SIZE], 1e-9)
         if in_doubt and not bent(sums):
             # Rows that have all moved together are no sign that sessions differ.
             moved = (level(added) - model.centre[signal]) ** 2 - 2 * model.variance[signal] / size
             product -= min(max(moved, 0) * added[PAIRS], max(product, 0))
         fresh = product, added[SQUARE] / size * added[PAIRS], *self.gauge[signal].tolist()
-        self.learnt[signal] = self.learnt[signal] * 0.5 ** (added[COUNT] / HALF_LIFE) + fresh
-        self.fitted[signal], self.gauge[signal] = sums, 0
-        product, scale, squares, windows = self.learnt[signal].tolist()
+        fading = 0.5 ** (added[COUNT] / HALF_LIFE)
+        learnt = [old * fading + new for old, new in zip(self.learnt[signal].tolist(), fresh, strict=True)]
+        self.learnt[signal], self.fitted[signal], self.gauge[signal] = learnt, sums, 0
+        product, scale, squares, windows = learnt
 
         variance = max(sums[SQUARE] / sums[SIZE], LEAST_VARIANCE[signal])
         jump = 1 - 2 * level(sums) if signal == SURPRISE else sums[CUBE] / (sums[SQUARE] + 1e-12)

@@ -5,6 +5,7 @@ decides only how soon a record comes out, never what it says.
 """
 
 import math
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +16,7 @@ from monitor.stats import stored
 from monitor.stats.arrays import Floats, compacted, run_starts
 from monitor.stats.drift import Direction, Drift, Signal
 from monitor.stats.explain import Label
+from monitor.stats.feeding import drain
 from monitor.stats.hold import Batch, Hold
 from monitor.stats.roster import SILENCE, Member, Roster
 from monitor.stats.signals import RESULT_BITS, RESULTS, ROW, UNFULFILLED, UNIT, results_of
@@ -51,16 +53,14 @@ class Fleet:
         if self._ordered:
             at = float(tally.times.max(initial=at))  # so that an agent with rows on hold is not evicted
         known = self._kinds
-        numbers = np.array([known.get(kind) or self._number(kind) for kind in tally.kinds], np.int64)
-        for slot in np.unique(numbers[numbers != _IGNORED] >> _CODE_BITS).tolist():
+        by_kind = [known.get(kind) or self._number(kind) for kind in tally.kinds]
+        for slot in sorted({number >> _CODE_BITS for number in by_kind if number != _IGNORED}):
             self._roster.saw(self._roster.slots[slot], at)
-        numbers = numbers[tally.codes]
+        numbers = np.array(by_kind, np.int64)[tally.codes]
         rows = np.empty(len(tally), ROW)
-        rows["time"], rows["code"] = tally.times, numbers
-        rows["session"] = tally.sessions >> np.uint64(32)
+        rows["time"], rows["code"], rows["session"] = tally.times, numbers, tally.sessions >> np.uint64(32)
         rows["confidence"] = np.maximum((tally.confidences + CERTAIN // UNIT // 2) // (CERTAIN // UNIT), -1)
-        silent = (results_of(rows) == UNFULFILLED) & (tally.confidences < 0)
-        kept = ((numbers != _IGNORED) & ~silent).nonzero()[0]
+        kept = ((numbers != _IGNORED) & ((results_of(rows) != UNFULFILLED) | (tally.confidences >= 0))).nonzero()[0]
         if len(kept):
             self._hold.add(numbers[kept] >> _CODE_BITS, rows.take(kept), at)
 
@@ -72,11 +72,7 @@ class Fleet:
             return []
         if (cuts := self._hold.cuts(progress, self._roster.size)) is not None:
             self._release(cuts)
-        allowance = SERIES_PER_ADVANCE
-        while self._turns and allowance > 0:
-            member = next(iter(self._turns))
-            self._look(member)
-            allowance -= member.series
+        self._look(self._turns, SERIES_PER_ADVANCE)
         self._evict(progress - self._hold.longest_wait, progress - SILENCE)
         records, self._records = self._records, []
         return records
@@ -84,8 +80,7 @@ class Fleet:
     def finish(self) -> list[Drift]:
         """Takes all that is held, at the end of the input. Episodes that are open stay so."""
         self._release(np.full(self._roster.size, np.inf))
-        for member in list(self._turns):
-            self._look(member)
+        self._look(self._turns)
         records, self._records = self._records, []
         if self._ordered:
             records.sort(key=lambda record: (record.ts, record.agent, record.domain or "", record.signal))
@@ -134,22 +129,32 @@ class Fleet:
         slots, rows = self._hold.release(cuts)
         data, starts = rows.tobytes(), run_starts(slots)
         bounds = pairwise([*(starts * ROW.itemsize).tolist(), len(data)])
+        worthy = []
         for slot, (start, end) in zip(slots[starts].tolist(), bounds, strict=True):
             member = self._roster.slots[slot]
             self._roster.give(member, data[start:end])
             if len(member.agent.pending) >= WORTH_A_LOOK * ROW.itemsize:
-                self._look(member)
+                worthy.append(member)
             elif member.agent.due:
                 self._turns[member] = None
+        self._look(worthy)
 
-    def _look(self, member: Member) -> None:
-        self._turns.pop(member, None)
-        if records := member.agent.look(self._rules):
-            self._records += records
-            # Rows that are stored after the whole are looked at again on restore, so they must give no record.
-            self._roster.store_whole(member)
-            self._note_episodes(member)
-        self._roster.count_series(member)
+    def _look(self, members: Iterable[Member], allowance: float = math.inf) -> None:
+        """Gives these members' pending rows to their series, in turn until `allowance` series have been reached."""
+        feeds = {}
+        for member in members:
+            feeds[member] = member.agent.feeds()
+            self._roster.count_series(member)
+            if (allowance := allowance - member.series) <= 0:
+                break
+        drain([feed for own in feeds.values() for feed, _ in own], self._rules)
+        for member, own in feeds.items():
+            self._turns.pop(member, None)
+            if records := [record for feed, domains in own for record in member.agent.records(feed.events, domains)]:
+                self._records += records
+                # Rows that are stored after the whole are looked at again on restore, so they must give no record.
+                self._roster.store_whole(member)
+                self._note_episodes(member)
 
     def _note_episodes(self, member: Member) -> None:
         self._open.pop(member, None)
@@ -159,7 +164,7 @@ class Fleet:
     def _evict(self, settled: float, silent: float) -> None:
         for member in self._roster.surplus(settled, silent):
             if member in self._turns:
-                self._look(member)
+                self._look([member])
                 continue
             self._records += member.agent.abandon()
             self._open.pop(member, None)

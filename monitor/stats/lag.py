@@ -8,7 +8,7 @@ instead: the other rows as they become a grace old, to which the late ones are i
 import numpy as np
 from msgspec import Struct, field
 
-from monitor.stats.arrays import Bools, Floats
+from monitor.stats.arrays import Floats, Ints
 from monitor.stats.scores import BUCKET, COUNT, EXPOSURE, LATE_COUNT, LATE_VALUE, VALUE
 from monitor.stats.signals import UNIT
 
@@ -21,15 +21,15 @@ class Lag(Struct, array_like=True):
     times: Floats = field(default_factory=lambda: np.zeros(0))  # these never fall
     prompt: Floats = field(default_factory=lambda: np.zeros(1))  # the rows that were not late, up to each boundary
 
-    def exposure(self, times: Floats, late: Bools, grace: float) -> tuple[Floats, "Lag"]:
-        """The exposure in each of the next buckets, from their times and their rows; and the lag after them."""
+    def exposure(self, times: Floats, prompt: Ints, grace: float) -> tuple[Floats, "Lag"]:
+        """The exposure in each of the next buckets, from their times and prompt rows; and the lag after them."""
         known = len(self.times)
         times = np.maximum.accumulate(np.concatenate([self.times, times]))
-        prompt = np.concatenate([self.prompt, self.prompt[-1] + (~late).cumsum()[BUCKET - 1 :: BUCKET]])
-        ends = np.arange(known, len(times)) + 1
+        total = np.concatenate([self.prompt, self.prompt[-1] + prompt.cumsum()])
+        ends = np.arange(known + 1, len(times) + 1)
         old = np.minimum(np.maximum(times.searchsorted(times[known:] - grace, "right"), ends - _MOST_BUCKETS), ends)
-        matured = np.concatenate([prompt[:1], prompt[old]])
-        return matured[1:] - matured[:-1], Lag(times[old[-1] :].copy(), prompt[old[-1] :].copy())
+        matured = np.concatenate([total[:1], total[old]])
+        return matured[1:] - matured[:-1], Lag(times[old[-1] :].copy(), total[old[-1] :].copy())
 
     def correct(self, now: float) -> None:
         """Undoes the effect of a clock that is ahead."""

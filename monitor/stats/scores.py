@@ -8,11 +8,13 @@ Two kinds of row get more weight than that, because their session's past is olde
 those of a session that has been open for long, and those of one so long that it is its own baseline.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from monitor.stats.arrays import Bools, Floats
+from monitor.stats.arrays import Bools, Floats, Ints
 from monitor.stats.sessions import Past
 from monitor.stats.signals import UNIT
 
@@ -43,7 +45,7 @@ SHORTEST_LONG = 64.0
 PRIOR_CORRELATION = 0.2
 LEAST_VARIANCE = np.array([0.05, 0.02, 0.05]) ** 2
 # Widens the caps of a young baseline, against which a capped change could never be proven.
-_UNSURE = np.array([200.0, 20.0, 200.0])
+_UNSURE = np.array([[200.0], [20.0], [200.0]])
 
 
 class Model(Struct, array_like=True):
@@ -58,19 +60,21 @@ class Model(Struct, array_like=True):
     long: Floats = field(default_factory=lambda: np.full(3, SHORTEST_LONG))  # rows that make a session its own baseline
 
 
-def bucket_sums(model: Model, planes: NDArray[np.int32], late: Bools, past: Past, exposure: Floats) -> Floats:
-    """Sums by column, signal and bucket. A bucket's do not depend on which others are computed with it."""
-    centre, rho, long, spread, above, below = np.array(
-        [
-            model.centre,
-            model.correlation,
-            model.long,
-            2 * CAP * (model.variance + _UNSURE / np.maximum(model.size, 10) ** 2),
-            CAP / 3 * np.maximum(model.jump, 0),
-            CAP / 3 * np.minimum(model.jump, 0),
-        ],
-        np.float32,
-    )[..., None]
+def bucket_sums(
+    models: Sequence[Model], lengths: Ints, planes: NDArray[np.int32], late: Bools, past: Past, exposure: Floats
+) -> Floats:
+    """Sums by column, signal and bucket. Each model in turn scores as many rows as its length.
+
+    A bucket's sums do not depend on which others are computed with it.
+    """
+    fitted = np.array([(one.centre, one.correlation, one.long, one.variance, one.size, one.jump) for one in models])
+    *plain, variance, size, jump = fitted.transpose(1, 2, 0)
+    caps = (
+        2 * CAP * (variance + _UNSURE / np.maximum(size, 10) ** 2),
+        CAP / 3 * np.maximum(jump, 0),
+        CAP / 3 * np.minimum(jump, 0),
+    )
+    centre, rho, long, spread, above, below = np.array([*plain, *caps], np.float32).repeat(lengths, 2)
     out = np.empty((EXPOSURE, *planes.shape[1:]), np.float32)
     out[COUNT : VALUE + 1] = planes
     counted = out[COUNT]

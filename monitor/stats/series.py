@@ -21,19 +21,18 @@ import numpy as np
 from msgspec import Struct, field
 from numpy.typing import NDArray
 
-from monitor.core.rules import Rules
 from monitor.stats import timing
-from monitor.stats.arrays import Bools, Floats, Ints
+from monitor.stats.arrays import Floats, Ints
 from monitor.stats.budget import Pace
 from monitor.stats.drift import Ending
-from monitor.stats.evidence import STEPS, STRIDES, Finding, Scan, needed, scan
+from monitor.stats.evidence import STEPS, STRIDES, Finding, Scan, needed
 from monitor.stats.explain import Work, by_label, widened
 from monitor.stats.fitting import Fitting, level, typical
 from monitor.stats.lag import Lag, apparent_change
 from monitor.stats.onset import Onset, onset
-from monitor.stats.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE, bucket_sums
-from monitor.stats.sessions import Past, Sessions
-from monitor.stats.signals import ROW, SURPRISE, UNIT, UNPREDICTED, WARM_UP, Rows, floor, measured, results_of
+from monitor.stats.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE
+from monitor.stats.sessions import Sessions
+from monitor.stats.signals import ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, measured
 
 LOG = 2048  # rows kept to date and explain a change
 FIRST_EPOCH, SHORTEST_EPOCH, LONGEST_EPOCH = 6, 4, 512  # buckets between fits
@@ -67,6 +66,18 @@ class Event(NamedTuple):
     work: Work | None = None
 
 
+class Stretch(NamedTuple):
+    """A series' next rows, scored but not yet taken."""
+
+    rows: Rows
+    planes: NDArray[np.int32]
+    sessions: Sessions  # these four are the series' own, as they would be after the rows
+    lag: Lag
+    marks: Ints
+    sums: Floats
+    scan: Scan
+
+
 class Series(Struct):
     waiting: bytes = b""  # rows that do not fill a bucket
     logged: bytes = b""
@@ -89,19 +100,15 @@ class Series(Struct):
         return np.frombuffer(self.logged, ROW)
 
     @property
-    def _done(self) -> int:
-        return int(self.marks[-1])
+    def done(self) -> int:
+        """How many buckets it has taken."""
+        return self.marks.item(-1)
 
-    def extend(self, rows: Rows, rules: Rules) -> Iterator[Event]:
-        rows = np.frombuffer(self.waiting + rows.tobytes(), ROW)
-        while True:
-            done = self._done
-            buckets = min(len(rows) // BUCKET, self.epoch_end - done)
-            if buckets < (1 if done else FIRST_EPOCH):
-                break
-            yield from self._take(rows[: buckets * BUCKET], rules)
-            rows = rows[(self._done - done) * BUCKET :]
-        self.waiting = rows.tobytes()
+    def room(self, rows: int) -> int:
+        """How many of so many rows make its next stretch."""
+        done = self.done
+        buckets = min(rows // BUCKET, self.epoch_end - done)
+        return buckets * BUCKET if done or buckets >= FIRST_EPOCH else 0
 
     def abandon(self) -> Iterator[Event]:
         for signal, episode in enumerate(self.episodes):
@@ -109,28 +116,35 @@ class Series(Struct):
                 sums = self.sums[:, signal, -1]
                 yield self._end(signal, episode, "evicted", level(sums) if sums[COUNT] else episode.level)
 
-    def _take(self, rows: Rows, rules: Rules) -> Iterator[Event]:
-        """Takes the rows up to the end of the first bucket with a change, or all of them."""
-        done, buckets = self._done, len(rows) // BUCKET
-        planes, late, times = measured(rows), results_of(rows) >= UNPREDICTED, rows["time"][BUCKET - 1 :: BUCKET]
-        exposure, lag = self.lag.exposure(times, late, rules.grace)
-        past, sessions = self.sessions.followed_by(rows["session"], planes)
-        if not done:
-            self._begin(rows, planes, late, past)
-        added = bucket_sums(self.fitting.model, planes, late, past, exposure)
-        added[..., 0] += self.sums[..., -1]
-        sums = np.concatenate([self.sums, added.cumsum(2)], axis=2)
-        marks = np.concatenate([self.marks, np.arange(done + 1, done + buckets + 1)])
-        budget = rules.false_alarm_budget or self.pace.budget
-        result = scan(marks, sums, buckets, self.origins, self.fitting.model, budget)
-        changes = self._first_changes(result, marks, sums)
-        if changes and changes[0].end < done + buckets:
-            yield from self._take(rows[: (changes[0].end - done) * BUCKET], rules)
-            return
+    def begin(self, rows: Rows, planes: NDArray[np.int32]) -> None:
+        """Sets its clock and its levels by its first rows."""
+        self.times[0] = self.pace.time = timing.moment(rows, 0)
+        for signal, (count, value) in enumerate(planes.sum(2).T.tolist()):
+            if count:
+                self.fitting.model.centre[signal] = value / UNIT / count
 
-        kept = needed(marks, done + buckets).nonzero()[0]
-        self.marks, self.sums, self.times = marks[kept], sums.take(kept, 2), np.concatenate([self.times, times])[kept]
-        self.sessions, self.lag = sessions, lag
+    def continued(self, added: Floats) -> tuple[Ints, Floats]:
+        """Its marks and sums, followed by those of buckets with these sums."""
+        done, sums = self.done, np.concatenate([self.sums, added], axis=2)
+        fresh = sums[..., len(self.marks) - 1 :]
+        np.add.accumulate(fresh, 2, out=fresh)
+        return np.concatenate([self.marks, np.arange(done + 1, done + added.shape[2] + 1)]), sums
+
+    def first_changes(self, stretch: Stretch) -> list[Finding]:
+        """The strongest finding of each signal, at the first bucket where any is large enough to act on."""
+        changes: dict[int, Finding] = {}
+        for finding in stretch.scan.findings:
+            if any(finding.end > change.end for change in changes.values()):
+                break
+            if finding.signal not in changes and self._matters(finding, stretch.marks, stretch.sums[:, finding.signal]):
+                changes[finding.signal] = finding
+        return list(changes.values())
+
+    def take(self, stretch: Stretch, changes: list[Finding]) -> Iterator[Event]:
+        """The changes are those at its last bucket."""
+        rows, planes, self.sessions, self.lag, marks, sums, result = stretch
+        kept, times = needed(marks), np.concatenate([self.times, rows["time"][BUCKET - 1 :: BUCKET]])
+        self.marks, self.sums, self.times = marks[kept], sums.take(kept, 2), times[kept]
         self.logged = (self.logged + rows[-LOG:].tobytes())[-LOG * ROW.itemsize :]
         work = by_label(rows, planes, self.work.shape[2])
         work[..., : self.work.shape[2]] += self.work
@@ -138,27 +152,8 @@ class Series(Struct):
         self.fitting.note(result)
         for change in changes:
             yield from self._change(change)
-        if self._done == self.epoch_end:
+        if self.done == self.epoch_end:
             yield from self._close_epoch()
-
-    def _begin(self, rows: Rows, planes: NDArray[np.int32], late: Bools, past: Past) -> None:
-        """The first rows have no earlier ones to be scored by, so they are scored by a model of themselves."""
-        self.times[0] = self.pace.time = timing.moment(rows, 0)
-        model, (counts, values) = self.fitting.model, planes.sum(2)
-        model.centre = np.where(counts > 0, values / UNIT / np.maximum(counts, 1), model.centre)
-        trial = Fitting(model)
-        for signal, sums in enumerate(bucket_sums(model, planes, late, past, np.zeros(FIRST_EPOCH)).sum(2).T.tolist()):
-            trial.fit(signal, sums, 0, False)
-
-    def _first_changes(self, result: Scan, marks: Ints, sums: Floats) -> list[Finding]:
-        """The strongest finding of each signal, at the first bucket where any is large enough to act on."""
-        changes: dict[int, Finding] = {}
-        for finding in result.findings:
-            if any(finding.end > change.end for change in changes.values()):
-                break
-            if finding.signal not in changes and self._matters(finding, marks, sums[:, finding.signal]):
-                changes[finding.signal] = finding
-        return list(changes.values())
 
     def _matters(self, finding: Finding, marks: Ints, sums: Floats) -> bool:
         stride = int(STRIDES[-1])
@@ -228,7 +223,7 @@ class Series(Struct):
     def _from(self, position: int) -> tuple[float, Rows]:
         """The time at a candidate, and the rows since it that are still in the log."""
         log = self._log
-        index = position - self._done * BUCKET + len(log)
+        index = position - self.done * BUCKET + len(log)
         if index >= 0:
             return timing.moment(log, index), log[index:]
         mark = int(self.marks.searchsorted(position // BUCKET))
@@ -244,15 +239,15 @@ class Series(Struct):
 
     def _restart(self, signal: int, sums: Floats, work: Floats, centre: float) -> None:
         """From here on the signal has this baseline, and its sessions have no past."""
-        self.origins[signal] = self._done
+        self.origins[signal] = self.done
         self.sums[:, signal] = sums[:, None]
         self.work[:, signal] = widened(work, self.work.shape[2])
         self.sessions.sums[:, signal] = 0
         self.fitting.restart(signal, sums, centre)
-        self.epoch_end = min(self.epoch_end, self._done + SHORTEST_EPOCH)
+        self.epoch_end = min(self.epoch_end, self.done + SHORTEST_EPOCH)
 
     def _close_epoch(self) -> Iterator[Event]:
-        done, now, unsettled = self._done, timing.clock(self._log), False
+        done, now, unsettled = self.done, timing.clock(self._log), False
         for signal, sums in enumerate(self.sums[..., -1].T.tolist()):
             episode, in_doubt = self.episodes[signal], self.fitting.in_doubt(signal, done)
             self.fitting.fit(signal, sums, (done - int(self.origins[signal])) * BUCKET, in_doubt)

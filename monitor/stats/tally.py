@@ -63,14 +63,14 @@ class Tally:
         stated = np.fromiter(outcomes.confidences, np.float64, rows)
         # Rounding must not lift a confidence into the next bin.
         ceiling = (np.floor(stated * BINS) + 1) * (CERTAIN // BINS) - 1
-        names = [session.encode("utf-8", "surrogatepass") for session in outcomes.sessions]
-        ends = np.array([0, *outcomes.ends])
+        hashes = map(xxh3_64_intdigest, map(str.encode, outcomes.sessions))
+        ends = np.fromiter([0, *outcomes.ends], np.int64)
         return cls(
             list(outcomes.kinds),
             np.fromiter(outcomes.codes, np.int64, rows),
             np.fromiter(outcomes.times, np.float64, rows),
             np.minimum(np.rint(stated * CERTAIN), ceiling).astype(np.int32),
-            np.fromiter(map(xxh3_64_intdigest, names), np.uint64, len(names)).repeat(ends[1:] - ends[:-1]),
+            np.fromiter(hashes, np.uint64, len(outcomes.sessions)).repeat(ends[1:] - ends[:-1]),
         )
 
     @classmethod
@@ -101,7 +101,7 @@ class Tally:
             self.times.astype("<f8", copy=False),
             self.confidences.astype("<i4", copy=False),
             self.sessions[starts].astype("<u8", copy=False),
-            (np.append(starts[1:], len(self)) - starts).astype(_index_type(len(self))),
+            (np.concatenate([starts[1:], [len(self)]]) - starts).astype(_index_type(len(self))),
         )
         return bytes([VERSION]) + msgspec.msgpack.encode([self.kinds, *(column.tobytes() for column in columns)])
 

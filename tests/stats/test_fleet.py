@@ -174,3 +174,20 @@ def test_newer_or_damaged_state_is_refused():
         Fleet(RULES).restore({"agent/a": b"\x02"})
     with pytest.raises(DivmonError, match="damaged"):
         Fleet(RULES).restore({"agent/a": b"\x01\x92"})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_agent_has_the_same_records_alone_as_among_others(seed):
+    """The agents differ in size, levels and times of change, and their sessions have the same ids."""
+    random, index = np.random.default_rng(seed), np.arange(20_000)
+    agent = random.choice(12, len(index), p=random.dirichlet(np.ones(12)))
+    rows = tally(
+        random.random(len(index)) < random.choice([0.02, 0.2, 0.7], (12, 4))[agent, index // 5000],
+        session=index // 200 * 10 + random.integers(0, 10, len(index)),
+        confidence=random.choice([-1, 0.6, 0.9], (12, 2))[agent, index // 10_000],
+        agent=agent.astype(str),
+        domain=random.choice(["x", "y"], len(index)),
+    )
+    alone = [record for number in range(12) for record in drifts(rows.take(agent == number))]
+    assert len({record.agent for record in alone}) > 5
+    assert drifts(rows) == in_order(alone)
