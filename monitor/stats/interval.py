@@ -7,6 +7,8 @@ independent events that would have that variance.
 
 import math
 
+import numpy as np
+
 from monitor.stats.arrays import Floats
 from monitor.stats.summary import Interval
 
@@ -14,18 +16,21 @@ GROUPS = 128
 _Z = 1.959964
 
 
-def interval(events: Floats, counts: Floats) -> Interval | None:
-    """From each group's events and count."""
-    groups = int((counts > 0).sum())
-    if groups < 2:
-        return None
-    total = float(counts.sum())
-    rate = float(events.sum()) / total
+def intervals(events: Floats, counts: Floats) -> list[Interval | None]:
+    """One for each row, which holds each group's events and count."""
+    totals = counts.sum(1, keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):  # only rows that get no interval divide by zero
+        rates = events.sum(1, keepdims=True) / totals
+        # Each residual is scaled for its own pull on the rate, or one huge session would hide its own spread.
+        spreads = ((events - rates * counts) ** 2 / (1 - counts / totals)).sum(1)
+    rows = np.column_stack([(counts > 0).sum(1), totals, rates, spreads, (counts**2).sum(1)]).tolist()
+    return [_interval(*sums) if groups >= 2 else None for groups, *sums in rows]
+
+
+def _interval(total: float, rate: float, spread: float, squared_counts: float) -> Interval:
     size = total
     if 0 < rate < 1:
-        # Each residual is scaled for its own pull on the rate, or one huge session would hide its own spread.
-        variance = float(((events - rate * counts) ** 2 / (1 - counts / total)).sum()) / total**2
-        freedom = max(total**2 / float((counts**2).sum()) - 1, 1)
+        variance, freedom = spread / total**2, max(total**2 / squared_counts - 1, 1)
         size = rate * (1 - rate) / max(variance * (_student(freedom) / _Z) ** 2, rate * (1 - rate) / total)
     centre = (size * rate + _Z**2 / 2) / (size + _Z**2)
     half = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)

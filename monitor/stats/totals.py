@@ -2,13 +2,15 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import pairwise
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from monitor.core.results import OUTCOMES, Kind, Outcome
 from monitor.stats.arrays import Floats, Ints, run_starts
-from monitor.stats.interval import GROUPS, interval
+from monitor.stats.interval import GROUPS, intervals
 from monitor.stats.signals import DIVERGED, PAIRED, WARM_UP
 from monitor.stats.summary import (
     AgentSummary,
@@ -17,6 +19,7 @@ from monitor.stats.summary import (
     Coverage,
     DomainSummary,
     Figures,
+    Interval,
     Point,
     Summary,
     Uncovered,
@@ -30,7 +33,8 @@ __all__ = ["OTHER", "WINDOWS", "Totals"]
 OTHER = "other"
 MOST_LABELS = 10_000  # agent-and-domain pairs; further ones share the name OTHER
 MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
-RANKED, RANKED_IN_AGENT = 20, 50
+RANKED, RANKED_IN_AGENT = 20, 50  # the fleet's divergences are taken from its agents', so the first is no larger
+_EMPTY_BINS = [Bin(index / BINS, (index + 1) / BINS, 0, None, None) for index in range(BINS)]
 _SIGNED = frozenset((*DIVERGED, "unpredicted_action", "unfulfilled_prediction"))
 _IS_PAIRED, _IS_DIVERGED, _IS_UNPREDICTED, _IS_MATCHED = (
     np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED, ["unpredicted_action"], ["matched"])
@@ -47,12 +51,14 @@ class Totals:
         self._bins = RecentSums(4, slots=12)  # count, confidence, hits and squared error, by label and bin
         self._arrivals = RecentSums(2, slots=60)  # count and surprises, by agent
         self._timeline = Timeline(MOST_LABELS + 1)
+        self._all_time: Summary | None = None  # until more is added
 
     def add(self, tally: Tally, at: float | None = None) -> None:
         """`at` is when the tally arrived, in epoch seconds. Without it the tally is in no recent window."""
         if not len(tally):
             return
-        numbers = np.array([self._kinds.get(kind) or self._admit(kind) for kind in tally.kinds]).T
+        self._all_time = None
+        numbers = _columns([self._kinds.get(kind) or self._admit(kind) for kind in tally.kinds])
         self._counts.add_at(at, numbers[0], [np.bincount(tally.codes, minlength=len(tally.kinds))])
         label, agent, outcome = (column[tally.codes] for column in numbers[1:])
 
@@ -75,36 +81,42 @@ class Totals:
         """
         if window is not None and window not in WINDOWS:
             raise ValueError(f"the window must be one of {WINDOWS}")
-        kinds = list(self._kinds)
-        numbers, (sums,) = summed(*self._counts.within(window, now)[1:])
-        counts = [(kinds[number], int(n)) for number, n in zip(numbers.tolist(), sums.tolist(), strict=True) if n]
-        outcomes = np.zeros((len(self._labels), len(OUTCOMES)), np.int64)
-        by_agent = defaultdict(list)
-        for kind, count in counts:
-            by_agent[kind.agent].append((kind, count))
-            outcomes[self._kinds[kind][1], self._kinds[kind][3]] += count
-        groups = self._by_label(self._groups, GROUPS, window, now)
-        bins = self._by_label(self._bins, BINS, window, now)
+        if window is not None:
+            return self._summary(window, now)
+        if self._all_time is None:
+            self._all_time = self._summary(None, None)
+        return self._all_time
 
-        def figures(labels: list[int] | slice) -> Figures:
-            return _figures(outcomes[labels].sum(0), groups[labels].sum(0), bins[labels].sum(0))
+    def _summary(self, window: int | None, now: float | None) -> Summary:
+        keys, (sums,) = summed(*self._counts.within(window, now)[1:])
+        by_kind = np.zeros(len(self._kinds), np.int64)
+        by_kind[keys] = sums
+        _, label_of, _, outcome_of = _columns(self._kinds.values())
+        outcomes = np.zeros((len(self._labels), len(OUTCOMES)), np.int64)
+        np.add.at(outcomes, (label_of, outcome_of), by_kind)
+        groups, bins = self._by_label(self._groups, GROUPS, window, now), self._by_label(self._bins, BINS, window, now)
+        by_agent = defaultdict(list)
+        for kind, count in zip(self._kinds, by_kind.tolist(), strict=True):
+            if count:
+                by_agent[kind.agent].append((kind, count))
 
         sizes = outcomes.sum(1).tolist()
         domains: defaultdict[str, dict[str, int]] = defaultdict(dict)
         for (agent, domain), label in sorted(self._labels.items(), key=lambda item: (-sizes[item[1]], item[0])):
             if sizes[label]:
                 domains[agent][domain] = label
-        timelines = self._timelines(window, now)
+        tables = outcomes, groups, bins
+        by_label, timelines = _figures(*tables), self._timelines(window, now)
+        chosen: list[slice | list[int]] = [slice(None), *(list(labels.values()) for labels in domains.values())]
+        overall, *wholes = _figures(*(np.array([table[labels].sum(0) for labels in chosen]) for table in tables))
         agents = []
-        for agent, labels in domains.items():
-            parts = [DomainSummary(domain, figures([label])) for domain, label in labels.items()]
-            whole = parts[0].figures if len(parts) == 1 else figures(list(labels.values()))
+        for (agent, labels), whole in zip(domains.items(), wholes, strict=True):
+            parts = [DomainSummary(domain, by_label[label]) for domain, label in labels.items()]
             timeline, own = timelines.get(self._agents[agent], []), by_agent[agent]
-            agents.append(
-                AgentSummary(agent, whole, parts, timeline, _divergences(own, RANKED_IN_AGENT), _coverage(own))
-            )
+            agents.append(AgentSummary(agent, whole, parts, timeline, _divergences(own), _coverage(own)))
         agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
-        return Summary(window, figures(slice(None)), agents, _divergences(counts, RANKED), _coverage(counts))
+        divergences = _commonest((each for agent in agents for each in agent.divergences), RANKED)
+        return Summary(window, overall, agents, divergences, _coverage(chain.from_iterable(by_agent.values())))
 
     def _admit(self, kind: Kind) -> tuple[int, int, int, int]:
         if kind[:2] not in self._labels and len(self._labels) >= MOST_LABELS:
@@ -141,28 +153,57 @@ class Totals:
         return timelines
 
 
+def _columns(numbers: Iterable[tuple[int, int, int, int]]) -> Ints:
+    return np.fromiter(chain.from_iterable(numbers), np.int64).reshape(-1, 4).T
+
+
 def _ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
-def _figures(outcomes: Ints, groups: Floats, bins: Floats) -> Figures:
-    pairs, diverged, unpredicted = groups.sum(0).tolist()
-    stated, confidence, hits, squared_error = bins.sum(0).tolist()
+def _figures(outcomes: NDArray[Any], groups: Floats, bins: Floats) -> list[Figures]:
+    """One for each row of these tables."""
+    pairs, diverged, unpredicted = groups.transpose(2, 0, 1)
+    return list(
+        map(
+            _figures_of,
+            outcomes.tolist(),
+            bins.tolist(),
+            bins.sum(1).tolist(),
+            abs(bins[..., 1] / CERTAIN - bins[..., 2]).sum(1).tolist(),
+            intervals(diverged, pairs),
+            intervals(diverged + unpredicted, pairs + unpredicted),
+        )
+    )
+
+
+def _figures_of(
+    counts: list[int],
+    bins: list[list[float]],
+    all_bins: list[float],
+    calibration_error: float,
+    divergence_interval: Interval | None,
+    surprise_interval: Interval | None,
+) -> Figures:
+    outcomes = dict(zip(OUTCOMES, counts, strict=True))
+    diverged, unpredicted = sum(outcomes[name] for name in DIVERGED), outcomes["unpredicted_action"]
+    pairs = outcomes["matched"] + diverged
+    stated, confidence, hits, squared_error = all_bins
     return Figures(
-        outcomes=dict(zip(OUTCOMES, outcomes.tolist(), strict=True)),
+        outcomes=outcomes,
         divergence_rate=_ratio(diverged, pairs),
-        divergence_interval=interval(groups[:, 1], groups[:, 0]),
+        divergence_interval=divergence_interval,
         surprise_rate=_ratio(diverged + unpredicted, pairs + unpredicted),
-        surprise_interval=interval(groups[:, 1] + groups[:, 2], groups[:, 0] + groups[:, 2]),
+        surprise_interval=surprise_interval,
         stated=int(stated),
         mean_confidence=_ratio(confidence / CERTAIN, stated),
         hit_rate=_ratio(hits, stated),
         calibration_gap=_ratio(confidence / CERTAIN - hits, stated),
         brier=_ratio(squared_error, stated),
-        ece=_ratio(float(abs(bins[:, 1] / CERTAIN - bins[:, 2]).sum()), stated),
+        ece=_ratio(calibration_error, stated),
         reliability=[
-            Bin(index / BINS, (index + 1) / BINS, int(count), _ratio(total / CERTAIN, count), _ratio(hit, count))
-            for index, (count, total, hit, _) in enumerate(bins.tolist())
+            Bin(empty.low, empty.high, int(count), total / CERTAIN / count, hit / count) if count else empty
+            for empty, (count, total, hit, _) in zip(_EMPTY_BINS, bins, strict=True)
         ],
         enough_for_drift=pairs + unpredicted >= WARM_UP,
     )
@@ -172,18 +213,25 @@ def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def _divergences(counts: Iterable[tuple[Kind, int]], most: int) -> list[CommonDivergence]:
-    used: Counter[tuple[str, str]] = Counter()
-    signed: defaultdict[tuple[str, str], Counter[Outcome]] = defaultdict(Counter)
+def _divergences(counts: Iterable[tuple[Kind, int]]) -> list[CommonDivergence]:
+    used: dict[tuple[str, str], int] = {}
+    signed: defaultdict[tuple[str, str], dict[Outcome, int]] = defaultdict(dict)
     for kind, count in counts:
-        if kind.outcome not in ("duplicate", "withdrawn"):
-            used[kind.agent, kind.action] += count
-        if kind.outcome in _SIGNED:
-            signed[kind.agent, kind.action][kind.outcome] += count
-    commonest = sorted(signed, key=lambda key: (-signed[key].total(), key))[:most]
-    return [
-        CommonDivergence(*key, signed[key].total(), used[key], dict(sorted(signed[key].items()))) for key in commonest
-    ]
+        key, outcome = (kind.agent, kind.action), kind.outcome
+        if outcome not in ("duplicate", "withdrawn"):
+            used[key] = used.get(key, 0) + count
+        if outcome in _SIGNED:
+            kinds = signed[key]
+            kinds[outcome] = kinds.get(outcome, 0) + count
+    found = (
+        CommonDivergence(*key, sum(kinds.values()), used[key], dict(sorted(kinds.items())))
+        for key, kinds in signed.items()
+    )
+    return _commonest(found, RANKED_IN_AGENT)
+
+
+def _commonest(divergences: Iterable[CommonDivergence], most: int) -> list[CommonDivergence]:
+    return sorted(divergences, key=lambda each: (-each.count, each.agent, each.action))[:most]
 
 
 def _coverage(counts: Iterable[tuple[Kind, int]]) -> list[Coverage]:

@@ -100,3 +100,10 @@ def test_names_past_the_limit_are_counted_as_other(monkeypatch):
     found = summary(tally([True] * 50, agent=[str(number) for number in range(50)]))
     assert [agent.figures.outcomes["different_args"] for agent in found.agents] == [45, 1, 1, 1, 1, 1]
     assert found.agents[0].agent == "other"
+
+
+def test_a_summary_has_what_was_added_since_the_last():
+    totals = Totals()
+    for count in 1, 2:
+        totals.add(tally([True]))
+        assert totals.summary().overall.outcomes["different_args"] == count
