@@ -1,11 +1,12 @@
 """The geometry of the time charts, in percent of the plot. The templates draw it."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from monitor.export.pages.episodes import Episode
 from monitor.export.pages.wording import moment
@@ -32,7 +33,7 @@ class Span(NamedTuple):
         return round(min(max(100 * (ts - self.start) / (self.end - self.start), 0), 100), 2)
 
 
-class Step(NamedTuple):
+class Step(Struct):
     start: float
     end: float
     judged: int
@@ -42,8 +43,8 @@ class Step(NamedTuple):
     def rate(self) -> float:
         return self.surprises / self.judged
 
-    def joined(self, later: "Step") -> "Step":
-        return Step(self.start, later.end, self.judged + later.judged, self.surprises + later.surprises)
+    def extend(self, end: float, judged: int, surprises: int) -> None:
+        self.end, self.judged, self.surprises = end, self.judged + judged, self.surprises + surprises
 
 
 class Band(NamedTuple):
@@ -68,8 +69,8 @@ def combined(timelines: Iterable[Sequence[Point]]) -> list[Point]:
     if not points:
         return []
     width = max(point.seconds for point in points)
-    counts: Counter[float] = Counter()
-    surprises: Counter[float] = Counter()
+    counts: defaultdict[float, int] = defaultdict(int)
+    surprises: defaultdict[float, int] = defaultdict(int)
     for point in points:
         start = point.ts - point.ts % width
         counts[start] += point.count
@@ -83,20 +84,22 @@ def runs(points: Sequence[Point], span: Span, most: int = _STEPS) -> list[list[S
     """Points joined into steps that hold enough outcomes for a rate to mean something, in unbroken runs."""
     length = span.end - span.start
     enough = min(_STEADY, sum(point.count for point in points) / 10)
+    longest_gap, narrowest = _LONGEST_GAP * length / most, length / most
     found: list[list[Step]] = []
     for point in points:
-        step = Step(point.ts, point.ts + point.seconds, point.count, round(point.count * point.surprise_rate))
-        if step.end <= span.start or step.start >= span.end:
+        start, end, surprises = point.ts, point.ts + point.seconds, round(point.count * point.surprise_rate)
+        if end <= span.start or start >= span.end:
             continue
-        if not found or step.start - found[-1][-1].end > _LONGEST_GAP * length / most:
-            found.append([step])
-        elif (last := found[-1][-1]).judged < enough or last.end - last.start < length / most:
-            found[-1][-1] = last.joined(step)
+        if not found or start - (last := found[-1][-1]).end > longest_gap:
+            found.append([Step(start, end, point.count, surprises)])
+        elif last.judged < enough or last.end - last.start < narrowest:
+            last.extend(end, point.count, surprises)
         else:
-            found[-1].append(step)
+            found[-1].append(Step(start, end, point.count, surprises))
     for run in found:
         if len(run) > 1 and run[-1].judged < enough / 2:
-            run[-2:] = [run[-2].joined(run[-1])]
+            last = run.pop()
+            run[-1].extend(last.end, last.judged, last.surprises)
     return found
 
 

@@ -9,16 +9,15 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from monitor.export.pages import charts, wording
 from monitor.export.pages.episodes import Episode
 from monitor.export.pages.sessions import HeldSession
 from monitor.export.pages.snapshot import FEW, Snapshot, is_adverse, judged, surprises
+from monitor.export.pages.templating import environment, template
 from monitor.stats.summary import AgentSummary
 from monitor.stats.totals import OTHER
-from monitor.terminal import printable
 
 Mode = Literal["live", "report"]
 _PAGE_ROWS = 100
@@ -45,21 +44,7 @@ class Page(NamedTuple):
     found: bool = True
 
 
-def _visible(value: object) -> object:
-    """Control and direction characters in a name are spelled out, so that one name cannot pass for another."""
-    return printable(value) if type(value) is str else value
-
-
-_environment = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    finalize=_visible,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_environment.filters.update(
+environment.filters.update(
     {
         each.__name__: each
         for each in (wording.number, wording.counted, wording.percent, wording.moment, wording.duration)
@@ -67,8 +52,8 @@ _environment.filters.update(
     judged=judged,
     surprises=surprises,
 )
-_environment.tests["adverse"] = is_adverse
-_environment.globals.update(wording=wording, FEW=FEW, OTHER=OTHER)
+environment.tests["adverse"] = is_adverse
+environment.globals.update(wording=wording, FEW=FEW, OTHER=OTHER)
 
 
 @cache
@@ -89,7 +74,7 @@ def policy(mode: Mode) -> str:
 
 def document(mode: Mode, page: Page, **context: Any) -> str:
     assets = {"style": _asset("page.css"), "script": _asset(f"{mode}.js"), "policy": policy(mode)}
-    return _environment.get_template(f"{mode}.html").render(page=page, **assets, **context)
+    return template(mode).render(page=page, **assets, **context)
 
 
 class Site:
@@ -99,11 +84,8 @@ class Site:
         self.live = mode == "live"
         self.partial = partial or bool(snapshot.view.sessions.left_out)
         self.lacks_severe = partial or "high" in snapshot.view.sessions.left_out
-        self._address = address
-        self._parts = _environment.get_template("parts.html").make_module({"site": self})
-
-    def link(self, path: str, **query: object) -> str:
-        return self._address(Route.of(path, **query))
+        self.link = cache(lambda path, **query: address(Route.of(path, **query)))
+        self._parts = template("parts").make_module({"site": self})
 
     def page(self, path: str, query: Mapping[str, str]) -> Page:
         asked = query.get("page", "")
@@ -124,7 +106,9 @@ class Site:
         if session is None:
             return self._missing("session", session_id, searching)
         ordered = sorted(session.sightings, key=lambda sighting: sighting.signature.ts)
-        return self._render("session", session_id, session=session, sightings=ordered, searching=searching)
+        attributions = dict.fromkeys(sighting.signature.attribution for sighting in ordered)
+        context = {"session": session, "sightings": ordered, "attributions": attributions, "searching": searching}
+        return self._render("session", session_id, **context)
 
     def sparklines(self, agents: Sequence[AgentSummary]) -> list[str]:
         """One path for each agent, all on the same scales."""
@@ -183,9 +167,9 @@ class Site:
         page = self._render("missing", asked, what=what, asked=asked, searching=searching, **context)
         return page._replace(found=searching is not None)
 
-    def _render(self, template: str, title: str, **context: Any) -> Page:
+    def _render(self, kind: str, title: str, **context: Any) -> Page:
         shared = {"site": self, "snapshot": self.snapshot, "parts": self._parts}
-        return Page(title, Markup(_environment.get_template(f"{template}.html").render(**shared, **context)))
+        return Page(title, Markup(template(kind).render(**shared, **context)))
 
 
 class Paged(NamedTuple):

@@ -4,7 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from math import inf
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from monitor.core.outputs import Severity, Signature
 from monitor.export.pages.charts import combined
@@ -17,7 +18,7 @@ from monitor.stats.summary import AgentSummary, Figures, Point, Summary
 FEW = 30  # below this many judged actions, a rate is too rough to rank by
 
 
-class Row(NamedTuple):
+class Row(Struct):
     """A session in a list, with those of its signatures that the list is about."""
 
     session: HeldSession

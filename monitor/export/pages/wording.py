@@ -1,6 +1,7 @@
 """Figures, times and the monitor's terms, as a reader sees them."""
 
 import time
+from functools import lru_cache
 
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 
@@ -67,7 +68,12 @@ def percent(value: float | None) -> str:
 
 def moment(ts: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     """In UTC."""
-    return time.strftime(form, time.gmtime(min(max(ts, 0), _LAST_SECOND)))
+    return _second(int(min(max(ts, 0), _LAST_SECOND)), form)
+
+
+@lru_cache(4096)
+def _second(second: int, form: str) -> str:
+    return time.strftime(form, time.gmtime(second))
 
 
 def duration(seconds: float) -> str:
