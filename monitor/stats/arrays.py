@@ -1,7 +1,9 @@
 """Grouping operations that numpy lacks."""
 
+import itertools
 import math
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,10 +15,10 @@ Bools = NDArray[np.bool_]
 Item = TypeVar("Item", bound=Hashable)
 
 
-def numbered(items: list[Item]) -> tuple[list[Item], Ints]:
+def numbered(items: Iterable[Item]) -> tuple[list[Item], Ints]:
     """The distinct items in order of appearance, and each item's index among them."""
-    index: dict[Item, int] = {}
-    codes = np.array([index.setdefault(item, len(index)) for item in items], np.int64)
+    index: defaultdict[Item, int] = defaultdict(itertools.count().__next__)
+    codes = np.fromiter(map(index.__getitem__, items), np.int64)
     return list(index), codes
 
 

@@ -5,7 +5,8 @@ A tally keeps one row for each outcome: sums over a shard or a commit would make
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, compress, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
 import msgspec
@@ -78,7 +79,7 @@ class Tally:
         parts = list(tallies) or [cls.of(Outcomes())]
         if len(parts) == 1:
             return parts[0]
-        kinds, codes = numbered([kind for part in parts for kind in part.kinds])
+        kinds, codes = numbered(chain.from_iterable(part.kinds for part in parts))
         offsets = np.cumsum([0] + [len(part.kinds) for part in parts[:-1]]).repeat([len(part) for part in parts])
         return cls(
             kinds,
@@ -134,7 +135,7 @@ class Tally:
 
     def split(self, partition_of: Callable[[str], int]) -> Iterator[tuple[int, Self]]:
         """The rows by their agent's partition, in pieces that each fit a Kafka record."""
-        agents, codes = numbered([kind.agent for kind in self.kinds])
+        agents, codes = numbered(map(attrgetter("agent"), self.kinds))
         partitions = np.array([partition_of(agent) for agent in agents], np.uint16)[codes][self.codes]
         order = partitions.argsort(kind="stable")
         for start, end in pairwise([*run_starts(partitions[order]).tolist(), len(self)]):
@@ -153,10 +154,10 @@ class Tally:
     def counts(self) -> Iterator[tuple[Kind, int]]:
         """How many rows each kind has."""
         counts = np.bincount(self.codes, minlength=len(self.kinds)).tolist()
-        return ((kind, count) for kind, count in zip(self.kinds, counts, strict=True) if count)
+        return compress(zip(self.kinds, counts, strict=True), counts)
 
     def calibration(self) -> Calibration:
-        labels, label_of = numbered([kind[:2] for kind in self.kinds])
+        labels, label_of = numbered(map(attrgetter("agent", "domain"), self.kinds))
         matched = np.array([kind.outcome == "matched" for kind in self.kinds], np.float64)
         stated = self.confidences >= 0
         codes, billionths = self.codes[stated], self.confidences[stated]
