@@ -10,7 +10,7 @@ from benchmarks.options import TOKEN_EVENTS
 from benchmarks.process import Usage
 from benchmarks.report import progress
 from benchmarks.topics import Loaded, Placement, load, murmur2, scratch, under
-from benchmarks.worker import Worker, settle
+from benchmarks.worker import Worker, settle, until_drift_is_scored
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
 
@@ -72,6 +72,7 @@ async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict
                 # Imports cost more than a small backlog and vary from start to start, so each start's own are left out.
                 start_up = await worker.start_up()
                 await settle([worker], backlog, read)
+                await until_drift_is_scored(worker)
                 return worker.usage().since(start_up)
         finally:
             read.set()

@@ -13,9 +13,11 @@ from prometheus_client.samples import Sample
 
 from benchmarks.process import DIVMON, Process, Usage
 from benchmarks.topics import Loaded, input_topics
+from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
 from monitor.ports import require_free
+from monitor.stats.hold import Hold
 
 PAIRS = ("matched", "different_action", "different_args")
 _COUNTERS = {"divmon_outcomes_total": "outcome", "divmon_events_total": "stream", "divmon_rejected_total": "reason"}
@@ -93,6 +95,12 @@ async def settle(workers: Sequence[Worker], backlog: Loaded, read: asyncio.Event
     if accounted(outcomes) != backlog.records - backlog.pending:
         raise DivmonError(f"{backlog.records - backlog.pending:,} events gave too many outcomes: {dict(outcomes)}")
     return outcomes
+
+
+async def until_drift_is_scored(worker: Worker) -> None:
+    """A backlog's outcomes wait for those that settle on a deadline, and only then cost their share of the drift."""
+    await asyncio.sleep(Hold(Rules()).longest_wait + 2)
+    await until_quiet(worker)
 
 
 async def until_quiet(process: Process) -> None:

@@ -13,7 +13,7 @@ from benchmarks.inputs import stepped
 from benchmarks.options import TOKEN_EVENTS, Options
 from benchmarks.process import Process, Usage
 from benchmarks.topics import Loaded, input_topics, read_all, reader, scratch
-from benchmarks.worker import Worker, settle
+from benchmarks.worker import Worker, settle, until_drift_is_scored
 from monitor.kafka.cluster import Cluster
 from monitor.kafka.topics import ensure_topics
 from monitor.settings import Worker as WorkerSettings
@@ -90,6 +90,7 @@ async def _measure(within: Cluster, contender: Contender, backlog: Loaded, expec
         else:
             with Worker(cluster, source=backlog.cluster) as worker:
                 await settle([worker], backlog)
+                await until_drift_is_scored(worker)
                 usage = worker.usage()
         if contender is not ROWS["read"]:
             written = (await read_all(cluster, output)).values()

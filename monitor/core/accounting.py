@@ -23,7 +23,7 @@ from monitor.core.records import (
 )
 from monitor.core.results import Count, Results
 from monitor.core.rules import Rules
-from monitor.core.scope import Attribution, Scope, placement, scope_hash
+from monitor.core.scope import Attribution, Scope, interned, placement, scope_hash
 from monitor.core.session import UNKNOWN, Diverged, EarlyReceipt, Session
 from monitor.core.signature import manifest, shape, signature_id
 
@@ -112,13 +112,14 @@ class Accounting:
 
     def receive(self, session: Session, receipt: Record) -> None:
         if isinstance(receipt, ScopeReceipt):
-            session.scope = Scope(
+            scope = Scope(
                 receipt.behaviors,
                 receipt.state_variables or (),
                 receipt.decision_procedures or (),
                 receipt.capabilities,
                 bool(receipt.complete),
             )
+            session.scope = interned(scope)
         elif isinstance(receipt, HumilitySignature):
             session.humble = True
         elif isinstance(receipt, AttributionReceipt):
@@ -164,7 +165,8 @@ class Accounting:
         self._changed = False
         announced, session.announced = session.announced, None
         if announced != [ts, agent, model_id, verdict]:
-            evidence = {mode: session.evidence[mode] for mode in _MODES if mode in session.evidence}
+            found = session.evidence
+            evidence = {mode: found[mode] for mode in _MODES if mode in found} if found else {}
             standing = (session.severity, session.signature_id, list(evidence), evidence)
             self._results.flags.append(Flag(SCHEMA, session.id, ts, agent, model_id, verdict, directive, *standing))
 

@@ -11,7 +11,7 @@ from monitor.core.plan import key_of
 from monitor.core.reading import read
 from monitor.core.records import Event, Record
 from monitor.core.results import Received
-from monitor.core.scope import Scope
+from monitor.core.scope import Scope, interned
 from monitor.core.session import Diverged, EarlyReceipt, Session
 
 Row = list[Any]
@@ -40,7 +40,11 @@ class Items(Struct, array_like=True, gc=False):
 
 
 _encode_scope = lru_cache(256)(msgspec.msgpack.encode)
-_decode_scope = lru_cache(256)(msgspec.msgpack.Decoder(Scope).decode)
+
+
+@lru_cache(256)
+def _decode_scope(data: bytes) -> Scope:
+    return interned(msgspec.msgpack.decode(data, type=Scope))
 
 
 def pack(session: Session) -> tuple[Any, ...]:

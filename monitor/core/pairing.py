@@ -250,33 +250,36 @@ class Pairing:
         return "unpredicted_action" if modeled else "unmodeled_action"
 
     def _receive(self, session: Session, receipt: Record, arrived: float) -> None:
-        late = receipt.ts < session.newest
+        kind, late = type(receipt), receipt.ts < session.newest
         now = self._keep_time(session, receipt, arrived)
-        self._results.counts[_RECEIVED[type(receipt)]] += 1
-        fingerprint = xxh3_64_digest(receipt.source.value)
-        if type(receipt) is not PlanRevised:
-            if fingerprint in session.seen_receipts:
+        self._results.counts[_RECEIVED[kind]] += 1
+        if kind is not PlanRevised:
+            fingerprint = xxh3_64_digest(receipt.source.value)
+            if session.seen_receipts.find(fingerprint, _RECENT) >= 0:
                 return
             session.seen_receipts += fingerprint
             del session.seen_receipts[_OLDER]
         if late:
             self._out_of_order(receipt)
-        else:
-            session.anchor = max(session.anchor, receipt.at or arrived)
+        elif (at := receipt.at or arrived) > session.anchor:
+            session.anchor = at
         session.receipts += 1
-        _relabel(session, receipt)
-        if type(receipt) is SessionEnd:
-            session.ends = min(session.ends, now + self._rules.grace)
-            session.due = min(session.due, session.ends)
+        if labelled := receipt.agent or receipt.domain or receipt.model_id:
+            _relabel(session, receipt)
+        if kind is SessionEnd:
+            if session.ends > now + self._rules.grace:
+                session.ends = now + self._rules.grace
+                session.due = min(session.due, session.ends)
         else:
             session.modeled = True
-            if type(receipt) is PlanRevised:
+            if kind is PlanRevised:
                 for prediction in session.open.values():
                     self._withdraw(session, prediction, now)
                 session.open.clear()
             else:
                 self._accounting.receive(session, receipt)
-        self._accounting.restate(session, receipt.ts)
+        if labelled or kind is not SessionEnd:
+            self._accounting.restate(session, receipt.ts)
 
     def _label(self, session: Session, first: Event, second: Event, drifts: bool = True) -> Labels:
         """An outcome of one event gives that event twice."""

@@ -90,7 +90,7 @@ class Outcomes(Struct, array_like=True):
     ends: list[int] = []  # the index just past each run
 
 
-class Count(NamedTuple):
+class Count(Struct, frozen=True, order=True, gc=False):
     """A key of `Results.counts`.
 
     | name            | agent | label                                                                          |

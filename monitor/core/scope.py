@@ -41,6 +41,12 @@ class Scope(Struct, frozen=True, cache_hash=True, forbid_unknown_fields=True, om
 
 
 @lru_cache(maxsize=1024)
+def interned(scope: Scope) -> Scope:
+    """One object for equal scopes, which a look-up then tells apart without comparing their lists."""
+    return scope
+
+
+@lru_cache(maxsize=1024)
 def scope_hash(scope: Scope) -> str:
     """A digest of the four lists, whatever their order."""
     return digest_of(

@@ -153,7 +153,7 @@ def _evident_pairs(session: _Session) -> Iterator[tuple[Event, Event]]:
     ours, theirs = _grouped(session.predictions, key), _grouped(session.actions, key)
     for value in ours.keys() & theirs.keys() - {None}:
         if len(ours[value]) == len(theirs[value]) == 1:
-            yield ours[value][0], theirs[value][0]  # type: ignore[misc]
+            yield ours[value][0], theirs[value][0]
 
 
 def _copies(sessions: list[_Session]) -> Iterator[Finding]:

@@ -137,7 +137,7 @@ def test_a_signature_in_full():
     assert written == {
         "type": "residual-detection-signature",
         "schema": 1,
-        "id": hashlib.sha256(b"1:s:1:1:2000000:3:read_file").hexdigest()[:32],
+        "id": hashlib.blake2s(b"\x96\xa1s\xc3\x01\xce\x00\x1e\x84\x80\x03\xa9read_file").hexdigest()[:32],
         "session_id": "s",
         "step": "3",
         "action_id": None,
