@@ -22,4 +22,4 @@ def test_only_one_agent_has_an_incident_and_drift_finds_it_soon(tmp_path, seed):
     assert min(signature.ts for signature in anomalies) > samples.START + INCIDENT_START
     early = {one.signal for one in findings.drifts if one.domain is None and one.ts < samples.START + 10}
     assert early == {"surprise_rate", "calibration_gap"}
-    assert len({key.label for key in findings.counts if key[:2] == ("failure_mode", SUPPORT.name)}) == 3
+    assert len({key.label for key in findings.counts if (key.name, key.agent) == ("failure_mode", SUPPORT.name)}) == 3
