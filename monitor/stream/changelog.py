@@ -9,7 +9,6 @@ deleted. So the log, and the time to restore it, stay within about twice the siz
 import asyncio
 import time
 from collections import deque
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -29,6 +28,8 @@ HEAD = b"head"
 PART_BYTES = 512 << 10
 SLACK_BYTES = 1 << 20
 _SEGMENT_OVERHEAD = 1024
+
+Written = tuple[bytes, bytes | memoryview | None]
 
 
 class _Versioned(Struct):
@@ -62,26 +63,18 @@ class Changelog:
         self._segments: deque[_Segment] = deque()
         self._logged_bytes = 0
 
-    def write(self) -> Iterator[tuple[bytes, bytes | memoryview | None]]:
+    def write(self) -> list[Written]:
         """The records that store the changes and the head. If they are not committed, this object must be dropped."""
-        head, segments, enough = self.head, self._segments, 2 * self.entries.size
-        if self._logged_bytes > enough + SLACK_BYTES:
-            # Deleting the oldest first lets its deletions be forgotten: no older value is left for them to hide.
-            while self._logged_bytes > enough:
-                oldest = segments.popleft()
-                yield from ((_key(head.first, part, oldest.parts), None) for part in range(oldest.parts))
-                self._logged_bytes -= oldest.size
-                head.first += 1
-            self.entries.renew(through=head.first - 1)
-        if changes := self.entries.take_changes():
-            data = memoryview(msgspec.msgpack.encode(changes))
-            starts = range(0, len(data), PART_BYTES)
-            for part, start in enumerate(starts):
-                yield _key(head.next, part, len(starts)), data[start : start + PART_BYTES]
-            self._append(len(starts), len(data), self.end)
+        head, records = self.head, list[Written]()
+        # What is written again goes in small segments, and a little at a time, so that no commit holds the whole state.
+        allowance = 2 * self._log_changes(records) + SLACK_BYTES
+        if self._excess_bytes > SLACK_BYTES:
+            while self._excess_bytes > SLACK_BYTES // 2 and allowance > 0:
+                self._delete_oldest(records)
+                allowance -= self._log_changes(records)
         head.version = VERSION
-        head.start = segments[0].offset if segments else self.end
-        yield HEAD, msgspec.json.encode(head)
+        head.start = self._segments[0].offset if self._segments else self.end
+        return [*records, (HEAD, msgspec.json.encode(head))]
 
     def load(self, parts: dict[bytes, bytes], where: str) -> None:
         """Take in the live segments, given the records that were read from `head.start` on."""
@@ -100,6 +93,32 @@ class Changelog:
             self.entries.update(msgspec.msgpack.decode(data))
             self.entries.take_changes()
             self._append(count, len(data), head.start)
+
+    @property
+    def _excess_bytes(self) -> int:
+        """How far the log is over twice the size of the state."""
+        return self._logged_bytes - 2 * self.entries.size
+
+    def _log_changes(self, records: list[Written]) -> int:
+        changes = self.entries.take_changes()
+        if not changes:
+            return 0
+        data = memoryview(msgspec.msgpack.encode(changes))
+        starts = range(0, len(data), PART_BYTES)
+        for part, start in enumerate(starts):
+            records.append((_key(self.head.next, part, len(starts)), data[start : start + PART_BYTES]))
+        self._append(len(starts), len(data), self.end)
+        return len(data)
+
+    def _delete_oldest(self, records: list[Written]) -> None:
+        """Going oldest first lets a segment's deletions be forgotten: no older value is left for them to hide."""
+        head, rest = self.head, self._logged_bytes - SLACK_BYTES // 2
+        while self._logged_bytes > rest:
+            oldest = self._segments.popleft()
+            records += [(_key(head.first, part, oldest.parts), None) for part in range(oldest.parts)]
+            self._logged_bytes -= oldest.size
+            head.first += 1
+        self.entries.renew(through=head.first - 1)
 
     def _append(self, parts: int, size: int, offset: int) -> None:
         self._segments.append(_Segment(parts, size + _SEGMENT_OVERHEAD, offset))

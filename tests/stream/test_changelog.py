@@ -72,3 +72,16 @@ def test_one_change_writes_little_however_long_the_ids_are():
     for _ in range(3):
         log.entries.write("s", b"entry")
         assert sum(len(value or b"") for _, value in log.write()) < 1000
+
+
+def test_idle_entries_are_written_again_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr(changelog, "SLACK_BYTES", 20_000)
+    topic, log = Topic(), Changelog(Head(VERSION, 1), 0)
+    for commit in range(200):
+        topic.commit(log, {f"idle {commit}.{n}": bytes(1000) for n in range(5)})
+    for _ in range(1500):
+        before = len(topic.records)
+        topic.commit(log, {f"busy {n}": bytes(1000) for n in range(5)})
+        assert sum(len(value or b"") for _, value in topic.records[before:]) < 80_000
+    assert sum(map(len, topic.read()[1].values())) < 2.5 * log.entries.size
+    assert dict(topic.restore().entries) == dict(log.entries)
