@@ -25,6 +25,8 @@ from monitor.stats.tally import CERTAIN, Tally
 # A look has a fixed cost for each series. An agent with this many rows repays it; the others take turns.
 WORTH_A_LOOK = 8192
 SERIES_PER_ADVANCE = 16
+# A backlog ripens all at once. An advance takes this many more rows than have just come, so that it is never long.
+ROWS_PER_ADVANCE = 32_768
 _MOST_KINDS = 200_000
 _CODE_BITS = 16
 _IGNORED = -1
@@ -36,6 +38,8 @@ class Fleet:
 
         All records then come from `finish`, in order of time.
         """
+        self.behind = False  # ripe rows are waiting for the next advance
+        self._added = 0
         self._rules = rules
         self._ordered = ordered
         self._hold = Hold(rules)
@@ -52,6 +56,7 @@ class Fleet:
             self._kinds.clear()
         if self._ordered:
             at = float(tally.times.max(initial=at))  # so that an agent with rows on hold is not evicted
+        self._added += len(tally)
         known = self._kinds
         by_kind = [known.get(kind) or self._number(kind) for kind in tally.kinds]
         for slot in sorted({number >> _CODE_BITS for number in by_kind if number != _IGNORED}):
@@ -70,10 +75,14 @@ class Fleet:
             self._release(np.full(self._roster.size, math.nextafter(progress, -math.inf)))
             self._evict(progress, -math.inf)
             return []
+        limit = math.inf
         if (cuts := self._hold.cuts(progress, self._roster.size)) is not None:
-            self._release(cuts)
+            limit = self._hold.limit(cuts, ROWS_PER_ADVANCE + self._added)
+            self._release(np.minimum(cuts, limit))
+        self.behind, self._added = limit < math.inf, 0
         self._look(self._turns, SERIES_PER_ADVANCE)
-        self._evict(progress - self._hold.longest_wait, progress - SILENCE)
+        if not self.behind:
+            self._evict(progress - self._hold.longest_wait, progress - SILENCE)
         records, self._records = self._records, []
         return records
 

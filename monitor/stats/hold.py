@@ -51,6 +51,13 @@ class Hold:
             np.maximum.at(cuts, batch.agents, np.where(batch.ripe <= progress, batch.rows["time"], -np.inf))
         return cuts
 
+    def limit(self, cuts: Floats, most: int) -> float:
+        """A time that about `most` of the rows up to their agent's cut do not pass; inf if there are no more."""
+        if sum(len(batch.rows) for batch in self.batches.values()) <= most:
+            return np.inf
+        times = np.concatenate([b.rows["time"][b.rows["time"] <= cuts[b.agents]] for b in self.batches.values()])
+        return float(np.partition(times, most)[most]) if len(times) > most else np.inf
+
     def release(self, cuts: Floats) -> tuple[Ints, Rows]:
         """The rows up to their agent's cut, and their agents, in order of agent, time, session and arrival."""
         latest, parts = cuts.max(initial=-np.inf), []

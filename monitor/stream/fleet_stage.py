@@ -70,7 +70,7 @@ class FleetStage:
         progress = self.frontier.reached(self.lane.position)
         now = time.monotonic()
         drifts: list[Drift] = []
-        if now - self._advanced_at >= _ADVANCE_SECONDS:
+        if self.fleet.behind or now - self._advanced_at >= _ADVANCE_SECONDS:
             self._advanced_at = now
             drifts = self.fleet.advance(progress)
         for drift in drifts:

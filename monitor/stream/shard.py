@@ -175,6 +175,7 @@ class Shard:
 
         clock_due = bool(self.engine.store) and (final or started - self._committed_at >= _CLOCK_SECONDS)
         if self.engine.entries.changed or outbox.records or results.read or group_offsets or clock_due:
+            await asyncio.sleep(0)  # so that the other shards' work is done before this commit's time limit starts
             await self._store(outbox, group_offsets)
             metrics.committed(results, tally, self._committed_at - started)
             metrics.drifted(drifts)

@@ -122,7 +122,7 @@ class Worker:
         if self.roster.ready:
             self._stepped_at = now
         idle_for = min((shard.idle_for for shard in shards), default=inf)
-        if hurry or idle_for < 0:
+        if hurry or idle_for < 0 or any(shard.fleet_stage.fleet.behind for shard in shards):
             return 0.0
         return BUSY_STEP_SECONDS if busy or not self.roster.ready else IDLE_STEP_SECONDS
 

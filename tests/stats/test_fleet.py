@@ -83,6 +83,22 @@ def test_any_sharding_and_restoring_gives_the_records_of_replay(shards, backlog)
     assert fleet.changes() == {}
 
 
+def test_a_backlog_that_ripens_at_once_is_scored_a_part_at_a_time(monkeypatch):
+    monkeypatch.setattr("monitor.stats.fleet.ROWS_PER_ADVANCE", 1000)
+    rows, fleet, entries = traffic(0), Fleet(RULES), {}
+    for shard in range(3):
+        fleet.add(rows.take(rows.sessions % np.uint64(3) == shard), START + 1e6)
+    records, advances = fleet.advance(START + 1e6), 0
+    while not advances or fleet.behind:
+        store(entries, fleet)
+        fleet = Fleet(RULES)
+        fleet.restore(entries)
+        records += fleet.advance(START + 2e6)
+        advances += 1
+    assert 10 <= advances <= 12
+    assert in_order(records) == drifts(rows, grace=5)
+
+
 @pytest.mark.parametrize("slab", [301, 5000])
 def test_replay_does_not_depend_on_its_slabs(slab):
     rows, fleet = traffic(0), Fleet(RULES, ordered=True)
