@@ -1,7 +1,11 @@
 """Passwords and tokens: reading them, and keeping them out of sight."""
 
 import ipaddress
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
 
 from monitor.errors import DivmonError
 
@@ -11,6 +15,18 @@ class Secret(str):
 
     def __repr__(self) -> str:
         return "'***'"
+
+
+class Discreet(Struct, frozen=True):
+    """Settings whose repr shows no password or token."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
+
+    def __rich_repr__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
+        for name in self.__struct_fields__:
+            if (value := getattr(self, name)) is not None:
+                yield name, Secret(value) if name.endswith(("password", "token")) else value
 
 
 def secret(value: str | None, path: str | None, flag: str) -> Secret | None:

@@ -16,12 +16,13 @@ from msgspec import Meta, Struct
 from monitor.core.rules import Limit, Rules
 from monitor.errors import DivmonError
 from monitor.kafka.cluster import Cluster
+from monitor.secrets import Discreet
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
 
 
-class Http(Struct, frozen=True):
+class Http(Discreet, frozen=True):
     """HTTP"""
 
     http_host: Annotated[str, Meta(description="address to listen on")] = "127.0.0.1"

@@ -8,8 +8,8 @@ from kafka.admin import ConfigResource
 from kafka.errors import TopicAuthorizationFailedError
 
 from monitor.doctor.finding import Finding, count, span
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.topics import CONFIGS, INPUTS, Role
+from monitor.kafka.cluster import Cluster, Role
+from monitor.kafka.topics import CONFIGS, INPUTS
 
 _SHARDED: tuple[Role, ...] = ("state", "routed", "tallies")
 # What these hold is lost if it expires while the workers are down.

@@ -9,10 +9,10 @@ from kafka import KafkaAdminClient, TopicPartition
 from kafka.protocol.consumer import OffsetSpec
 
 from monitor.doctor.finding import Finding, count, span
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.cluster import Cluster, Role
 from monitor.kafka.progress import Progress
 from monitor.kafka.reader import Reader
-from monitor.kafka.topics import INPUTS, Role
+from monitor.kafka.topics import INPUTS
 
 # A worker reports at least once a second, though a large step can delay that.
 LISTEN_SECONDS = 4.0

@@ -10,6 +10,7 @@ from monitor.kafka.security import Security
 
 Topic = Literal["predictions", "actions", "signatures", "flags", "drift", "dead-letters"]
 InternalTopic = Literal["state", "routed", "tallies", "progress"]
+Role = Topic | InternalTopic
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
 DEFAULT_BROKER = "127.0.0.1:9092"
@@ -41,7 +42,7 @@ class Cluster(Security, frozen=True):
     def group(self) -> str:
         return self.prefix
 
-    def topic(self, role: Topic | InternalTopic) -> str:
+    def topic(self, role: Role) -> str:
         return getattr(self, f"{role.replace('-', '_')}_topic", None) or f"{self.prefix}.{role}"
 
     def options(self) -> dict[str, Any]:

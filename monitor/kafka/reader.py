@@ -13,9 +13,8 @@ from kafka.protocol.consumer import OffsetSpec
 from monitor.errors import DivmonError
 from monitor.kafka.aborts import Aborts
 from monitor.kafka.admin import RECONNECT_MS, connect
-from monitor.kafka.cluster import Cluster, InternalTopic, Topic
+from monitor.kafka.cluster import Cluster, Role
 
-Role = Topic | InternalTopic
 Offsets = dict[tuple[Role, int], int]  # by role and partition
 Start = Literal["beginning", "end"] | float  # a number is a record time, in epoch seconds
 

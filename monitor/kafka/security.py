@@ -3,13 +3,12 @@
 import logging
 import os
 import ssl
-from collections.abc import Iterator
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 
 from monitor.errors import DivmonError
-from monitor.secrets import Secret, secret
+from monitor.secrets import Discreet, secret
 
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_SSL", "SASL_PLAINTEXT")
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
@@ -26,7 +25,7 @@ _WIRE_LOGGERS = (
 Text = str | None
 
 
-class Security(Struct, frozen=True, kw_only=True):
+class Security(Discreet, frozen=True, kw_only=True):
     security_protocol: Annotated[
         Text, Meta(description=f"{', '.join(PROTOCOLS)} (default: SASL_SSL with a login, SSL with a certificate)")
     ] = None
@@ -45,14 +44,6 @@ class Security(Struct, frozen=True, kw_only=True):
     sasl_token_url: Annotated[Text, Meta(description="OAuth token endpoint, for the client credentials grant")] = None
     sasl_scope: Annotated[Text, Meta(description="OAuth scope to ask that endpoint for")] = None
     sasl_extensions: Annotated[Text, Meta(description="NAME=VALUE,... to send with an OAuth token")] = None
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
-
-    def __rich_repr__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
-        for name in self.__struct_fields__:
-            if (value := getattr(self, name)) is not None:
-                yield name, Secret(value) if name.endswith("password") else value
 
     @property
     def protocol(self) -> str:

@@ -8,10 +8,8 @@ from kafka.errors import InvalidReplicationFactorError, KafkaError, NoError, Top
 
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster, InternalTopic, Topic
+from monitor.kafka.cluster import Cluster, Role
 from monitor.settings import Worker
-
-Role = Topic | InternalTopic
 
 _MIB = 1 << 20
 _HOUR = 3_600_000

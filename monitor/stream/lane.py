@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from monitor.core.results import Source
-from monitor.kafka.topics import Role
+from monitor.kafka.cluster import Role
 from monitor.stats.arrays import Floats
 from monitor.stream.wire import EARLIEST, Fetched, Place, Unavailable, Wire
 

@@ -9,8 +9,8 @@ from kafka.errors import KafkaError
 
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.topics import Role, ensure_topics
+from monitor.kafka.cluster import Cluster, Role
+from monitor.kafka.topics import ensure_topics
 from monitor.settings import Settings
 from monitor.stream.changelog import read_head
 from monitor.stream.wire import Unavailable, Wire

@@ -8,8 +8,8 @@ from msgspec import UNSET
 
 from monitor.core.outputs import Flag, Signature
 from monitor.core.results import Problem
+from monitor.kafka.cluster import Role
 from monitor.kafka.partitioning import partition_of
-from monitor.kafka.topics import Role
 from monitor.stream.layout import Layout
 
 Headers = list[tuple[str, bytes]] | None

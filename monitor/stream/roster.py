@@ -17,7 +17,7 @@ from aiokafka.errors import GroupAuthorizationFailedError
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.export.metrics import Metrics
-from monitor.kafka.topics import Role
+from monitor.kafka.cluster import Role
 from monitor.stream.layout import Layout
 from monitor.stream.shard import Shard
 from monitor.stream.wire import Unavailable

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import signal
 from contextlib import AsyncExitStack
-from importlib import import_module
 from typing import Any
 
 from monitor.errors import DivmonError
@@ -34,7 +33,9 @@ async def serve(settings: Settings, layout: Layout) -> None:
     async def work() -> None:
         async with AsyncExitStack() as stack:
             if settings.http.otlp_port is not None:
-                await stack.enter_async_context(import_module("monitor.otlp").serve(settings))
+                from monitor import otlp  # slow to import
+
+                await stack.enter_async_context(otlp.serve(settings))
             stack.push_async_callback(app.stop)
             try:
                 await app.start()

@@ -11,8 +11,9 @@ from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.export.metrics import Metrics
+from monitor.kafka.cluster import Role
 from monitor.kafka.progress import Progress, Standing
-from monitor.kafka.topics import INPUTS, Role
+from monitor.kafka.topics import INPUTS
 from monitor.stats.tally import Tally
 from monitor.stream import changelog
 from monitor.stream.changelog import Changelog

@@ -12,7 +12,7 @@ from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import DefaultRecordBatch
 
 from monitor.errors import DivmonError
-from monitor.kafka.topics import Role
+from monitor.kafka.cluster import Role
 from monitor.stream.changelog import read_head
 from monitor.stream.layout import Layout
 from monitor.stream.outbox import Outbox, Outgoing

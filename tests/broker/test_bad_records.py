@@ -1,10 +1,12 @@
 """Bad records and runaway producers, with the worker's memory capped at 1 GB."""
 
+import asyncio
 import json
 import os
 import resource
 
 import pytest
+from aiokafka import AIOKafkaProducer
 
 from monitor.kafka.admin import connect
 from tests.core.driver import A, P
@@ -113,3 +115,15 @@ def test_agent_names_without_end(cluster, feeder, capped):
     until(lambda: worker.ready() and metric(worker, "divmon_outcomes_total") == agents, 200, pause=1)
     assert metric(worker, "divmon_outcomes_total", agent="other") >= agents - 1000
     assert [signature["agent"] for signature in values(cluster, "signatures")] == [f"agent-{agents - 1}"]
+
+
+def test_records_without_a_kafka_time_are_paired_or_refused(cluster, feeder, capped):
+    async def send():
+        async with AIOKafkaProducer(**cluster.aio_options()) as producer:
+            for record in (*PAIR, Sent("actions", b'{"session_id":"s","action":"a"}', b"s")):
+                await producer.send_and_wait(cluster.topic(record.stream), record.value, record.key, timestamp_ms=-1)
+
+    asyncio.run(send())
+    capped()
+    until(lambda: values(cluster, "signatures"))
+    assert [headers(letter)["detail"] for letter in read(cluster, "dead-letters")] == ["`ts` is missing"]

@@ -123,3 +123,9 @@ def test_the_client_credentials_grant():
         assert [blocking.token(), blocking.token(), asyncio.run(awaited.token())] == ["a", "b", "b"]
         server.shutdown()
     assert asked == [(b"alice:correct+horse%2Bbattery", b"grant_type=client_credentials&scope=a+b")] * 4
+
+
+def test_the_settings_repr_shows_no_token():
+    loaded = settings.load({"http_token": PASSWORD})
+    assert loaded.http.http_token == PASSWORD
+    assert PASSWORD not in repr(loaded)

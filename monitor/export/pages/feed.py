@@ -20,8 +20,8 @@ from monitor.export.pages.health import BEHIND_SECONDS, Condition, Health
 from monitor.export.pages.history import History
 from monitor.export.pages.view import FleetView
 from monitor.export.pages.wording import duration
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.reader import Reader, Record, Role
+from monitor.kafka.cluster import Cluster, Role
+from monitor.kafka.reader import Reader, Record
 from monitor.stats.drift import Drift
 from monitor.stats.tally import Tally
 from monitor.stats.totals import Totals

@@ -8,9 +8,9 @@ from math import inf
 from monitor.errors import DivmonError
 from monitor.export.pages.feed import decode_flag, decode_signature
 from monitor.export.pages.sessions import HeldSession, Sighting
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.cluster import Cluster, Role
 from monitor.kafka.partitioning import partition_of
-from monitor.kafka.reader import Offsets, Reader, Record, Role
+from monitor.kafka.reader import Offsets, Reader, Record
 
 _ROLES: tuple[Role, ...] = ("signatures", "flags")
 _REMEMBERED = 32
