@@ -1,4 +1,5 @@
 from monitor.core.merge import Order
+from monitor.core.rules import Rules
 from tests.core.driver import A, Driver, P, scope
 
 
@@ -20,3 +21,11 @@ def test_a_long_session_of_matches_stays_small():
     for step in range(1, 500):
         driver.push([P(step, step=step), A(step, step=step)], step)
     assert len(driver.stored["s"]) < 2200
+
+
+def test_a_held_record_outlasts_the_mapping_and_limits_that_it_was_read_under():
+    rules = Rules(fields={"predictions": {"action": "tool.name"}})
+    stated = {"session_id": 7, "step": 1.0, "agent": 3, "tool": {"name": "a long name"}, "confidence": "80%"}
+    driver = Driver(rules).push([("predictions", stated)], 1000).restart(Rules(max_name_length=5))
+    (signature,) = driver.push([A(1001, "b", session_id="7", step="1")], 1001).finish().signatures
+    assert (signature.predicted_action, signature.agent, signature.confidence) == ("a long name", "3", 0.8)
