@@ -173,17 +173,16 @@ class Pairing:
         return record.ts
 
     def _expire(self, session: Session, now: float) -> bool:
+        over = min(session.ends, max(session.newest, session.late) + self._rules.session_ttl)
         while True:
-            silent = max(session.newest, session.late) + self._rules.session_ttl
-            over = min(session.ends, silent)
-            action = next(iter(session.waiting.values()), None)
-            unpaired = inf if action is None else action.due
+            action = next(iter(session.waiting.values())) if session.waiting else None
             unattributed = self._accounting.next_due(session)
-            session.due = min(unpaired, unattributed, over)
+            due = unattributed if unattributed < over else over
+            session.due = action.due if action is not None and action.due <= due else due
             if now - session.due <= TOLERANCE:
                 return True
-            if action is not None and unpaired == session.due:
-                self._give_up(session, action, unpaired)
+            if action is not None and action.due == session.due:
+                self._give_up(session, action, action.due)
             elif unattributed == session.due:
                 self._accounting.overdue(session)
             else:
@@ -213,7 +212,8 @@ class Pairing:
 
     def _wait(self, session: Session, action: Event, now: float) -> None:
         action.due = now + self._rules.grace
-        session.due = min(session.due, action.due)
+        if action.due < session.due:
+            session.due = action.due
         session.waiting[action.ordinal] = action
         if action.step is not None and session.waiting_steps is not None:
             session.waiting_steps.setdefault(action.step, []).append(action.ordinal)

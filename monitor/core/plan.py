@@ -42,6 +42,8 @@ def choose(session: Session, action: Event, profiles: Profiles) -> Event | None:
     if len(namesakes) == 1:
         return namesakes[0]
 
+    if session.predictions == session.planned:
+        return None
     fresh = [last for last in islice(reversed(session.open.values()), 2) if last.ordinal > session.planned]
     return fresh[0] if len(fresh) == 1 and _is_candidate(fresh[0], action) else None
 

@@ -15,6 +15,7 @@ from msgspec.structs import astuple
 
 from monitor.core.entries import Entries
 from monitor.core.packing import Items, fill, pack, pack_part, parts
+from monitor.core.records import SessionEnd
 from monitor.core.session import Session
 
 # Raise it for any change that an older release would misread, and keep reading every earlier version.
@@ -92,9 +93,12 @@ class Store:
         if small := session_id not in self._large:
             _encode_into((session.wake, open_events, scalars, pack(session), ()), buffer)
         if small and len(buffer) <= PAGED_ABOVE:
-            self._recent[session_id] = session
-            if len(self._recent) > RECENT:
-                self._recent, self._earlier = {}, self._recent
+            if session.held and type(session.held[-1]) is SessionEnd:
+                self._recent.pop(session_id, None)  # it has said that nothing more will come
+            else:
+                self._recent[session_id] = session
+                if len(self._recent) > RECENT:
+                    self._recent, self._earlier = {}, self._recent
         else:
             pages = _paginate(session)
             self._write_pages(session, pages)

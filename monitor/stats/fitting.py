@@ -1,7 +1,6 @@
 """Learns from a series how its signals behave while nothing changes."""
 
 import math
-from collections.abc import Sequence
 from operator import sub
 
 import numpy as np
@@ -25,6 +24,7 @@ from monitor.stats.scores import (
     VALUE,
     WEIGHT,
     Model,
+    Sums,
 )
 from monitor.stats.signals import GAP, SURPRISE, UNIT
 
@@ -32,17 +32,17 @@ HALF_LIFE = 100_000  # rows, of what is known about clustering
 _DOUBT = 8  # buckets for which a window with half the evidence keeps its signal in doubt
 
 
-def level(sums: Sequence[float] | Floats) -> float:
+def level(sums: Sums) -> float:
     """The plain mean of the rows with these sums."""
     return float(sums[VALUE] / UNIT / max(sums[COUNT], 1))
 
 
-def bent(sums: Sequence[float] | Floats) -> bool:
+def bent(sums: Sums) -> bool:
     """Whether a few large sessions have pulled the plain mean away from that of the sessions at large."""
     return bool((sums[SCORE] - sums[WEIGHT] * level(sums)) ** 2 > 25 * sums[SQUARE] + 1)
 
 
-def typical(signal: int, sums: Sequence[float] | Floats) -> float:
+def typical(signal: int, sums: Sums) -> float:
     """The level of the sessions at large."""
     if not bent(sums):
         return level(sums)

@@ -5,11 +5,13 @@ is drift. Holding every other row for them would delay each episode by a grace. 
 instead: the other rows as they become a grace old, to which the late ones are in proportion.
 """
 
+from operator import add
+
 import numpy as np
 from msgspec import Struct, field
 
 from monitor.stats.arrays import Floats, Ints
-from monitor.stats.scores import BUCKET, COUNT, EXPOSURE, LATE_COUNT, LATE_VALUE, VALUE
+from monitor.stats.scores import BUCKET, COUNT, EXPOSURE, LATE_COUNT, LATE_VALUE, VALUE, Sums
 from monitor.stats.signals import UNIT
 
 _MOST_BUCKETS = 1 << 16
@@ -36,9 +38,9 @@ class Lag(Struct, array_like=True):
         self.times = np.minimum(self.times, now)
 
 
-def apparent_change(baseline: Floats, window: Floats) -> float:
+def apparent_change(baseline: Sums, window: Sums) -> float:
     """The change in level between two stretches that the lag alone would make."""
-    both = baseline + window
+    both = list(map(add, baseline, window))
     prompt_level = (both[VALUE] - both[LATE_VALUE]) / max(both[COUNT] - both[LATE_COUNT], 1)
     pull = (both[LATE_VALUE] - both[LATE_COUNT] * prompt_level) / UNIT / max(both[EXPOSURE], BUCKET)
     return float(pull * (window[EXPOSURE] / window[COUNT] - baseline[EXPOSURE] / baseline[COUNT]))

@@ -18,6 +18,8 @@ from monitor.stats.arrays import Bools, Floats, Ints
 from monitor.stats.sessions import Past
 from monitor.stats.signals import UNIT
 
+Sums = Sequence[float] | Floats  # by column
+
 BUCKET = 16  # rows
 
 # What is summed over each bucket, for each signal.

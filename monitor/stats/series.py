@@ -30,7 +30,7 @@ from monitor.stats.explain import Work, by_label, widened
 from monitor.stats.fitting import Fitting, level, typical
 from monitor.stats.lag import Lag, apparent_change
 from monitor.stats.onset import Onset, onset
-from monitor.stats.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE
+from monitor.stats.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE, Sums
 from monitor.stats.sessions import Sessions
 from monitor.stats.signals import ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, measured
 
@@ -133,10 +133,10 @@ class Series(Struct):
     def first_changes(self, stretch: Stretch) -> list[Finding]:
         """The strongest finding of each signal, at the first bucket where any is large enough to act on."""
         changes: dict[int, Finding] = {}
-        for finding in stretch.scan.findings:
-            if any(finding.end > change.end for change in changes.values()):
+        for finding, context in _contexts(stretch):
+            if changes and finding.end > next(iter(changes.values())).end:
                 break
-            if finding.signal not in changes and self._matters(finding, stretch.marks, stretch.sums[:, finding.signal]):
+            if finding.signal not in changes and self._matters(finding, *context):
                 changes[finding.signal] = finding
         return list(changes.values())
 
@@ -155,19 +155,16 @@ class Series(Struct):
         if self.done == self.epoch_end:
             yield from self._close_epoch()
 
-    def _matters(self, finding: Finding, marks: Ints, sums: Floats) -> bool:
-        stride = int(STRIDES[-1])
-        lately = max((finding.end // stride - STEPS + 1) * stride, 0)
-        earlier, start, end = sums[:, marks.searchsorted([lately, finding.start, finding.end])].T
-        baseline, sign = _baseline(finding, start, end - start), math.copysign(1, finding.shift)
-        size = max(sign * (level(end - start) - baseline), 1e-9)
-        if baseline != level(start):
+    def _matters(self, finding: Finding, lately: int, before: Sums, recent: Sums, window: Sums) -> bool:
+        baseline, sign = _baseline(finding, before, window), math.copysign(1, finding.shift)
+        size = max(sign * (level(window) - baseline), 1e-9)
+        if baseline != level(before):
             size = min(size, abs(finding.shift))
-        least, lag = floor(finding.signal, baseline), max(sign * apparent_change(start, end - start), 0)
+        least, lag = floor(finding.signal, baseline), max(sign * apparent_change(before, window), 0)
         # A lasting change below the floor must not make chance look like a larger one, nor hide creep beyond the floor.
         accepted = 0.0
-        if self.origins[finding.signal] < lately < finding.start and start[COUNT] > earlier[COUNT]:
-            accepted = min(max(sign * (level(start - earlier) - baseline), 0), least)
+        if self.origins[finding.signal] < lately < finding.start and recent[COUNT] > 0:
+            accepted = min(max(sign * (level(recent) - baseline), 0), least)
         if episode := self.episodes[finding.signal]:
             least = max(least, FURTHER * abs(baseline - level(episode.home)))
         # Scores can move when the weights of sessions do, so the plain level must bear them out.
@@ -276,7 +273,22 @@ class Series(Struct):
         return None
 
 
-def _baseline(finding: Finding, before: Floats, window: Floats) -> float:
+def _contexts(stretch: Stretch) -> Iterator[tuple[Finding, tuple[int, Sums, Sums, Sums]]]:
+    """For each finding: a recent bucket, and the sums before its window, from that bucket to it, and in it.
+
+    They are lists, since a lasting change below the floor gives findings in every bucket, and numpy's scalars are slow.
+    """
+    if findings := stretch.scan.findings:
+        ends, signals, starts = np.array([(each.end, each.signal, each.start) for each in findings]).T
+        lately = np.maximum((ends // STRIDES[-1] - STEPS + 1) * STRIDES[-1], 0)
+        earlier, start, end = (
+            stretch.sums[:, signals, stretch.marks.searchsorted(at)].T for at in (lately, starts, ends)
+        )
+        columns = lately.tolist(), start.tolist(), (start - earlier).tolist(), (end - start).tolist()
+        yield from zip(findings, zip(*columns, strict=True), strict=True)
+
+
+def _baseline(finding: Finding, before: Sums, window: Sums) -> float:
     """The plain level before a window, unless large sessions that are now gone would make it hide the change."""
     hidden = (level(window) - level(before)) / finding.shift < 0.5
     return typical(finding.signal, before) if hidden else level(before)
