@@ -1,6 +1,7 @@
 """Analyse a file of predictions and a file of actions, with no broker."""
 
 import argparse
+import gc
 import json
 import sys
 from contextlib import closing
@@ -59,6 +60,7 @@ def main(args: argparse.Namespace) -> int:
         raise DivmonError(f"{' and '.join(piped + ['--json'] * args.json)} cannot share standard output; name a file")
     outputs.check_targets(targets, filter(None, (args.predictions, args.actions, args.config)))
 
+    gc.set_threshold(50_000)  # a large fleet's figures are many objects, and in no cycle
     totals, view = Totals(), None
     if args.html:
         from monitor.export.pages.report import render_report

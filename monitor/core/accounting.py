@@ -242,7 +242,7 @@ class Accounting:
         for ordinal, action in session.waiting.items():
             nameable = not action.unexplained and (action.step is not None or action.id)
             if nameable and action.step not in steps and action.id not in ids:
-                session.waiting[ordinal] = replace(action, unexplained=True)
+                session.waiting[ordinal] = replace(action, unexplained=True, packed=None)
 
     def _left_out(self, session: Session, entry: Diverged) -> None:
         self._fail(session, "residual_extraction_failure", _about(entry, "a self-explanation left this action out"))

@@ -107,21 +107,23 @@ def _pack_held(records: Iterable[Record]) -> list[tuple[Any, ...]]:
     return rows
 
 
-def _pack_applied(events: Iterable[Event]) -> list[tuple[Any, ...]]:
+def _pack_applied(events: Iterable[Event]) -> list[Row]:
+    """An event is packed once, however often its session is."""
     rows = []
     for e in events:
-        if e.source is not None:
+        if e.packed is None:
+            args, own = bytes(e.args), (e.due, e.unexplained) if e.acts else (e.confidence, e.exact)
+            e.packed = (e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id), args, e.ordinal, own
             # These hold on to the whole record, which may be far larger than what is stored of it.
-            e.source, e.text, e.args = None, None, e.args.copy()
-        own = (e.due, e.unexplained) if e.acts else (e.confidence, e.exact)
-        rows.append(((e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id), bytes(e.args), e.ordinal, own))
+            e.source, e.text, e.args = None, None, Raw(args)
+        rows.append(e.packed)
     return rows
 
 
 def _unpack_applied(session_id: str, row: Row, acts: bool) -> Event:
     said, args, ordinal, own = row
     event = Event(session_id, *said)
-    event.args, event.ordinal, event.acts = Raw(args), ordinal, acts
+    event.args, event.ordinal, event.acts, event.packed = Raw(args), ordinal, acts, row
     if acts:
         event.due, event.unexplained = own
     else:

@@ -63,6 +63,7 @@ class _Call(Record):
     args: Raw = NO_ARGS
 
     parsed: Note = field(default=None, name="divmon:parsed")
+    packed: Note = field(default=None, name="divmon:packed")  # as it is stored while it is open
     untimed: Note = field(default=False, name="divmon:untimed")  # its `ts` is its Kafka record's
     due: Note = field(default=0.0, name="divmon:due")  # the end of an action's wait for a prediction
     unexplained: Note = field(default=False, name="divmon:unexplained")  # a self-explanation left it out

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping
-from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -72,12 +71,14 @@ class ArgumentEncoder:
         size, depth = len(text), self._depth
         if size <= self._largest and (size <= 2 * depth or _is_flat(args) or not nesting.exceeds(text, depth)):
             return Raw(text)
-        with suppress(RecursionError, msgspec.MsgspecError):
-            named = arguments(Event(session_id="", args=Raw(text)))
+        try:
+            named = arguments(Event("", args=Raw(text)))
             for largest in (self._largest, self._largest // 128):  # the second is for very many large values
                 text = _encode({name: self._shrink(name, value, largest) for name, value in named.items()})
                 if len(text) <= self._room:
                     return Raw(text)
+        except (RecursionError, msgspec.MsgspecError):
+            pass
         complain("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
         return NO_ARGS
 

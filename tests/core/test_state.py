@@ -1,6 +1,6 @@
 from monitor.core.merge import Order
 from monitor.core.rules import Rules
-from tests.core.driver import A, Driver, P, scope
+from tests.core.driver import A, Driver, P, R, scope
 
 
 def test_a_change_to_a_large_session_writes_little():
@@ -29,3 +29,9 @@ def test_a_held_record_outlasts_the_mapping_and_limits_that_it_was_read_under():
     driver = Driver(rules).push([("predictions", stated)], 1000).restart(Rules(max_name_length=5))
     (signature,) = driver.push([A(1001, "b", session_id="7", step="1")], 1001).finish().signatures
     assert (signature.predicted_action, signature.agent, signature.confidence) == ("a long name", "3", 0.8)
+
+
+def test_what_is_learnt_of_a_waiting_action_is_stored():
+    driver = Driver().push([scope(), A(1, step=1)], 1, order=Order.COMPLETE)
+    driver.push([R(2, "self-explanation", steps=[])], 2, order=Order.COMPLETE)
+    assert "residual_extraction_failure" in driver.restart().finish().flag.failure_modes
