@@ -13,7 +13,7 @@ from tests.faults.harness import BROKER_FAULTS, WORKER_FAULTS, CommandBroker, St
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--broker", required=True, help="HOST:PORT of a broker that is for this run alone")
 parser.add_argument("--broker-command", help="runs that broker in the foreground; without it the broker is not struck")
-parser.add_argument("--events", type=int, default=5_000_000)
+parser.add_argument("--records", type=int, default=5_800_000, help="about a ninth of them are receipts")
 parser.add_argument("--faults", type=int, default=100)
 parser.add_argument("--workers", type=int, default=3)
 parser.add_argument("--seed", type=int, default=1)
@@ -31,11 +31,12 @@ storm = Storm(Cluster(args.broker, f"faults-{int(time.time())}"), folder, args.s
 if broker:
     broker.start()
 try:
-    found = storm.run(args.events, faults, pause=1.5, patience=600)
+    found = storm.run(args.records, faults, pause=1.5, patience=600)
 finally:
     if broker:
         broker.stop()
-print(f"{storm.events:,} records, {len(storm.audit.flags):,} sessions, {len(storm.audit.signatures):,} signatures")
+print(f"{storm.events:,} records, of which {storm.audit.findings.events.total():,} are events")
+print(f"{len(storm.audit.flags):,} sessions, {len(storm.audit.signatures):,} signatures")
 print(f"{storm.struck.total()} faults: {dict(storm.struck)}")
 print(found, *storm.audit.examples, sep="\n")
 raise SystemExit(any(found.values()))
