@@ -23,7 +23,7 @@ class Pace:
 
     They are trusted further only in a deep backlog, where sessions could otherwise never end and memory would grow with
     the backlog. Even then each is used only on its safe side. Input counts as read up to `trailing`, the earliest time
-    of any of the last `DEEP` records or of those next in line, and a slice as having arrived at its latest.
+    of those next in line or of the last `DEEP` records before them, and a slice as having arrived at its latest.
     """
 
     def __init__(self, now: Callable[[], float]) -> None:
@@ -34,11 +34,13 @@ class Pace:
         self.latest: dict[Lane, float] = {}  # of each lane's slices in the last step
         self._earliest: dict[Lane, float] = {}  # of the last slice taken from each lane
         self._taken = 0
+        self._ahead: list[tuple[float, int]] = []  # a heap of the slices that `position` has not come to yet
         self._history: deque[tuple[int, float]] = deque()
 
     def reset(self) -> None:
         """The lanes have changed, so what was read before says nothing about them."""
         self.trailing = self._taken = 0
+        self._ahead.clear()
         self._history.clear()
         self._earliest.clear()
 
@@ -63,7 +65,7 @@ class Pace:
                     self._earliest[lane] = earliest
                     self.latest[lane] = max(latest, self.latest.get(lane, 0.0))
                     if lane.role != "routed":
-                        self._remember(len(piece.records), min(earliest, stalled))
+                        heapq.heappush(self._ahead, (min(earliest, stalled), len(piece.records)))
                     if lane.behind:
                         await refill(wire, [lane], self._now)
                     if lane.peek():
@@ -72,6 +74,8 @@ class Pace:
         except Unavailable:
             stalled = min(stalled, earliest)  # what was taken must be handed over; the next step meets the fault again
         self.position = min(stalled, min((item[0] for queue in queues for item in queue), default=self._now()))
+        while self._ahead and self._ahead[0][0] <= self.position:
+            self._remember(*heapq.heappop(self._ahead))
         self.trailing = min(self._history[0][1], self.position) if self._taken >= DEEP else 0.0
         self.deep = sum(lane.unsighted for lane in lanes if lane.role != "routed") > DEEP
         return taken
@@ -94,7 +98,7 @@ class Pace:
         past = int(piece.times.searchsorted((now + 1) * 1000, "right"))
         return (piece.times.item(0) / 1000, piece.times.item(past - 1) / 1000) if past else (before, now)
 
-    def _remember(self, records: int, time: float) -> None:
+    def _remember(self, time: float, records: int) -> None:
         # The history keeps rising times only, so its first is the earliest of the window.
         history = self._history
         self._taken += records

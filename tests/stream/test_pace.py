@@ -1,0 +1,41 @@
+import asyncio
+from random import Random
+
+import pytest
+
+from monitor.core.results import Received
+from monitor.stream import lane, pace
+from monitor.stream.lane import Lane
+from monitor.stream.wire import Fetched
+
+SECONDS = 600
+NOW = 1e6
+
+
+def backlog(role, shard, rate, skew):
+    """A lane with `rate` records a second, whose producer's clock is `skew` seconds fast."""
+    count = SECONDS * rate
+    records = [Received(b"{}", n, None, (1000 + n / rate + skew) * 1000) for n in range(count)]
+    batches = ((records[start : start + 10], start + 10) for start in range(0, count, 10))
+    found = Lane(role, (role, shard), 0)
+    found._accept(Fetched(count, count, batches), NOW, NOW)
+    return found
+
+
+@pytest.mark.parametrize("apart", [False, True])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fast_clock_does_not_make_unread_records_count_as_read(seed, apart, monkeypatch):
+    """The 4,000 records of a deep backlog span at least 25 seconds here, and the clock is 20 seconds fast."""
+    for name, value in {"DEEP": 4000, "AHEAD": 8000, "STEP_RECORDS": 1000}.items():
+        monkeypatch.setattr(pace, name, value)
+    monkeypatch.setattr(lane, "SLICE_RECORDS", 10)
+    rates = Random(seed).choices([10, 10, 5] if seed else [10], k=8)
+    groups = [[backlog("predictions", n, rate, 20), backlog("actions", n, rate, 0)] for n, rate in enumerate(rates)]
+    lanes = [each for group in groups for each in group]
+    reader, trailed = pace.Pace(lambda: NOW), 0
+    while sum(each.end - each.position for each in lanes) > 8000:
+        taken = asyncio.run(reader.gather(None, groups if apart else [lanes]))
+        assert len({each.place[1] for each in taken}) <= 2 if apart else len(taken) > 4
+        assert reader.trailing <= min(1000 + each.position / rates[each.place[1]] for each in lanes)
+        trailed = max(trailed, reader.trailing)
+    assert trailed > 1000 + SECONDS / 2
