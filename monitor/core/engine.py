@@ -145,7 +145,7 @@ class Engine:
                 return
             if type(record) is Event:
                 trial, scratch = session.copy_for_trial(), Results()
-                Pairing(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
+                Pairing(self._rules, self._profiles, scratch).apply(trial, [*map(replace, session.held[:count])])
                 flag = scratch.flags[-1]
                 session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
                 results.flags.append(flag)
