@@ -1,7 +1,7 @@
 """The records that sessions send: predictions, actions and receipts.
 
 Each is decoded straight into the object that the core works on. Annotations admit the spellings that are
-allowed, and `decode` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
+allowed, and `reading` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
 """
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -38,9 +38,7 @@ OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
 class _Notes(Struct, kw_only=True, gc=False):
     acts: Note = field(default=False, name="divmon:acts")  # it came on the actions stream
     source: Note = field(default=None, name="divmon:source")
-    text: Note = field(
-        default=None, name="divmon:text"
-    )  # its JSON: the source's value, unless that was wrapped or mapped
+    text: Note = field(default=None, name="divmon:text")  # its JSON: the source's value, unwrapped and mapped
     partition: Note = field(default=0, name="divmon:partition")
     at: Note = field(default=0.0, name="divmon:at")  # its arrival time, once it has been held
     # Its place among the session's held records and, once applied, among the session's events of its stream.
@@ -85,7 +83,7 @@ class Prediction(_Call):
 class Event(Prediction):
     """A prediction or an action, as the core holds it. Fields are read far faster where there is only one class.
 
-    Its narrower types let the parser do most of the checking. `decode` brings other spellings into this form.
+    Its narrower types let the parser do most of the checking. `reading` brings other spellings into this form.
     """
 
     agent: str | None = None
