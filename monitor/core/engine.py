@@ -9,7 +9,6 @@ gives it as two bounds: the records of a batch arrived no later than `now`, and 
 from collections import defaultdict
 from collections.abc import Iterable
 from math import inf
-from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -17,7 +16,7 @@ from monitor.core.entries import Entries
 from monitor.core.merge import Order, is_keyed, merge, ready, ripe_at
 from monitor.core.pairing import Pairing
 from monitor.core.profiles import Profiles
-from monitor.core.records import Event, Record, SessionEnd
+from monitor.core.records import Event, Record, SessionEnd, time_of
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.core.session import Session
@@ -26,7 +25,6 @@ from monitor.core.timers import Timers, slot
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
 MOST_WOKEN = 4000
-_TIME = attrgetter("ts")
 
 # Sessions' ids, each with its new records: those of the predictions stream, and then the actions.
 Batch = Iterable[tuple[str, list[Record]]]
@@ -94,7 +92,7 @@ class Engine:
 
         if fresh:
             session.heard = now
-            if fresh[-1].ts > session.newest or max(map(_TIME, fresh)) > session.newest:
+            if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
                 session.anchor = now
         if records := merge(session.held, fresh):
             count = ready(session, records, rules, watermark, order)
@@ -145,7 +143,7 @@ class Engine:
                 return
             if type(record) is Event:
                 trial, scratch = session.copy_for_trial(), Results()
-                Pairing(self._rules, self._profiles, scratch).apply(trial, [*map(replace, session.held[:count])])
+                Pairing(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
                 flag = scratch.flags[-1]
                 session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
                 results.flags.append(flag)

@@ -8,14 +8,13 @@ each stream is known to be in order: then a later record on the other stream sho
 from enum import Enum, auto
 from operator import attrgetter
 
-from monitor.core.records import Record
+from monitor.core.records import Record, time_of
 from monitor.core.rules import Rules
 from monitor.core.session import Session
 
 # A runaway session cannot wait without bound. Past this many times `max_open_events`, its oldest records go ahead.
 MOST_HELD = 10
 
-_TIME = attrgetter("ts")
 _STREAM = attrgetter("acts")
 
 
@@ -39,7 +38,7 @@ def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
         fresh = held + fresh
         fresh.sort(key=_STREAM)
     if len(fresh) > 1:
-        fresh.sort(key=_TIME)
+        fresh.sort(key=time_of)
     return fresh
 
 

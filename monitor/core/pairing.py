@@ -4,7 +4,7 @@ Deadlines are event times. One fires when a later record is applied, or when the
 has passed it. Either way it acts at its own time, so results do not depend on when anybody looked.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from math import inf
 from typing import Any, Literal, NamedTuple
 
@@ -30,7 +30,6 @@ _ID_SEED = 1
 _RECEIVED = {kind: Count("receipt", "", tag) for tag, kind in RECEIPTS.items()}
 
 Paired = Literal["matched", "different_action", "different_args"]
-_MATCHED: tuple[Paired, tuple[str, ...]] = "matched", ()
 
 
 class Pair(NamedTuple):
@@ -50,10 +49,9 @@ class Pairing:
         self._labels: dict[tuple[str, str, str, Scope | None, bool], Labels] = {}
         self._accounting = Accounting(rules, profiles, results)
 
-    def apply(self, session: Session, records: Sequence[Record], arrived: float = 0.0) -> None:
+    def apply(self, session: Session, records: Iterable[Record], arrived: float = 0.0) -> None:
         """Apply records in the order given. `arrived` is the arrival time of those that carry none."""
         limit = self._rules.max_open_events
-        crowded = len(session.open) + len(session.waiting) + len(records) > limit
         latest: Labels | None = None  # the session's own labels, which most pairs have
         record: Any
         partner: Any
@@ -89,8 +87,7 @@ class Pairing:
                     del session.open[key_of(partner)]
             else:
                 partner = self._take_waiting(session, step) if session.waiting else None
-            full = crowded and len(session.open) + len(session.waiting) >= limit
-            if full and partner is None and step not in session.open:
+            if partner is None and len(session.open) + len(session.waiting) >= limit and step not in session.open:
                 self._refuse(record)
                 continue
             if not later:
@@ -138,8 +135,7 @@ class Pairing:
                 labels = latest = self._label(session, action, action)
             else:
                 labels = latest
-            same = prediction.args == action.args and prediction.action == action.action
-            outcome, differs = _MATCHED if same else self._judge(prediction, action, labels)
+            outcome, differs = self._judge(prediction, action, labels)
             self._tally(session, labels, outcome, action.action, now, prediction.confidence)
             if outcome != "matched":
                 self._accounting.sign(session, outcome, prediction, action, differs, labels, now)
@@ -206,6 +202,8 @@ class Pairing:
     def _judge(self, prediction: Event, action: Event, labels: Labels) -> tuple[Paired, tuple[str, ...]]:
         if prediction.action != action.action:
             return "different_action", ()
+        if prediction.args == action.args:
+            return "matched", ()
         differs = differing(prediction, action, self._profiles.tool(labels.agent, action.action))
         return "different_args" if differs else "matched", differs
 

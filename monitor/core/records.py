@@ -4,6 +4,7 @@ Each is decoded straight into the object that the core works on. Annotations adm
 allowed, and `reading` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
 """
 
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -32,6 +33,7 @@ else:
 
 
 NO_ARGS = Raw(b"null")
+time_of = attrgetter("ts")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
 
 

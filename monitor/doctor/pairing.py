@@ -12,7 +12,7 @@ from operator import attrgetter
 from statistics import median
 
 from monitor.core.arguments import arguments, canonical
-from monitor.core.records import NO_ARGS, Event, SessionEnd
+from monitor.core.records import NO_ARGS, Event, SessionEnd, time_of
 from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
 from monitor.doctor.finding import Finding, Level, count, span
@@ -25,8 +25,6 @@ _COPIED_SHARE = 0.99
 _COPIED_SECONDS = 0.1  # a call that is known this shortly before it runs was not foreseen
 _MOST_FINDINGS = 10
 
-_TIME = attrgetter("ts")
-
 
 @dataclass
 class _Session:
@@ -37,7 +35,7 @@ class _Session:
 
 def check(sample: Sample, rules: Rules) -> Iterator[Finding]:
     sessions: dict[str, _Session] = defaultdict(_Session)
-    for record in sorted(sample.records["predictions"] + sample.records["actions"], key=_TIME):
+    for record in sorted(sample.records["predictions"] + sample.records["actions"], key=time_of):
         session = sessions[record.session_id]
         if isinstance(record, Event):
             (session.actions if record.acts else session.predictions).append(record)
@@ -165,7 +163,7 @@ def _copies(sessions: list[_Session]) -> Iterator[Finding]:
             if first - _COPIED_SECONDS <= action.ts <= last + _COPIED_SECONDS:  # else the sample may lack its own
                 judged += 1
                 if same := calls.get(_call(action)):
-                    at = bisect_left(same, action.ts, key=_TIME)
+                    at = bisect_left(same, action.ts, key=time_of)
                     leads.append(min(abs(action.ts - each.ts) for each in same[max(0, at - 1) : at + 1]))
     if judged >= _ENOUGH_ACTIONS and len(leads) >= _COPIED_SHARE * judged and median(leads) < _COPIED_SECONDS:
         message = f"{len(leads):,} of {judged:,} actions have a prediction that is the very same call, made within"

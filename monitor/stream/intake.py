@@ -87,9 +87,10 @@ class Intake:
             yield waiting
             return
         split: dict[_Origin, list[list[Source]]] = {}
-        for origin in list(waiting):
+        # `waiting` keeps the records to the end, so that they are freed in the order in which they were read.
+        for origin, sources in waiting.items():
             chunks = split[origin] = [[] for _ in range(count)]
-            for source in waiting[origin]:
+            for source in sources:
                 chunks[hash(source.key) % count].append(source)
         for _ in range(count):
             yield {origin: chunks.pop() for origin, chunks in split.items()}
