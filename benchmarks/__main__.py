@@ -15,10 +15,10 @@ from benchmarks import report
 from benchmarks.options import EVENTS, TOKEN_EVENTS, Options
 from benchmarks.parts import interfaces, latency, scale, throughput, workloads
 from benchmarks.topics import scratch
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.kafka.embedded.broker import EmbeddedBroker
 
 PARTS = {
     "throughput": throughput,

@@ -11,8 +11,8 @@ from benchmarks.process import Usage
 from benchmarks.report import progress
 from benchmarks.topics import Loaded, Placement, load, murmur2, scratch, under
 from benchmarks.worker import Worker, settle, until_drift_is_scored
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
 
 Generator = Callable[[int], Iterable[Sent]]
 

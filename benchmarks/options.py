@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from monitor.kafka.cluster import Cluster
+from monitor.config.cluster import Cluster
 
 EVENTS = 1_000_000
 # Start-up is measured as the cost of a backlog of this many events.

@@ -12,10 +12,11 @@ from aiokafka import AIOKafkaProducer
 from benchmarks.inputs import Backlog, Sent, live_sessions
 from benchmarks.topics import PARTITIONS, load, murmur2, publish
 from benchmarks.worker import Worker, settle
+from monitor.config.cluster import Cluster
 from monitor.core.results import Received
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 from monitor.stream import changelog
-from monitor.stream.wire import Wire
+from monitor.stream.read.fetcher import Fetcher
 
 STEPS = 20
 _ORIGINALS = 2_000
@@ -58,10 +59,10 @@ async def populate(cluster: Cluster, sessions: int) -> Population:
 
 async def _copy(cluster: Cluster, home: int, keys: list[bytes], population: Population) -> None:
     topic = cluster.topic("state")
-    async with Wire.connected(cluster) as wire:
+    async with Fetcher.connected(cluster) as wire:
         state = await changelog.restore(wire, (topic, home), PARTITIONS)
     originals = [key for key in population.copies if murmur2(key) == home]
-    async with AIOKafkaProducer(**cluster.aio_options(), compression_type="zstd") as producer:
+    async with AIOKafkaProducer(**client_options(cluster, asynchronous=True), compression_type="zstd") as producer:
         for start in range(0, len(keys), _COMMIT_SESSIONS):
             for number, key in enumerate(keys[start : start + _COMMIT_SESSIONS], start):
                 original = originals[number % len(originals)]

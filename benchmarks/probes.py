@@ -15,8 +15,8 @@ from benchmarks.population import populate
 from benchmarks.process import DIVMON, Process, Usage, timed
 from benchmarks.topics import count_records, load, under
 from benchmarks.worker import Worker, answers, free_port, get, settle, until_quiet, where
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
 
 # By what was timed, one for each run.
 Timings = dict[str, list[Usage]]

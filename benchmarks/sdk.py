@@ -22,7 +22,7 @@ from contextlib import ExitStack
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.sdk import Monitor, SelfModel
 
 ROUNDS = 7

@@ -13,15 +13,16 @@ from functools import lru_cache
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.inputs import STREAMS, Backlog
+from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
 from monitor.core.results import Received, Stream
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.partitioning import partitioner
 from monitor.kafka.topics import INPUTS, ensure_topics
-from monitor.settings import Worker
 
-PARTITIONS = Worker().partitions
+PARTITIONS = WorkerSettings().partitions
 _DELETE_SECONDS = 60
 
 Placement = Callable[[bytes], int]
@@ -71,8 +72,8 @@ def scratch(within: Cluster) -> Iterator[Cluster]:
 
 async def load(cluster: Cluster, backlog: Backlog, placement: Placement = murmur2) -> Loaded:
     """Write `backlog` in uncompressed batches of 16 KB, a producer's default, stamped as if it had just ended."""
-    ensure_topics(cluster, Worker(), INPUTS)
-    async with AIOKafkaProducer(**cluster.aio_options(), enable_idempotence=True) as producer:
+    ensure_topics(cluster, WorkerSettings(), INPUTS)
+    async with AIOKafkaProducer(**client_options(cluster, asynchronous=True), enable_idempotence=True) as producer:
         return await write(producer, cluster, backlog, placement)
 
 
@@ -112,7 +113,7 @@ async def publish(
 async def reader(cluster: Cluster, topic: str) -> AsyncIterator[AIOKafkaConsumer]:
     """A `read_committed` consumer at the start of `topic`."""
     options = {"isolation_level": "read_committed", "auto_offset_reset": "earliest"}
-    async with AIOKafkaConsumer(**cluster.aio_options(), **options) as consumer:
+    async with AIOKafkaConsumer(**client_options(cluster, asynchronous=True), **options) as consumer:
         consumer.assign([TopicPartition(topic, partition) for partition in range(PARTITIONS)])
         yield consumer
 

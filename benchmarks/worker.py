@@ -13,11 +13,11 @@ from prometheus_client.samples import Sample
 
 from benchmarks.process import DIVMON, Process, Usage
 from benchmarks.topics import Loaded, input_topics
+from monitor.config.cluster import Cluster
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
 from monitor.ports import require_free
-from monitor.stats.hold import Hold
+from monitor.stats.drift.hold import Hold
 
 PAIRS = ("matched", "different_action", "different_args")
 _COUNTERS = {"divmon_outcomes_total": "outcome", "divmon_events_total": "stream", "divmon_rejected_total": "reason"}

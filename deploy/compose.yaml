@@ -1,4 +1,4 @@
-# The whole stack on one machine, with a simulated fleet. docs/deploy.md says how to start it.
+# The whole stack on one machine, with a simulated fleet. docs/operations/deploy.md says how to start it.
 name: divmon
 
 x-hardened: &hardened
@@ -73,7 +73,7 @@ services:
     ports: ["127.0.0.1:9465:9465"]
     environment:
       <<: *settings
-      DIVMON_HTTP_TOKEN: ${DIVMON_HTTP_TOKEN:?put a secret of your own in deploy/.env; see docs/deploy.md}
+      DIVMON_HTTP_TOKEN: ${DIVMON_HTTP_TOKEN:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
     depends_on:
       worker:
         condition: service_healthy
@@ -98,7 +98,7 @@ services:
     image: grafana/grafana:12.2.0
     ports: ["127.0.0.1:3000:3000"]
     environment:
-      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?put a secret of your own in deploy/.env; see docs/deploy.md}
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/fleet.json
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       # Escapes a double quote in an agent's name, where a query uses it.

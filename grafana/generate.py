@@ -30,7 +30,7 @@ def files(site: Site, limits: Thresholds) -> dict[str, str]:
         "grafana/provisioning/alerting/divmon.yaml": _yaml(rules.for_grafana(alerts, site)),
         "deploy/prometheus/rules.yaml": _yaml(groups),
         "deploy/kubernetes/prometheus-operator/rules.yaml": _yaml({**_PROMETHEUS_RULE, "spec": groups}),
-        "docs/runbook.md": runbook.page(alerts),
+        "docs/operations/runbook.md": runbook.page(alerts),
     }
 
 

@@ -14,15 +14,15 @@ from urllib.parse import urlsplit
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler, Middleware
 
+from monitor.config.secrets import is_loopback, secret
+from monitor.config.settings import HttpSettings
 from monitor.errors import DivmonError
-from monitor.secrets import is_loopback, secret
-from monitor.settings import Http
 
 _READING = (hdrs.METH_GET, hdrs.METH_HEAD)
 _CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="divmon: any user name, and the token as password", charset="UTF-8"'}
 
 
-def require_token(http: Http, what: str) -> str | None:
+def require_token(http: HttpSettings, what: str) -> str | None:
     """The token, if there is one. Raises `DivmonError` if `what` would be open to the network without."""
     # No header can carry white space at either end.
     token = (secret(http.http_token, http.http_token_file, "--http-token") or "").strip()
@@ -34,7 +34,7 @@ def require_token(http: Http, what: str) -> str | None:
     return token or None
 
 
-def middleware(http: Http, what: str, open_paths: Collection[str] = ()) -> Middleware:
+def middleware(http: HttpSettings, what: str, open_paths: Collection[str] = ()) -> Middleware:
     """Guards every path but `open_paths`. Raises as `require_token` does, so build it before listening."""
     token = require_token(http, what)
 

@@ -6,8 +6,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestClient, TestServer
 
 from monitor import access
+from monitor.config.settings import HttpSettings
 from monitor.errors import DivmonError
-from monitor.settings import Http
 
 
 def ask(token, method="GET", path="/", **headers):
@@ -15,7 +15,7 @@ def ask(token, method="GET", path="/", **headers):
         return web.Response()
 
     async def run():
-        app = web.Application(middlewares=[access.middleware(Http(http_token=token), "the page", ["/healthz"])])
+        app = web.Application(middlewares=[access.middleware(HttpSettings(http_token=token), "the page", ["/healthz"])])
         app.router.add_route("*", "/{path:.*}", welcome)
         async with TestClient(TestServer(app)) as client:
             return await client.request(method, path, headers=headers)
@@ -31,8 +31,8 @@ def basic(credentials):
 @pytest.mark.parametrize("token", [None, "", " \n"])
 def test_off_loopback_a_token_is_required(host, token):
     with pytest.raises(DivmonError, match=r"OTLP would be open .* set --http-token"):
-        access.middleware(Http(http_host=host, http_token=token), "OTLP")
-    assert access.require_token(Http(http_host=host, http_token="t\n"), "OTLP") == "t"
+        access.middleware(HttpSettings(http_host=host, http_token=token), "OTLP")
+    assert access.require_token(HttpSettings(http_host=host, http_token="t\n"), "OTLP") == "t"
 
 
 @pytest.mark.parametrize("header", ["Bearer pä:ss", "bearer  pä:ss", basic("anyone:pä:ss"), basic(":pä:ss")])

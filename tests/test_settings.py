@@ -1,7 +1,7 @@
 import pytest
 
-from monitor import settings
 from monitor.cli import main
+from monitor.config import settings
 from monitor.errors import DivmonError
 
 

@@ -15,8 +15,8 @@ from benchmarks.drift.cases import COMPARED, LAYOUTS, OTHERS, PLAIN, QUIET, SEED
 from benchmarks.drift.streams import Change, Shape, Stream, simulate
 from monitor.core.rules import Rules
 from monitor.files.replay import replay
-from monitor.stats.drift import Drift
-from monitor.stats.fleet import Fleet
+from monitor.stats.drift.fleet import Fleet
+from monitor.stats.drift.record import Drift
 
 BUDGET = 100_000
 Delays = list[list[int]]  # by layout and run

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.results import Kind
+from monitor.core.results import OutcomeKey
 from monitor.stats.tally import CERTAIN, Tally
 
 START = 1_767_225_600.0
@@ -57,7 +57,7 @@ class Stream(NamedTuple):
 
     def tally(self, agent: str = "agent", domain: str = "unknown") -> Tally:
         outcomes = "matched", "different_action", "unfulfilled_prediction"
-        kinds = [Kind(agent, domain, agent, "act", outcome, None, True) for outcome in outcomes]
+        kinds = [OutcomeKey(agent, domain, agent, "act", outcome, None, True) for outcome in outcomes]
         hashes = np.random.default_rng(0).integers(0, 2**64, self.sessions.max() + 1, np.uint64)[self.sessions]
         billionths = np.rint(self.confidences * CERTAIN).astype(np.int32)
         return Tally(kinds, np.where(self.unfulfilled, 2, self.surprised), self.times, billionths, hashes)

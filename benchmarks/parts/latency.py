@@ -17,8 +17,9 @@ from benchmarks.inputs import SESSIONS, START, Backlog, stepped
 from benchmarks.options import Options
 from benchmarks.topics import murmur2, publish, reader, scratch
 from benchmarks.worker import Worker, load_of
+from monitor.config.cluster import Cluster
 from monitor.core.rules import Rules
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 
 ROWS = ("live", "idle")
 RATE = 2 * SESSIONS  # each session takes a step a second
@@ -98,7 +99,7 @@ async def _play(cluster: Cluster, backlog: Backlog) -> list[Send]:
     """Send the records at the pace of their times, a tick's worth at once. A late tick takes in all that is due."""
     sends: list[Send] = []
     sent = dict.fromkeys(backlog.streams, 0)
-    async with AIOKafkaProducer(**cluster.aio_options(), enable_idempotence=True) as producer:
+    async with AIOKafkaProducer(**client_options(cluster, asynchronous=True), enable_idempotence=True) as producer:
         shift = round(1000 * (time.time() - START))
         while sum(sent.values()) < len(backlog):
             now = time.time()

@@ -13,6 +13,7 @@ from benchmarks.population import STEPS, populate
 from benchmarks.topics import PARTITIONS, load, scratch, under, write
 from benchmarks.worker import PAIRS, Worker, settle, until_quiet
 from monitor.core.rules import Rules
+from monitor.kafka.auth.options import client_options
 
 # Each grows with the number of events, which is given; the rest stays as it is.
 _GROWTH: dict[str, tuple[str, int, Generator]] = {
@@ -119,7 +120,9 @@ async def _share(options: Options, backlog: Backlog, count: int) -> list[tuple[f
         for worker in workers:
             await worker.ready()
         await workers[0].until(shared, "sharing the shards", pause=0.5)
-        producer = AIOKafkaProducer(**cluster.aio_options(), transactional_id=f"{cluster.prefix}.load")
+        producer = AIOKafkaProducer(
+            **client_options(cluster, asynchronous=True), transactional_id=f"{cluster.prefix}.load"
+        )
         async with producer, producer.transaction():
             loaded = await write(producer, cluster, backlog)
             before = [worker.usage().cpu for worker in workers]

@@ -14,9 +14,9 @@ from benchmarks.options import TOKEN_EVENTS, Options
 from benchmarks.process import Process, Usage
 from benchmarks.topics import Loaded, input_topics, read_all, reader, scratch
 from benchmarks.worker import Worker, settle, until_drift_is_scored
-from monitor.kafka.cluster import Cluster
+from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Worker as WorkerSettings
 
 
 class Contender(NamedTuple):

@@ -3,7 +3,7 @@
 import argparse
 import math
 
-from monitor import settings
+from monitor.config import settings
 
 GROUPS = ("cluster", "worker", "http", "rules")
 

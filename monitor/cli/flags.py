@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from monitor import settings
+from monitor.config import settings
 
 
 def parse_with_settings(

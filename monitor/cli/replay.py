@@ -8,7 +8,7 @@ from contextlib import closing
 
 import msgspec
 
-from monitor.core import values
+from monitor.core.records import values
 from monitor.core.results import Results
 from monitor.errors import DivmonError
 
@@ -50,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
     from monitor.files import outputs, summary, text
     from monitor.files.progress import OnStandardError
     from monitor.files.replay import replay
-    from monitor.stats.totals import Totals
+    from monitor.stats.rates.totals import Totals
 
     if args.detail and not args.json:
         raise DivmonError("--detail goes with --json")
@@ -63,8 +63,8 @@ def main(args: argparse.Namespace) -> int:
     gc.set_threshold(50_000)  # a large fleet's figures are many objects, and in no cycle
     totals, view = Totals(), None
     if args.html:
-        from monitor.export.pages.report import render_report
-        from monitor.export.pages.view import FleetView
+        from monitor.web.report import render_report
+        from monitor.web.view import FleetView
 
         view = FleetView(totals)
 

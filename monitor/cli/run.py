@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
-from monitor.core.decode import Decoder
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.config.settings import Settings
+from monitor.core.records.decode import Decoder
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
-from monitor.settings import Settings
 
 GROUPS = ("cluster", "worker", "http", "rules")
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from monitor.core import schemas
+from monitor.config.settings import suggestion
 from monitor.core.outputs import Flag, Signature
-from monitor.core.records import RECEIPTS, Action, Prediction, Record
+from monitor.core.records import schemas
+from monitor.core.records.types import RECEIPTS, Action, Prediction, Record
 from monitor.errors import DivmonError
-from monitor.settings import suggestion
-from monitor.stats.drift import Drift
+from monitor.stats.drift.record import Drift
 
 GROUPS = ()
 

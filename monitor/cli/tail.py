@@ -13,9 +13,9 @@ from typing import Any
 
 import msgspec
 
-from monitor.core import values
+from monitor.core.records import values
 from monitor.errors import DivmonError
-from monitor.kafka.reader import Reader, Record, Start
+from monitor.kafka.reader import KafkaRecord, Reader, Start
 from monitor.terminal import printable
 
 GROUPS = ("cluster",)
@@ -117,7 +117,7 @@ def _start(args: argparse.Namespace) -> Start:
     raise DivmonError(f"--since is {args.since!r}; give an age such as 15m, or a time such as 2026-01-01T12:00Z")
 
 
-def _follow(reader: Reader) -> Iterator[list[Record]]:
+def _follow(reader: Reader) -> Iterator[list[KafkaRecord]]:
     connected = True
     for batch in reader:
         if reader.connected != connected:
@@ -126,7 +126,7 @@ def _follow(reader: Reader) -> Iterator[list[Record]]:
         yield batch
 
 
-def _render(record: Record, args: argparse.Namespace, terminal: bool) -> str | None:
+def _render(record: KafkaRecord, args: argparse.Namespace, terminal: bool) -> str | None:
     if record.role == "dead-letters":
         fields = _letter(record, args.settings.rules.include_args)
         value = msgspec.json.encode(fields)
@@ -146,7 +146,7 @@ def _render(record: Record, args: argparse.Namespace, terminal: bool) -> str | N
     return printable(line)
 
 
-def _letter(record: Record, include_args: bool) -> Fields:
+def _letter(record: KafkaRecord, include_args: bool) -> Fields:
     headers = {name: (value or b"").decode(errors="replace") for name, value in record.headers}
     fields: Fields = {
         "type": "dead-letter",

@@ -7,9 +7,9 @@ import logging
 import signal
 import sys
 
+from monitor.config.settings import Settings
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
-from monitor.settings import Settings
 
 GROUPS = ("cluster", "http")
 
@@ -29,8 +29,8 @@ def main(args: argparse.Namespace) -> int:
     gc.set_threshold(50_000)
 
     from monitor import access
-    from monitor.export.pages.feed import Feed
-    from monitor.export.pages.live import application, serve
+    from monitor.web.feed import Feed
+    from monitor.web.live import application, serve
 
     host = settings.http.http_host
     guard = access.middleware(settings.http, "the live page", open_paths=["/healthz"])

@@ -12,16 +12,16 @@ from math import inf
 
 from msgspec.structs import replace
 
-from monitor.core.entries import Entries
-from monitor.core.merge import Order, is_keyed, merge, ready, ripe_at
-from monitor.core.pairing import Pairing
+from monitor.core.ordering.reorder import Order, is_keyed, merge, ready, ripe_at
+from monitor.core.ordering.timers import Timers, slot
+from monitor.core.pairing.pairer import Pairer
 from monitor.core.profiles import Profiles
-from monitor.core.records import Event, Record, SessionEnd, time_of
+from monitor.core.records.types import Event, Record, SessionEnd, time_of
 from monitor.core.results import Results
 from monitor.core.rules import Rules
-from monitor.core.session import Session
-from monitor.core.state import Store
-from monitor.core.timers import Timers, slot
+from monitor.core.session import SessionState
+from monitor.core.state.entries import Entries
+from monitor.core.state.store import Store
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
 MOST_WOKEN = 4000
@@ -64,7 +64,7 @@ class Engine:
 
     def process(self, batch: Batch, now: float, watermark: float, order: Order, results: Results) -> None:
         """Take in a batch, and act on all that the watermark has made due. `now` is positive and never falls."""
-        pairing = Pairing(self._rules, self._profiles, results)
+        pairing = Pairer(self._rules, self._profiles, results)
         for session_id, records in batch:
             self._visit(pairing, session_id, records, now, watermark, order, results)
         for session_id in self._timers.take(watermark, MOST_WOKEN):
@@ -77,7 +77,7 @@ class Engine:
 
     def _visit(
         self,
-        pairing: Pairing,
+        pairing: Pairer,
         session_id: str,
         fresh: list[Record],
         now: float,
@@ -123,7 +123,7 @@ class Engine:
         self._timers.set(session_id, session.wake)
         self.store.put(session)
 
-    def _pass_time(self, pairing: Pairing, session: Session, watermark: float) -> float:
+    def _pass_time(self, pairing: Pairer, session: SessionState, watermark: float) -> float:
         """Fire the deadlines that the session's clock has passed. Returns when the next is due; inf if it is over."""
         rules = self._rules
         start = session.anchor + rules.lateness
@@ -136,14 +136,14 @@ class Engine:
         # Not before the watermark: rounding must not leave a session due for ever.
         return max(start + (session.due - session.newest), unheard if session.due >= silent else 0.0, watermark)
 
-    def _announce(self, session: Session, results: Results) -> None:
+    def _announce(self, session: SessionState, results: Results) -> None:
         """Write a session's first flag now, though its first prediction may be held for a whole grace."""
         for count, record in enumerate(session.held, 1):
             if record.acts or not is_keyed(record):
                 return
             if type(record) is Event:
                 trial, scratch = session.copy_for_trial(), Results()
-                Pairing(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
+                Pairer(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
                 flag = scratch.flags[-1]
                 session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
                 results.flags.append(flag)

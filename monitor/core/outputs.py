@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from monitor.core.scope import Attribution
+from monitor.core.judging.scope import Attribution
 
 Divergence = Literal["different_action", "different_args", "unpredicted_action", "unfulfilled_prediction"]
 Severity = Literal["none", "low", "high"]

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple, Protocol, get_args
 
 from msgspec import Struct, field
 
+from monitor.core.judging.scope import Scope
 from monitor.core.outputs import Flag, Signature
-from monitor.core.scope import Scope
 
 Stream = Literal["predictions", "actions"]
-Outcome = Literal[
+OutcomeName = Literal[
     "matched",
     "different_action",
     "different_args",
@@ -19,7 +19,7 @@ Outcome = Literal[
     "withdrawn",
     "duplicate",
 ]
-OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
+OUTCOMES: tuple[OutcomeName, ...] = get_args(OutcomeName)
 Reason = Literal[
     "not_utf8",
     "not_json",
@@ -67,14 +67,14 @@ class Problem(Struct):
     detail: str
 
 
-class Kind(NamedTuple):
+class OutcomeKey(NamedTuple):
     """All that the outcomes of one kind have in common."""
 
     agent: str
     domain: str
     model_id: str
     action: str  # the observed one, else the predicted one
-    outcome: Outcome
+    outcome: OutcomeName
     covered: bool | None  # whether the scope's behaviors hold the observed action; None without a scope or an action
     drifts: bool  # False for a prediction left unfulfilled by the TTL or the end of the files
 
@@ -82,7 +82,7 @@ class Kind(NamedTuple):
 class Outcomes(Struct, array_like=True):
     """A table with one row for each outcome, held as columns. Rows are grouped by session, not sorted by time."""
 
-    kinds: list[Kind] = []
+    kinds: list[OutcomeKey] = []
     codes: list[int] = []  # each row's index in `kinds`
     times: list[float] = []  # the event time at which the row settled
     confidences: list[float] = []  # of paired and unfulfilled predictions; else NO_CONFIDENCE

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from monitor.core.scope import Scope
+from monitor.core.judging.scope import Scope
 
 YEAR = 366 * 86_400
 Seconds = Annotated[float, Meta(ge=0, le=10 * YEAR)]

@@ -6,10 +6,10 @@ from typing import Any, Final
 from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
+from monitor.core.judging.scope import Attribution, Scope
 from monitor.core.outputs import Evidence, FailureMode, Severity, Verdict
-from monitor.core.records import Event, OwnAttribution, Record
-from monitor.core.scope import Attribution, Scope
-from monitor.core.slots import often_written
+from monitor.core.records.slots import often_written
+from monitor.core.records.types import Event, OwnAttribution, Record
 
 UNKNOWN: Final = "unknown"
 
@@ -40,7 +40,7 @@ class EarlyReceipt(Struct, frozen=True, array_like=True, gc=False):
 
 
 @often_written
-class Session(Struct, array_like=True, eq=False, gc=False):
+class SessionState(Struct, array_like=True, eq=False, gc=False):
     # The fields above `id` are stored by position: add a new one last among them.
 
     # The clock. Event times, but for `anchor` and `heard`.
@@ -104,13 +104,13 @@ class Session(Struct, array_like=True, eq=False, gc=False):
 
     def forget(self) -> None:
         """Become a new session of the same id. Held records, which have not been applied, stay."""
-        new = Session(
+        new = SessionState(
             id=self.id, anchor=self.anchor, heard=self.heard, holds=self.holds, held=self.held, wake=self.wake
         )
         for name, value in zip(self.__struct_fields__, astuple(new), strict=True):
             setattr(self, name, value)
 
-    def copy_for_trial(self) -> "Session":
+    def copy_for_trial(self) -> "SessionState":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""
         trial = replace(self, held=[], open={}, early={})
         trial.seen_predictions, trial.seen_receipts = bytearray(), bytearray(self.seen_receipts)

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import msgspec
 
 from monitor.core.outputs import Flag, Signature
-from monitor.kafka.reader import Record
-from monitor.stats.drift import Drift
+from monitor.kafka.reader import KafkaRecord
+from monitor.stats.drift.record import Drift
 from monitor.terminal import printable
 
 _SIGNATURE_SECONDS = 0.6
@@ -29,7 +29,7 @@ class Screen:
         self._signature_at = 0.0
         self._count_at = time.monotonic()
 
-    def show(self, records: Iterable[Record]) -> None:
+    def show(self, records: Iterable[KafkaRecord]) -> None:
         signatures = []
         for record in records:
             output = msgspec.json.decode(record.value or b"null", type=_DECODERS[record.role] | None)

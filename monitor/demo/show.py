@@ -9,6 +9,7 @@ from threading import Event
 
 from msgspec.structs import replace
 
+from monitor.config.settings import HttpSettings, Settings, WorkerSettings
 from monitor.demo.cast import AGENTS, SUPPORT
 from monitor.demo.children import Child
 from monitor.demo.feed import Feed
@@ -16,11 +17,10 @@ from monitor.demo.screen import Screen, say
 from monitor.demo.simulation import INCIDENT_SECONDS, INCIDENT_START
 from monitor.errors import DivmonError
 from monitor.files.publishing import Publisher
-from monitor.kafka.embedded import HOST, EmbeddedBroker
+from monitor.kafka.embedded.broker import HOST, EmbeddedBroker
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from monitor.ports import require_free
-from monitor.settings import Http, Settings, Worker
 
 _TICK = 0.1
 _STORY = (
@@ -47,12 +47,12 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
     with _stop_signals() as stop, ExitStack() as stack:
         if cluster.broker is None:
             folder = worker.data_dir
-            if folder == Worker().data_dir:
+            if folder == WorkerSettings().data_dir:
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="divmon-demo-"))
-            port = _port(HOST, worker.embedded_port, Worker().embedded_port, "--embedded-port")
+            port = _port(HOST, worker.embedded_port, WorkerSettings().embedded_port, "--embedded-port")
             cluster = replace(cluster, broker=stack.enter_context(EmbeddedBroker(folder, port)).address)
-        metrics = _port(http.http_host, http.http_port, Http().http_port, "--http-port")
-        page = _port(http.http_host, http.ui_port, Http().ui_port, "--ui-port")
+        metrics = _port(http.http_host, http.http_port, HttpSettings().http_port, "--http-port")
+        page = _port(http.http_host, http.ui_port, HttpSettings().ui_port, "--ui-port")
         ensure_topics(cluster, worker)
         reader = stack.enter_context(Reader(cluster, ["signatures", "flags", "drift"], "end"))
 

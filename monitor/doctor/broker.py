@@ -5,12 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from kafka import KafkaAdminClient
 
+from monitor.config.cluster import Cluster
+from monitor.config.secrets import is_loopback
 from monitor.doctor.finding import Finding, count
 from monitor.doctor.topics import Described, read_configs
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import probe
-from monitor.secrets import is_loopback
 
 _TRANSACTION_REQUESTS = ("InitProducerId", "AddPartitionsToTxn", "AddOffsetsToTxn", "TxnOffsetCommit", "EndTxn")
 # Kafka creates the topics that these govern on first use, and never does if it has too few brokers.
@@ -22,7 +23,7 @@ _REPLICA_SETTINGS = (
 
 
 def reachability(cluster: Cluster, addresses: list[str]) -> Iterator[Finding]:
-    options = cluster.options()
+    options = client_options(cluster)
 
     def trouble(address: str) -> str | None:
         try:
@@ -40,7 +41,7 @@ def reachability(cluster: Cluster, addresses: list[str]) -> Iterator[Finding]:
     local = all(is_loopback(address.rpartition(":")[0].strip("[]")) for address in addresses)
     if "SSL" not in cluster.protocol and not local:
         message = "argument values cross the network unencrypted"
-        yield Finding("warn", "broker", message, "use TLS, as docs/security.md describes")
+        yield Finding("warn", "broker", message, "use TLS, as docs/operations/security.md describes")
 
 
 def transactions(admin: KafkaAdminClient, topics: Iterable[Described], brokers: int) -> Iterator[Finding]:

@@ -4,15 +4,16 @@ from collections.abc import Iterable, Iterator
 
 from kafka.errors import KafkaError
 
-from monitor.core.decode import Decoder
+from monitor.config.settings import Settings
+from monitor.core.records.decode import Decoder
 from monitor.doctor import broker, pairing, records, topics, workers
 from monitor.doctor.finding import Finding
 from monitor.doctor.sample import take_sample
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import locate
 from monitor.kafka.topics import CONFIGS, INPUTS
-from monitor.settings import Settings
 
 
 def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
@@ -20,7 +21,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
     cluster = settings.cluster
     decoder = Decoder(settings.rules)
     with connect(cluster) as admin:
-        addresses = locate(cluster.servers, cluster.options())[1]
+        addresses = locate(cluster.servers, client_options(cluster))[1]
         yield from broker.reachability(cluster, addresses)
         try:
             described = topics.describe(admin, cluster)
@@ -57,5 +58,5 @@ def _attempt(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:
         cause, _, remedy = str(error).partition("; ")
         yield Finding("skip", check, cause, remedy or None)
     except KafkaError as error:
-        remedy = "check the broker's log, and the doctor's ACLs in docs/security.md"
+        remedy = "check the broker's log, and the doctor's ACLs in docs/operations/security.md"
         yield Finding("skip", check, f"the broker answered {type(error).__name__}", remedy)

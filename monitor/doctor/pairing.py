@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from statistics import median
 
-from monitor.core.arguments import arguments, canonical
-from monitor.core.records import NO_ARGS, Event, SessionEnd, time_of
+from monitor.core.records.arguments import arguments, canonical
+from monitor.core.records.types import NO_ARGS, Event, SessionEnd, time_of
 from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
 from monitor.doctor.finding import Finding, Level, count, span

@@ -4,12 +4,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from monitor.core.merge import is_keyed
-from monitor.core.records import Event, Record
+from monitor.config.cluster import Cluster
+from monitor.core.ordering.reorder import is_keyed
+from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Stream
 from monitor.doctor.finding import Finding, count, span
 from monitor.doctor.sample import Sample
-from monitor.kafka.cluster import Cluster
 from monitor.kafka.partitioning import partition_of
 
 _FUTURE_SECONDS = 60

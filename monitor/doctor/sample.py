@@ -4,10 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import cast
 
-from monitor.core.decode import Decoder
-from monitor.core.records import Record
+from monitor.config.cluster import Cluster
+from monitor.core.records.decode import Decoder
+from monitor.core.records.types import Record
 from monitor.core.results import Received, Results, Stream
-from monitor.kafka.cluster import Cluster
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS
 

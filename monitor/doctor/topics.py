@@ -7,8 +7,8 @@ from kafka import KafkaAdminClient
 from kafka.admin import ConfigResource
 from kafka.errors import TopicAuthorizationFailedError
 
+from monitor.config.cluster import Cluster, Role
 from monitor.doctor.finding import Finding, count, span
-from monitor.kafka.cluster import Cluster, Role
 from monitor.kafka.topics import CONFIGS, INPUTS
 
 _SHARDED: tuple[Role, ...] = ("state", "routed", "tallies")
@@ -55,7 +55,7 @@ def presence(topics: Topics) -> Iterator[Finding]:
         yield Finding("fail", "topics", f"{', '.join(doubled)} has two roles", "give each role a topic of its own")
     if forbidden:
         message = f"not allowed to see {', '.join(forbidden)}"
-        yield Finding("fail", "topics", message, "check --prefix, and grant the ACLs in docs/security.md")
+        yield Finding("fail", "topics", message, "check --prefix, and grant the ACLs in docs/operations/security.md")
     if missing:
         listed = f"{missing[0]} and all the others" if len(missing) == len(names) else ", ".join(missing)
         yield Finding("fail", "topics", f"missing: {listed}", "check --prefix, or start `divmon run` to create them")

@@ -8,9 +8,9 @@ import msgspec
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.protocol.consumer import OffsetSpec
 
+from monitor.config.cluster import Cluster, Role
 from monitor.doctor.finding import Finding, count, span
-from monitor.kafka.cluster import Cluster, Role
-from monitor.kafka.progress import Progress
+from monitor.kafka.progress import WorkerProgress
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS
 
@@ -21,7 +21,7 @@ OPEN_SECONDS = 2.0
 _CLOCK_SECONDS = 5.0
 _EARLIEST_REPORT = 1e9  # a shard that has settled nothing yet reports a time before this
 
-_decode = msgspec.json.Decoder(Progress).decode
+_decode = msgspec.json.Decoder(WorkerProgress).decode
 
 
 @dataclass

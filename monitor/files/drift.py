@@ -1,10 +1,10 @@
 """Drift over outcomes that come session by session. The fleet stage needs them in order of time."""
 
 from monitor.core.rules import Rules
-from monitor.files.progress import Progress
+from monitor.files.progress import ProgressBar
 from monitor.files.sorting import Sorter
-from monitor.stats.drift import Drift
-from monitor.stats.fleet import Fleet
+from monitor.stats.drift.fleet import Fleet
+from monitor.stats.drift.record import Drift
 from monitor.stats.tally import Tally
 
 RUN_ROWS = 1 << 18
@@ -29,7 +29,7 @@ class Backlog:
         if self._rows >= RUN_ROWS:
             self._store_run()
 
-    def drift(self, rules: Rules, progress: Progress) -> list[Drift]:
+    def drift(self, rules: Rules, progress: ProgressBar) -> list[Drift]:
         self._store_run()
         fleet = Fleet(rules, ordered=True)
         drifts = []

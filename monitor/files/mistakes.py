@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePath
 
-from monitor.core.records import Event, Record
+from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem
 from monitor.core.rules import Rules
 

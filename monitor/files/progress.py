@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 
-class Progress:
+class ProgressBar:
     """Says nothing."""
 
     def stage(self, title: str, total: int | None, unit: str) -> None: ...
@@ -17,7 +17,7 @@ class Progress:
     def close(self) -> None: ...
 
 
-class OnStandardError(Progress):
+class OnStandardError(ProgressBar):
     """Names problems, and draws a bar if somebody is watching."""
 
     def __init__(self) -> None:

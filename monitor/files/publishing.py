@@ -11,12 +11,13 @@ from typing import Any, Self
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.partitioning import partitioner
 from monitor.kafka.topics import INPUTS, ensure_topics
-from monitor.settings import Worker
 
 _BATCH_BYTES = 512 << 10
 _DELIVERY_SECONDS = 90
@@ -27,7 +28,7 @@ logging.getLogger("aiokafka").addHandler(logging.NullHandler())
 
 
 class Publisher:
-    def __init__(self, cluster: Cluster, worker: Worker, stop: Event | None = None) -> None:
+    def __init__(self, cluster: Cluster, worker: WorkerSettings, stop: Event | None = None) -> None:
         """Once `stop` is set, a broker that does not answer is not waited for, and records may be left unsent."""
         self._stop = stop or Event()
         self._cluster = cluster
@@ -70,7 +71,10 @@ class Publisher:
 
     async def _start(self) -> None:
         self._producer = AIOKafkaProducer(
-            **self._cluster.aio_options(), enable_idempotence=True, compression_type="zstd", max_batch_size=_BATCH_BYTES
+            **client_options(self._cluster, asynchronous=True),
+            enable_idempotence=True,
+            compression_type="zstd",
+            max_batch_size=_BATCH_BYTES,
         )
         await self._producer.start()
 

@@ -11,13 +11,13 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
-from monitor.core.decode import Decoder
-from monitor.core.records import Record
+from monitor.core.records.decode import Decoder
+from monitor.core.records.types import Record
 from monitor.core.results import Problem, Received, Results, Stream
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files import framing, mistakes
-from monitor.files.progress import Progress
+from monitor.files.progress import ProgressBar
 from monitor.files.sorting import Rows, Sorter
 from monitor.stats.arrays import Floats
 from monitor.terminal import printable
@@ -44,7 +44,7 @@ BY_TIME = Ordering("f8", lambda _, times: times)
 BY_SESSION = Ordering("c16", lambda sessions, times: session_numbers(sessions) + 1j * np.array(times))
 
 
-class Slab(NamedTuple):
+class SortedBatch(NamedTuple):
     """No later slab has a record that precedes one of these. At a tie, predictions come first, then file order."""
 
     predictions: list[Record]  # and receipts
@@ -66,7 +66,7 @@ class _Survey(Struct):
 
 
 class Recording:
-    def __init__(self, predictions: Path, actions: Path, rules: Rules, progress: Progress, as_given: bool) -> None:
+    def __init__(self, predictions: Path, actions: Path, rules: Rules, progress: ProgressBar, as_given: bool) -> None:
         """`as_given` takes the files in this order even if they look swapped."""
         self._paths: dict[Stream, str] = {"predictions": os.fspath(predictions), "actions": os.fspath(actions)}
         self._rules = rules
@@ -74,7 +74,7 @@ class Recording:
         self._progress = progress
         self._as_given = as_given
 
-    def slabs(self, title: str, ordering: Ordering, size: int) -> Generator[Slab]:
+    def slabs(self, title: str, ordering: Ordering, size: int) -> Generator[SortedBatch]:
         """Slabs of about `size` bytes. If the files cannot be used, that is raised before the first.
 
         The problems in the slabs' results, with any that the caller adds, are reported at the end, in file order.
@@ -99,7 +99,9 @@ class Recording:
                     self._decoder.decode(stream, _sources(batch[stream]), results) if stream in batch else []
                     for stream in self._paths
                 )
-                yield Slab(predictions, actions, max(float(rows.keys[-1].real) for rows in batch.values()), results)
+                yield SortedBatch(
+                    predictions, actions, max(float(rows.keys[-1].real) for rows in batch.values()), results
+                )
                 self._note(results.rejections, "", problems)
                 self._note(results.bad_confidences, "; the prediction is used without it", problems)
                 self._progress.advance(results.read.total())

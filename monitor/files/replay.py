@@ -13,16 +13,16 @@ from math import inf
 from msgspec import Struct, field
 
 from monitor.core.engine import Engine
-from monitor.core.merge import Order
+from monitor.core.judging.scope import Scope
+from monitor.core.ordering.reorder import Order
 from monitor.core.results import Count, Results, Stream
 from monitor.core.rules import Rules
-from monitor.core.scope import Scope
 from monitor.files.drift import Backlog
-from monitor.files.progress import Progress
-from monitor.files.recording import BY_SESSION, Path, Recording, Slab, session_numbers
-from monitor.stats.drift import Drift
+from monitor.files.progress import ProgressBar
+from monitor.files.recording import BY_SESSION, Path, Recording, SortedBatch, session_numbers
+from monitor.stats.drift.record import Drift
+from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
-from monitor.stats.totals import Totals
 
 SLAB_BYTES = 8 << 20
 # To the engine all records arrive at one moment, and no time passes until a session has had them all.
@@ -60,7 +60,7 @@ def replay(
     *,
     each: Callable[[Results], object] | None = None,
     totals: Totals | None = None,
-    progress: Progress | None = None,
+    progress: ProgressBar | None = None,
     as_given: bool = False,
     slab_bytes: int = SLAB_BYTES,
 ) -> Findings:
@@ -69,7 +69,7 @@ def replay(
     `each` is called with every batch of results, which hold the signatures, flags and rejections. Those of one session
     come in order; the sessions come in no useful order.
     """
-    rules, progress = rules or Rules(), progress or Progress()
+    rules, progress = rules or Rules(), progress or ProgressBar()
     recording = Recording(predictions, actions, rules, progress, as_given)
     findings, sessions = Findings(totals or Totals()), _Sessions(rules)
     with (
@@ -104,7 +104,7 @@ class _Sessions:
         self._last: float | None = None
         self._unfinished: set[str] = set()
 
-    def apply(self, slab: Slab) -> None:
+    def apply(self, slab: SortedBatch) -> None:
         batch = Engine.by_session(slab.predictions, slab.actions)
         self.count += len(batch.keys() - self._unfinished)
         going_on = {name: batch.pop(name) for name in compress(list(batch), session_numbers(batch) == slab.last)}

@@ -3,12 +3,12 @@
 from collections import Counter
 from contextlib import closing
 
+from monitor.config.settings import Settings
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
-from monitor.files.progress import Progress
+from monitor.files.progress import ProgressBar
 from monitor.files.publishing import Publisher
 from monitor.files.recording import BY_TIME, Path, Recording
-from monitor.settings import Settings
 
 # A slab's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
 # predictions of their slab by the time that it takes to send, which must stay well within the grace.
@@ -16,10 +16,10 @@ SLAB_BYTES = 4 << 20
 
 
 def send(
-    predictions: Path, actions: Path, settings: Settings, *, progress: Progress | None = None, as_given: bool = False
+    predictions: Path, actions: Path, settings: Settings, *, progress: ProgressBar | None = None, as_given: bool = False
 ) -> tuple[Counter[Stream], int]:
     """Returns how many records were sent on each stream, and how many were rejected."""
-    recording = Recording(predictions, actions, settings.rules, progress or Progress(), as_given)
+    recording = Recording(predictions, actions, settings.rules, progress or ProgressBar(), as_given)
     sent, rejected = Counter[Stream](), 0
     with (
         Publisher(settings.cluster, settings.worker) as publisher,

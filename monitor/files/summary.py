@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 import msgspec
 
+from monitor.core.judging.scope import Attribution
 from monitor.core.outputs import FailureMode
-from monitor.core.scope import Attribution
 from monitor.files.replay import Findings
-from monitor.stats.summary import Summary
+from monitor.stats.rates.summary import Summary
 
 DECIMALS = 9
 

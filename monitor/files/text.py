@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
-from monitor.core.results import Outcome
+from monitor.core.results import OutcomeName
 from monitor.files.replay import Findings
 from monitor.files.summary import counted, signed
-from monitor.stats.drift import Drift
-from monitor.stats.summary import Figures, Interval, Summary
+from monitor.stats.drift.record import Drift
+from monitor.stats.rates.summary import Figures, Interval, Summary
 from monitor.terminal import printable
 
 MOST_AGENTS = 25
 MOST_ROWS = 10
 _WIDEST_NAME = 60
-_OUTCOMES: dict[Outcome, str] = {
+_OUTCOMES: dict[OutcomeName, str] = {
     "matched": "matched",
     "different_action": "different action",
     "different_args": "different arguments",

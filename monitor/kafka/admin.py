@@ -8,8 +8,9 @@ from typing import Any
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import Unreachable, locate
 from monitor.terminal import printable
 
@@ -24,7 +25,7 @@ def connect(cluster: Cluster, patience: float = 2) -> Iterator[KafkaAdminClient]
 
     A broker that does not answer is tried for `patience` seconds, and then raises `Unreachable`. A refusal is final.
     """
-    options = cluster.options()
+    options = client_options(cluster)
     deadline = time.monotonic() + patience
     while True:
         try:

@@ -6,7 +6,7 @@ Times are epoch seconds on the clock of the broker that leads that partition, wh
 from msgspec import Struct
 
 
-class Standing(Struct, array_like=True):
+class ShardProgress(Struct, array_like=True):
     """One shard's committed progress."""
 
     position: float  # about when the input that it is now reading reached Kafka
@@ -15,9 +15,9 @@ class Standing(Struct, array_like=True):
     tallied: float  # its outcomes up to this value of `settled` are on the tallies topic
 
 
-class Progress(Struct):
+class WorkerProgress(Struct):
     homes: int  # how many shards there are; a session's is murmur2 of its id, modulo this
-    shards: dict[int, Standing]  # the shards that this worker owns
+    shards: dict[int, ShardProgress]  # the shards that this worker owns
     # Offsets, by partition, that a reader must reach to have seen what `read`, `tallied` and `settled` speak for.
     routed: dict[int, int]
     tallies: dict[int, int]

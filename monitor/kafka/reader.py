@@ -10,10 +10,11 @@ from kafka import KafkaConsumer, TopicPartition
 from kafka.errors import BrokerResponseError, KafkaError, RetriableError, TopicAuthorizationFailedError
 from kafka.protocol.consumer import OffsetSpec
 
+from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
-from monitor.kafka.aborts import Aborts
 from monitor.kafka.admin import RECONNECT_MS, connect
-from monitor.kafka.cluster import Cluster, Role
+from monitor.kafka.auth.options import client_options
+from monitor.kafka.embedded.aborts import Aborts
 
 Offsets = dict[tuple[Role, int], int]  # by role and partition
 Start = Literal["beginning", "end"] | float  # a number is a record time, in epoch seconds
@@ -25,7 +26,7 @@ _BATCH_RECORDS = 2000
 _REPLY_BYTES = 2**31 - 1
 
 
-class Record(NamedTuple):
+class KafkaRecord(NamedTuple):
     role: Role
     partition: int
     offset: int
@@ -54,7 +55,7 @@ class Reader:
             self._admin = stack.enter_context(connect(cluster))
             try:
                 self._consumer = KafkaConsumer(
-                    **cluster.options(),
+                    **client_options(cluster),
                     isolation_level="read_committed",
                     enable_auto_commit=False,
                     allow_auto_create_topics=False,
@@ -115,7 +116,7 @@ class Reader:
         self.caught_up_at = None
         self._note_progress()
 
-    def poll(self, seconds: float = 0.2) -> list[Record]:
+    def poll(self, seconds: float = 0.2) -> list[KafkaRecord]:
         """The next records, in order within each partition; none if `seconds` pass without any."""
         if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
             self._look()
@@ -131,12 +132,12 @@ class Reader:
                 self._positions[place] = position
         self._note_progress()
         return [
-            Record(self._roles[r.topic], r.partition, r.offset, r.timestamp / 1000, r.key, r.value, r.headers)
+            KafkaRecord(self._roles[r.topic], r.partition, r.offset, r.timestamp / 1000, r.key, r.value, r.headers)
             for records in fetched.values()
             for r in records
         ]
 
-    def backlog(self, patience: float = 30) -> Iterator[list[Record]]:
+    def backlog(self, patience: float = 30) -> Iterator[list[KafkaRecord]]:
         """Batches until the reader has caught up. Raises `DivmonError` if it gets no further in `patience` seconds."""
         before, since = self.positions(), time.monotonic()
         while not self.caught_up:
@@ -149,7 +150,7 @@ class Reader:
                     f"the broker at {self._where} has sent nothing for {patience:g} s; check that it is up"
                 )
 
-    def __iter__(self) -> Iterator[list[Record]]:
+    def __iter__(self) -> Iterator[list[KafkaRecord]]:
         """Batches for ever, with an empty one whenever the topics are quiet, so that the caller can stop."""
         while True:
             yield self.poll()
@@ -170,7 +171,9 @@ class Reader:
         found: dict[tuple[Role, int], TopicPartition] = {}
         for topic in self._admin.describe_topics(list(self._roles)):
             if topic["error_code"] == TopicAuthorizationFailedError.errno:
-                raise DivmonError(f"not allowed to read topic {topic['name']}; grant Read on it (see docs/security.md)")
+                raise DivmonError(
+                    f"not allowed to read topic {topic['name']}; grant Read on it (see docs/operations/security.md)"
+                )
             for index in range(len(topic["partitions"])):
                 found[self._roles[topic["name"]], index] = TopicPartition(topic["name"], index)
         if found.keys() == self._partitions.keys():
@@ -205,7 +208,7 @@ class Reader:
     def _refusal(self, error: KafkaError) -> DivmonError:
         names = ", ".join(self._roles)
         if isinstance(error, TopicAuthorizationFailedError):
-            return DivmonError(f"not allowed to read {names}; grant Read (see docs/security.md)")
+            return DivmonError(f"not allowed to read {names}; grant Read (see docs/operations/security.md)")
         cause = type(error).__name__ if isinstance(error, BrokerResponseError) else error
         return DivmonError(f"cannot read {names} from the broker at {self._where}: {cause}")
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from kafka import KafkaAdminClient
 from kafka.errors import InvalidReplicationFactorError, KafkaError, NoError, TopicAlreadyExistsError, for_code
 
+from monitor.config.cluster import Cluster, Role
+from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster, Role
-from monitor.settings import Worker
 
 _MIB = 1 << 20
 _HOUR = 3_600_000
@@ -40,7 +40,7 @@ def partition_counts(admin: KafkaAdminClient, cluster: Cluster) -> dict[Role, in
     return {role: counts[cluster.topic(role)] for role in CONFIGS if counts.get(cluster.topic(role))}
 
 
-def ensure_topics(cluster: Cluster, worker: Worker, roles: Iterable[Role] = CONFIGS) -> dict[Role, int]:
+def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role] = CONFIGS) -> dict[Role, int]:
     """Create those of `roles` that are missing, and return the partition counts of all that exist."""
     names = [cluster.topic(role) for role in CONFIGS]
     for name in {name for name in names if names.count(name) > 1}:

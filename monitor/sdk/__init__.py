@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from monitor.core.outputs import Flag, Signature
     from monitor.errors import DivmonError
     from monitor.sdk.client import Monitor
-    from monitor.sdk.consumer import Flags, Standing, signatures
+    from monitor.sdk.gate import Flags, Standing, signatures
     from monitor.sdk.learning import learn_from, learn_hit
     from monitor.sdk.outcome import Outcome
     from monitor.sdk.planning import PLANNING_PROMPT, Planner, planning_tool
@@ -38,7 +38,7 @@ _HOMES = {
     "monitor.core.outputs": ("Flag", "Signature"),
     "monitor.errors": ("DivmonError",),
     "monitor.sdk.client": ("Monitor",),
-    "monitor.sdk.consumer": ("Flags", "Standing", "signatures"),
+    "monitor.sdk.gate": ("Flags", "Standing", "signatures"),
     "monitor.sdk.learning": ("learn_from", "learn_hit"),
     "monitor.sdk.outcome": ("Outcome",),
     "monitor.sdk.planning": ("PLANNING_PROMPT", "Planner", "planning_tool"),

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from monitor.core import nesting
-from monitor.core.arguments import arguments
-from monitor.core.records import NO_ARGS, Event
+from monitor.core.records import nesting
+from monitor.core.records.arguments import arguments
+from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.sdk.complaints import complain

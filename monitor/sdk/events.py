@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec import Raw, Struct, json
 
-from monitor.core import values
-from monitor.core.records import Event
+from monitor.core.records import values
+from monitor.core.records.types import Event
 from monitor.core.results import Received
 from monitor.sdk.arguments import text_of
 from monitor.sdk.complaints import complain

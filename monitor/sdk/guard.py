@@ -3,6 +3,12 @@
 Its `SelfModel` is the six facts that the guard reads, not `monitor.sdk.SelfModel`.
 """
 
-from monitor.core.guard import SelfModel, SelfModelManifest, SelfModelPolicy, SelfModelResidualGuard, SelfModelVerdict
+from monitor.core.judging.guard import (
+    SelfModel,
+    SelfModelManifest,
+    SelfModelPolicy,
+    SelfModelResidualGuard,
+    SelfModelVerdict,
+)
 
 __all__ = ["SelfModel", "SelfModelManifest", "SelfModelPolicy", "SelfModelResidualGuard", "SelfModelVerdict"]

@@ -8,14 +8,15 @@ import msgspec
 from kafka import KafkaProducer
 from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
+from monitor.config.settings import Settings
 from monitor.errors import DivmonError
 from monitor.kafka.admin import RECONNECT_MS
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import Unreachable
 from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.sdk.complaints import complain
 from monitor.sdk.outbox import Letter, Outbox
 from monitor.sdk.waves import waves
-from monitor.settings import Settings
 
 _CONNECT_MS = 3000
 _SILENT_SECONDS = 10
@@ -36,7 +37,7 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
 class KafkaOutbox(Outbox):
     def __init__(self, settings: Settings, bound: int) -> None:
         self._settings = settings
-        settings.cluster.options()  # a wrong login setting is refused now, where the caller can see it
+        client_options(settings.cluster)  # a wrong login setting is refused now, where the caller can see it
         self._topics = [settings.cluster.topic(role) for role in INPUTS]
         self._topics_exist = False
         super().__init__(bound)
@@ -108,7 +109,7 @@ class KafkaOutbox(Outbox):
                 self._topics_exist = True
                 self.note_progress()
         producer = self._producer = _Producer(
-            **self._settings.cluster.options(),
+            **client_options(self._settings.cluster),
             bootstrap_timeout_ms=_CONNECT_MS,
             max_block_ms=_CONNECT_MS,
             reconnect_backoff_max_ms=RECONNECT_MS,

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from monitor.config.settings import Settings, catalogue, load, suggestion
 from monitor.errors import DivmonError
-from monitor.settings import Settings, catalogue, load, suggestion
 
 
 def settings_from(keywords: dict[str, Any]) -> Settings:

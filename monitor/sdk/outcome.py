@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from monitor.core import results
+from monitor.core.judging.scope import Attribution
 from monitor.core.outputs import Severity, Signature
-from monitor.core.scope import Attribution
 
 
 class Outcome:
@@ -13,7 +13,11 @@ class Outcome:
     __slots__ = ("_signature", "action", "action_id", "kind", "sent")
 
     def __init__(
-        self, kind: results.Outcome, action: str, action_id: str, signature: Signature | Callable[[], Signature] | None
+        self,
+        kind: results.OutcomeName,
+        action: str,
+        action_id: str,
+        signature: Signature | Callable[[], Signature] | None,
     ) -> None:
         self.kind = kind
         self.action = action

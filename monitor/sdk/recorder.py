@@ -9,15 +9,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from monitor.core.decode import Decoder
+from monitor.core.judging.scope import Scope
 from monitor.core.outputs import Signature
-from monitor.core.pairing import Pairing
+from monitor.core.pairing.pairer import Pairer
 from monitor.core.profiles import Profiles
-from monitor.core.records import Event, Record
+from monitor.core.records.decode import Decoder
+from monitor.core.records.types import Event, Record
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.core.scope import Scope
-from monitor.core.session import Session
+from monitor.core.session import SessionState
 from monitor.sdk.arguments import ArgumentEncoder
 from monitor.sdk.background import Background
 from monitor.sdk.complaints import complain
@@ -52,7 +52,7 @@ class Recorder:
     def renew(self) -> None:
         """Start new results, which would otherwise grow with every outcome."""
         self.results = Results()
-        self.pairing = Pairing(self.rules, self.profiles, self.results)
+        self.pairing = Pairer(self.rules, self.profiles, self.results)
 
     def read_receipt(self, value: bytes) -> Record | None:
         """The receipt as the monitor will read it, or None if the monitor would reject it."""
@@ -63,9 +63,9 @@ class Recorder:
 
     def sign(self, prediction: Event | None, action: Event, scope: Scope | None, refuted: bool) -> Signature:
         """The signature that a divergence is going to get. The core writes it, in a session that holds nothing else."""
-        trial = Session(id=action.session_id, modeled=True, scope=scope, refuted=refuted)
+        trial = SessionState(id=action.session_id, modeled=True, scope=scope, refuted=refuted)
         scratch = Results()
-        pairing = Pairing(self.rules, self.profiles, scratch)
+        pairing = Pairer(self.rules, self.profiles, scratch)
         pairing.apply(trial, [replace(half, step=0, ts=action.ts) for half in (prediction, action) if half is not None])
         pairing.advance(trial, inf)
         return scratch.signatures[0]

@@ -9,7 +9,7 @@ from contextvars import ContextVar, Token
 from typing import Any, Self, TypeVar, overload
 
 from monitor.core.outputs import Flag, Signature
-from monitor.core.records import OwnAttribution
+from monitor.core.records.types import OwnAttribution
 from monitor.sdk.arguments import text_of
 from monitor.sdk.calls import binder, read_call
 from monitor.sdk.complaints import complain

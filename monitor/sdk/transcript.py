@@ -14,8 +14,8 @@ from typing import Any
 from msgspec import Raw, json
 
 from monitor.core.outputs import Flag, Signature
-from monitor.core.records import Event, Record
-from monitor.core.session import UNKNOWN, Session
+from monitor.core.records.types import Event, Record
+from monitor.core.session import UNKNOWN, SessionState
 from monitor.sdk.complaints import complain
 from monitor.sdk.events import Written, confidence_of, event_of, name_of, step_of
 from monitor.sdk.learning import Activity
@@ -44,7 +44,7 @@ class Transcript:
         self.signatures: deque[Signature] = deque(maxlen=_KEPT_SIGNATURES)
         self.flag: Flag | None = None
         self.actions = self.dropped = 0
-        self._state = Session(id=session_id)
+        self._state = SessionState(id=session_id)
         self._recorder = recorder
         self._key = session_id.encode()
         self._agent, self._domain, self._model_id = labels

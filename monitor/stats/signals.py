@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.results import Outcome
+from monitor.core.results import OutcomeName
 from monitor.stats.arrays import Ints
 
-DIVERGED: tuple[Outcome, ...] = ("different_action", "different_args")
-PAIRED: tuple[Outcome, ...] = ("matched", *DIVERGED)
+DIVERGED: tuple[OutcomeName, ...] = ("different_action", "different_args")
+PAIRED: tuple[OutcomeName, ...] = ("matched", *DIVERGED)
 WARM_UP = 100  # a signal raises nothing before it has had this many outcomes
 SURPRISE, CONFIDENCE, GAP = range(3)
 
@@ -23,7 +23,7 @@ Rows = NDArray[Any]
 # A row's code is its label, the number of its domain, tool and model id, followed by two bits for its result.
 RESULT_BITS = 2
 HIT, MISSED, UNPREDICTED, UNFULFILLED = range(4)  # the last two settle on a deadline
-RESULTS: dict[Outcome, int] = {
+RESULTS: dict[OutcomeName, int] = {
     "matched": HIT,
     **dict.fromkeys(DIVERGED, MISSED),
     "unpredicted_action": UNPREDICTED,

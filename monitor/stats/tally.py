@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from monitor.core.results import Kind, Outcomes
+from monitor.core.results import OutcomeKey, Outcomes
 from monitor.errors import DivmonError
 from monitor.stats.arrays import Floats, Ints, compacted, numbered, run_starts
 
@@ -26,7 +26,7 @@ _ROW_BYTES = 28  # at most, encoded
 
 
 class _Encoded(msgspec.Struct, array_like=True):
-    kinds: list[Kind]
+    kinds: list[OutcomeKey]
     codes: bytes
     times: bytes
     confidences: bytes
@@ -49,7 +49,7 @@ class Calibration(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Tally:
-    kinds: list[Kind]
+    kinds: list[OutcomeKey]
     codes: Ints  # each row's index in `kinds`
     times: Floats
     confidences: NDArray[np.int32]  # negative where none is stated
@@ -151,7 +151,7 @@ class Tally:
             for start in range(0, len(self), step):
                 yield from self.take(slice(start, start + step))._pieces()
 
-    def counts(self) -> Iterator[tuple[Kind, int]]:
+    def counts(self) -> Iterator[tuple[OutcomeKey, int]]:
         """How many rows each kind has."""
         counts = np.bincount(self.codes, minlength=len(self.kinds)).tolist()
         return compress(zip(self.kinds, counts, strict=True), counts)

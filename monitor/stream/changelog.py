@@ -14,12 +14,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from monitor.core import state
-from monitor.core.entries import Entries
+from monitor.core.state import store as state
+from monitor.core.state.entries import Entries
 from monitor.errors import DivmonError
 from monitor.stream.clock import ShardClock
-from monitor.stream.lane import Lane, refill
-from monitor.stream.wire import EARLIEST, LATEST, Place, Wire
+from monitor.stream.read.fetcher import EARLIEST, LATEST, Fetcher, Place
+from monitor.stream.read.partition import PartitionReader, refill
 
 # It covers the entries too.
 VERSION = state.VERSION
@@ -131,7 +131,7 @@ def _key(segment: int, part: int, parts: int) -> bytes:
     return b"%d.%d.%d" % (segment, part, parts)
 
 
-async def read_head(wire: Wire, place: Place) -> Head | None:
+async def read_head(wire: Fetcher, place: Place) -> Head | None:
     """The last committed head. It is near the end, unless transactions were aborted after it."""
     earliest = (await wire.offsets([place], EARLIEST))[place]
     end = (await wire.offsets([place], LATEST))[place]
@@ -146,7 +146,7 @@ async def read_head(wire: Wire, place: Place) -> Head | None:
         reach *= 4
 
 
-async def restore(wire: Wire, place: Place, homes: int) -> Changelog:
+async def restore(wire: Fetcher, place: Place, homes: int) -> Changelog:
     """Read a shard's state. Its former owner must have been fenced."""
     end = (await wire.offsets([place], LATEST))[place]
     # Reading to the very end waits for the former owner's last transaction to be decided.
@@ -177,9 +177,9 @@ def _name(place: Place) -> str:
     return f"partition {place[1]} of {place[0]}"
 
 
-async def _read(wire: Wire, place: Place, start: int, end: int, *, settled_only: bool = False) -> dict[bytes, bytes]:
+async def _read(wire: Fetcher, place: Place, start: int, end: int, *, settled_only: bool = False) -> dict[bytes, bytes]:
     """The last value of each key. With `settled_only`, it stops at a transaction that is open."""
-    lane = Lane("state", place, start)
+    lane = PartitionReader("state", place, start)
     found: dict[bytes, bytes] = {}
     while lane.position < end:
         before = lane.position

@@ -4,15 +4,15 @@ import time
 
 import msgspec
 
-from monitor.core.entries import Entries
 from monitor.core.rules import Rules
+from monitor.core.state.entries import Entries
 from monitor.kafka.partitioning import partitioner
-from monitor.stats.drift import Drift
-from monitor.stats.fleet import Fleet
+from monitor.stats.drift.fleet import Fleet
+from monitor.stats.drift.record import Drift
 from monitor.stats.tally import Tally
 from monitor.stream.frontier import Frontier
-from monitor.stream.lane import Lane
 from monitor.stream.outbox import Outbox
+from monitor.stream.read.partition import PartitionReader
 
 _UNSENT = b"unsent/"
 _FLEET = b"fleet/"
@@ -55,7 +55,7 @@ class TallySender:
 class FleetStage:
     """Its state is saved seldom, and with the offset that it stands for, so a restore only reads a little again."""
 
-    def __init__(self, rules: Rules, homes: int, lane: Lane, entries: Entries) -> None:
+    def __init__(self, rules: Rules, homes: int, lane: PartitionReader, entries: Entries) -> None:
         self.lane = lane
         self.saved = lane.position
         self.frontier = Frontier(homes)

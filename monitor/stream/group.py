@@ -18,11 +18,12 @@ from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import ServiceT
 
-from monitor.settings import Http
+from monitor.config.settings import HttpSettings
+from monitor.kafka.auth.options import client_options
 from monitor.stream.assignor import share
 from monitor.stream.layout import Layout
+from monitor.stream.read.fetcher import REQUEST_SECONDS
 from monitor.stream.roster import Roster
-from monitor.stream.wire import REQUEST_SECONDS
 
 # How long a dead worker keeps its shards. Brokers refuse less than six seconds by default.
 SESSION_SECONDS = 7
@@ -79,7 +80,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
         layout = self.app.layout
         consumer = AIOKafkaConsumer(
-            **layout.cluster.aio_options(),
+            **client_options(layout.cluster, asynchronous=True),
             client_id=self.app.roster.name,
             group_id=layout.cluster.group,
             partition_assignment_strategy=[_Assignor(layout)],
@@ -120,7 +121,7 @@ class _Boot(BootStrategy):
 class App(faust.App):
     BootStrategy = _Boot
 
-    def __init__(self, layout: Layout, http: Http, roster: Roster) -> None:
+    def __init__(self, layout: Layout, http: HttpSettings, roster: Roster) -> None:
         super().__init__(
             layout.cluster.group,
             web_bind=http.http_host,

@@ -4,15 +4,15 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
-from monitor.core.decode import Decoder
 from monitor.core.engine import Engine
-from monitor.core.records import Record
+from monitor.core.records.decode import Decoder
+from monitor.core.records.types import Record
 from monitor.core.results import Problem, Received, Results, Source, Stream
 from monitor.core.rules import Rules
 from monitor.kafka.partitioning import partition_of
 from monitor.stream import routing
-from monitor.stream.lane import Lane, Slice
 from monitor.stream.outbox import Outbox
+from monitor.stream.read.partition import PartitionReader, Slice
 
 # About this many records are decoded at a time. They then stay in the processor's cache until they are done with.
 CHUNK_RECORDS = 512
@@ -31,11 +31,11 @@ class Intake:
         self._decoder = Decoder(rules)
         self._shard = shard
         self._homes = homes
-        self._keying: dict[Lane, routing.Keying] = defaultdict(routing.Keying)
+        self._keying: dict[PartitionReader, routing.Keying] = defaultdict(routing.Keying)
         self._orderly = True
         self._waiting: dict[_Origin, list[Source]] = defaultdict(list)
 
-    def accept(self, slices: list[tuple[Lane, list[Slice]]], partitions: dict[str, int]) -> bool:
+    def accept(self, slices: list[tuple[PartitionReader, list[Slice]]], partitions: dict[str, int]) -> bool:
         """Empty `slices`, and say whether nothing in them suggests that a session's stream is out of order."""
         self._orderly = True
         while slices:

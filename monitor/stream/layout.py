@@ -7,13 +7,13 @@ from typing import Self
 from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError
 
+from monitor.config.cluster import Cluster, Role
+from monitor.config.settings import Settings
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster, Role
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Settings
 from monitor.stream.changelog import read_head
-from monitor.stream.wire import Unavailable, Wire
+from monitor.stream.read.fetcher import Fetcher, Unavailable
 
 _DEFAULT_CAPACITY = 1 << 20
 
@@ -50,7 +50,7 @@ class Layout:
 async def _recorded_homes(cluster: Cluster) -> int | None:
     for _ in range(50):  # a topic that was just created may have no leader yet
         try:
-            async with Wire.connected(cluster) as wire:
+            async with Fetcher.connected(cluster) as wire:
                 head = await read_head(wire, (cluster.topic("state"), 0))
             return None if head is None else head.homes
         except Unavailable as error:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import UNSET
 
+from monitor.config.cluster import Role
 from monitor.core.outputs import Flag, Signature
 from monitor.core.results import Problem
-from monitor.kafka.cluster import Role
 from monitor.kafka.partitioning import partition_of
 from monitor.stream.layout import Layout
 

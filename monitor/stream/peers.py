@@ -5,9 +5,9 @@ from collections.abc import Container
 from contextlib import suppress
 from math import inf
 
-from monitor.kafka.progress import Progress
+from monitor.kafka.progress import WorkerProgress
 from monitor.stream.layout import Layout
-from monitor.stream.wire import Unavailable, Wire
+from monitor.stream.read.fetcher import Fetcher, Unavailable
 
 # Longer than the group waits for a heartbeat, so that a broker which drops dead members does so first.
 DEAD_SECONDS = 9.0
@@ -29,7 +29,7 @@ class Peers:
         self._listening_since = time.monotonic()
         self._workers_heard_at.clear()
 
-    def hear(self, worker: str, progress: Progress) -> None:
+    def hear(self, worker: str, progress: WorkerProgress) -> None:
         now = self._workers_heard_at[worker] = time.monotonic()
         for shard, standing in progress.shards.items():
             self._positions[shard] = standing.position
@@ -40,7 +40,7 @@ class Peers:
     def slowest(self, own: Container[int]) -> float:
         return min((position for shard, position in enumerate(self._positions) if shard not in own), default=inf)
 
-    async def evict_the_dead(self, wire: Wire, own: str, ready: bool) -> None:
+    async def evict_the_dead(self, wire: Fetcher, own: str, ready: bool) -> None:
         """The embedded broker never drops a dead member, which would keep its shards or keep newcomers out."""
         now = time.monotonic()
         silence = now - max(min(self._shards_heard_at) if ready else 0.0, self._listening_since)

@@ -8,41 +8,42 @@ from contextlib import suppress
 import msgspec
 from aiokafka import AIOKafkaProducer, errors
 
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.progress import Progress
+from monitor.kafka.auth.options import client_options
+from monitor.kafka.progress import WorkerProgress
 from monitor.stream.clock import SharedClock
-from monitor.stream.lane import Lane
-from monitor.stream.wire import LATEST, REQUEST_SECONDS, Unavailable, Wire
+from monitor.stream.read.fetcher import LATEST, REQUEST_SECONDS, Fetcher, Unavailable
+from monitor.stream.read.partition import PartitionReader
 
 QUIET_SECONDS = 0.7
 
-_decode = msgspec.json.Decoder(Progress).decode
+_decode = msgspec.json.Decoder(WorkerProgress).decode
 
 
 class Reporter:
     """A report only states what is already committed, so it needs no transaction, and a lost one costs only time."""
 
     def __init__(self, cluster: Cluster, clock: SharedClock, name: str, homes: int) -> None:
-        self.lane = Lane("progress", (cluster.topic("progress"), 0), 0)
+        self.lane = PartitionReader("progress", (cluster.topic("progress"), 0), 0)
         self._clock = clock
         self._name = name.encode()
-        self._alive = Progress(homes, {}, {}, {}, {}, False)
+        self._alive = WorkerProgress(homes, {}, {}, {}, {}, False)
         self._producer = AIOKafkaProducer(
-            **cluster.aio_options(), client_id="divmon", request_timeout_ms=REQUEST_SECONDS * 1000
+            **client_options(cluster, asynchronous=True), client_id="divmon", request_timeout_ms=REQUEST_SECONDS * 1000
         )
         self._sending: asyncio.Task[None] | None = None
         self._beating: asyncio.Task[None] | None = None
         self._sent_at = 0.0
 
-    async def start(self, wire: Wire) -> None:
+    async def start(self, wire: Fetcher) -> None:
         """Returns once the shared clock is set."""
         try:
             await self._producer.start()
             await self._send(self._alive)
         except errors.TopicAuthorizationFailedError:
             raise DivmonError(
-                f"this client may not write {self.lane.place[0]}; see the ACLs in docs/security.md"
+                f"this client may not write {self.lane.place[0]}; see the ACLs in docs/operations/security.md"
             ) from None
         except errors.KafkaError as error:
             raise Unavailable(type(error).__name__) from error
@@ -54,13 +55,13 @@ class Reporter:
             self._beating.cancel()
         await asyncio.wait([asyncio.create_task(self._producer.stop())], timeout=1)
 
-    def heard(self) -> Iterator[tuple[str, Progress]]:
+    def heard(self) -> Iterator[tuple[str, WorkerProgress]]:
         """Other workers' names and reports."""
         for record in self.lane.drain():
             if record.key != self._name:
                 yield (record.key or b"").decode(), _decode(record.value or b"")
 
-    def report(self, progress: Progress, *, urgent: bool) -> None:
+    def report(self, progress: WorkerProgress, *, urgent: bool) -> None:
         if (self._sending is None or self._sending.done()) and (
             urgent or time.monotonic() - self._sent_at >= QUIET_SECONDS
         ):
@@ -74,10 +75,10 @@ class Reporter:
             if time.monotonic() - self._sent_at >= 2 * QUIET_SECONDS:
                 await self._try_to_send(self._alive)
 
-    async def _try_to_send(self, progress: Progress) -> None:
+    async def _try_to_send(self, progress: WorkerProgress) -> None:
         with suppress(errors.KafkaError):
             await self._send(progress)
 
-    async def _send(self, progress: Progress) -> None:
+    async def _send(self, progress: WorkerProgress) -> None:
         stored = await self._producer.send_and_wait(self.lane.place[0], msgspec.json.encode(progress), self._name, 0)
         self._clock.saw(stored.timestamp / 1000)

@@ -14,13 +14,13 @@ from typing import Any
 
 from aiokafka.errors import GroupAuthorizationFailedError
 
+from monitor.config.cluster import Role
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.export.metrics import Metrics
-from monitor.kafka.cluster import Role
+from monitor.metrics.metrics import Metrics
 from monitor.stream.layout import Layout
+from monitor.stream.read.fetcher import Unavailable
 from monitor.stream.shard import Shard
-from monitor.stream.wire import Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +71,9 @@ class Roster:
         """Being in the group has failed, and will be tried again."""
         if isinstance(error, GroupAuthorizationFailedError):
             group = self._layout.cluster.group
-            self._refusal = DivmonError(f"this client may not join group {group}; see the ACLs in docs/security.md")
+            self._refusal = DivmonError(
+                f"this client may not join group {group}; see the ACLs in docs/operations/security.md"
+            )
         elif time.monotonic() - self._failed_at > 60:
             self._failed_at = time.monotonic()
             log.warning("joining the group again, after %s", type(error).__name__)

@@ -6,12 +6,12 @@ import signal
 from contextlib import AsyncExitStack
 from typing import Any
 
+from monitor.config.settings import Settings
 from monitor.errors import DivmonError
-from monitor.export.metrics import CONTENT_TYPE
-from monitor.settings import Settings
+from monitor.metrics.metrics import CONTENT_TYPE
 from monitor.stream.group import App
 from monitor.stream.layout import Layout
-from monitor.stream.wire import Unavailable
+from monitor.stream.read.fetcher import Unavailable
 from monitor.stream.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ async def serve(settings: Settings, layout: Layout) -> None:
     async def work() -> None:
         async with AsyncExitStack() as stack:
             if settings.http.otlp_port is not None:
-                from monitor import otlp  # slow to import
+                from monitor.ingest import otlp  # slow to import
 
                 await stack.enter_async_context(otlp.serve(settings))
             stack.push_async_callback(app.stop)

@@ -5,29 +5,29 @@ import time
 from collections.abc import Mapping
 from typing import Self
 
+from monitor.config.cluster import Role
 from monitor.core.engine import Engine
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.export.metrics import Metrics
-from monitor.kafka.cluster import Role
-from monitor.kafka.progress import Progress, Standing
+from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.topics import INPUTS
+from monitor.metrics.metrics import Metrics
 from monitor.stats.tally import Tally
 from monitor.stream import changelog
 from monitor.stream.changelog import Changelog
-from monitor.stream.complaints import complain
 from monitor.stream.fleet_stage import FleetStage, TallySender
 from monitor.stream.frontier import Frontier
 from monitor.stream.intake import Intake
-from monitor.stream.lane import Lane, Slice
 from monitor.stream.layout import Layout
 from monitor.stream.outbox import Outbox
-from monitor.stream.pace import Pace
+from monitor.stream.problem_log import complain
+from monitor.stream.read.fetcher import LATEST, Fetcher, Place
+from monitor.stream.read.partition import PartitionReader, Slice
+from monitor.stream.read.scheduler import FetchScheduler
 from monitor.stream.routing import bundle_key
 from monitor.stream.transaction import Transactor
-from monitor.stream.wire import LATEST, Place, Wire
 
 # The group's offsets are only for tools that show lag: a shard resumes from those in its state.
 _GROUP_OFFSETS_SECONDS = 5.0
@@ -44,7 +44,7 @@ class Shard:
         self.number = number
         self.transactor = transactor
         self.written: Ends = {}  # all that this shard has ever committed to these partitions is before these offsets
-        self.standing = Standing(0.0, 0.0, 0.0, 0.0)  # as of its last commit
+        self.standing = ShardProgress(0.0, 0.0, 0.0, 0.0)  # as of its last commit
         self._layout = layout
         self._rules = rules
         self._changelog = state
@@ -55,7 +55,7 @@ class Shard:
         if timing != head.timing:
             self.engine.retime()
         head.timing = timing
-        self.inputs: list[Lane] = []
+        self.inputs: list[PartitionReader] = []
         self.routed = self._lane("routed", number)
         self._frontier = Frontier(layout.homes)
         self._intake = Intake(rules, number, layout.homes)
@@ -74,7 +74,7 @@ class Shard:
     async def restore(cls, number: int, layout: Layout, rules: Rules, turn: asyncio.Lock) -> Self:
         """Shards take turns to read their state, since one that is being read needs three times the memory."""
         cluster = layout.cluster
-        async with Wire.connected(cluster) as wire:
+        async with Fetcher.connected(cluster) as wire:
             transactor = await Transactor.take_over(layout, number, wire)
             try:
                 async with turn:
@@ -109,14 +109,16 @@ class Shard:
                 if (topic, partition) not in covered:
                     self.inputs.append(self._lane(role, partition))
 
-    def hear(self, progress: Progress) -> None:
+    def hear(self, progress: WorkerProgress) -> None:
         standings = progress.shards.items()
         self._frontier.offer(progress.routed.get(self.number, 0), {shard: at.read for shard, at in standings})
         self.fleet_stage.frontier.offer(
             progress.tallies.get(self.number, 0), {shard: at.tallied for shard, at in standings}
         )
 
-    def take(self, taken: dict[Lane, list[Slice]], pace: Pace, looked: float, present: float) -> None:
+    def take(
+        self, taken: dict[PartitionReader, list[Slice]], pace: FetchScheduler, looked: float, present: float
+    ) -> None:
         """Process this shard's part of a step's slices. Its input partitions were last counted at `looked`."""
         head, clock = self._head, self._head.clock
         slices = [(lane, taken.pop(lane)) for lane in (*self.inputs, self.routed) if lane in taken]
@@ -134,10 +136,10 @@ class Shard:
             batch = self._intake.batch(self.engine.entries.stored, self._results, self._outbox, key)
             self.engine.process(batch, clock.now, clock.watermark, self._order, self._results)
 
-    def provisional(self, position: float) -> Standing:
+    def provisional(self, position: float) -> ShardProgress:
         """Its standing within a step. Having routed nothing, it has nothing to commit before others may move on."""
         read = self.standing.read if self._intake.routed else self._read
-        return Standing(position, read, self.standing.settled, self.standing.tallied)
+        return ShardProgress(position, read, self.standing.settled, self.standing.tallied)
 
     def wake(self) -> None:
         """Let time pass, as far as the slowest shard has read."""
@@ -187,7 +189,7 @@ class Shard:
 
         # While sessions that are due still wait their turn, the shard has not done all that this time calls for.
         settled = self._settled if self.idle_for >= 0 else self.standing.settled
-        self.standing = Standing(
+        self.standing = ShardProgress(
             position, self._read, settled, self.standing.tallied if self._sender.unsent else settled
         )
 
@@ -206,9 +208,9 @@ class Shard:
     def _order(self) -> Order:
         return Order.BY_KEY if self._settled >= self._head.disorderly_until else Order.NONE
 
-    def _lane(self, role: Role, partition: int) -> Lane:
+    def _lane(self, role: Role, partition: int) -> PartitionReader:
         topic = self._layout.cluster.topic(role)
-        return Lane(role, (topic, partition), self._head.offsets.get(topic, {}).get(partition, 0))
+        return PartitionReader(role, (topic, partition), self._head.offsets.get(topic, {}).get(partition, 0))
 
     def _due_group_offsets(self, now: float, final: bool) -> dict[Place, int]:
         if not final and now - self._group_offsets_at < _GROUP_OFFSETS_SECONDS:

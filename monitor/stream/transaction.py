@@ -11,12 +11,13 @@ from aiokafka import AIOKafkaProducer, TopicPartition, errors
 from aiokafka.producer.message_accumulator import BatchBuilder
 from aiokafka.record.default_records import DefaultRecordBatch
 
+from monitor.config.cluster import Role
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Role
+from monitor.kafka.auth.options import client_options
 from monitor.stream.changelog import read_head
 from monitor.stream.layout import Layout
 from monitor.stream.outbox import Outbox, Outgoing
-from monitor.stream.wire import REQUEST_SECONDS, Place, Unavailable, Wire
+from monitor.stream.read.fetcher import REQUEST_SECONDS, Fetcher, Place, Unavailable
 
 COMMIT_SECONDS = 20
 _BATCH_BYTES = 900 << 10
@@ -36,7 +37,7 @@ class Transactor:
         self.generation = generation
         self._layout = layout
         self._producer = AIOKafkaProducer(
-            **layout.cluster.aio_options(),
+            **client_options(layout.cluster, asynchronous=True),
             client_id="divmon",
             transactional_id=f"{layout.cluster.group}-{shard}-{generation}",
             transaction_timeout_ms=(COMMIT_SECONDS + 10) * 1000,
@@ -45,7 +46,7 @@ class Transactor:
         )
 
     @classmethod
-    async def take_over(cls, layout: Layout, shard: int, wire: Wire) -> Self:
+    async def take_over(cls, layout: Layout, shard: int, wire: Fetcher) -> Self:
         """Fence the generation that the shard's state names, and return the next, which the caller must record there.
 
         Starting a producer fences all earlier ones of its id. Nobody passes a generation without starting it, so only
@@ -114,7 +115,7 @@ async def _attempt() -> AsyncIterator[None]:
         async with asyncio.timeout(COMMIT_SECONDS):
             yield
     except _FORBIDDEN as error:
-        raise DivmonError(f"the broker refused a write: {error}; see the ACLs in docs/security.md") from None
+        raise DivmonError(f"the broker refused a write: {error}; see the ACLs in docs/operations/security.md") from None
     except errors.ProducerFenced as error:
         raise Unavailable("fenced") from error
     except TimeoutError as error:

@@ -7,21 +7,21 @@ from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
 
-from monitor.export.metrics import Metrics
-from monitor.export.status import Status
-from monitor.kafka.progress import Progress, Standing
+from monitor.config.settings import Settings
+from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.topics import INPUTS
-from monitor.settings import Settings
+from monitor.metrics.metrics import Metrics
+from monitor.metrics.status import WorkerStatus
 from monitor.stream.clock import SharedClock
 from monitor.stream.collector import Collector
-from monitor.stream.lane import Lane, refill
 from monitor.stream.layout import Layout
-from monitor.stream.pace import Pace
 from monitor.stream.peers import Peers
+from monitor.stream.read.fetcher import Fetcher, Unavailable
+from monitor.stream.read.partition import PartitionReader, refill
+from monitor.stream.read.scheduler import FetchScheduler
 from monitor.stream.reporter import Reporter
 from monitor.stream.roster import Roster
 from monitor.stream.shard import Shard
-from monitor.stream.wire import Unavailable, Wire
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Worker:
         self.roster = Roster(layout, settings.rules, self.metrics)
         self._layout = layout
         self._clock = SharedClock()
-        self._pace = Pace(self._clock.now)
+        self._pace = FetchScheduler(self._clock.now)
         self._partitions: dict[str, int] = {}
         self._counted_at = 0.0
         self._peers = Peers(layout)
@@ -55,7 +55,7 @@ class Worker:
 
     async def run(self) -> None:
         """Work until `stop` is called, and then commit what is left."""
-        async with Wire.connected(self._layout.cluster) as wire:
+        async with Fetcher.connected(self._layout.cluster) as wire:
             reporter = Reporter(self._layout.cluster, self._clock, self.roster.name, self._layout.homes)
             collector = Collector()
             try:
@@ -77,7 +77,7 @@ class Worker:
             finally:
                 await asyncio.gather(self.roster.close(), reporter.close())
 
-    async def _step(self, wire: Wire, reporter: Reporter) -> float:
+    async def _step(self, wire: Fetcher, reporter: Reporter) -> float:
         """Returns how soon after this step's start the next should start."""
         pace = self._pace
         if self.roster.update():
@@ -126,7 +126,7 @@ class Worker:
             return 0.0
         return BUSY_STEP_SECONDS if busy or not self.roster.ready else IDLE_STEP_SECONDS
 
-    async def _count_partitions(self, wire: Wire, shards: list[Shard]) -> None:
+    async def _count_partitions(self, wire: Fetcher, shards: list[Shard]) -> None:
         now = self._clock.now()
         if not 0 <= now - self._counted_at < _RECOUNT_SECONDS - BUSY_STEP_SECONDS:
             partitions = await wire.partition_counts(map(self._layout.cluster.topic, INPUTS))
@@ -147,21 +147,23 @@ class Worker:
 
         await asyncio.gather(*map(commit, list(shards)))
 
-    def _hear(self, name: str, progress: Progress, shards: list[Shard]) -> None:
+    def _hear(self, name: str, progress: WorkerProgress, shards: list[Shard]) -> None:
         self._peers.hear(name, progress)
         for shard in shards:
             shard.hear(progress)
 
-    def _progress(self, standings: dict[int, Standing]) -> Progress:
+    def _progress(self, standings: dict[int, ShardProgress]) -> WorkerProgress:
         written = self.roster.written
         busy = time.monotonic() - self._input_at < _BUSY_SECONDS
-        return Progress(self._layout.homes, standings, written["routed"], written["tallies"], written["flags"], busy)
+        return WorkerProgress(
+            self._layout.homes, standings, written["routed"], written["tallies"], written["flags"], busy
+        )
 
-    def status(self) -> Status:
+    def status(self) -> WorkerStatus:
         shards = list(self.roster.shards.values())
-        lanes: list[Lane] = [lane for shard in shards for lane in shard.inputs]
+        lanes: list[PartitionReader] = [lane for shard in shards for lane in shard.inputs]
         now = self._clock.now()
-        return Status(
+        return WorkerStatus(
             ready=self.roster.ready and self._outage is None and not self._stopping.is_set(),
             healthy=time.monotonic() - max(self._stepped_at, self.roster.restoring_at) < STUCK_SECONDS,
             shards=len(shards),

@@ -9,6 +9,7 @@ import pytest
 from aiokafka import AIOKafkaProducer
 
 from monitor.kafka.admin import connect
+from monitor.kafka.auth.options import client_options
 from tests.core.driver import A, P
 from tests.faults.audit import metric, read, values
 from tests.faults.traffic import Sent, sent
@@ -119,7 +120,7 @@ def test_agent_names_without_end(cluster, feeder, capped):
 
 def test_records_without_a_kafka_time_are_paired_or_refused(cluster, feeder, capped):
     async def send():
-        async with AIOKafkaProducer(**cluster.aio_options()) as producer:
+        async with AIOKafkaProducer(**client_options(cluster, asynchronous=True)) as producer:
             for record in (*PAIR, Sent("actions", b'{"session_id":"s","action":"a"}', b"s")):
                 await producer.send_and_wait(cluster.topic(record.stream), record.value, record.key, timestamp_ms=-1)
 

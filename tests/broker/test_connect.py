@@ -14,13 +14,14 @@ import trustme
 from aiokafka import AIOKafkaProducer
 from kafka import KafkaProducer
 
+from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka import probe
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Worker
 from tests.processes import free_port
 
 
@@ -104,19 +105,19 @@ def test_mutual_tls(broker, refusal, tmp_path):
         assert "wants a client certificate" in refusal(address, **trust)
         assert "wants a client certificate" in refusal(address, **unknown)
         # The relay lets this client in, and the broker behind it then names its own plaintext port.
-        assert probe.probe(address, Cluster(**known).options())
+        assert probe.probe(address, client_options(Cluster(**known)))
         assert "advertised.listeners" in refusal(address, **known)
 
 
 def test_debug_logs_hold_no_record(cluster, caplog):
     async def produce():
-        async with AIOKafkaProducer(**cluster.aio_options()) as producer:
+        async with AIOKafkaProducer(**client_options(cluster, asynchronous=True)) as producer:
             await producer.send_and_wait(cluster.topic("actions"), b"hunter2")
 
-    ensure_topics(cluster, Worker(partitions=1, replication=1), ["actions"])
+    ensure_topics(cluster, WorkerSettings(partitions=1, replication=1), ["actions"])
     caplog.set_level(logging.DEBUG)
     asyncio.run(produce())
-    producer = KafkaProducer(**cluster.options())
+    producer = KafkaProducer(**client_options(cluster))
     producer.send(cluster.topic("actions"), b"hunter2").get(30)
     producer.close()
     with Reader(cluster, ["actions"]) as reader:

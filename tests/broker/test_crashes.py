@@ -7,9 +7,9 @@ from itertools import islice
 
 import pytest
 
+from monitor.config.cluster import Cluster
 from monitor.core.rules import Rules
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from tests.core.driver import A, P
 from tests.faults.audit import assert_equals_replay, metric, values
 from tests.faults.feeder import Feeder
@@ -28,7 +28,7 @@ def trickle(feeder, records, until_true, seconds=60):
 
 def test_after_kill_9_in_mid_stream_each_signature_is_there_once(cluster, feeder, processes):
     feeder.send(fleet(1, 40_000))
-    small_steps = {**os.environ, "DIVMON_TEST_PATCH": "monitor.stream.pace.STEP_RECORDS=2000"}
+    small_steps = {**os.environ, "DIVMON_TEST_PATCH": "monitor.stream.read.scheduler.STEP_RECORDS=2000"}
     worker = processes.worker(cluster, "--grace", GRACE, command=SABOTEUR, env=small_steps, wait=False)
     read = until(lambda: metric(worker, "divmon_events_total"), pause=0.01)
     worker.kill()

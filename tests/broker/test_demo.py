@@ -11,7 +11,7 @@ import pytest
 
 from monitor.cli import main
 from monitor.demo.show import _port
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.reader import Reader
 from tests.processes import get, until
 

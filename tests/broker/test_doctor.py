@@ -4,11 +4,12 @@ import pytest
 from kafka import KafkaProducer
 
 from monitor import cli
+from monitor.config.settings import WorkerSettings
 from monitor.doctor import workers
 from monitor.kafka.admin import connect
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS, ensure_topics
-from monitor.settings import Worker
 from tests.processes import free_port, until
 
 
@@ -28,7 +29,7 @@ def impatient(monkeypatch):
 
 
 def send_pairs(cluster, count):
-    producer = KafkaProducer(**cluster.options())
+    producer = KafkaProducer(**client_options(cluster))
     for number in range(count):
         event = {"session_id": f"s{number % 5}", "step": number, "action": "read", "ts": 1767225600 + number}
         for role, delay in zip(INPUTS, (0, 0.5), strict=True):
@@ -65,7 +66,7 @@ def test_it_creates_and_writes_nothing(cluster, doctor, impatient):
     status, out = doctor()
     assert (status, state()[0]) == (1, [])
     assert "remedy: check --prefix, or start `divmon run`" in out
-    ensure_topics(cluster, Worker(partitions=2, replication=1))
+    ensure_topics(cluster, WorkerSettings(partitions=2, replication=1))
     send_pairs(cluster, 500)
     before = state()
     assert "20 records sampled" in doctor("--sample", "10")[1]
@@ -85,8 +86,8 @@ def test_topics_that_would_lose_records_and_a_transaction_left_open(cluster, doc
         for role, (partitions, configs) in wrong.items():
             wanted = {"num_partitions": partitions, "replication_factor": 1, "configs": configs}
             admin.create_topics({cluster.topic(role): wanted}, wait_for_metadata=True)
-    ensure_topics(cluster, Worker(replication=1))
-    producer = KafkaProducer(**cluster.options(), transactional_id=cluster.prefix)
+    ensure_topics(cluster, WorkerSettings(replication=1))
+    producer = KafkaProducer(**client_options(cluster), transactional_id=cluster.prefix)
     producer.init_transactions()
     producer.begin_transaction()
     producer.send(cluster.topic("actions"), b"{}", partition=1).get(30)

@@ -17,16 +17,16 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from monitor import otlp
+from monitor.config.cluster import Cluster
+from monitor.config.settings import HttpSettings, Settings, WorkerSettings
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.ingest import otlp
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Monitor
-from monitor.settings import Http, Settings, Worker
-from tests.otlp.bodies import JSON, PROTOBUF, START, encode, span, tool_span
+from tests.ingest.bodies import JSON, PROTOBUF, START, encode, span, tool_span
 from tests.processes import free_port, get, until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "otel_actions.py"
@@ -36,8 +36,8 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "otel_actions.py"
 async def intake(cluster, **http):
     """Gives a function that posts a body, and returns the status and the body of the answer."""
     port = free_port()
-    ensure_topics(cluster, Worker(partitions=3, replication=1), ["actions"])
-    settings = Settings(cluster=cluster, http=Http(otlp_port=port, **http))
+    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ["actions"])
+    settings = Settings(cluster=cluster, http=HttpSettings(otlp_port=port, **http))
     async with otlp.serve(settings), aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
 
         async def post(body, content_type=PROTOBUF, path="/v1/traces", **headers):
@@ -143,7 +143,7 @@ def test_a_request_that_is_retried_through_an_outage_is_written_once(tmp_path, m
 
 def test_it_refuses_to_start_with_one_plain_message(cluster):
     async def start(**http):
-        async with otlp.serve(Settings(cluster=cluster, http=Http(**http))):
+        async with otlp.serve(Settings(cluster=cluster, http=HttpSettings(**http))):
             pass
 
     with pytest.raises(DivmonError, match="--http-token"):

@@ -20,8 +20,8 @@ RULES = Rules(grace=GRACE)
 
 def patched(**constants):
     """Options for a worker to which a small backlog is a large one."""
-    patches = [f"monitor.stream.pace.{name}={value}" for name, value in constants.items()]
-    patches.append("monitor.stream.lane.SLICE_RECORDS=100")
+    patches = [f"monitor.stream.read.scheduler.{name}={value}" for name, value in constants.items()]
+    patches.append("monitor.stream.read.partition.SLICE_RECORDS=100")
     return {"command": SABOTEUR, "env": {**os.environ, "DIVMON_TEST_PATCH": ",".join(patches)}}
 
 

@@ -4,22 +4,23 @@ import time
 import pytest
 from kafka import KafkaProducer
 
+from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.kafka.auth.options import client_options
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Worker
 from tests.processes import until
 
 
 def create(cluster, *roles):
-    ensure_topics(cluster, Worker(partitions=2, replication=1), roles)
+    ensure_topics(cluster, WorkerSettings(partitions=2, replication=1), roles)
 
 
 def send(cluster, role, values, **fields):
-    producer = KafkaProducer(**cluster.options())
+    producer = KafkaProducer(**client_options(cluster))
     sent = [producer.send(cluster.topic(role), value, b"key", partition=0, **fields) for value in values]
     for future in sent:
         future.get(60)
@@ -36,7 +37,7 @@ def arrivals(reader):
 
 def test_only_committed_records_are_read_and_markers_do_not_hold_it_back(cluster):
     create(cluster, "signatures")
-    producer = KafkaProducer(**cluster.options(), transactional_id=cluster.prefix, compression_type="zstd")
+    producer = KafkaProducer(**client_options(cluster), transactional_id=cluster.prefix, compression_type="zstd")
     producer.init_transactions()
     for value in (b"first", b"aborted", b"second", b"aborted"):
         producer.begin_transaction()
@@ -56,7 +57,7 @@ def test_only_committed_records_are_read_and_markers_do_not_hold_it_back(cluster
 
 def test_an_abort_before_the_fetch_hides_no_later_record(cluster):
     create(cluster, "drift")
-    ours, other = (KafkaProducer(**cluster.options(), transactional_id=cluster.prefix + name) for name in "ab")
+    ours, other = (KafkaProducer(**client_options(cluster), transactional_id=cluster.prefix + name) for name in "ab")
 
     def begin(producer, value):
         producer.begin_transaction()

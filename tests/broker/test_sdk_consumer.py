@@ -8,11 +8,12 @@ import pytest
 from kafka import KafkaProducer
 from msgspec.structs import replace
 
+from monitor.config.settings import WorkerSettings
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.partitioning import partitioner
-from monitor.kafka.progress import Progress, Standing
+from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import DivmonError, Flags, Monitor, signatures
-from monitor.settings import Worker
 from tests.processes import until
 
 with Monitor(send=False).session("s", behaviors=["a"]) as _session:
@@ -23,10 +24,10 @@ HOME = partitioner(2)("s")
 
 class Player:
     def __init__(self, cluster):
-        ensure_topics(cluster, Worker(partitions=1), ["signatures", "flags", "progress"])
+        ensure_topics(cluster, WorkerSettings(partitions=1), ["signatures", "flags", "progress"])
         self.cluster = cluster
         self.where = {"broker": cluster.broker, "prefix": cluster.prefix}
-        self.producer = KafkaProducer(**cluster.options(), transactional_id=cluster.prefix)
+        self.producer = KafkaProducer(**client_options(cluster), transactional_id=cluster.prefix)
         self.producer.init_transactions()
 
     def write(self, role, *records, commit=True):
@@ -39,7 +40,7 @@ class Player:
 
     def report(self, behind=0.0, flags=0, shard=HOME):
         settled = time.time() - behind
-        self.write("progress", Progress(2, {shard: Standing(*[settled] * 4)}, {}, {}, {0: flags}, False))
+        self.write("progress", WorkerProgress(2, {shard: ShardProgress(*[settled] * 4)}, {}, {}, {0: flags}, False))
         return True
 
 

@@ -1,4 +1,4 @@
-"""Against a broker with a SASL_SSL listener. docs/security.md lists the variables that name it."""
+"""Against a broker with a SASL_SSL listener. docs/operations/security.md lists the variables that name it."""
 
 import logging
 import os
@@ -6,9 +6,9 @@ import uuid
 
 import pytest
 
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
 from monitor.sdk import Monitor, signatures
 
 BROKER = os.environ.get("DIVMON_TEST_SECURED_BROKER")

@@ -5,12 +5,12 @@ import pytest
 from kafka.partitioner.default import murmur2
 
 from monitor.cli import main
+from monitor.config.settings import Settings
 from monitor.core.rules import Rules
 from monitor.files import send, sorting
 from monitor.files.publishing import Publisher
 from monitor.files.replay import replay
 from monitor.kafka.reader import Reader
-from monitor.settings import Settings
 from tests.files import samples
 from tests.processes import free_port, until
 

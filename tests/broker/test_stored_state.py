@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 from kafka import KafkaProducer
 
+from monitor.config.settings import WorkerSettings
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Worker
 from monitor.stream.changelog import VERSION
 from tests.faults.audit import metric, read, values
 from tests.faults.traffic import sent
@@ -18,8 +19,8 @@ FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-v*.json")
 
 
 def write(cluster, records):
-    ensure_topics(cluster, Worker(partitions=2))
-    producer = KafkaProducer(**cluster.options())
+    ensure_topics(cluster, WorkerSettings(partitions=2))
+    producer = KafkaProducer(**client_options(cluster))
     for role, partition, key, value in records:
         producer.send(cluster.topic(role), value, key, partition=partition).get(30)
     producer.close()

@@ -7,8 +7,9 @@ import pytest
 from kafka import KafkaProducer
 
 from monitor import cli
+from monitor.config.settings import WorkerSettings
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Worker
 from tests.processes import until
 
 HOSTILE = "\x1b[2J\u202eagent\n"
@@ -27,10 +28,10 @@ SOURCE = {"reason": "not_json", "detail": "the record is not JSON", "topic": "in
 
 @pytest.fixture
 def write(cluster):
-    producer = KafkaProducer(**cluster.options())
+    producer = KafkaProducer(**client_options(cluster))
 
     def written(role, *values, **fields):
-        ensure_topics(cluster, Worker(partitions=1, replication=1), [role])
+        ensure_topics(cluster, WorkerSettings(partitions=1, replication=1), [role])
         for value in values:
             value = json.dumps(value, indent=1).encode() if isinstance(value, dict) else value
             producer.send(cluster.topic(role), value, b"key", **fields).get(30)

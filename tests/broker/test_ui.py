@@ -11,16 +11,17 @@ import pytest
 from kafka import KafkaProducer
 from playwright.sync_api import expect
 
-from monitor.export.pages import feed as feeding
-from monitor.export.pages import history, search, sessions
-from monitor.export.pages.feed import Feed
-from monitor.export.pages.live import LivePages
-from monitor.kafka.cluster import Cluster
-from monitor.kafka.embedded import EmbeddedBroker
+from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
+from monitor.kafka.auth.options import client_options
+from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.topics import ensure_topics
-from monitor.settings import Worker
-from tests.export.pages import MARKUP, chromium, drift, flag, look_up, signature, tab, tally
+from monitor.web import feed as feeding
+from monitor.web import history, search, sessions
+from monitor.web.feed import Feed
+from monitor.web.live import LivePages
 from tests.processes import DIVMON, free_port, get, until
+from tests.web.pages import MARKUP, chromium, drift, flag, look_up, signature, tab, tally
 
 AGENT, TOOL, SESSION = (f"{what} {MARKUP}" for what in ("agent", "tool", "session"))
 
@@ -34,8 +35,8 @@ def browser():
 @pytest.fixture
 def publish(cluster):
     """Writes to one of the monitor's topics, as a worker would."""
-    ensure_topics(cluster, Worker(partitions=2))
-    with closing(KafkaProducer(**cluster.options())) as producer:
+    ensure_topics(cluster, WorkerSettings(partitions=2))
+    with closing(KafkaProducer(**client_options(cluster))) as producer:
 
         def publish(role, values, ago=0):
             for value in values:
@@ -162,7 +163,7 @@ def test_it_waits_for_topics_and_outlives_the_broker(processes, tmp_path):
         ui = start(processes, cluster)
         assert "No worker has run here yet" in get(ui.url)[1]
         assert get(f"{ui.url}/agent?name={'%F0%9F%99%82' * 1024}")[0] == 404
-        ensure_topics(cluster, Worker(partitions=1))
+        ensure_topics(cluster, WorkerSettings(partitions=1))
         until(lambda: "The monitor is down." in get(ui.url)[1])
     until(lambda: f"The broker at {cluster.broker} does not answer" in get(ui.url)[1])
     ui.terminate()

@@ -5,9 +5,9 @@ import signal
 import socket
 import subprocess
 
+from monitor.config.cluster import Cluster
 from monitor.core.rules import Rules
 from monitor.kafka.admin import connect
-from monitor.kafka.cluster import Cluster
 from monitor.kafka.topics import CONFIGS, partition_counts
 from tests.core.driver import A, P, R, attribution, humility, scope
 from tests.faults.audit import Audit, assert_equals_replay, metric, read, values

@@ -3,12 +3,12 @@
 import json
 from collections import Counter
 
-from monitor.core.decode import Decoder
 from monitor.core.engine import Engine
-from monitor.core.entries import Entries
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
+from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
+from monitor.core.state.entries import Entries
 
 
 def P(ts, action="a", **fields):

@@ -1,4 +1,4 @@
-"""The rules of docs/reference.md, written as plainly and as slowly as can be. It shares no code with the product."""
+"""The rules of docs/reference/records.md, written as plainly and as slowly as can be. It shares no code with the product."""
 
 import json
 from fnmatch import fnmatchcase

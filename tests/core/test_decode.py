@@ -5,11 +5,11 @@ from random import Random
 import msgspec
 import pytest
 
-from monitor.core import nesting
-from monitor.core.arguments import arguments
-from monitor.core.decode import Decoder
 from monitor.core.engine import Engine
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
+from monitor.core.records import nesting
+from monitor.core.records.arguments import arguments
+from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError

@@ -5,9 +5,10 @@ from random import Random
 
 import pytest
 
-from monitor.core import plan, state
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
+from monitor.core.pairing import plan
 from monitor.core.rules import Rules
+from monitor.core.state import store as state
 from tests.core.driver import Driver, replay
 from tests.core.reference import analyse
 from tests.core.tangles import tangle

@@ -1,4 +1,4 @@
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules
 from tests.core.driver import A, Driver, P, R, scope
 

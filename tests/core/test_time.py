@@ -1,6 +1,6 @@
 """Arrival time: when the core stops waiting. The defaults are a grace of 30 s and a lateness of 0.5 s."""
 
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules
 from tests.core.driver import A, Driver, P, R, humility, scope
 

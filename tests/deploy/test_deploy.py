@@ -11,9 +11,9 @@ import pytest
 import yaml
 
 from grafana.site import Site
-from monitor import settings
 from monitor.cli import Parser
 from monitor.cli.flags import parse_with_settings
+from monitor.config import settings
 from tests.grafana.programs import ROOT, output_of, program
 
 SECRETS = {"GRAFANA_PASSWORD": "one", "DIVMON_HTTP_TOKEN": "two"}

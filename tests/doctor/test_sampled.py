@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from monitor.core.decode import Decoder
+from monitor.config.cluster import Cluster
+from monitor.core.records.decode import Decoder
 from monitor.core.results import Received
 from monitor.core.rules import Rules
 from monitor.doctor import pairing, records
 from monitor.doctor.sample import Sample
-from monitor.kafka.cluster import Cluster
 from monitor.kafka.partitioning import partition_of
 
 SECRET = "an argument's value"

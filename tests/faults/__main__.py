@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from monitor.kafka.cluster import Cluster
+from monitor.config.cluster import Cluster
 from tests.faults.harness import BROKER_FAULTS, WORKER_FAULTS, CommandBroker, Storm
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -5,7 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from monitor.kafka.cluster import Cluster
+from monitor.config.cluster import Cluster
 from monitor.kafka.reader import Reader
 from tests.core.driver import A, P
 from tests.faults.audit import metric

@@ -10,8 +10,9 @@ from random import Random
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
+from monitor.config.settings import WorkerSettings
+from monitor.kafka.auth.options import client_options
 from monitor.kafka.topics import INPUTS, ensure_topics
-from monitor.settings import Worker
 from tests.faults.traffic import partition
 
 
@@ -19,7 +20,7 @@ class Feeder:
     def __init__(self, cluster, folder, partitions=2):
         self.cluster = cluster
         self.paths = [folder / f"{stream}.jsonl" for stream in INPUTS]
-        self.partitions = ensure_topics(cluster, Worker(partitions=partitions), INPUTS)
+        self.partitions = ensure_topics(cluster, WorkerSettings(partitions=partitions), INPUTS)
         self.count = 0
         self._files = {stream: path.open("wb") for stream, path in zip(INPUTS, self.paths, strict=True)}
         self._random = Random(0)
@@ -44,7 +45,7 @@ class Feeder:
 
     def recount(self):
         """The topics have gained partitions."""
-        self.partitions = ensure_topics(self.cluster, Worker(), INPUTS)
+        self.partitions = ensure_topics(self.cluster, WorkerSettings(), INPUTS)
         self._runner.run(self._refresh())
         return self.partitions
 
@@ -75,7 +76,10 @@ class Feeder:
 
     async def _connect(self, **options):
         producer = AIOKafkaProducer(
-            **self.cluster.aio_options(), request_timeout_ms=180_000, max_batch_size=500_000, **options
+            **client_options(self.cluster, asynchronous=True),
+            request_timeout_ms=180_000,
+            max_batch_size=500_000,
+            **options,
         )
         await producer.start()
         return producer

@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
-from monitor.core.decode import Decoder
 from monitor.core.engine import Engine
-from monitor.core.merge import Order
+from monitor.core.ordering.reorder import Order
+from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.files import drift, outputs, recording, sorting, summary

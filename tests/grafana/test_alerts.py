@@ -7,8 +7,8 @@ from unittest import mock
 import pytest
 
 from grafana.alerts import Thresholds, table
-from tests.export.exporter import Exporter
 from tests.grafana.programs import ROOT, output_of
+from tests.metrics.exporter import Exporter
 
 RULES = ROOT / "deploy/prometheus/rules.yaml"
 FAST, SLOW, STOPPED = "DivmonSurpriseFast", "DivmonSurpriseSlow", "DivmonPredictionsStopped"

@@ -10,9 +10,10 @@ import trustme
 from cryptography.hazmat.primitives import serialization
 from kafka.errors import KafkaConnectionError
 
-from monitor import settings
+from monitor.config import settings
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
-from monitor.kafka.cluster import Cluster
+from monitor.kafka.auth.options import client_options
 
 PASSWORD = "correct horse+battery"
 LOGIN = {"sasl_username": "alice", "sasl_password": PASSWORD}
@@ -30,7 +31,7 @@ def test_both_libraries_get_the_same_options_and_no_repr_shows_a_secret(tmp_path
     monkeypatch.setenv("DIVMON_SASL_PASSWORD_FILE", str(tmp_path / "password"))
     from_file = settings.load({"sasl_username": "alice", "sasl_mechanism": "scram-sha-512"}).cluster
     given = Cluster(**LOGIN, sasl_mechanism="SCRAM-SHA-512")
-    for options in (from_file.options(), from_file.aio_options(), given.options()):
+    for options in (client_options(from_file), client_options(from_file, asynchronous=True), client_options(given)):
         assert PASSWORD not in repr(options)
         assert options.pop("ssl_context").check_hostname
         assert options == {
@@ -69,7 +70,7 @@ def test_both_libraries_get_the_same_options_and_no_repr_shows_a_secret(tmp_path
 )
 def test_settings_that_cannot_work_are_refused_without_the_secret(given, words):
     with pytest.raises(DivmonError, match=re.escape(words)) as refusal:
-        Cluster(**given).options()
+        client_options(Cluster(**given))
     assert PASSWORD not in str(refusal.value)
 
 
@@ -83,15 +84,18 @@ def test_an_encrypted_key_is_never_asked_for_on_the_terminal(tmp_path):
     form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
     encrypted = key.private_bytes(*form, serialization.BestAvailableEncryption(PASSWORD.encode()))
     (path := tmp_path / "client.pem").write_bytes(encrypted + issued.cert_chain_pems[0].bytes())
-    assert "ssl_context" in Cluster(tls_cert_file=str(path), tls_key_password=PASSWORD).options()
+    assert "ssl_context" in client_options(Cluster(tls_cert_file=str(path), tls_key_password=PASSWORD))
     for password in (None, "wrong"):
         with pytest.raises(DivmonError, match="--tls-key-password"):
-            Cluster(tls_cert_file=str(path), tls_key_password=password).options()
+            client_options(Cluster(tls_cert_file=str(path), tls_key_password=password))
 
 
 def test_a_token_file_is_read_for_each_login(tmp_path):
     cluster = Cluster(sasl_token_file=str(path := tmp_path / "token"), sasl_extensions="cluster=c1, pool=p")
-    blocking, awaited = (each["sasl_oauth_token_provider"] for each in (cluster.options(), cluster.aio_options()))
+    blocking, awaited = (
+        each["sasl_oauth_token_provider"]
+        for each in (client_options(cluster), client_options(cluster, asynchronous=True))
+    )
     for token in ("first", "second"):
         path.write_text(token + "\n")
         assert blocking.token() == asyncio.run(awaited.token()) == token
@@ -114,7 +118,10 @@ def test_the_client_credentials_grant():
     with HTTPServer(("127.0.0.1", 0), Endpoint) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         cluster = Cluster(**LOGIN, sasl_token_url=f"http://127.0.0.1:{server.server_port}/token", sasl_scope="a b")
-        blocking, awaited = (each["sasl_oauth_token_provider"] for each in (cluster.options(), cluster.aio_options()))
+        blocking, awaited = (
+            each["sasl_oauth_token_provider"]
+            for each in (client_options(cluster), client_options(cluster, asynchronous=True))
+        )
         # These are the errors after which each library tries again.
         with pytest.raises(KafkaConnectionError, match="answered 401"):
             blocking.token()

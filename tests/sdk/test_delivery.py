@@ -6,12 +6,12 @@ from random import Random
 
 import pytest
 
-from monitor.core.decode import Decoder
-from monitor.core.pairing import Pairing
+from monitor.core.pairing.pairer import Pairer
 from monitor.core.profiles import Profiles
+from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.core.session import Session
+from monitor.core.session import SessionState
 from monitor.sdk import Monitor
 from monitor.sdk.outbox import FileOutbox
 from monitor.sdk.waves import waves
@@ -30,8 +30,8 @@ def letters_of(use, tmp_path, monkeypatch):
 
 def as_they_arrive(letters):
     """Signatures where nothing is put back in order, as if a long outage came between any two writes."""
-    rules, results, session = Rules(), Results(), Session(id="s")
-    pairing, decoder = Pairing(rules, Profiles(rules), results), Decoder(rules)
+    rules, results, session = Rules(), Results(), SessionState(id="s")
+    pairing, decoder = Pairer(rules, Profiles(rules), results), Decoder(rules)
     for letter in letters:
         pairing.apply(
             session, decoder.decode("actions" if letter.acts else "predictions", [Received(letter.value)], results)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from monitor.core.results import Kind, Outcomes
+from monitor.core.results import OutcomeKey, Outcomes
 from monitor.core.rules import Rules
-from monitor.stats.fleet import Fleet
+from monitor.stats.drift.fleet import Fleet
 from monitor.stats.tally import Tally
 
 START = 1_767_225_600.0
@@ -26,7 +26,7 @@ def tally(outcome, *, session=None, time=None, confidence=-1.0, agent="a", domai
     codes = [kinds.setdefault(key, len(kinds)) for key in zip(*map(column, parts), strict=True)]
     return Tally.of(
         Outcomes(
-            [Kind(*key) for key in kinds],
+            [OutcomeKey(*key) for key in kinds],
             codes,
             column(START + np.arange(count) if time is None else time),
             column(confidence),

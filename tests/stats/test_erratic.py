@@ -7,7 +7,7 @@ import pytest
 
 from monitor.core.results import OUTCOMES
 from monitor.core.rules import Rules
-from monitor.stats.fleet import Fleet
+from monitor.stats.drift.fleet import Fleet
 from tests.stats.rows import START, drifts, tally
 
 

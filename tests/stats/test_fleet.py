@@ -6,8 +6,8 @@ import pytest
 
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.stats import roster
-from monitor.stats.fleet import Fleet
+from monitor.stats.drift import roster
+from monitor.stats.drift.fleet import Fleet
 from monitor.stats.tally import Tally
 from tests.stats.rows import START, drifts, stepped, story, tally
 
@@ -84,7 +84,7 @@ def test_any_sharding_and_restoring_gives_the_records_of_replay(shards, backlog)
 
 
 def test_a_backlog_that_ripens_at_once_is_scored_a_part_at_a_time(monkeypatch):
-    monkeypatch.setattr("monitor.stats.fleet.ROWS_PER_ADVANCE", 1000)
+    monkeypatch.setattr("monitor.stats.drift.fleet.ROWS_PER_ADVANCE", 1000)
     rows, fleet, entries = traffic(0), Fleet(RULES), {}
     for shard in range(3):
         fleet.add(rows.take(rows.sessions % np.uint64(3) == shard), START + 1e6)

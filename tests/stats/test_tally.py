@@ -84,5 +84,5 @@ def test_counts_and_calibration_by_label():
 
 
 def test_the_drift_record_does_not_load_numpy():
-    check = "import sys, monitor.stats.drift; sys.exit('numpy' in sys.modules)"
+    check = "import sys, monitor.stats.drift.record; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

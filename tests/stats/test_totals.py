@@ -6,9 +6,9 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss
 
-from monitor.stats import totals
-from monitor.stats.timeline import MOST_BINS
-from monitor.stats.totals import Totals
+from monitor.stats.rates import totals
+from monitor.stats.rates.timeline import MOST_BINS
+from monitor.stats.rates.totals import Totals
 from tests.stats.rows import START, stepped, tally
 
 

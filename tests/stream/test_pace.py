@@ -4,9 +4,10 @@ from random import Random
 import pytest
 
 from monitor.core.results import Received
-from monitor.stream import lane, pace
-from monitor.stream.lane import Lane
-from monitor.stream.wire import Fetched
+from monitor.stream.read import partition as lane
+from monitor.stream.read import scheduler as pace
+from monitor.stream.read.fetcher import Fetched
+from monitor.stream.read.partition import PartitionReader
 
 SECONDS = 600
 NOW = 1e6
@@ -17,7 +18,7 @@ def backlog(role, shard, rate, skew):
     count = SECONDS * rate
     records = [Received(b"{}", n, None, (1000 + n / rate + skew) * 1000) for n in range(count)]
     batches = ((records[start : start + 10], start + 10) for start in range(0, count, 10))
-    found = Lane(role, (role, shard), 0)
+    found = PartitionReader(role, (role, shard), 0)
     found._accept(Fetched(count, count, batches), NOW, NOW)
     return found
 
@@ -32,7 +33,7 @@ def test_a_fast_clock_does_not_make_unread_records_count_as_read(seed, apart, mo
     rates = Random(seed).choices([10, 10, 5] if seed else [10], k=8)
     groups = [[backlog("predictions", n, rate, 20), backlog("actions", n, rate, 0)] for n, rate in enumerate(rates)]
     lanes = [each for group in groups for each in group]
-    reader, trailed = pace.Pace(lambda: NOW), 0
+    reader, trailed = pace.FetchScheduler(lambda: NOW), 0
     while sum(each.end - each.position for each in lanes) > 8000:
         taken = asyncio.run(reader.gather(None, groups if apart else [lanes]))
         assert len({each.place[1] for each in taken}) <= 2 if apart else len(taken) > 4

@@ -1,7 +1,7 @@
 from monitor.stream.clock import LONGEST_STEP, ShardClock
 from monitor.stream.frontier import Frontier
-from monitor.stream.lane import Lane
-from monitor.stream.wire import Fetched
+from monitor.stream.read.fetcher import Fetched
+from monitor.stream.read.partition import PartitionReader
 
 
 def step(clock, time, estimated=False):
@@ -43,7 +43,7 @@ def test_a_promise_counts_once_what_was_sent_before_it_has_been_read():
 
 
 def test_a_lane_knows_time_only_from_its_fetches():
-    lane = Lane("actions", ("topic", 0), 0)
+    lane = PartitionReader("actions", ("topic", 0), 0)
     lane._accept(Fetched(10, 10, iter([([], 4)])), asked=100, answered=101)
     list(lane.drain())
     assert (lane.read, lane.arrived, lane.behind) == (0, 101, True)

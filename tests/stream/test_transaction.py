@@ -4,8 +4,8 @@ import pytest
 from aiokafka import errors
 
 from monitor.errors import DivmonError
+from monitor.stream.read.fetcher import Unavailable
 from monitor.stream.transaction import _attempt
-from monitor.stream.wire import Unavailable
 
 
 async def fail_with(error):

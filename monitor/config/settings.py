@@ -1,0 +1,141 @@
+"""Settings: a flag, else a `DIVMON_<NAME>` variable, else a key in the TOML file.
+
+Each group is a struct whose described fields are settings and whose other fields are tables of the file.
+"""
+
+import difflib
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from monitor.config.cluster import Cluster
+from monitor.config.secrets import Discreet
+from monitor.core.rules import Limit, Rules
+from monitor.errors import DivmonError
+
+Port = Annotated[int, Meta(ge=0, le=65535)]
+Rate = Annotated[float, Meta(ge=0, le=1)]
+
+
+class HttpSettings(Discreet, frozen=True):
+    """HTTP"""
+
+    http_host: Annotated[str, Meta(description="address to listen on")] = "127.0.0.1"
+    http_port: Annotated[Port, Meta(description="port of /metrics, /healthz and /readyz")] = 9464
+    ui_port: Annotated[Port, Meta(description="port of the live page")] = 9465
+    otlp_port: Annotated[Port | None, Meta(description="take OTLP traces on this port")] = None
+    otlp_session_attribute: Annotated[
+        str | None, Meta(description="span attribute that holds the session id, or trace_id for a session per trace")
+    ] = None
+    otlp_step_attribute: Annotated[str | None, Meta(description="span attribute that holds the step")] = None
+    otlp_max_bytes: Annotated[Limit, Meta(description="largest OTLP request, before and after gzip")] = 64 << 20
+    http_token: Annotated[str | None, Meta(description="bearer token for OTLP and the live page")] = None
+    http_token_file: Annotated[str | None, Meta(description="file that holds that token")] = None
+
+
+class WorkerSettings(Struct, frozen=True):
+    """Worker"""
+
+    partitions: Annotated[Limit, Meta(description="partitions of each topic that is created")] = 8
+    replication: Annotated[
+        Limit | None, Meta(description="replicas of each topic that is created (default: 3, or one for each broker)")
+    ] = None
+    max_label_pairs: Annotated[Limit, Meta(description="agent-and-domain pairs with metric labels of their own")] = 1000
+    max_label_tools: Annotated[Limit, Meta(description="agent-and-tool pairs with metric labels of their own")] = 5000
+    max_label_models: Annotated[Limit, Meta(description="agent-and-model pairs with metric labels of their own")] = 2000
+    surprise_budget: Annotated[Rate, Meta(description="surprise rate above which the alerts fire, 0 to 1")] = 0.1
+    surprise_budgets: dict[str, Rate] = {}  # by an agent's name, or a `*` pattern
+    data_dir: Annotated[str, Meta(description="where the embedded broker keeps its data")] = ".divmon"
+    embedded_port: Annotated[Port, Meta(description="port of the embedded broker")] = 9092
+
+
+class Settings(Struct, frozen=True):
+    rules: Rules = Rules()
+    cluster: Cluster = Cluster()
+    http: HttpSettings = HttpSettings()
+    worker: WorkerSettings = WorkerSettings()
+
+
+class Setting(NamedTuple):
+    group: str
+    name: str
+    type: Any
+    default: Any
+    description: str | None  # None for a table
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def variable(self) -> str:
+        return "DIVMON_" + self.name.upper()
+
+
+GROUPS: dict[str, type[Struct]] = get_type_hints(Settings)
+
+
+def catalogue() -> Iterator[Setting]:
+    for group, struct in GROUPS.items():
+        for field in msgspec.structs.fields(struct):
+            described = [meta.description for meta in getattr(field.type, "__metadata__", ()) if meta.description]
+            yield Setting(group, field.name, field.type, field.default, described[-1] if described else None)
+
+
+def load(flags: Mapping[str, Any] | None = None, config: str | None = None) -> Settings:
+    """Settings from `flags` (by name; None is absent), the environment, and the file `config` or `DIVMON_CONFIG`."""
+    settings = {setting.name: setting for setting in catalogue()}
+    config = config or os.environ.get("DIVMON_CONFIG")
+    found: dict[str, tuple[Any, str]] = {}
+    for key, value in (_read(config) if config else {}).items():
+        name = key.replace("-", "_")
+        if name not in settings:
+            raise DivmonError(f"{config}: there is no setting {key!r}{suggestion(name, settings)}")
+        found[name] = value, f"{config}: {key}"
+    variables = {setting.variable: name for name, setting in settings.items() if setting.description}
+    for variable, value in os.environ.items():
+        if variable in variables:
+            if value:
+                found[variables[variable]] = value, variable
+        elif variable.startswith("DIVMON_"):
+            _refuse_misspelling(variable, settings)
+    for name, value in (flags or {}).items():
+        if name in settings and value is not None:
+            found[name] = value, settings[name].flag
+
+    groups: dict[str, dict[str, Any]] = {group: {} for group in GROUPS}
+    for name, (value, origin) in found.items():
+        try:
+            groups[settings[name].group][name] = msgspec.convert(value, settings[name].type, strict=False)
+        except msgspec.ValidationError as error:
+            raise DivmonError(f"{origin}: {error}") from None
+    return Settings(**{group: GROUPS[group](**values) for group, values in groups.items()})  # type: ignore[arg-type]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    close = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def _refuse_misspelling(variable: str, settings: Mapping[str, Setting]) -> None:
+    # Only a near miss is an error: Kubernetes sets DIVMON_SERVICE_HOST and the like for a service called divmon.
+    name = variable.removeprefix("DIVMON_").lower()
+    if not name.startswith(("test_", "service_", "port")):
+        for close in difflib.get_close_matches(name, list(settings), n=1, cutoff=0.8):
+            raise DivmonError(f"there is no setting {variable}; did you mean {settings[close].variable}?")
+
+
+def _read(path: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise DivmonError(f"cannot read the config file {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise DivmonError(f"{path} is not UTF-8; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise DivmonError(f"{path} is not valid TOML: {error}") from None

@@ -1,0 +1,1 @@
+"""What a divergence means: signatures, concerns, verdicts and flags."""

@@ -1,0 +1,1 @@
+"""When a session's records can be applied, and when it next needs attention."""

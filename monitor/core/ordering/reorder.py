@@ -1,0 +1,71 @@
+"""Puts a session's two streams in order of `ts`.
+
+A record is held until nothing that precedes it can still come. For an action that is `lateness` after it arrived; for
+a prediction or a receipt it is one grace, because actions from a tracing pipeline are slow. The wait is shorter where
+each stream is known to be in order: then a later record on the other stream shows that nothing earlier is missing.
+"""
+
+from enum import Enum, auto
+from operator import attrgetter
+
+from monitor.core.records.types import Record, time_of
+from monitor.core.rules import Rules
+from monitor.core.session import SessionState
+
+# A runaway session cannot wait without bound. Past this many times `max_open_events`, its oldest records go ahead.
+MOST_HELD = 10
+
+_STREAM = attrgetter("acts")
+
+
+class Order(Enum):
+    """What the caller knows about the order in which it hands records over."""
+
+    COMPLETE = auto()  # nothing that precedes these records will come later
+    BY_KEY = auto()  # the records of a stream that are keyed by their session's id come in order
+    NONE = auto()
+
+
+# Looking a member up on its enum is slow.
+_COMPLETE, _BY_KEY = Order.COMPLETE, Order.BY_KEY
+
+
+def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
+    """By time, then predictions before actions, then arrival. `fresh` already has its predictions first."""
+    if held:
+        if not fresh:
+            return held
+        fresh = held + fresh
+        fresh.sort(key=_STREAM)
+    if len(fresh) > 1:
+        fresh.sort(key=time_of)
+    return fresh
+
+
+def ripe_at(record: Record, rules: Rules) -> float:
+    at: float = record.at
+    return at + (rules.lateness if record.acts else rules.grace)
+
+
+def ready(session: SessionState, records: list[Record], rules: Rules, watermark: float, order: Order) -> int:
+    """How many of the merged `records` can be applied. One that can frees all that precede it."""
+    count = len(records)
+    if order is _COMPLETE:
+        return count
+    last = records[-1]
+    while count:
+        record = records[count - 1]
+        if record.acts is not last.acts and order is _BY_KEY and is_keyed(last) and is_keyed(record):
+            break
+        if record.at and ripe_at(record, rules) < watermark:
+            break
+        if record.ts <= session.newest and (record.ts < session.newest or not record.acts):
+            break
+        if len(records) - count == MOST_HELD * rules.max_open_events:
+            break
+        count -= 1
+    return count
+
+
+def is_keyed(record: Record) -> bool:
+    return record.source.key == record.session_id.encode()  # type: ignore[no-any-return]

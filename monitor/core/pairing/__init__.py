@@ -1,0 +1,1 @@
+"""Which prediction an action pairs with, and whether they match."""

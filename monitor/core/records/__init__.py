@@ -1,0 +1,1 @@
+"""Bytes to predictions, actions and receipts."""

@@ -1,0 +1,1 @@
+"""Spans, conversations and tool calls to records."""

@@ -1,0 +1,1 @@
+"""The embedded broker, and what clients must do differently for it."""

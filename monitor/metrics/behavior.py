@@ -1,0 +1,179 @@
+"""The counters of what agents do: outcomes, calibration, coverage, signatures, flags and drift."""
+
+from collections import Counter
+from operator import add, attrgetter
+from typing import get_args
+
+from monitor.config.settings import WorkerSettings
+from monitor.core.judging.scope import Attribution
+from monitor.core.outputs import FailureMode, Verdict
+from monitor.core.profiles import fitting
+from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results
+from monitor.metrics.family import Cell, Family
+from monitor.metrics.labels import Agents, Names
+from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift
+from monitor.stats.signals import PAIRED
+from monitor.stats.tally import BINS, Tally
+
+_JUDGED: tuple[OutcomeName, ...] = (*PAIRED, "unpredicted_action", "unfulfilled_prediction")
+_BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
+_AGENT, _PAIR = ("agent",), ("agent", "domain")
+_signed = attrgetter("agent", "severity", "attribution")
+
+# Commits are held until a scrape, or until they reach this weight in rows, and then counted together.
+_HELD_ROWS = 50_000
+_COMMIT_ROWS = 100  # what holding one costs, however few rows it has
+_CACHED_KINDS = 50_000
+
+
+class Behavior:
+    def __init__(self, worker: WorkerSettings) -> None:
+        self._worker = worker
+        self.agents = Agents(worker.max_label_pairs)
+        self._tool_names = Names(worker.max_label_tools)
+        self._uncovered_names = Names(worker.max_label_tools)
+        self._model_ids = Names(worker.max_label_models)
+        self._cells: dict[OutcomeKey, list[Cell]] = {}
+        self._held_tallies: list[Tally] = []
+        self._held_signatures: Counter[tuple[str, str, str]] = Counter()
+        self._held_rows = 0
+
+        self._outcomes = Family(
+            "divmon_outcomes_total", "Predictions and actions, by how they settled.", _PAIR, ("outcome", OUTCOMES)
+        )
+        self._budgets = Family("divmon_surprise_budget_ratio", "The surprise rate that the agent is allowed.", _AGENT)
+        self._tools = Family(
+            "divmon_tool_outcomes_total",
+            "Outcomes by the observed action, or the predicted one if there was none.",
+            ("agent", "tool"),
+            ("outcome", _JUDGED),
+        )
+        self._calibration = (
+            Family("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
+            Family("divmon_calibration_confidence_total", "The sum of stated confidences.", _PAIR, _BIN),
+            Family("divmon_calibration_hits_total", "Predictions that stated a confidence and matched.", _PAIR, _BIN),
+            Family("divmon_calibration_squared_error_total", "The sum of (confidence - hit) squared.", _PAIR),
+        )
+        self._coverage = Family(
+            "divmon_scope_actions_total",
+            "Actions of sessions that have a scope, by whether its behaviors hold them.",
+            ("agent", "model_id"),
+            ("coverage", ("covered", "uncovered")),
+        )
+        self._uncovered = Family(
+            "divmon_uncovered_actions_total", "Actions outside the scope's behaviors.", ("agent", "model_id", "tool")
+        )
+        self._signatures = Family(
+            "divmon_signatures_total",
+            "Signatures written.",
+            ("agent", "severity"),
+            ("attribution", get_args(Attribution)),
+        )
+        self._counted = {
+            "verdict": Family(
+                "divmon_verdicts_total",
+                "Times that a session's flag took on a verdict.",
+                _AGENT,
+                ("verdict", get_args(Verdict)),
+            ),
+            "failure_mode": Family(
+                "divmon_failure_modes_total",
+                "Sessions on which a failure mode was set.",
+                _AGENT,
+                ("mode", get_args(FailureMode)),
+            ),
+            "agreement": Family(
+                "divmon_own_attributions_total",
+                "Sessions' own attributions, by whether they agree with the monitor's.",
+                _AGENT,
+                ("agreement", ("agrees", "disagrees")),
+            ),
+            "stray_receipt": Family(
+                "divmon_stray_receipts_total", "Attribution receipts that named nothing known when they came.", _AGENT
+            ),
+        }
+        self._episodes = Family(
+            "divmon_drift_episodes_total",
+            "Drift episodes started. An empty domain stands for the whole agent.",
+            ("agent", "domain", "signal"),
+            ("direction", DIRECTIONS),
+        )
+
+    def committed(self, results: Results, tally: Tally | None) -> None:
+        if tally is not None:
+            self._held_tallies.append(tally)
+            self._held_rows += len(tally) + _COMMIT_ROWS
+        if results.signatures:
+            self._held_signatures.update(map(_signed, results.signatures))
+        if self._held_rows >= _HELD_ROWS:
+            self._catch_up()
+
+    def counted(self, key: Count, count: int) -> None:
+        self._counted[key.name].add((self.agents.agent(key.agent),), count, key.label)
+
+    def drifted(self, drift: Drift) -> None:
+        if drift.state == "started":
+            labels = self.agents.series(drift.agent, drift.domain)
+            for signal in SIGNALS:
+                self._episodes.add((*labels, signal), int(signal == drift.signal), drift.direction)
+
+    def families(self) -> list[Family]:
+        self._catch_up()
+        return [
+            self._outcomes,
+            self._budgets,
+            self._tools,
+            *self._calibration,
+            self._coverage,
+            self._uncovered,
+            self._signatures,
+            *self._counted.values(),
+            self._episodes,
+        ]
+
+    def _catch_up(self) -> None:
+        if self._held_tallies:
+            self._count(Tally.concat(self._held_tallies))
+        for (agent, severity, attribution), count in self._held_signatures.items():
+            self._signatures.add((self.agents.agent(agent), severity), count, attribution)
+        self._held_tallies, self._held_signatures, self._held_rows = [], Counter(), 0
+
+    def _count(self, tally: Tally) -> None:
+        for kind, count in tally.counts():
+            for row, column in self._cells.get(kind) or self._find_cells(kind):
+                row[column] += count
+        pairs, counts, confidences, hits, squared_errors = tally.calibration()
+        tables = (counts.tolist(), confidences.tolist(), hits.tolist(), squared_errors[:, None].tolist())
+        for pair, *sums in zip(pairs, *tables, strict=True):
+            if any(sums[0]):
+                labels = self.agents.pair(*pair)
+                for family, addends in zip(self._calibration, sums, strict=True):
+                    row = family.row(labels)
+                    row[:] = map(add, row, addends)
+
+    def _find_cells(self, kind: OutcomeKey) -> list[Cell]:
+        """The counters that an outcome of this kind raises."""
+        cells = [self._outcomes.cell(self.agents.pair(kind.agent, kind.domain), kind.outcome)]
+        agent = (self.agents.agent(kind.agent),)
+        if agent not in self._budgets:
+            self._budgets.add(agent, _budget(self._worker, *agent))
+            # The events that matter most are rare, so their counters stand at zero from the agent's first outcome.
+            self._counted["failure_mode"].row(agent)
+            self._counted["stray_receipt"].row(agent)
+            self._signatures.row((*agent, "high"))
+        if kind.outcome in _JUDGED:
+            cells.append(self._tools.cell(self._tool_names.under(agent, kind.action), kind.outcome))
+        if kind.covered is not None:
+            model = self._model_ids.under(agent, kind.model_id)
+            cells.append(self._coverage.cell(model, "covered" if kind.covered else "uncovered"))
+            if not kind.covered:
+                cells.append(self._uncovered.cell(self._uncovered_names.under(model, kind.action)))
+        if len(self._cells) >= _CACHED_KINDS:
+            self._cells.clear()
+        self._cells[kind] = cells
+        return cells
+
+
+def _budget(worker: WorkerSettings, agent: str) -> float:
+    """That of the agent's name, else of the longest pattern that fits it, else the default."""
+    return next(iter(fitting(worker.surprise_budgets, agent)), worker.surprise_budget)

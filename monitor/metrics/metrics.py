@@ -1,0 +1,142 @@
+"""A worker's /metrics.
+
+Counters hold only what this process has committed, and gauges are read from the worker at each scrape, so a sum over
+workers counts nothing twice. Call everything from one thread.
+"""
+
+import time
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterator
+from importlib.metadata import version
+from itertools import accumulate, chain
+from math import inf
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, InfoMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from monitor.config.settings import Settings
+from monitor.core.records.types import Receipt
+from monitor.core.results import REASONS, Results, Stream
+from monitor.metrics.behavior import Behavior
+from monitor.metrics.family import Family
+from monitor.metrics.status import WorkerStatus
+from monitor.stats.drift.record import Drift
+from monitor.stats.tally import Tally
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_STREAMS: tuple[Stream, ...] = get_args(Stream)
+_RECEIPTS = [receipt.__struct_config__.tag for receipt in get_args(Receipt)]
+_CAUSES = ("commit_failed", "fenced")
+_COMMIT_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, inf)
+
+
+class Metrics:
+    def __init__(self, settings: Settings, status: Callable[[], WorkerStatus]) -> None:
+        self._status = status
+        self._prefix = settings.cluster.prefix
+        self._version = version("divergence-monitor")
+        self._started = time.time()
+        self._behavior = Behavior(settings.worker)
+        self._commits = [0] * len(_COMMIT_BOUNDS)
+        self._commit_seconds = 0.0
+
+        stream = ("stream",)
+        self._events = Family("divmon_events_total", "Records read, accepted or not.", stream, known=_STREAMS)
+        self._rejected = Family(
+            "divmon_rejected_total", "Records sent to the dead letters.", stream, ("reason", REASONS), _STREAMS
+        )
+        self._bad_confidences = Family(
+            "divmon_invalid_confidences_total",
+            "Predictions that were paired without their confidence, which was invalid.",
+            stream,
+            known=["predictions"],
+        )
+        self._routed = Family(
+            "divmon_routed_total", "Records passed on to their session's home shard.", stream, known=_STREAMS
+        )
+        self._restarts = Family(
+            "divmon_shard_restarts_total", "Times that a shard was restored after a fault.", ("cause",), known=_CAUSES
+        )
+        self._counted = {
+            "receipt": Family("divmon_receipts_total", "Receipts accepted.", ("type",), known=_RECEIPTS),
+            "out_of_order": Family(
+                "divmon_out_of_order_total", "Records that came too late to be taken in order.", stream, known=_STREAMS
+            ),
+        }
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def committed(self, results: Results, tally: Tally | None, seconds: float) -> None:
+        """Count a transaction that took `seconds` to commit. `tally` is kept, and must not be changed afterwards."""
+        self._commits[bisect_left(_COMMIT_BOUNDS, seconds)] += 1
+        self._commit_seconds += seconds
+        for stream, count in results.read.items():
+            self._events.add((stream,), count)
+        for problem in results.rejections:
+            self._rejected.add((problem.stream,), 1, problem.reason)
+        for problem in results.bad_confidences:
+            self._bad_confidences.add((problem.stream,), 1)
+        for key, count in results.counts.items():
+            if key.name in self._counted:
+                self._counted[key.name].add((key.label,), count)
+            else:
+                self._behavior.counted(key, count)
+        self._behavior.committed(results, tally)
+
+    def drifted(self, drifts: list[Drift]) -> None:
+        for drift in drifts:
+            self._behavior.drifted(drift)
+
+    def routed(self, stream: str, count: int) -> None:
+        self._routed.add((stream,), count)
+
+    def restarted(self, cause: str) -> None:
+        """`cause` becomes a label, so it is one of a few fixed words and never an error's text."""
+        self._restarts.add((cause,), 1)
+
+    def render(self) -> bytes:
+        own = (self._events, self._rejected, self._bad_confidences, self._routed, self._restarts)
+        families = [*own, *self._counted.values(), *self._behavior.families()]
+        return b"".join(chain([generate_latest(self._registry)], *(family.text() for family in families)))
+
+    def collect(self) -> Iterator[Metric]:
+        """What is not a counter."""
+        status = self._status()
+        build = {"version": self._version, "prefix": self._prefix}
+        yield InfoMetricFamily("divmon_build", "The worker's release and topic prefix.", build)
+        for name, meaning, value in (
+            ("start_time_seconds", "When the counters were at zero, in epoch seconds.", self._started),
+            ("ready", "1 once the worker has joined its group and restored its state.", status.ready),
+            ("healthy", "1 while the worker is making progress.", status.healthy),
+            ("shards", "Shards that this worker owns.", status.shards),
+            ("group_shards", "Shards in the whole group.", status.homes),
+            ("sessions", "Live sessions in this worker's shards.", status.sessions),
+            ("open_events", "Open predictions and waiting actions in this worker's shards.", status.open_events),
+            ("lag_seconds", "How far this worker's slowest shard is behind the present.", status.lag_seconds),
+        ):
+            yield GaugeMetricFamily(f"divmon_{name}", meaning, float(value))
+
+        lag = GaugeMetricFamily("divmon_lag_records", "Records that this worker has yet to read.", labels=["stream"])
+        for stream, records in (dict.fromkeys(_STREAMS, 0) | status.lag_records).items():
+            lag.add_metric([stream], records)
+        yield lag
+
+        episodes = GaugeMetricFamily(
+            "divmon_drift_open_episodes",
+            "Drift episodes that have started and not ended. An empty domain stands for the whole agent.",
+            labels=["agent", "domain", "signal", "direction"],
+        )
+        series = self._behavior.agents.series
+        opened = Counter((*series(agent, domain), *rest) for agent, domain, *rest in status.open_episodes)
+        for labels, count in opened.items():
+            episodes.add_metric(labels, count)
+        yield episodes
+
+        buckets = list(zip(map(floatToGoString, _COMMIT_BOUNDS), accumulate(self._commits), strict=True))
+        yield HistogramMetricFamily(
+            "divmon_commit_duration_seconds", "Time to commit a transaction.", buckets, self._commit_seconds
+        )

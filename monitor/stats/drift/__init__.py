@@ -1,0 +1,1 @@
+"""Finds changes in an agent's surprise rate and confidence."""

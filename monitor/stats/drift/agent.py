@@ -1,0 +1,121 @@
+"""One agent's series: its own, and one for each of its domains."""
+
+import copy
+import hashlib
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+from msgspec import Struct, field
+
+from monitor.stats.arrays import numbered, run_starts, stable_order
+from monitor.stats.drift.explain import Label, explain
+from monitor.stats.drift.feeding import Feed
+from monitor.stats.drift.record import SIGNALS, Direction, Drift, Signal
+from monitor.stats.drift.series import FIRST_ROWS, Event, Series
+from monitor.stats.signals import ROW, labels_of
+
+SCHEMA = 1
+MOST_DOMAINS = 256  # further ones count in the agent's own series only
+MOST_LABELS = 4096  # further tools and model ids are explained as `other`
+NO_DOMAIN = "unknown"
+
+
+class Agent(Struct, dict=True):
+    name: str
+    labels: list[Label] = []
+    pending: bytearray = field(default_factory=bytearray)  # rows, in order, that no series has had yet
+    whole: Series | None = None
+    # While all rows have one domain, its series would equal the whole, and is not kept.
+    only_domain: str | None = None
+    domains: dict[str, Series] = {}
+
+    def __post_init__(self) -> None:
+        self._numbers: dict[Label, int] = {}
+
+    def number(self, label: Label) -> int:
+        numbers = self._numbers
+        if len(numbers) < len(self.labels):
+            numbers.update((known, index) for index, known in enumerate(self.labels))
+        if label not in numbers and len(numbers) >= MOST_LABELS:
+            label = Label(label.domain if len(numbers) < MOST_LABELS + MOST_DOMAINS else NO_DOMAIN, "other", "other")
+        if label not in numbers:
+            numbers[label] = len(self.labels)
+            self.labels.append(label)
+        return numbers[label]
+
+    @property
+    def series_count(self) -> int:
+        return (self.whole is not None) + len(self.domains)
+
+    @property
+    def due(self) -> bool:
+        return len(self.pending) >= (FIRST_ROWS if self.whole is None else 1) * ROW.itemsize
+
+    def feeds(self) -> list[tuple[Feed, list[str | None]]]:
+        """Hands the pending rows over: for each series a feed, and the domains that its events are recorded under."""
+        rows, self.pending = np.frombuffer(self.pending, ROW), bytearray()
+        names, domain_of = numbered([label.domain for label in self.labels])
+        domains = domain_of[labels_of(rows)]
+        order = stable_order(domains)
+        bounds = pairwise([*run_starts(domains[order]).tolist(), len(rows)])
+        groups = sorted((order[start:end] for start, end in bounds), key=lambda chosen: int(chosen[0]))
+        by_domain = {names[domains[chosen[0]]]: chosen for chosen in groups}
+        if self.whole is None:
+            self.whole, self.only_domain = Series(), next(iter(by_domain)) if len(by_domain) == 1 else None
+        elif self.only_domain is not None and by_domain.keys() != {self.only_domain}:
+            if self.only_domain != NO_DOMAIN:
+                self.domains[self.only_domain] = copy.deepcopy(self.whole)
+            self.only_domain = None
+
+        feeds = [(Feed(self.whole, rows), self._whole_domains())]
+        if self.only_domain is None:
+            for domain, chosen in by_domain.items():
+                if domain not in self.domains and domain != NO_DOMAIN and len(self.domains) < MOST_DOMAINS:
+                    self.domains[domain] = Series()
+                if domain in self.domains:
+                    feeds.append((Feed(self.domains[domain], rows.take(chosen)), [domain]))
+        return feeds
+
+    def records(self, events: Iterable[Event], domains: list[str | None]) -> list[Drift]:
+        return [self._record(event, domain) for event in events for domain in domains]
+
+    def open_episodes(self) -> Iterator[tuple[str, str | None, Signal, Direction]]:
+        for series, domains in self._series():
+            for signal, episode in zip(SIGNALS, series.episodes, strict=True):
+                if episode:
+                    yield from ((self.name, domain, signal, "up" if episode.rising else "down") for domain in domains)
+
+    def abandon(self) -> list[Drift]:
+        """Ends the open episodes."""
+        return [record for series, domains in self._series() for record in self.records(series.abandon(), domains)]
+
+    def _whole_domains(self) -> list[str | None]:
+        return [None] if self.only_domain in (None, NO_DOMAIN) else [None, self.only_domain]
+
+    def _series(self) -> Iterator[tuple[Series, list[str | None]]]:
+        if self.whole is not None:
+            yield self.whole, self._whole_domains()
+        for domain, series in self.domains.items():
+            yield series, [domain]
+
+    def _record(self, event: Event, domain: str | None) -> Drift:
+        episode, signal = event.episode, SIGNALS[event.signal]
+        identity = msgspec.json.encode([self.name, domain, signal, episode.started, episode.bucket])
+        return Drift(
+            schema=SCHEMA,
+            id=hashlib.sha256(identity).hexdigest()[:32],
+            agent=self.name,
+            domain=domain,
+            signal=signal,
+            direction="up" if episode.rising else "down",
+            state="ended" if event.ending else "started",
+            ts=event.ts,
+            since=episode.since,
+            baseline=round(episode.baseline, 6),
+            current=round(event.current, 6),
+            predictions=event.predictions,
+            explanation=event.work and explain(self.labels, event.work, event.signal, episode.baseline, event.current),
+            ending=event.ending,
+        )

@@ -1,0 +1,1 @@
+"""Rates, calibration and rankings."""

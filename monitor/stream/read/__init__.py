@@ -1,0 +1,1 @@
+"""Reads partitions, and learns when their records arrived."""

@@ -1,0 +1,175 @@
+"""Keeps a view current from the monitor's topics.
+
+The present is read first, so that a long history delays nothing: the last few minutes of tallies, and the newest
+signatures and flags. Earlier tallies are filled in after that.
+"""
+
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from math import inf
+from typing import Self
+
+import msgspec
+
+from monitor.config.cluster import Cluster, Role
+from monitor.core.outputs import Flag, Signature
+from monitor.errors import DivmonError
+from monitor.kafka.reader import KafkaRecord, Reader
+from monitor.stats.drift.record import Drift
+from monitor.stats.rates.totals import Totals
+from monitor.stats.tally import Tally
+from monitor.web.health import BEHIND_SECONDS, Condition, Health
+from monitor.web.history import History
+from monitor.web.view import FleetView
+from monitor.web.wording import duration
+
+MOST_RECORDS = 100_000  # read at the start from the signatures topic, and as many from the flags topic
+_PRESENT_SECONDS = 360
+_RETRY_SECONDS = 1.0
+
+decode_signature = msgspec.json.Decoder(Signature).decode
+decode_flag = msgspec.json.Decoder(Flag).decode
+_decode_drift = msgspec.json.Decoder(Drift).decode
+
+
+class Feed:
+    """Hold `lock` to read `view`. Opening it raises `DivmonError` if the broker cannot be used."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.view = FleetView(Totals())
+        self.lock = threading.Lock()
+        self.unreadable: Counter[str] = Counter()  # records, by topic
+        self.oldest, self.newest = inf, 0.0  # arrivals of tallies
+        self.skipped = False  # earlier signatures or flags are on the topics
+        self._health = Health(time.monotonic())
+        self._troubles: dict[str, str] = {}  # by thread
+        self._stopping = threading.Event()
+
+        since = time.time() - _PRESENT_SECONDS
+        with ExitStack() as stack:
+            self._progress = stack.enter_context(Reader(cluster, ["progress"], "end"))
+            roles: list[Role] = ["tallies", "signatures", "flags", "drift"]
+            self._present = stack.enter_context(Reader(cluster, roles, {"tallies": since}))
+            self._skip_old_sessions()
+            self._readers = stack.pop_all()
+        self.history = History(cluster, since, self._present.positions())
+        self._first_report = self._progress.positions().get(("progress", 0), 0)
+        if self._first_report:
+            self._progress.seek("progress", 0, self._first_report - 1)
+        self._threads = [self._repeat(step) for step in (self._listen, self._follow)]
+        self._repeat(self._fill)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        for thread in self._threads:
+            thread.join(0.5)
+        # A reader that waits on a frozen broker is left to end with the process.
+        if not any(thread.is_alive() for thread in self._threads):
+            self._readers.close()
+
+    @property
+    def alive(self) -> bool:
+        return all(thread.is_alive() for thread in self._threads)
+
+    @property
+    def whole(self) -> bool:
+        """Whether the view has been given every signature and flag on the topics."""
+        return self._present.caught_up and not self.skipped
+
+    def conditions(self) -> list[Condition]:
+        """How the monitor stands, then whatever keeps this page from being current."""
+        now, where = time.monotonic(), ",".join(self.cluster.servers)
+        if not self.alive:
+            return [Condition("This page has stopped reading.", "See the output of divmon ui, and restart it.")]
+        if not self._progress.connected:
+            return [Condition(f"The broker at {where} does not answer.", "This page shows only the past.")]
+        if missing := self._progress.missing + self._present.missing:
+            detail = f"There is no topic {missing[0]}. Start divmon run, or check --prefix."
+            return [Condition("No worker has run here yet.", detail)]
+        found = [self._health.condition(now)]
+        found += [Condition("This page cannot read a topic:", trouble) for trouble in set(self._troubles.values())]
+        if (current_at := self._present.caught_up_at) is None:
+            found.append(Condition("Still reading the topics.", "Figures and lists are not complete yet.", False))
+        elif now - current_at > BEHIND_SECONDS:
+            found.append(Condition(f"This page is {duration(now - current_at)} behind the monitor's topics."))
+        return found
+
+    def _skip_old_sessions(self) -> None:
+        starts, ends = self._present.positions(), self._present.ends()
+        for role in ("signatures", "flags"):
+            backlogs = {place: ends[place] - start for place, start in starts.items() if place[0] == role}
+            for place, backlog in backlogs.items():
+                if backlog > (share := MOST_RECORDS // len(backlogs)) and sum(backlogs.values()) > MOST_RECORDS:
+                    self._present.seek(*place, ends[place] - share)
+                    self.skipped = True
+
+    def _repeat(self, step: Callable[[], bool]) -> threading.Thread:
+        """Call `step` on a thread of its own for as long as it returns True."""
+
+        def work() -> None:
+            more = True
+            while more and not self._stopping.is_set():
+                try:
+                    more = step()
+                    self._troubles.pop(step.__name__, None)
+                except DivmonError as error:
+                    self._troubles[step.__name__] = str(error)
+                    self._stopping.wait(_RETRY_SECONDS)
+
+        thread = threading.Thread(target=work, name=step.__name__, daemon=True)
+        thread.start()
+        return thread
+
+    def _listen(self) -> bool:
+        for record in self._progress.poll():
+            if record.offset < self._first_report:
+                self._health.earlier_report = record.time
+            else:
+                with suppress(ValueError):
+                    self._health.hear(record.value or b"", record.time, time.monotonic())
+        return True
+
+    def _follow(self) -> bool:
+        self._take(self._present.poll())
+        return True
+
+    def _fill(self) -> bool:
+        if not self._present.caught_up:
+            return not self._stopping.wait(0.1)
+        for batch in self.history.next_stage():
+            if self._stopping.is_set():
+                return False
+            self._take(batch)
+        return self.history.filling
+
+    def _take(self, records: Iterable[KafkaRecord]) -> None:
+        now = time.time()
+        tallies = defaultdict(list)
+        with self.lock:
+            for record in records:
+                at = min(record.time, now)
+                try:
+                    if record.value is None:
+                        continue
+                    if record.role == "signatures":
+                        self.view.sessions.sign(decode_signature(record.value), at)
+                    elif record.role == "flags":
+                        self.view.sessions.flag(decode_flag(record.value), at)
+                    elif record.role == "drift":
+                        self.view.episodes.add(_decode_drift(record.value), at)
+                    else:
+                        # Adding has a cost for each call, and no window tells apart the times within these slots.
+                        tally, slot = Tally.decode(record.value), 5 if now - at < 3600 else 60
+                        tallies[at - at % slot].append(tally)
+                except (ValueError, RecursionError, DivmonError):
+                    self.unreadable[self.cluster.topic(record.role)] += 1
+            for at, parts in tallies.items():
+                self.view.totals.add(Tally.concat(parts), at)
+                self.oldest, self.newest = min(self.oldest, at), max(self.newest, at)
