@@ -8,8 +8,8 @@ from msgspec import Meta
 from monitor.config.security import Security
 from monitor.errors import DivmonError
 
-Topic = Literal["predictions", "actions", "signatures", "flags", "drift", "dead-letters"]
-InternalTopic = Literal["state", "routed", "tallies", "progress"]
+Topic = Literal["predictions", "actions", "signatures", "flags", "drift", "dead-letters", "baselines", "reviews"]
+InternalTopic = Literal["state", "routed", "tallies", "progress", "spans"]
 Role = Topic | InternalTopic
 Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 
@@ -28,6 +28,8 @@ class Cluster(Security, frozen=True):
     flags_topic: Annotated[Name | None, Meta(description="instead of PREFIX.flags")] = None
     drift_topic: Annotated[Name | None, Meta(description="instead of PREFIX.drift")] = None
     dead_letters_topic: Annotated[Name | None, Meta(description="instead of PREFIX.dead-letters")] = None
+    baselines_topic: Annotated[Name | None, Meta(description="instead of PREFIX.baselines")] = None
+    reviews_topic: Annotated[Name | None, Meta(description="instead of PREFIX.reviews")] = None
 
     @property
     def servers(self) -> list[str]:

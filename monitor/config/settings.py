@@ -29,11 +29,15 @@ class HttpSettings(Discreet, frozen=True):
     http_port: Annotated[Port, Meta(description="port of /metrics, /healthz and /readyz")] = 9464
     ui_port: Annotated[Port, Meta(description="port of the live page")] = 9465
     otlp_port: Annotated[Port | None, Meta(description="take OTLP traces on this port")] = None
+    otlp_grpc_port: Annotated[Port | None, Meta(description="take OTLP traces over gRPC on this port")] = None
     otlp_session_attribute: Annotated[
         str | None, Meta(description="span attribute that holds the session id, or trace_id for a session per trace")
     ] = None
     otlp_step_attribute: Annotated[str | None, Meta(description="span attribute that holds the step")] = None
     otlp_max_bytes: Annotated[Limit, Meta(description="largest OTLP request, before and after gzip")] = 64 << 20
+    trace_url: Annotated[str | None, Meta(description="where pages link to a trace: a URL with {trace_id} in it")] = (
+        None
+    )
     http_token: Annotated[str | None, Meta(description="bearer token for OTLP and the live page")] = None
     http_token_file: Annotated[str | None, Meta(description="file that holds that token")] = None
 

@@ -103,8 +103,8 @@ class Engine:
         if session.held:
             wake = inf
             for record in session.held:
-                if not record.at:
-                    record.at = now
+                if not record.arrived_at:
+                    record.arrived_at = now
                     record.ordinal = session.holds = session.holds + 1
                 ripe = ripe_at(record, rules)
                 if type(record) is SessionEnd:
@@ -139,7 +139,7 @@ class Engine:
     def _announce(self, session: SessionState, results: Results) -> None:
         """Write a session's first flag now, though its first prediction may be held for a whole grace."""
         for count, record in enumerate(session.held, 1):
-            if record.acts or not is_keyed(record):
+            if record.is_action or not is_keyed(record):
                 return
             if type(record) is Event:
                 trial, scratch = session.copy_for_trial(), Results()

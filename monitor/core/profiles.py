@@ -26,6 +26,9 @@ class Profiles:
             args=next((rule.args for rule in rules if rule.args), "named"),
             ignore_args=frozenset(name for rule in rules for name in rule.ignore_args),
             sensitive=any(rule.sensitive for rule in rules),
+            effect=next((rule.effect for rule in rules if rule.effect), None),
+            targets=frozenset(name for rule in rules for name in rule.targets),
+            allow=tuple(pattern for rule in rules for pattern in rule.allow),
         )
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from monitor.core.judging.scope import Scope
 from monitor.core.outputs import Flag, Signature
+from monitor.core.records.types import Effect
 
 Stream = Literal["predictions", "actions"]
 OutcomeName = Literal[
@@ -16,6 +17,8 @@ OutcomeName = Literal[
     "unpredicted_action",
     "unfulfilled_prediction",
     "unmodeled_action",
+    "usual_action",
+    "unusual_action",
     "withdrawn",
     "duplicate",
 ]
@@ -29,9 +32,13 @@ Reason = Literal[
     "too_deep",
     "name_too_long",
     "too_many_open_events",
+    "session_too_large",
+    "internal_error",
+    "bad_span",
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 NO_CONFIDENCE = -1.0
+EffectSource = Literal["config", "declared", "name", "command", "default"]
 
 
 class Source(Protocol):
@@ -65,6 +72,7 @@ class Problem(Struct):
     source: Source
     reason: Reason
     detail: str
+    paired: bool = False  # it is a dead letter, and is paired all the same, by its name
 
 
 class OutcomeKey(NamedTuple):
@@ -77,6 +85,12 @@ class OutcomeKey(NamedTuple):
     outcome: OutcomeName
     covered: bool | None  # whether the scope's behaviors hold the observed action; None without a scope or an action
     drifts: bool  # False for a prediction left unfulfilled by the TTL or the end of the files
+    version: str | None = None
+    # Of the observed action. For a shell call that matched, whose command was not read, the effect is None.
+    effect: Effect | None = None
+    effect_source: EffectSource | None = None
+    # Something went unjudged: an argument that a tracer masked, or a target that the prediction left open.
+    unchecked: Literal["masked", "open_target"] | None = None
 
 
 class Outcomes(Struct, array_like=True):
@@ -88,6 +102,8 @@ class Outcomes(Struct, array_like=True):
     confidences: list[float] = []  # of paired and unfulfilled predictions; else NO_CONFIDENCE
     sessions: list[str] = []  # one for each run of rows; a session can have several runs
     ends: list[int] = []  # the index just past each run
+    starts: list[float] = []  # for each run, its session's first `ts`
+    stamps: dict[int, float] = {}  # by row, the event's own `ts` where that is not when it settled
 
 
 class Count(Struct, frozen=True, order=True, gc=False):
@@ -101,9 +117,10 @@ class Count(Struct, frozen=True, order=True, gc=False):
     | `agreement`     | yes   | `agrees` or `disagrees`: a session's own attribution beside the monitor's      |
     | `failure_mode`  | yes   | the mode, once for each session that it is set on                              |
     | `verdict`       | yes   | the verdict, each time that a session's flag takes it on                       |
+    | `high`          | yes   | none: each time that a signature raises a session to `high`                    |
     """
 
-    name: Literal["receipt", "out_of_order", "stray_receipt", "agreement", "failure_mode", "verdict"]
+    name: Literal["receipt", "out_of_order", "stray_receipt", "agreement", "failure_mode", "verdict", "high"]
     agent: str = ""
     label: str = ""
 

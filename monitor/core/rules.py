@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from monitor.core.judging.scope import Scope
+from monitor.core.records.types import Effect
 
 YEAR = 366 * 86_400
 Seconds = Annotated[float, Meta(ge=0, le=10 * YEAR)]
@@ -17,6 +18,9 @@ class ToolRule(Struct, frozen=True, forbid_unknown_fields=True):
     args: Literal["named", "exact", "ignore"] | None = None  # "named" unless a wider table says otherwise
     ignore_args: frozenset[str] = frozenset()
     sensitive: bool = False
+    effect: Effect | None = None
+    targets: frozenset[str] = frozenset()  # arguments, or paths into them, whose every value is a target
+    allow: tuple[str, ...] = ()  # `*` patterns of targets that need no prediction
 
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,6 +51,10 @@ class Rules(Struct, frozen=True):
     max_depth: Annotated[int, Meta(ge=2, le=256, description="deepest nesting in a record")] = 64
     max_name_length: Annotated[Limit, Meta(description="most characters in an id, name or label")] = 1024
     max_open_events: Annotated[Limit, Meta(description="most open predictions and actions in a session")] = 10_000
+    max_session_bytes: Annotated[Limit, Meta(description="most bytes of arguments that a session keeps open")] = (
+        32 << 20
+    )
+    baseline: Annotated[str | None, Meta(description="file of baselines, from `divmon learn`")] = None
 
     # Tables, which only the config file can give. Keys of `agents` and `tools` are names or `*` patterns.
     agents: dict[str, Profile] = {}

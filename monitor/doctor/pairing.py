@@ -38,7 +38,7 @@ def check(sample: Sample, rules: Rules) -> Iterator[Finding]:
     for record in sorted(sample.records["predictions"] + sample.records["actions"], key=time_of):
         session = sessions[record.session_id]
         if isinstance(record, Event):
-            (session.actions if record.acts else session.predictions).append(record)
+            (session.actions if record.is_action else session.predictions).append(record)
         elif isinstance(record, SessionEnd):
             session.end = record
     agents: dict[str, list[_Session]] = defaultdict(list)

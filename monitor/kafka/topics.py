@@ -27,6 +27,9 @@ CONFIGS: dict[Role, dict[str, int | str]] = {
     "drift": {**_OUTPUT, "retention.ms": 13 * _WEEK},
     "dead-letters": {**_OUTPUT},
     "state": {"cleanup.policy": "compact", "segment.bytes": 64 * _MIB, "segment.ms": _HOUR},
+    "baselines": {"cleanup.policy": "compact", "max.message.bytes": 8 * _MIB},
+    "reviews": {"cleanup.policy": "compact"},
+    "spans": {**_OUTPUT},
     "routed": {**_OUTPUT},
     "tallies": {**_OUTPUT},
     "progress": {"retention.ms": _HOUR, "segment.ms": _HOUR // 4, "message.timestamp.type": "LogAppendTime"},
@@ -68,7 +71,7 @@ def _create(
         for replicas in (replication,) if replication else (3, 2, 1):
             configs = {**CONFIGS[role], **({"min.insync.replicas": 2} if replicas >= 3 else {})}
             wanted = {
-                "num_partitions": 1 if role == "progress" else partitions,
+                "num_partitions": 1 if role in ("progress", "baselines", "reviews") else partitions,
                 "replication_factor": replicas,
                 "configs": {key: str(value) for key, value in configs.items()},
             }

@@ -36,7 +36,7 @@ def event_of(written: Written, acts: bool) -> Event:
     """What the monitor will decode from `written`. Its `source` holds the bytes to send."""
     w = written
     event = Event(w.session_id, w.ts, w.agent, w.domain, w.model_id, w.action, w.step, w.id, w.args)
-    event.acts, event.confidence, event.exact, event.source = acts, w.confidence, w.exact, Received(_encode(w))
+    event.is_action, event.confidence, event.exact, event.source = acts, w.confidence, w.exact, Received(_encode(w))
     return event
 
 

@@ -69,7 +69,7 @@ class Intake:
                     yield session
                 else:
                     for record in session[1]:
-                        away[home, record.acts, record.partition].append(record.source)
+                        away[home, record.is_action, record.partition].append(record.source)
         for (home, acts, partition), sources in away.items():
             stream = "actions" if acts else "predictions"
             self.routed[stream] += len(sources)

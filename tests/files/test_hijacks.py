@@ -9,6 +9,6 @@ def test_precision_and_recall():
 
 
 def test_the_documented_figures_are_current(recordings):
-    page = (Path(__file__).parents[2] / "docs" / "evaluation.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "evaluation.md").read_text()
     for name, found in evaluate(recordings / "agentdojo").items():
         assert found.row(name) in page

@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
 def signature_id(session_id: str, event: Event) -> str:
     """The id of the signature for an action or an unfulfilled prediction, each of which has at most one."""
-    named = session_id, event.acts, event.ordinal, round(event.ts * 1e6), event.step, event.action
+    named = session_id, event.is_action, event.ordinal, round(event.ts * 1e6), event.step, event.action
     return blake2s(_encode(named)).hexdigest()[:32]
 
 

@@ -15,7 +15,7 @@ from monitor.core.session import SessionState
 # A runaway session cannot wait without bound. Past this many times `max_open_events`, its oldest records go ahead.
 MOST_HELD = 10
 
-_STREAM = attrgetter("acts")
+_STREAM = attrgetter("is_action")
 
 
 class Order(Enum):
@@ -43,8 +43,8 @@ def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
 
 
 def ripe_at(record: Record, rules: Rules) -> float:
-    at: float = record.at
-    return at + (rules.lateness if record.acts else rules.grace)
+    at: float = record.arrived_at
+    return at + (rules.lateness if record.is_action else rules.grace)
 
 
 def ready(session: SessionState, records: list[Record], rules: Rules, watermark: float, order: Order) -> int:
@@ -55,11 +55,11 @@ def ready(session: SessionState, records: list[Record], rules: Rules, watermark:
     last = records[-1]
     while count:
         record = records[count - 1]
-        if record.acts is not last.acts and order is _BY_KEY and is_keyed(last) and is_keyed(record):
+        if record.is_action is not last.is_action and order is _BY_KEY and is_keyed(last) and is_keyed(record):
             break
-        if record.at and ripe_at(record, rules) < watermark:
+        if record.arrived_at and ripe_at(record, rules) < watermark:
             break
-        if record.ts <= session.newest and (record.ts < session.newest or not record.acts):
+        if record.ts <= session.newest and (record.ts < session.newest or not record.is_action):
             break
         if len(records) - count == MOST_HELD * rules.max_open_events:
             break

@@ -69,7 +69,7 @@ class Pairer:
                 later, late = now > session.newest, now < session.newest
                 now, latest = self._keep_time(session, record, arrived), None
 
-            acts, step = record.acts, record.step
+            acts, step = record.is_action, record.step
             seen = session.seen_actions if acts else session.seen_predictions
             if record.id is None:
                 fingerprint = xxh3_64_digest(record.source.value)
@@ -92,7 +92,7 @@ class Pairer:
                 continue
             if not later:
                 if not late:  # not sooner, or repeated deliveries would hold the clock back
-                    session.anchor = max(session.anchor, record.at or arrived)
+                    session.anchor = max(session.anchor, record.arrived_at or arrived)
                 elif partner is None or step is None or partner.step != step:
                     self._out_of_order(record)  # but the halves of a stepped pair may come in either order
 
@@ -163,7 +163,7 @@ class Pairer:
     def _keep_time(self, session: SessionState, record: Record, arrived: float) -> float:
         """Move the clock for a record, and return the time that it counts as: its own, unless it is out of order."""
         if record.ts < session.newest:
-            session.late = session.newest + max((record.at or arrived) - session.anchor, 0.0)
+            session.late = session.newest + max((record.arrived_at or arrived) - session.anchor, 0.0)
             return session.late
         if not self.advance(session, record.ts):
             session.forget()
@@ -261,7 +261,7 @@ class Pairer:
             del session.seen_receipts[_OLDER]
         if late:
             self._out_of_order(receipt)
-        elif (at := receipt.at or arrived) > session.anchor:
+        elif (at := receipt.arrived_at or arrived) > session.anchor:
             session.anchor = at
         session.receipts += 1
         if labelled := receipt.agent or receipt.domain or receipt.model_id:
@@ -316,6 +316,7 @@ class Pairer:
         if rows > (outcomes.ends[-1] if outcomes.ends else 0):
             outcomes.sessions.append(session.id)
             outcomes.ends.append(rows)
+            outcomes.starts.append(0.0)
 
     def _out_of_order(self, record: Record) -> None:
         self._results.counts[Count("out_of_order", "", _stream(record))] += 1
@@ -334,4 +335,4 @@ def _relabel(session: SessionState, record: Record) -> None:
 
 
 def _stream(record: Record) -> Stream:
-    return "actions" if record.acts else "predictions"
+    return "actions" if record.is_action else "predictions"

@@ -79,7 +79,7 @@ def read(
                 if record.id is not None and not (type(record.id) is str and record.id):
                     record.id = values.label(record.id)
                 if acts:
-                    record.acts = True
+                    record.is_action = True
                 elif type(record.confidence) is not float and record.confidence is not None:
                     record.confidence = values.confidence(record.confidence)
                     doubtful = record.confidence is None

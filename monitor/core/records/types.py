@@ -37,17 +37,34 @@ time_of = attrgetter("ts")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
 
 
+Effect = Literal["reads", "acts"]
+TargetKind = Literal["email", "host", "iban", "phone", "value"]
+
+
+class Target(Struct, frozen=True, array_like=True, gc=False):
+    """Where a call sends something. An SDK that hashes arguments finds these first, and sends them with the event."""
+
+    argument: str  # the top-level argument that holds it
+    kind: TargetKind
+    value: str  # in its one spelling, or a keyed hash of that
+    allowed: bool | None = None  # whether the tool's `allow` patterns cover it; None if none of them speaks of it
+
+
 class _Notes(Struct, kw_only=True, gc=False):
-    acts: Note = field(default=False, name="divmon:acts")  # it came on the actions stream
+    is_action: Note = field(default=False, name="divmon:is_action")
     source: Note = field(default=None, name="divmon:source")
     text: Note = field(default=None, name="divmon:text")  # its JSON: the source's value, unwrapped and mapped
     partition: Note = field(default=0, name="divmon:partition")
-    at: Note = field(default=0.0, name="divmon:at")  # its arrival time, once it has been held
+    arrived_at: Note = field(default=0.0, name="divmon:arrived_at")  # set once it has had to wait
     # Its place among the session's held records and, once applied, among the session's events of its stream.
     ordinal: Note = field(default=0, name="divmon:ordinal")
 
 
-class Record(_Notes):
+class _Versioned(_Notes, kw_only=True):
+    version: Label = None
+
+
+class Record(_Versioned):
     session_id: Id
     ts: Annotated[Time, Meta(description="Epoch seconds, ms, µs or ns, or ISO 8601. Required in files.")] = None  # type: ignore[assignment]
     agent: Label = None
@@ -61,6 +78,8 @@ class _Call(Record):
     id: Id | None = None
     # Left as JSON text: most pairs match byte for byte, and are never parsed.
     args: Raw = NO_ARGS
+    trace_id: Label = None
+    targets: tuple[Target, ...] | None = None
 
     parsed: Note = field(default=None, name="divmon:parsed")
     packed: Note = field(default=None, name="divmon:packed")  # as it is stored while it is open
@@ -71,6 +90,9 @@ class _Call(Record):
 
 class Action(_Call):
     """What a session did."""
+
+    effect: Effect | None = None
+    refused: bool | None = None
 
 
 class Prediction(_Call):
@@ -93,6 +115,9 @@ class Event(Prediction):
     model_id: str | None = None
     step: Annotated[int, Meta(ge=-MAX_STEP, le=MAX_STEP)] | str | None = None
     confidence: Confidence | None = None
+    trace_id: str | None = None
+    effect: Effect | None = None
+    refused: bool | None = None
 
 
 @often_written

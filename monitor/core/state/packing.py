@@ -22,10 +22,10 @@ class Held(Struct, array_like=True, gc=False):
 
     source: Received
     text: bytes | None  # None if it is the source's value
-    acts: bool
+    is_action: bool
     partition: int
     ordinal: int
-    at: float
+    arrived_at: float
 
 
 class Items(Struct, array_like=True, gc=False):
@@ -80,8 +80,8 @@ def parts(session: SessionState) -> dict[str, Collection[Any]]:
 def fill(session: SessionState, items: Items) -> None:
     for held in items.held:
         text = held.text or held.source.value or b""
-        (record,) = read(((held.source, text),), held.acts, held.partition, len(text), [])
-        record.ordinal, record.at = held.ordinal, held.at
+        (record,) = read(((held.source, text),), held.is_action, held.partition, len(text), [])
+        record.ordinal, record.arrived_at = held.ordinal, held.arrived_at
         session.held.append(record)
     for row in items.open:
         prediction = _unpack_applied(session.id, row, acts=False)
@@ -103,7 +103,7 @@ def _pack_held(records: Iterable[Record]) -> list[tuple[Any, ...]]:
         source = record.source
         received = source.value, source.offset, source.key, source.timestamp
         text = None if record.text is received[0] else record.text
-        rows.append((received, text, record.acts, record.partition, record.ordinal, record.at))
+        rows.append((received, text, record.is_action, record.partition, record.ordinal, record.arrived_at))
     return rows
 
 
@@ -112,7 +112,7 @@ def _pack_applied(events: Iterable[Event]) -> list[Row]:
     rows = []
     for e in events:
         if e.packed is None:
-            args, own = bytes(e.args), (e.due, e.unexplained) if e.acts else (e.confidence, e.exact)
+            args, own = bytes(e.args), (e.due, e.unexplained) if e.is_action else (e.confidence, e.exact)
             e.packed = (e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id), args, e.ordinal, own
             # These hold on to the whole record, which may be far larger than what is stored of it.
             e.source, e.text, e.args = None, None, Raw(args)
@@ -123,7 +123,7 @@ def _pack_applied(events: Iterable[Event]) -> list[Row]:
 def _unpack_applied(session_id: str, row: Row, acts: bool) -> Event:
     said, args, ordinal, own = row
     event = Event(session_id, *said)
-    event.args, event.ordinal, event.acts, event.packed = Raw(args), ordinal, acts, row
+    event.args, event.ordinal, event.is_action, event.packed = Raw(args), ordinal, acts, row
     if acts:
         event.due, event.unexplained = own
     else:

@@ -120,7 +120,7 @@ class Store:
         if entry.pages:
             for name in entry.pages:
                 fill(session, _decode_items(self._stored[_page_key(session_id, name)]))
-            session.held.sort(key=attrgetter("ts", "acts", "ordinal"))
+            session.held.sort(key=attrgetter("ts", "is_action", "ordinal"))
             self._large[session_id] = session, _paginate(session)
         return session
 
