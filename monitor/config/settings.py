@@ -5,6 +5,7 @@ Each group is a struct whose described fields are settings and whose other field
 
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,6 +21,9 @@ from monitor.errors import DivmonError
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
+
+# What Kubernetes sets in every pod for each Service of the namespace, such as DIVMON_UI_PORT=tcp://10.0.0.7:9465.
+_SERVICE_LINK = re.compile(r"\w+_(SERVICE_(HOST|PORT\w*)=|PORT=(tcp|udp|sctp)://|PORT_\d+_(TCP|UDP|SCTP)\w*=)")
 
 
 class HttpSettings(Discreet, frozen=True):
@@ -103,6 +107,8 @@ def load(flags: Mapping[str, Any] | None = None, config: str | None = None) -> S
         found[name] = value, f"{config}: {key}"
     variables = {setting.variable: name for name, setting in settings.items() if setting.description}
     for variable, value in os.environ.items():
+        if _SERVICE_LINK.match(f"{variable}={value}"):
+            continue
         if variable in variables:
             if value:
                 found[variables[variable]] = value, variable
@@ -127,9 +133,9 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def _refuse_misspelling(variable: str, settings: Mapping[str, Setting]) -> None:
-    # Only a near miss is an error: Kubernetes sets DIVMON_SERVICE_HOST and the like for a service called divmon.
+    # Only a near miss is an error, since other programs may set variables that start the same way.
     name = variable.removeprefix("DIVMON_").lower()
-    if not name.startswith(("test_", "service_", "port")):
+    if not name.startswith("test_"):
         for close in difflib.get_close_matches(name, list(settings), n=1, cutoff=0.8):
             raise DivmonError(f"there is no setting {variable}; did you mean {settings[close].variable}?")
 

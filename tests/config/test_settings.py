@@ -54,8 +54,12 @@ def test_a_wrong_file_is_named_with_its_fault(config, text, message):
 
 
 def test_a_misspelt_variable_is_refused_but_those_of_kubernetes_are_not(monkeypatch):
-    for name in ("DIVMON_SERVICE_HOST", "DIVMON_PORT", "DIVMON_PORT_9464_TCP", "DIVMON_WORKER_SERVICE_PORT"):
-        monkeypatch.setenv(name, "tcp://x")
+    for service in ("DIVMON", "DIVMON_UI", "DIVMON_HTTP", "DIVMON_OTLP", "DIVMON_OTLP_GRPC", "DIVMON_BROKER"):
+        links = {"SERVICE_HOST": "10.0.0.7", "SERVICE_PORT": "80", "SERVICE_PORT_HTTP": "80"}
+        links |= dict.fromkeys(("PORT", "PORT_80_TCP"), "tcp://10.0.0.7:80")
+        links |= {"PORT_80_TCP_PROTO": "tcp", "PORT_80_TCP_PORT": "80", "PORT_80_TCP_ADDR": "10.0.0.7"}
+        for name, value in links.items():
+            monkeypatch.setenv(f"{service}_{name}", value)
     assert settings.load() == settings.Settings()
     monkeypatch.setenv("DIVMON_SESION_TTL", "5")
     with pytest.raises(DivmonError, match="did you mean DIVMON_SESSION_TTL"):
