@@ -11,6 +11,8 @@ from kafka.errors import KafkaError
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.auth.options import client_options
+from monitor.kafka.embedded import is_embedded
+from monitor.kafka.internals import cluster_id, without_topic_creation
 from monitor.kafka.probe import Unreachable, locate
 from monitor.terminal import printable
 
@@ -46,9 +48,13 @@ def connect(cluster: Cluster, patience: float = 2) -> Iterator[KafkaAdminClient]
             f"lost the Kafka broker at {usable[0]} ({type(error).__name__}); check that it is up"
         ) from None
     try:
-        yield admin
+        yield without_topic_creation(admin)
     finally:
         admin.close()
+
+
+def uses_embedded_broker(admin: KafkaAdminClient) -> bool:
+    return is_embedded(cluster_id(admin))
 
 
 def _usable(cluster: Cluster, options: Mapping[str, Any]) -> list[str]:

@@ -15,6 +15,7 @@ from monitor.errors import DivmonError
 from monitor.kafka.admin import RECONNECT_MS, connect
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.aborts import Aborts
+from monitor.kafka.internals import before_parsing, without_topic_creation
 
 Offsets = dict[tuple[Role, int], int]  # by role and partition
 Start = Literal["beginning", "end"] | float  # a number is a record time, in epoch seconds
@@ -58,14 +59,13 @@ class Reader:
                     **client_options(cluster),
                     isolation_level="read_committed",
                     enable_auto_commit=False,
-                    allow_auto_create_topics=False,
                     auto_offset_reset="earliest",
                     fetch_max_wait_ms=200,
                     receive_message_max_bytes=_REPLY_BYTES,
                     reconnect_backoff_max_ms=RECONNECT_MS,
                     metrics_enabled=False,
                 )
-                stack.callback(self._consumer.close)
+                stack.callback(without_topic_creation(self._consumer).close)
                 _drop_past_aborts(self._consumer)
                 self._looked_at = time.monotonic()
                 self._discover(start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start))
@@ -214,18 +214,15 @@ class Reader:
 
 
 def _drop_past_aborts(consumer: KafkaConsumer) -> None:
-    """kafka-python has no public way to look at a fetch reply, so this uses two private names."""
     aborts: dict[TopicPartition, Aborts] = defaultdict(Aborts)
-    parse = consumer._fetcher._parse_fetched_data
 
-    def corrected(fetch: Any) -> Any:
+    def correct(fetch: Any) -> None:
         reply = fetch.partition_data
         if listed := {(each.producer_id, each.first_offset): each for each in reply.aborted_transactions or ()}:
             current = aborts[fetch.topic_partition].current(listed, reply.records or b"", fetch.fetched_offset)
             reply.aborted_transactions = [listed[each] for each in current]
-        return parse(fetch)
 
-    consumer._fetcher._parse_fetched_data = corrected
+    before_parsing(consumer, correct)
 
 
 def _spec(start: Start) -> int:
