@@ -2,12 +2,12 @@
 
 import argparse
 import asyncio
-import gc
 import logging
 import signal
 import sys
 
 from monitor.config.settings import Settings
+from monitor.garbage import collect_seldom
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
 
@@ -25,12 +25,11 @@ def main(args: argparse.Namespace) -> int:
         stop_when_stdin_closes()
     # The page itself says when the broker is away; the client would say so several times a second.
     logging.getLogger("kafka").setLevel("CRITICAL")
-    # The view is many small objects without cycles, which the collector would otherwise go over again and again.
-    gc.set_threshold(50_000)
+    collect_seldom()
 
     from monitor import access
-    from monitor.web.feed import Feed
-    from monitor.web.live import application, serve
+    from monitor.web.server.app import application, serve
+    from monitor.web.server.feed import Feed
 
     host = settings.http.http_host
     guard = access.middleware(settings.http, "the live page", open_paths=["/healthz"])

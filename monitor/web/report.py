@@ -13,9 +13,9 @@ import msgspec
 from markupsafe import Markup
 
 from monitor.terminal import printable
-from monitor.web.site import Page, Route, Site, document
-from monitor.web.snapshot import Snapshot
-from monitor.web.view import FleetView
+from monitor.web.views.fleet import FleetView
+from monitor.web.views.site import Page, Route, Site, document
+from monitor.web.views.snapshot import Snapshot
 
 _BUNDLE_CHARACTERS = 1 << 20
 
@@ -50,7 +50,7 @@ def render_report(view: FleetView, *, sources: Iterable[str | PathLike[str]], se
         has_values=any(
             each.signature.predicted_args or each.signature.observed_args
             for session in view.sessions
-            for each in session.sightings
+            for each in session.signatures
         ),
         index=_packed([routes for routes, _ in bundles]),
         bundles=[packed for _, packed in bundles],

@@ -3,6 +3,8 @@
 import time
 from functools import lru_cache
 
+from monitor.wording import counted
+
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 
 WINDOWS = {"5m": 300, "1h": 3600, "24h": 86_400, "all": None}
@@ -51,19 +53,6 @@ ENDINGS = {
 
 def number(value: int) -> str:
     return f"{value:,}"
-
-
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
-
-
-def percent(value: float | None) -> str:
-    """Never 0% or 100% for a rate that is only close to it."""
-    if value is None:
-        return "n/a"
-    if value in (0, 1):
-        return f"{value:.0%}"
-    return "<0.1%" if 0 < value < 0.0005 else ">99.9%" if 0.9995 <= value < 1 else f"{value:z.1%}"
 
 
 def moment(ts: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:

@@ -16,10 +16,12 @@ from monitor.config.settings import WorkerSettings
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.topics import ensure_topics
-from monitor.web import feed as feeding
-from monitor.web import history, search, sessions
-from monitor.web.feed import Feed
-from monitor.web.live import LivePages
+from monitor.web.server import feed as feeding
+from monitor.web.server import history
+from monitor.web.server import lookup as search
+from monitor.web.server.app import LivePages
+from monitor.web.server.feed import Feed
+from monitor.web.views import sessions
 from tests.processes import DIVMON, free_port, get, until
 from tests.web.pages import MARKUP, chromium, drift, flag, look_up, signature, tab, tally
 

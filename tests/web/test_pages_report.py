@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from monitor.cli import main
-from monitor.web import sessions
+from monitor.web.views import sessions
 from tests.web.pages import MARKUP, START, chromium, look_up, tab
 
 AGENT, TOOL, SESSION = (f"{what} {MARKUP}" for what in ("agent", "tool", "session"))

@@ -9,11 +9,12 @@ import pytest
 from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.stats.rates.summary import Point
 from monitor.stats.rates.totals import OTHER, Totals
-from monitor.web import charts, episodes, sessions, wording
-from monitor.web.health import Health
-from monitor.web.site import Site
-from monitor.web.snapshot import Snapshot
-from monitor.web.view import FleetView
+from monitor.web.server.health import Health
+from monitor.web.views import charts, episodes, sessions
+from monitor.web.views.fleet import FleetView
+from monitor.web.views.site import Site
+from monitor.web.views.snapshot import Snapshot
+from monitor.wording import percent
 from tests.web.pages import START, drift, flag, signature, tally
 
 
@@ -49,13 +50,13 @@ def test_a_session_that_comes_back_after_it_was_let_go_says_so(view, monkeypatch
 
 def test_five_thousand_sessions_are_all_kept(view):
     view.add(signatures=[signature(f"s{number}", step) for number in range(5000) for step in range(10)])
-    assert sum(len(session.sightings) for session in view.sessions) == 50_000
+    assert sum(len(session.signatures) for session in view.sessions) == 50_000
 
 
 def test_an_endless_session_keeps_its_start_its_end_and_what_was_severe(view):
     view.add(signatures=[signature("s", step, severity="high" if step == 3333 else "low") for step in range(10_000)])
     session = view.sessions.get("s")
-    steps = [int(each.signature.step) for each in session.sightings]
+    steps = [int(each.signature.step) for each in session.signatures]
     assert len(steps) <= sessions.MOST_SIGNATURES
     assert steps == sorted(steps)
     assert {0, 3333, 9999} <= set(steps)
@@ -67,7 +68,7 @@ def test_large_arguments_are_cut_and_count_toward_the_bound(view, monkeypatch):
     args = {f"name{number}": "x" * 5000 for number in range(100)}
     large = {"predicted_args": args, "observed_args": {**args, "name99": 1}, "differing_args": ("name99",)}
     view.add(signatures=[signature(f"s{number}", **large) for number in range(100)])
-    assert 0 < sum(len(msgspec.json.encode(each.sightings)) for each in view.sessions) < 1 << 20
+    assert 0 < sum(len(msgspec.json.encode(each.signatures)) for each in view.sessions) < 1 << 20
     page = html(view, "session", id="s99")
     assert all(text in page for text in ["name99: 1<", "(5,002 characters)", "60 more arguments"])
 
@@ -170,7 +171,7 @@ def test_one_wrong_clock_does_not_flatten_the_fleets_chart(view):
 
 def test_a_rate_near_an_end_is_not_shown_as_that_end():
     rates = [None, 0, 1e-5, 0.355, 0.99999, 1, -1e-5]
-    assert list(map(wording.percent, rates)) == ["n/a", "0%", "<0.1%", "35.5%", ">99.9%", "100%", "0.0%"]
+    assert list(map(percent, rates)) == ["n/a", "0%", "<0.1%", "35.5%", ">99.9%", "100%", "0.0%"]
 
 
 def test_health_tells_up_from_behind_from_down_whatever_the_brokers_clock():

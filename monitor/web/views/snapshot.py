@@ -10,10 +10,10 @@ from msgspec import Struct
 from monitor.core.outputs import Severity, Signature
 from monitor.stats.drift.record import SIGNALS
 from monitor.stats.rates.summary import AgentSummary, Figures, Point, Summary
-from monitor.web.charts import combined
-from monitor.web.episodes import Episode
-from monitor.web.sessions import HeldSession
-from monitor.web.view import FleetView
+from monitor.web.views.charts import combined
+from monitor.web.views.episodes import Episode
+from monitor.web.views.fleet import FleetView
+from monitor.web.views.sessions import HeldSession
 
 FEW = 30  # below this many judged actions, a rate is too rough to rank by
 
@@ -113,7 +113,7 @@ class Snapshot:
         rows = []
         for session in self.view.sessions:
             if session.at >= self._since:
-                signatures = [each.signature for each in session.sightings if each.at >= self._since]
+                signatures = [each.signature for each in session.signatures if each.at >= self._since]
                 if signatures or (session.flag and (session.flag.failure_modes or session.flag.severity != "none")):
                     rows.append(Row.of(session, signatures))
         return _worst_first(rows)

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from monitor.core.outputs import Flag, Severity, Signature
 
 MOST_SESSIONS = 16_000
-MOST_BYTES = 96 << 20  # as `Sighting.size` estimates them
+MOST_BYTES = 96 << 20  # as `HeldSignature.size` estimates them
 MOST_SIGNATURES = 1000  # of one session
 MOST_SESSION_BYTES = 4 << 20
 MOST_ARGUMENTS = 40  # of one call
@@ -23,10 +23,10 @@ _FORGOTTEN_SLOTS = 1 << 23
 _LOST_FLAG, _LOST_SIGNATURES = 1, 2
 _FIXED_BYTES = 1000
 # An agent keeps sessions of each severity in inverse proportion to these.
-_EXPENDABLE: dict[Severity, int] = {"high": 1, "low": 2, "none": 8}
+_EXPENDABLE: dict[Severity, int] = {"high": 1, "unknown": 1, "low": 2, "none": 8}
 
 
-class Sighting(NamedTuple):
+class HeldSignature(NamedTuple):
     """A signature as the pages show it: its arguments, if it has any, are JSON text of bounded length."""
 
     signature: Signature
@@ -35,7 +35,7 @@ class Sighting(NamedTuple):
     more_arguments: int  # names past `MOST_ARGUMENTS`
 
     @classmethod
-    def of(cls, signature: Signature, at: float) -> "Sighting":
+    def of(cls, signature: Signature, at: float) -> "HeldSignature":
         size = _FIXED_BYTES + 2 * (len(signature.reason) + len(signature.session_id) + len(signature.agent))
         differing, sides = signature.differing_args, (signature.predicted_args, signature.observed_args)
         named = sum(map(len, differing))
@@ -66,7 +66,7 @@ class HeldSession(Struct):
     id: str
     partial: bool = False  # earlier signatures of it may have been let go
     flag: Flag | None = None
-    sightings: list[Sighting] = []  # in order of arrival
+    signatures: list[HeldSignature] = []  # in order of arrival
     signed: int = 0  # how many signatures it has had, held or not
     severe: bool = False
     at: float = 0.0  # when its newest record arrived
@@ -74,7 +74,7 @@ class HeldSession(Struct):
 
     @property
     def agent(self) -> str:
-        return self.flag.agent if self.flag else self.sightings[-1].signature.agent
+        return self.flag.agent if self.flag else self.signatures[-1].signature.agent
 
     @property
     def severity(self) -> Severity:
@@ -82,28 +82,28 @@ class HeldSession(Struct):
         flagged = self.flag.severity if self.flag else "none"
         return "high" if self.severe or flagged == "high" else "low" if self.signed else flagged
 
-    def add(self, sighting: Sighting) -> None:
-        self.sightings.append(sighting)
+    def add(self, held: HeldSignature) -> None:
+        self.signatures.append(held)
         self.signed += 1
-        self.severe |= sighting.signature.severity == "high"
-        self.at = max(self.at, sighting.at)
-        self.size += sighting.size
-        if len(self.sightings) > MOST_SIGNATURES or self.size > MOST_SESSION_BYTES:
+        self.severe |= held.signature.severity == "high"
+        self.at = max(self.at, held.at)
+        self.size += held.size
+        if len(self.signatures) > MOST_SIGNATURES or self.size > MOST_SESSION_BYTES:
             self._thin()
 
     def _thin(self) -> None:
         """Keep half, taking in turn from its earliest severe signatures, its earliest, and its latest."""
-        held = range(len(self.sightings))
-        severe = (index for index in held if self.sightings[index].signature.severity == "high")
+        held = range(len(self.signatures))
+        severe = (index for index in held if self.signatures[index].signature.severity == "high")
         kept: set[int] = set()
         self.size = 0
         for early, late in zip(held, reversed(held), strict=True):
             for index in {next(severe, early), early, late} - kept:
                 kept.add(index)
-                self.size += self.sightings[index].size
+                self.size += self.signatures[index].size
             if len(kept) >= MOST_SIGNATURES // 2 or self.size >= MOST_SESSION_BYTES // 2:
                 break
-        self.sightings = [self.sightings[index] for index in sorted(kept)]
+        self.signatures = [self.signatures[index] for index in sorted(kept)]
 
 
 class Sessions:
@@ -128,7 +128,7 @@ class Sessions:
     def sign(self, signature: Signature, at: float) -> None:
         session = self._touch(signature.session_id)
         self._size -= session.size
-        session.add(Sighting.of(signature, at))
+        session.add(HeldSignature.of(signature, at))
         self._size += session.size
         self._bound()
 

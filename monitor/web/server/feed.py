@@ -21,9 +21,9 @@ from monitor.kafka.reader import KafkaRecord, Reader
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
-from monitor.web.health import BEHIND_SECONDS, Condition, Health
-from monitor.web.history import History
-from monitor.web.view import FleetView
+from monitor.web.server.health import BEHIND_SECONDS, Condition, Health
+from monitor.web.server.history import History
+from monitor.web.views.fleet import FleetView
 from monitor.web.wording import duration
 
 MOST_RECORDS = 100_000  # read at the start from the signatures topic, and as many from the flags topic

@@ -11,10 +11,10 @@ from aiohttp import web
 from aiohttp.typedefs import Middleware
 
 from monitor.errors import DivmonError
-from monitor.web.feed import Feed
-from monitor.web.search import Search, Searches
-from monitor.web.site import Route, Site, document, policy
-from monitor.web.snapshot import Snapshot
+from monitor.web.server.feed import Feed
+from monitor.web.server.lookup import Search, Searches
+from monitor.web.views.site import Route, Site, document, policy
+from monitor.web.views.snapshot import Snapshot
 from monitor.web.wording import WINDOWS
 
 _PATHS = ("", "agents", "agent", "sessions", "session")

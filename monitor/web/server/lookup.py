@@ -9,8 +9,8 @@ from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import KafkaRecord, Offsets, Reader
-from monitor.web.feed import decode_flag, decode_signature
-from monitor.web.sessions import HeldSession, Sighting
+from monitor.web.server.feed import decode_flag, decode_signature
+from monitor.web.views.sessions import HeldSession, HeldSignature
 
 _ROLES: tuple[Role, ...] = ("signatures", "flags")
 _REMEMBERED = 32
@@ -33,7 +33,7 @@ class Search:
 
     @property
     def found(self) -> HeldSession | None:
-        return self._session if self._session.flag or self._session.sightings else None
+        return self._session if self._session.flag or self._session.signatures else None
 
     def wake(self) -> None:
         self._asked_at = time.monotonic()
@@ -85,7 +85,7 @@ class Search:
     def _keep(self, record: KafkaRecord) -> None:
         with suppress(ValueError, RecursionError):
             if record.role == "signatures":
-                self._session.add(Sighting.of(decode_signature(record.value or b""), record.time))
+                self._session.add(HeldSignature.of(decode_signature(record.value or b""), record.time))
             else:
                 self._session.flag = decode_flag(record.value or b"")
 

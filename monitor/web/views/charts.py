@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from monitor.stats.rates.summary import Point
 from monitor.stats.rates.timeline import plottable
-from monitor.web.episodes import Episode
+from monitor.web.views.episodes import Episode
 from monitor.web.wording import moment
 
 MOST_LANES = 6

@@ -9,15 +9,18 @@ from importlib.resources import files
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from monitor.stats.rates.summary import AgentSummary
 from monitor.stats.rates.totals import OTHER
-from monitor.web import charts, wording
-from monitor.web.episodes import Episode
-from monitor.web.sessions import HeldSession
-from monitor.web.snapshot import FEW, Snapshot, is_adverse, judged, surprises
-from monitor.web.templating import environment, template
+from monitor.terminal import printable
+from monitor.web import wording
+from monitor.web.views import charts
+from monitor.web.views.episodes import Episode
+from monitor.web.views.sessions import HeldSession
+from monitor.web.views.snapshot import FEW, Snapshot, is_adverse, judged, surprises
+from monitor.wording import counted, percent
 
 Mode = Literal["live", "report"]
 _PAGE_ROWS = 100
@@ -44,11 +47,17 @@ class Page(NamedTuple):
     found: bool = True
 
 
+environment = Environment(
+    loader=PackageLoader("monitor.web"),
+    autoescape=True,
+    finalize=lambda value: printable(value) if type(value) is str else value,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
 environment.filters.update(
-    {
-        each.__name__: each
-        for each in (wording.number, wording.counted, wording.percent, wording.moment, wording.duration)
-    },
+    {each.__name__: each for each in (wording.number, counted, percent, wording.moment, wording.duration)},
     judged=judged,
     surprises=surprises,
 )
@@ -58,7 +67,7 @@ environment.globals.update(wording=wording, FEW=FEW, OTHER=OTHER)
 
 @cache
 def _asset(name: str) -> Markup:
-    return Markup((files(__package__) / "templates" / name).read_text(encoding="utf-8"))
+    return Markup((files("monitor.web") / "templates" / name).read_text(encoding="utf-8"))
 
 
 @cache
@@ -74,7 +83,7 @@ def policy(mode: Mode) -> str:
 
 def document(mode: Mode, page: Page, **context: Any) -> str:
     assets = {"style": _asset("page.css"), "script": _asset(f"{mode}.js"), "policy": policy(mode)}
-    return template(mode).render(page=page, **assets, **context)
+    return environment.get_template(f"{mode}.html").render(page=page, **assets, **context)
 
 
 class Site:
@@ -85,7 +94,7 @@ class Site:
         self.partial = partial or bool(snapshot.view.sessions.left_out)
         self.lacks_severe = partial or "high" in snapshot.view.sessions.left_out
         self.link = cache(lambda path, **query: address(Route.of(path, **query)))
-        self._parts = template("parts").make_module({"site": self})
+        self._parts = environment.get_template("parts.html").make_module({"site": self})
 
     def page(self, path: str, query: Mapping[str, str]) -> Page:
         asked = query.get("page", "")
@@ -105,9 +114,9 @@ class Site:
         """`searching` says how a search of the topics stands, unless it is done."""
         if session is None:
             return self._missing("session", session_id, searching)
-        ordered = sorted(session.sightings, key=lambda sighting: sighting.signature.ts)
-        attributions = dict.fromkeys(sighting.signature.attribution for sighting in ordered)
-        context = {"session": session, "sightings": ordered, "attributions": attributions, "searching": searching}
+        ordered = sorted(session.signatures, key=lambda held: held.signature.ts)
+        attributions = dict.fromkeys(held.signature.attribution for held in ordered)
+        context = {"session": session, "held_signatures": ordered, "attributions": attributions, "searching": searching}
         return self._render("session", session_id, **context)
 
     def sparklines(self, agents: Sequence[AgentSummary]) -> list[str]:
@@ -169,7 +178,7 @@ class Site:
 
     def _render(self, kind: str, title: str, **context: Any) -> Page:
         shared = {"site": self, "snapshot": self.snapshot, "parts": self._parts}
-        return Page(title, Markup(template(kind).render(**shared, **context)))
+        return Page(title, Markup(environment.get_template(f"{kind}.html").render(**shared, **context)))
 
 
 class Paged(NamedTuple):

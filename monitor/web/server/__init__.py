@@ -1,0 +1,1 @@
+"""The live page: it follows the monitor's topics and answers requests."""

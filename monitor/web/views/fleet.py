@@ -1,0 +1,34 @@
+"""All that the pages know about a fleet, in memory that is bounded however much is added."""
+
+from collections.abc import Iterable
+
+from monitor.core.outputs import Flag, Signature
+from monitor.stats.drift.record import Drift
+from monitor.stats.rates.totals import Totals
+from monitor.web.views.episodes import Episodes
+from monitor.web.views.sessions import Sessions
+
+
+class FleetView:
+    """Figures come from `totals`, which the caller feeds with tallies. They stay exact when details are left out."""
+
+    def __init__(self, totals: Totals) -> None:
+        self.totals = totals
+        self.sessions = Sessions()
+        self.episodes = Episodes()
+
+    def add(
+        self,
+        *,
+        signatures: Iterable[Signature] = (),
+        flags: Iterable[Flag] = (),
+        drifts: Iterable[Drift] = (),
+        at: float = 0.0,
+    ) -> None:
+        """`at` is when the records arrived, in epoch seconds. Without it they are in no recent window."""
+        for signature in signatures:
+            self.sessions.sign(signature, at)
+        for flag in flags:
+            self.sessions.flag(flag, at)
+        for drift in drifts:
+            self.episodes.add(drift, at)
