@@ -60,7 +60,8 @@ class Stream(NamedTuple):
         kinds = [OutcomeKey(agent, domain, agent, "act", outcome, None, True) for outcome in outcomes]
         hashes = np.random.default_rng(0).integers(0, 2**64, self.sessions.max() + 1, np.uint64)[self.sessions]
         billionths = np.rint(self.confidences * CERTAIN).astype(np.int32)
-        return Tally(kinds, np.where(self.unfulfilled, 2, self.surprised), self.times, billionths, hashes)
+        codes, starts = np.where(self.unfulfilled, 2, self.surprised), np.full(len(hashes), START)
+        return Tally(kinds, codes, self.times, billionths, hashes, starts, self.times)
 
     def write(self, folder: Path) -> tuple[Path, Path]:
         """As a file of predictions and a file of actions. Each prediction is fulfilled."""

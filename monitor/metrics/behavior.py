@@ -12,10 +12,10 @@ from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Resul
 from monitor.metrics.family import Cell, Family
 from monitor.metrics.labels import Agents, Names
 from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift
-from monitor.stats.signals import PAIRED
+from monitor.stats.signals import JUDGED
 from monitor.stats.tally import BINS, Tally
 
-_JUDGED: tuple[OutcomeName, ...] = (*PAIRED, "unpredicted_action", "unfulfilled_prediction")
+_BY_TOOL: tuple[OutcomeName, ...] = (*JUDGED, "unfulfilled_prediction")
 _BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
 _AGENT, _PAIR = ("agent",), ("agent", "domain")
 _signed = attrgetter("agent", "severity", "attribution")
@@ -46,7 +46,7 @@ class Behavior:
             "divmon_tool_outcomes_total",
             "Outcomes by the observed action, or the predicted one if there was none.",
             ("agent", "tool"),
-            ("outcome", _JUDGED),
+            ("outcome", _BY_TOOL),
         )
         self._calibration = (
             Family("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
@@ -88,6 +88,7 @@ class Behavior:
                 _AGENT,
                 ("agreement", ("agrees", "disagrees")),
             ),
+            "high": Family("divmon_high_sessions_total", "Times that a signature raised a session to high.", _AGENT),
             "stray_receipt": Family(
                 "divmon_stray_receipts_total", "Attribution receipts that named nothing known when they came.", _AGENT
             ),
@@ -160,8 +161,9 @@ class Behavior:
             # The events that matter most are rare, so their counters stand at zero from the agent's first outcome.
             self._counted["failure_mode"].row(agent)
             self._counted["stray_receipt"].row(agent)
+            self._counted["high"].row(agent)
             self._signatures.row((*agent, "high"))
-        if kind.outcome in _JUDGED:
+        if kind.outcome in _BY_TOOL:
             cells.append(self._tools.cell(self._tool_names.under(agent, kind.action), kind.outcome))
         if kind.covered is not None:
             model = self._model_ids.under(agent, kind.model_id)

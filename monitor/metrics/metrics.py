@@ -74,6 +74,10 @@ class Metrics:
         """Count a transaction that took `seconds` to commit. `tally` is kept, and must not be changed afterwards."""
         self._commits[bisect_left(_COMMIT_BOUNDS, seconds)] += 1
         self._commit_seconds += seconds
+        self.count(results, tally)
+
+    def count(self, results: Results, tally: Tally | None = None) -> None:
+        """Count more of what a transaction has committed. Outcomes are counted from `tally` alone."""
         for stream, count in results.read.items():
             self._events.add((stream,), count)
         for problem in results.rejections:

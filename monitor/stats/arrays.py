@@ -31,11 +31,13 @@ def compacted(codes: Ints, size: int) -> tuple[Ints, Ints]:
     return present.nonzero()[0], (present.cumsum() - 1)[codes]
 
 
-def run_starts(values: NDArray[Any]) -> Ints:
-    """The index at which each run of equal values begins."""
+def run_starts(values: NDArray[Any], *others: NDArray[Any]) -> Ints:
+    """The index at which each run of rows begins that are equal in all these columns."""
     first = np.empty(len(values), np.bool_)
     first[:1] = True
     np.not_equal(values[1:], values[:-1], out=first[1:])
+    for other in others:
+        first[1:] |= other[1:] != other[:-1]
     return first.nonzero()[0]
 
 

@@ -13,6 +13,9 @@ from monitor.stats.arrays import Ints
 
 DIVERGED: tuple[OutcomeName, ...] = ("different_action", "different_args")
 PAIRED: tuple[OutcomeName, ...] = ("matched", *DIVERGED)
+# The surprise rate is the first of these over the second.
+SURPRISING: tuple[OutcomeName, ...] = (*DIVERGED, "unpredicted_action", "unusual_action")
+JUDGED: tuple[OutcomeName, ...] = ("matched", "usual_action", *SURPRISING)
 WARM_UP = 100  # a signal raises nothing before it has had this many outcomes
 SURPRISE, CONFIDENCE, GAP = range(3)
 
@@ -24,8 +27,8 @@ Rows = NDArray[Any]
 RESULT_BITS = 2
 HIT, MISSED, UNPREDICTED, UNFULFILLED = range(4)  # the last two settle on a deadline
 RESULTS: dict[OutcomeName, int] = {
-    "matched": HIT,
-    **dict.fromkeys(DIVERGED, MISSED),
+    **dict.fromkeys(("matched", "usual_action"), HIT),
+    **dict.fromkeys((*DIVERGED, "unusual_action"), MISSED),
     "unpredicted_action": UNPREDICTED,
     "unfulfilled_prediction": UNFULFILLED,
 }

@@ -6,6 +6,7 @@ A tally keeps one row for each outcome: sums over a shard or a commit would make
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, compress, pairwise
+from math import nan
 from operator import attrgetter
 from typing import Any, NamedTuple, Self
 
@@ -15,14 +16,14 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from monitor.core.results import OutcomeKey, Outcomes
-from monitor.errors import DivmonError
+from monitor.errors import DivmonError, require_readable
 from monitor.stats.arrays import Floats, Ints, compacted, numbered, run_starts
 
-VERSION = 1
+VERSION = 2
 CERTAIN = 10**9  # confidences are held in billionths
 BINS = 10
 PIECE_BYTES = 480_000
-_ROW_BYTES = 28  # at most, encoded
+_ROW_BYTES = 48  # at most, encoded
 
 
 class _Encoded(msgspec.Struct, array_like=True):
@@ -32,8 +33,13 @@ class _Encoded(msgspec.Struct, array_like=True):
     confidences: bytes
     sessions: bytes  # one for each run of rows
     lengths: bytes
+    # Format 1 ends here.
+    starts: bytes | None = None  # one for each run
+    waited: bytes = b""  # the rows whose stamp is not their time
+    stamps: bytes = b""  # one for each of those
 
 
+_plain_columns = attrgetter("times", "confidences", "sessions", "starts", "stamps")
 _decode = msgspec.msgpack.Decoder(_Encoded).decode
 
 
@@ -51,27 +57,37 @@ class Calibration(NamedTuple):
 class Tally:
     kinds: list[OutcomeKey]
     codes: Ints  # each row's index in `kinds`
-    times: Floats
+    times: Floats  # the event time at which each settled
     confidences: NDArray[np.int32]  # negative where none is stated
-    sessions: NDArray[np.uint64]  # hashes of the ids
+    sessions: NDArray[np.uint64]  # `session_hash` of the ids
+    starts: Floats  # the session's first `ts`, which tells apart runs that share an id; NaN in format 1
+    stamps: Floats  # the event's own `ts`; in format 1, when it settled
 
     def __len__(self) -> int:
         return len(self.codes)
 
     @classmethod
-    def of(cls, outcomes: Outcomes) -> Self:
-        rows = len(outcomes.codes)
+    def of(cls, *batches: Outcomes) -> Self:
+        """The rows of all these batches, in turn. One call for many small ones costs far less than a call for each."""
+        outcomes = batches[0] if len(batches) == 1 else _joined(batches)
+        rows, runs = len(outcomes.codes), len(outcomes.sessions)
         stated = np.fromiter(outcomes.confidences, np.float64, rows)
         # Rounding must not lift a confidence into the next bin.
         ceiling = (np.floor(stated * BINS) + 1) * (CERTAIN // BINS) - 1
         hashes = map(xxh3_64_intdigest, map(str.encode, outcomes.sessions))
         ends = np.fromiter([0, *outcomes.ends], np.int64)
+        lengths = ends[1:] - ends[:-1]
+        times = np.fromiter(outcomes.times, np.float64, rows)
+        stamps = times.copy()
+        stamps[np.fromiter(outcomes.stamps, np.int64)] = np.fromiter(outcomes.stamps.values(), np.float64)
         return cls(
             list(outcomes.kinds),
             np.fromiter(outcomes.codes, np.int64, rows),
-            np.fromiter(outcomes.times, np.float64, rows),
+            times,
             np.minimum(np.rint(stated * CERTAIN), ceiling).astype(np.int32),
-            np.fromiter(hashes, np.uint64, len(outcomes.sessions)).repeat(ends[1:] - ends[:-1]),
+            np.fromiter(hashes, np.uint64, runs).repeat(lengths),
+            np.fromiter(outcomes.starts or [nan] * runs, np.float64, runs).repeat(lengths),
+            stamps,
         )
 
     @classmethod
@@ -84,54 +100,59 @@ class Tally:
         return cls(
             kinds,
             codes[np.concatenate([part.codes for part in parts]) + offsets],
-            np.concatenate([part.times for part in parts]),
-            np.concatenate([part.confidences for part in parts]),
-            np.concatenate([part.sessions for part in parts]),
+            *map(np.concatenate, zip(*map(_plain_columns, parts), strict=True)),
         )
 
     def take(self, rows: NDArray[Any] | slice) -> Self:
         """Those rows, with only the kinds that they use."""
         used, codes = compacted(self.codes[rows], len(self.kinds))
         kinds = [self.kinds[code] for code in used.tolist()]
-        return type(self)(kinds, codes, self.times[rows], self.confidences[rows], self.sessions[rows])
+        return type(self)(kinds, codes, *[column[rows] for column in _plain_columns(self)])
 
     def encode(self) -> bytes:
-        starts = run_starts(self.sessions)
+        index = _index_type(len(self))
+        runs = run_starts(self.sessions, self.starts.view(np.int64))  # as bits, since NaN does not equal itself
+        waited = (self.stamps != self.times).nonzero()[0]
         columns = (
             self.codes.astype(_index_type(len(self.kinds))),
             self.times.astype("<f8", copy=False),
             self.confidences.astype("<i4", copy=False),
-            self.sessions[starts].astype("<u8", copy=False),
-            (np.concatenate([starts[1:], [len(self)]]) - starts).astype(_index_type(len(self))),
+            self.sessions[runs].astype("<u8", copy=False),
+            (np.concatenate([runs[1:], [len(self)]]) - runs).astype(index),
+            self.starts[runs].astype("<f8", copy=False),
+            waited.astype(index),
+            self.stamps[waited].astype("<f8", copy=False),
         )
-        return bytes([VERSION]) + msgspec.msgpack.encode([self.kinds, *(column.tobytes() for column in columns)])
+        return bytes([VERSION]) + msgspec.msgpack.encode([self.kinds, *[column.tobytes() for column in columns]])
 
     @classmethod
     def decode(cls, data: bytes) -> Self:
-        if data and data[0] > VERSION:
-            raise DivmonError(
-                f"a tally has format version {data[0]} and this release reads up to {VERSION}; upgrade divmon, "
-                "and let no other program write to the tallies topic"
-            )
+        if b"\x90" <= data[1:2] <= b"\x9f":  # every format is its number and then a MessagePack array
+            require_readable("a tally", data[0], VERSION)
         try:
-            encoded = _decode(memoryview(data)[1:])
-            times = np.frombuffer(encoded.times, "<f8")
-            tally = cls(
-                encoded.kinds,
-                np.frombuffer(encoded.codes, _index_type(len(encoded.kinds))).astype(np.int64),
-                times,
-                np.frombuffer(encoded.confidences, "<i4"),
-                np.frombuffer(encoded.sessions, "<u8").repeat(np.frombuffer(encoded.lengths, _index_type(len(times)))),
-            )
-            if not len(tally) == len(times) == len(tally.confidences) == len(tally.sessions):
-                raise ValueError("its columns differ in length")
-            if len(tally) and tally.codes.max() >= len(tally.kinds):
-                raise ValueError("a row has no kind")
-        except ValueError as error:
+            return cls._of_encoded(_decode(memoryview(data)[1:]))
+        except (ValueError, IndexError, RecursionError) as error:
             raise DivmonError(
                 f"a tally is damaged ({error}); let no other program write to the tallies topic"
             ) from None
-        return tally
+
+    @classmethod
+    def _of_encoded(cls, encoded: _Encoded) -> Self:
+        times, confidences = np.frombuffer(encoded.times, "<f8"), np.frombuffer(encoded.confidences, "<i4")
+        index = _index_type(len(times))
+        codes, lengths = (
+            np.frombuffer(encoded.codes, _index_type(len(encoded.kinds))),
+            np.frombuffer(encoded.lengths, index),
+        )
+        if not len(times) == len(codes) == len(confidences) == lengths.sum():
+            raise ValueError("its columns differ in length")
+        stamps = times.copy()
+        stamps[np.frombuffer(encoded.waited, index)] = np.frombuffer(encoded.stamps, "<f8")
+        if len(times) and not (codes.max() < len(encoded.kinds) and np.isfinite(times + stamps).all()):
+            raise ValueError("a row has no kind or no time")
+        starts = np.full(len(lengths), nan) if encoded.starts is None else np.frombuffer(encoded.starts, "<f8")
+        sessions = np.frombuffer(encoded.sessions, "<u8").repeat(lengths)
+        return cls(encoded.kinds, codes.astype(np.int64), times, confidences, sessions, starts.repeat(lengths), stamps)
 
     def split(self, partition_of: Callable[[str], int]) -> Iterator[tuple[int, Self]]:
         """The rows by their agent's partition, in pieces that each fit a Kafka record."""
@@ -171,6 +192,27 @@ class Tally:
             np.bincount(cell, hit, cells).reshape(-1, BINS).astype(np.int64),
             np.bincount(label, (confidence - hit) ** 2, len(labels)).astype(np.float64),
         )
+
+
+def session_hash(session_id: str) -> int:
+    return xxh3_64_intdigest(session_id.encode())
+
+
+def _joined(batches: Iterable[Outcomes]) -> Outcomes:
+    whole, numbers = Outcomes(), dict[OutcomeKey, int]()
+    for batch in batches:
+        offset = len(whole.codes)
+        codes = [numbers.setdefault(kind, len(numbers)) for kind in batch.kinds]
+        whole.codes += [codes[code] for code in batch.codes]
+        whole.times += batch.times
+        whole.confidences += batch.confidences
+        whole.sessions += batch.sessions
+        whole.ends += [end + offset for end in batch.ends]
+        whole.starts += batch.starts or [nan] * len(batch.sessions)
+        for row, stamp in batch.stamps.items():
+            whole.stamps[row + offset] = stamp
+    whole.kinds += numbers
+    return whole
 
 
 def _index_type(largest: int) -> str:

@@ -78,7 +78,7 @@ def test_counters_are_at_zero_before_their_first_event():
         assert all(total(found, "rejected_total", stream=stream, reason=reason) == 0 for reason in REASONS)
     exporter.did("steward", matched=1)
     found = exporter.scrape()
-    assert [total(found, "outcomes_total", outcome=outcome) for outcome in OUTCOMES] == [1, 0, 0, 0, 0, 0, 0, 0]
+    assert [total(found, "outcomes_total", outcome=outcome) for outcome in OUTCOMES] == [1] + [0] * 9
     assert total(found, "signatures_total", agent="steward", attribution="anomaly") == 0
     assert total(found, "failure_modes_total", agent="steward", mode="overcommitment") == 0
 

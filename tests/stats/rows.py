@@ -10,7 +10,19 @@ from monitor.stats.tally import Tally
 START = 1_767_225_600.0
 
 
-def tally(outcome, *, session=None, time=None, confidence=-1.0, agent="a", domain="unknown", tool="t", **kind):
+def tally(
+    outcome,
+    *,
+    session=None,
+    time=None,
+    confidence=-1.0,
+    agent="a",
+    domain="unknown",
+    tool="t",
+    start=START,
+    wait=0.0,
+    **kind,
+):
     """`outcome` is a column of names, or of whether each row diverged. The others are columns or single values."""
     outcome = np.asarray(outcome)
     if outcome.dtype == bool:
@@ -20,18 +32,28 @@ def tally(outcome, *, session=None, time=None, confidence=-1.0, agent="a", domai
     def column(values):
         return np.broadcast_to(values, count).tolist()
 
-    kind = {"model_id": "m", "covered": None, "drifts": True} | kind
-    parts = agent, domain, kind["model_id"], tool, outcome, kind["covered"], kind["drifts"]
+    times = column(START + np.arange(count) if time is None else time)
+    given = {
+        "agent": agent,
+        "domain": domain,
+        "model_id": "m",
+        "action": tool,
+        "outcome": outcome,
+        "drifts": True,
+    } | kind
+    parts = [given.get(name) for name in OutcomeKey._fields]
     kinds = {}
     codes = [kinds.setdefault(key, len(kinds)) for key in zip(*map(column, parts), strict=True)]
     return Tally.of(
         Outcomes(
             [OutcomeKey(*key) for key in kinds],
             codes,
-            column(START + np.arange(count) if time is None else time),
+            times,
             column(confidence),
             [str(name) for name in column(np.arange(count) // 20 if session is None else session)],
             list(range(1, count + 1)),
+            column(start),
+            {row: times[row] - seconds for row, seconds in enumerate(column(wait)) if seconds},
         )
     )
 

@@ -2,19 +2,21 @@ import math
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from monitor.core.results import Outcomes
+from monitor.core.results import OutcomeKey, Outcomes
 from monitor.errors import DivmonError
-from monitor.stats.tally import Tally
+from monitor.stats.tally import Tally, session_hash
 from tests.stats.rows import tally
 
 
 def listed(rows):
     kinds = [rows.kinds[code] for code in rows.codes]
-    return list(zip(kinds, rows.times.tolist(), rows.confidences.tolist(), rows.sessions.tolist(), strict=True))
+    columns = rows.times, rows.confidences, rows.sessions, rows.starts, rows.stamps
+    return list(zip(kinds, *(column.tolist() for column in columns), strict=True))
 
 
 def varied(count, agents, seed=0, name="agent"):
@@ -23,6 +25,9 @@ def varied(count, agents, seed=0, name="agent"):
         random.random(count) < 0.3,
         agent=[f"{name}{number}" for number in random.integers(0, agents, count)],
         confidence=random.choice([-1, 0, 0.55, 1], count),
+        start=np.arange(count) // 7,
+        wait=random.choice([0, 0, 30], count),
+        version=random.choice([None, "v2"], count),
     )
 
 
@@ -53,11 +58,35 @@ def test_split_gives_small_pieces_in_order_by_partition(count, agents, name):
         assert found == [row for row in listed(rows) if int(row[0].agent[-1]) % 2 == partition]
 
 
+def test_many_batches_make_the_tally_that_each_would():
+    read, mail = (OutcomeKey("a", "d", "m", tool, "matched", None, True) for tool in ("read", "mail"))
+    batches = [
+        Outcomes([read, mail], [1, 0], [5.0, 6.0], [0.5, -1.0], ["s"], [2], [4.0], {1: 5.5}),
+        Outcomes(),
+        Outcomes([mail], [0, 0], [7.0, 8.0], [0.1, 0.2], ["s", "t"], [1, 2], [7.0, 1.0], {1: 2.0}),
+    ]
+    whole = Tally.of(*batches)
+    assert listed(whole) == [row for batch in batches for row in listed(Tally.of(batch))]
+    assert (whole.starts.tolist(), whole.stamps.tolist()) == ([4, 4, 7, 1], [5, 5.5, 7, 2])
+
+
+def test_a_tally_of_the_first_format_still_opens():
+    old = Tally.decode((Path(__file__).parent / "tally-1.bin").read_bytes())
+    read = OutcomeKey("steward", "coding", "planner", "read_file", "matched", True, True)
+    mail = OutcomeKey("steward", "coding", "planner", "send_email", "unpredicted_action", None, True)
+    for rows in old, Tally.decode(old.encode()):
+        assert [rows.kinds[code] for code in rows.codes] == [read, mail, read]
+        assert rows.times.tolist() == rows.stamps.tolist() == [10, 41, 12.5]
+        assert rows.confidences.clip(-1).tolist() == [800_000_000, -1, 500_000_000]
+        assert rows.sessions.tolist() == list(map(session_hash, ["s1", "s1", "s2"]))
+        assert np.isnan(rows.starts).all()
+
+
 def test_a_newer_or_damaged_tally_is_refused():
-    data = varied(10, 2).encode()
-    with pytest.raises(DivmonError, match=r"version 2.*upgrade"):
-        Tally.decode(b"\x02" + data[1:])
-    for damaged in b"", data[:-3], b"\x01junk":
+    data = tally([True], wait=30).encode()
+    with pytest.raises(DivmonError, match=r"format 3.*upgrade"):
+        Tally.decode(b"\x03" + data[1:])
+    for damaged in b"", data[:-3], b"\x01junk", b'{"a": 1}', data[:-8] + b"\xff" * 8:
         with pytest.raises(DivmonError, match="damaged"):
             Tally.decode(damaged)
 

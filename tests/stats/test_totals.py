@@ -7,6 +7,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss
 
 from monitor.stats.rates import totals
+from monitor.stats.rates.summary import EffectCount
 from monitor.stats.rates.timeline import MOST_BINS
 from monitor.stats.rates.totals import Totals
 from tests.stats.rows import START, stepped, tally
@@ -39,6 +40,49 @@ def test_rates_follow_their_definitions():
     assert (figures.divergence_rate, figures.surprise_rate, figures.brier) == (2 / 7, 3 / 8, 0.25)
     assert figures.surprise_interval is None  # one session
     assert not figures.enough_for_drift
+
+
+def test_a_baselines_outcomes_count_in_the_surprise_rate_alone():
+    found = summary(tally(["usual_action"] * 6 + ["unusual_action", "matched", "different_args"]))
+    figures = found.overall
+    assert (figures.divergence_rate, figures.surprises, figures.judged, figures.surprise_rate) == (0.5, 2, 9, 2 / 9)
+    assert found.tools[0].kinds == {"different_args": 1, "unusual_action": 1}
+    assert sum(point.count for point in found.agents[0].timeline) == 9
+
+
+def test_tools_are_summed_over_agents():
+    pay = {"tool": "pay", "effect": "acts", "effect_source": "name"}
+    first, second = summary(
+        tally([True] * 3, tool="read", effect="reads", effect_source="config"),
+        tally([True, True, False], agent="b", unchecked=[None, "masked", "open_target"], **pay),
+        tally([True, True], agent="c", **pay),
+        tally(["unfulfilled_prediction", "withdrawn"], agent="d", tool="pay"),
+    ).tools
+    assert (first.action, first.count, first.of, first.calls, first.masked, first.open_target) == ("pay", 5, 6, 5, 1, 1)
+    assert [(each.agent, each.count, each.of) for each in first.agents] == [("b", 2, 3), ("c", 2, 2), ("d", 1, 1)]
+    assert (first.effects, second.effects) == ([EffectCount("acts", "name", 5)], [EffectCount("reads", "config", 3)])
+
+
+def test_versions_stand_oldest_first():
+    rows = tally([False, False, True, False], version=["v9", "v9", "v10", "v10"], domain=["x", "y", "x", "y"])
+    versioned, plain = summary(rows, tally([True], agent="b")).agents
+    found = [(each.version, each.first_ts - START, each.figures.surprise_rate) for each in versioned.versions]
+    assert (found, plain.versions) == ([("v9", 0, 0), ("v10", 2, 0.5)], [])
+    assert [(each.domain, each.figures.surprise_rate) for each in versioned.domains] == [("x", 0.5), ("y", 0)]
+
+
+def test_a_flood_of_versions_leaves_labels_for_agents(monkeypatch):
+    monkeypatch.setattr(totals, "MOST_LABELS", 6)
+    found = summary(tally([True] * 50, version=list(map(str, range(50)))), tally([True], agent="b"))
+    assert [agent.agent for agent in found.agents] == ["a", "b"]
+    assert [each.version for each in found.agents[0].versions] == ["0", "1", "2", "other"]
+
+
+@pytest.mark.parametrize("window", [None, 300])
+def test_an_action_that_waited_is_plotted_when_it_happened(window):
+    found = Totals()
+    found.add(tally(["unpredicted_action"], time=START + 30, wait=30), START + 30)
+    assert [point.ts for point in found.summary(window).agents[0].timeline] == [START]
 
 
 def test_nothing_gives_nulls():

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from monitor.core.results import OutcomeName
+from monitor.core.records.types import Effect
+from monitor.core.results import EffectSource, OutcomeName
 
 
 class Interval(Struct, frozen=True):
@@ -24,6 +25,8 @@ class Figures(Struct, frozen=True):
     outcomes: dict[OutcomeName, int]
     divergence_rate: float | None
     divergence_interval: Interval | None  # None also with a single session, which says nothing of others
+    judged: int  # the surprise rate is `surprises` over `judged`
+    surprises: int
     surprise_rate: float | None
     surprise_interval: Interval | None
     stated: int  # predictions with a confidence, which the figures below cover
@@ -58,6 +61,33 @@ class CommonDivergence(Struct, frozen=True):
     kinds: dict[OutcomeName, int]
 
 
+class VersionSummary(Struct, frozen=True):
+    version: str | None  # None for the agent's outcomes that had none
+    first_ts: float  # these two are over all time, whatever the window
+    last_ts: float
+    figures: Figures
+
+
+class EffectCount(Struct, frozen=True):
+    effect: Effect | None  # None for shell calls that matched, whose command was not read
+    source: EffectSource
+    count: int
+
+
+class ToolSummary(Struct, frozen=True):
+    """One tool, over all agents. An outcome counts under its observed action, else its predicted one."""
+
+    action: str
+    count: int  # its divergences
+    of: int  # all its outcomes, less duplicates and withdrawn predictions
+    kinds: dict[OutcomeName, int]  # its divergences
+    calls: int  # `of`, less unfulfilled predictions
+    effects: list[EffectCount]  # commonest first; a shell has several, and so has a tool that agents declare otherwise
+    masked: int  # unchecked calls: a tracer masked an argument
+    open_target: int  # unchecked calls: the prediction left a target open
+    agents: list[CommonDivergence]  # every agent that has it, most divergences first
+
+
 class Uncovered(Struct, frozen=True):
     action: str
     count: int
@@ -80,6 +110,7 @@ class AgentSummary(Struct, frozen=True):
     timeline: list[Point]
     divergences: list[CommonDivergence]
     coverage: list[Coverage]
+    versions: list[VersionSummary]  # oldest first; empty if the agent states none
 
 
 class Summary(Struct, frozen=True):
@@ -88,3 +119,4 @@ class Summary(Struct, frozen=True):
     agents: list[AgentSummary]  # busiest first
     divergences: list[CommonDivergence]  # commonest first
     coverage: list[Coverage]
+    tools: list[ToolSummary]  # all of them: most divergences first, then most used

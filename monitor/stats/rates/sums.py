@@ -57,6 +57,11 @@ class RecentSums(Sums):
         keys, sums = summed(keys, columns)
         self.add(second << _KEY_BITS | keys, sums)
 
+    def add_before(self, at: float | None, seconds: Floats, keys: Ints, columns: Sequence[NDArray[Any]]) -> None:
+        """As if each row had arrived so many seconds before `at`."""
+        self._newest = max(self._newest, int(at or 0))
+        self.add(((at or 0) - seconds).clip(0, at or 0).astype(np.int64) << _KEY_BITS | keys, columns)
+
     def width(self, window: int) -> int:
         return window // self._slots
 

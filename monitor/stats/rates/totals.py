@@ -1,58 +1,65 @@
 """Rates, calibration and rankings over all the tallies seen, in memory that is bounded however long it runs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import chain, pairwise
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.results import OUTCOMES, OutcomeKey, OutcomeName
+from monitor.core.results import OUTCOMES, OutcomeKey
 from monitor.stats.arrays import Floats, Ints, run_starts
 from monitor.stats.rates.interval import GROUPS, intervals
+from monitor.stats.rates.rankings import RANKED, commonest, coverage, tools, uses
 from monitor.stats.rates.summary import (
     AgentSummary,
     Bin,
-    CommonDivergence,
-    Coverage,
     DomainSummary,
     Figures,
     Interval,
     Point,
     Summary,
-    Uncovered,
+    VersionSummary,
 )
 from monitor.stats.rates.sums import WINDOWS, RecentSums, summed
 from monitor.stats.rates.timeline import Timeline, plottable
-from monitor.stats.signals import DIVERGED, PAIRED, WARM_UP
+from monitor.stats.signals import DIVERGED, JUDGED, PAIRED, SURPRISING, WARM_UP
 from monitor.stats.tally import BINS, CERTAIN, Tally
 
 __all__ = ["OTHER", "WINDOWS", "Totals"]
 
 OTHER = "other"
-MOST_LABELS = 10_000  # agent-and-domain pairs; further ones share the name OTHER
+MOST_LABELS = 10_000  # of agent, domain and version; further ones share the name OTHER
 MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
-RANKED, RANKED_IN_AGENT = 20, 50  # the fleet's divergences are taken from its agents', so the first is no larger
+RANKED_IN_AGENT = 50
+_label_of = attrgetter("agent", "domain", "version")
 _EMPTY_BINS = [Bin(index / BINS, (index + 1) / BINS, 0, None, None) for index in range(BINS)]
-_SIGNED = frozenset((*DIVERGED, "unpredicted_action", "unfulfilled_prediction"))
-_IS_PAIRED, _IS_DIVERGED, _IS_UNPREDICTED, _IS_MATCHED = (
-    np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED, ["unpredicted_action"], ["matched"])
+_IS_PAIRED, _IS_DIVERGED, _IS_JUDGED, _IS_SURPRISING, _IS_MATCHED = (
+    np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED, JUDGED, SURPRISING, ["matched"])
 )
+
+
+class _Numbers(NamedTuple):
+    kind: int
+    label: int
+    agent: int
+    outcome: int
 
 
 class Totals:
     def __init__(self) -> None:
         self._agents: dict[str, int] = {}
-        self._labels: dict[tuple[str, str], int] = {}
-        self._kinds: dict[
-            OutcomeKey, tuple[int, int, int, int]
-        ] = {}  # its own number, its label's, agent's and outcome's
+        self._labels: dict[tuple[str, str, str | None], int] = {}
+        self._versioned = 0  # labels that have a version
+        self._kinds: dict[OutcomeKey, _Numbers] = {}
         self._counts = RecentSums(1, slots=12)  # by kind
-        self._groups = RecentSums(3, slots=12)  # pairs, divergences and unpredicted actions, by label and group
+        self._groups = RecentSums(4, slots=12)  # pairs, divergences, judged actions and surprises, by label and group
         self._bins = RecentSums(4, slots=12)  # count, confidence, hits and squared error, by label and bin
         self._arrivals = RecentSums(2, slots=60)  # count and surprises, by agent
         self._timeline = Timeline(MOST_LABELS + 1)
+        self._first_ts, self._last_ts = np.full(MOST_LABELS + 1, np.inf), np.full(MOST_LABELS + 1, -np.inf)  # by label
         self._all_time: Summary | None = None  # until more is added
 
     def add(self, tally: Tally, at: float | None = None) -> None:
@@ -64,12 +71,14 @@ class Totals:
         self._counts.add_at(at, numbers[0], [np.bincount(tally.codes, minlength=len(tally.kinds))])
         label, agent, outcome = (column[tally.codes] for column in numbers[1:])
 
-        paired, diverged, unpredicted = _IS_PAIRED[outcome], _IS_DIVERGED[outcome], _IS_UNPREDICTED[outcome]
+        np.minimum.at(self._first_ts, label, tally.stamps)
+        np.maximum.at(self._last_ts, label, tally.stamps)
+        judged, surprised = _IS_JUDGED[outcome], _IS_SURPRISING[outcome]
         group = (tally.sessions % np.uint64(GROUPS)).astype(np.int64)
-        self._groups.add_at(at, label * GROUPS + group, [paired, diverged, unpredicted])
-        judged, surprised = paired | unpredicted, diverged | unpredicted
-        self._arrivals.add_at(at, agent, [judged, surprised])
-        self._timeline.add_rows(agent[judged], tally.times[judged], surprised[judged])
+        self._groups.add_at(at, label * GROUPS + group, [_IS_PAIRED[outcome], _IS_DIVERGED[outcome], judged, surprised])
+        if at is not None:
+            self._arrivals.add_before(at, tally.times - tally.stamps, agent, [judged, surprised])
+        self._timeline.add_rows(agent[judged], tally.stamps[judged], surprised[judged])
 
         stated = tally.confidences >= 0
         billionths, hit = tally.confidences[stated], _IS_MATCHED[outcome[stated]]
@@ -79,7 +88,8 @@ class Totals:
     def summary(self, window: int | None = None, now: float | None = None) -> Summary:
         """For all time, or for what arrived in one of `WINDOWS` before `now` (by default, the newest `at`).
 
-        The timelines of a window are in arrival time; those of all time are in event time.
+        The timelines of all time are by each event's own `ts`. Those of a window are by arrival, less the time for
+        which the event waited for its outcome.
         """
         if window is not None and window not in WINDOWS:
             raise ValueError(f"the window must be one of {WINDOWS}")
@@ -102,32 +112,61 @@ class Totals:
             if count:
                 by_agent[kind.agent].append((kind, count))
 
+        # Each figure is that of some labels: the fleet's, or an agent's, or those of one of its domains or versions.
         sizes = outcomes.sum(1).tolist()
-        domains: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        for (agent, domain), label in sorted(self._labels.items(), key=lambda item: (-sizes[item[1]], item[0])):
+        domains: defaultdict[str, dict[str, list[int]]] = defaultdict(dict)
+        versions: defaultdict[str, dict[str | None, list[int]]] = defaultdict(dict)
+        for (agent, domain, version), label in self._labels.items():
             if sizes[label]:
-                domains[agent][domain] = label
-        tables = outcomes, groups, bins
-        by_label, timelines = _figures(*tables), self._timelines(window, now)
-        chosen: list[slice | list[int]] = [slice(None), *(list(labels.values()) for labels in domains.values())]
-        overall, *wholes = _figures(*(np.array([table[labels].sum(0) for labels in chosen]) for table in tables))
-        agents = []
-        for (agent, labels), whole in zip(domains.items(), wholes, strict=True):
-            parts = [DomainSummary(domain, by_label[label]) for domain, label in labels.items()]
-            timeline, own = timelines.get(self._agents[agent], []), by_agent[agent]
-            agents.append(AgentSummary(agent, whole, parts, timeline, _divergences(own), _coverage(own)))
-        agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
-        divergences = _commonest((each for agent in agents for each in agent.divergences), RANKED)
-        return Summary(window, overall, agents, divergences, _coverage(chain.from_iterable(by_agent.values())))
+                domains[agent].setdefault(domain, []).append(label)
+                versions[agent].setdefault(version, []).append(label)
+        wholes = {agent: sorted(chain.from_iterable(own.values())) for agent, own in domains.items()}
+        parts = (part for agent in domains for part in chain(domains[agent].values(), versions[agent].values()))
+        chosen = list(dict.fromkeys(map(tuple, chain([range(len(sizes))], wholes.values(), parts))))
+        tables = (np.array([table[list(labels)].sum(0) for labels in chosen]) for table in (outcomes, groups, bins))
+        figures = dict(zip(chosen, _figures(*tables), strict=True))
 
-    def _admit(self, kind: OutcomeKey) -> tuple[int, int, int, int]:
-        if kind[:2] not in self._labels and len(self._labels) >= MOST_LABELS:
-            kind = kind._replace(agent=OTHER, domain=OTHER)
+        timelines, agents, used = self._timelines(window, now), [], []
+        for agent, labels in wholes.items():
+            used += (own := uses(by_agent[agent]))
+            by_domain = [DomainSummary(domain, figures[tuple(part)]) for domain, part in domains[agent].items()]
+            by_version = [
+                VersionSummary(
+                    version, float(self._first_ts[part].min()), float(self._last_ts[part].max()), figures[tuple(part)]
+                )
+                for version, part in versions[agent].items()
+                if versions[agent].keys() != {None}
+            ]
+            agents.append(
+                AgentSummary(
+                    agent,
+                    figures[tuple(labels)],
+                    sorted(by_domain, key=lambda each: (-sum(each.figures.outcomes.values()), each.domain)),
+                    timelines.get(self._agents[agent], []),
+                    commonest(own, RANKED_IN_AGENT),
+                    coverage(by_agent[agent]),
+                    sorted(by_version, key=lambda each: (each.first_ts, each.version or "")),
+                )
+            )
+        agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
+        counts = list(chain.from_iterable(by_agent.values()))
+        return Summary(
+            window, figures[chosen[0]], agents, commonest(used, RANKED), coverage(counts), tools(counts, used)
+        )
+
+    def _admit(self, kind: OutcomeKey) -> _Numbers:
+        """Versions may have half of the labels, since each release brings new ones."""
+        if kind.version is not None and _label_of(kind) not in self._labels:
+            if self._versioned >= MOST_LABELS // 2:
+                kind = kind._replace(version=OTHER)
+            self._versioned += 1
+        if _label_of(kind) not in self._labels and len(self._labels) >= MOST_LABELS:
+            kind = kind._replace(agent=OTHER, domain=OTHER, version=None)
         if kind not in self._kinds and len(self._kinds) >= MOST_KINDS:
             kind = kind._replace(model_id=OTHER, action=OTHER)
-        label = self._labels.setdefault(kind[:2], len(self._labels))
+        label = self._labels.setdefault(_label_of(kind), len(self._labels))
         agent = self._agents.setdefault(kind.agent, len(self._agents))
-        return self._kinds.setdefault(kind, (len(self._kinds), label, agent, OUTCOMES.index(kind.outcome)))
+        return self._kinds.setdefault(kind, _Numbers(len(self._kinds), label, agent, OUTCOMES.index(kind.outcome)))
 
     def _by_label(self, table: RecentSums, cells: int, window: int | None, now: float | None) -> Floats:
         """The table's sums by label, cell and column."""
@@ -155,7 +194,7 @@ class Totals:
         return timelines
 
 
-def _columns(numbers: Iterable[tuple[int, int, int, int]]) -> Ints:
+def _columns(numbers: Iterable[_Numbers]) -> Ints:
     return np.fromiter(chain.from_iterable(numbers), np.int64).reshape(-1, 4).T
 
 
@@ -165,7 +204,7 @@ def _ratio(part: float, whole: float) -> float | None:
 
 def _figures(outcomes: NDArray[Any], groups: Floats, bins: Floats) -> list[Figures]:
     """One for each row of these tables."""
-    pairs, diverged, unpredicted = groups.transpose(2, 0, 1)
+    pairs, diverged, judged, surprises = groups.transpose(2, 0, 1)
     return list(
         map(
             _figures_of,
@@ -174,7 +213,7 @@ def _figures(outcomes: NDArray[Any], groups: Floats, bins: Floats) -> list[Figur
             bins.sum(1).tolist(),
             abs(bins[..., 1] / CERTAIN - bins[..., 2]).sum(1).tolist(),
             intervals(diverged, pairs),
-            intervals(diverged + unpredicted, pairs + unpredicted),
+            intervals(surprises, judged),
         )
     )
 
@@ -188,14 +227,17 @@ def _figures_of(
     surprise_interval: Interval | None,
 ) -> Figures:
     outcomes = dict(zip(OUTCOMES, counts, strict=True))
-    diverged, unpredicted = sum(outcomes[name] for name in DIVERGED), outcomes["unpredicted_action"]
-    pairs = outcomes["matched"] + diverged
+    pairs, diverged, judged, surprises = (
+        sum(map(outcomes.__getitem__, names)) for names in (PAIRED, DIVERGED, JUDGED, SURPRISING)
+    )
     stated, confidence, hits, squared_error = all_bins
     return Figures(
         outcomes=outcomes,
         divergence_rate=_ratio(diverged, pairs),
         divergence_interval=divergence_interval,
-        surprise_rate=_ratio(diverged + unpredicted, pairs + unpredicted),
+        judged=judged,
+        surprises=surprises,
+        surprise_rate=_ratio(surprises, judged),
         surprise_interval=surprise_interval,
         stated=int(stated),
         mean_confidence=_ratio(confidence / CERTAIN, stated),
@@ -207,46 +249,5 @@ def _figures_of(
             Bin(empty.low, empty.high, int(count), total / CERTAIN / count, hit / count) if count else empty
             for empty, (count, total, hit, _) in zip(_EMPTY_BINS, bins, strict=True)
         ],
-        enough_for_drift=pairs + unpredicted >= WARM_UP,
+        enough_for_drift=judged >= WARM_UP,
     )
-
-
-def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:
-    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-
-
-def _divergences(counts: Iterable[tuple[OutcomeKey, int]]) -> list[CommonDivergence]:
-    used: dict[tuple[str, str], int] = {}
-    signed: defaultdict[tuple[str, str], dict[OutcomeName, int]] = defaultdict(dict)
-    for kind, count in counts:
-        key, outcome = (kind.agent, kind.action), kind.outcome
-        if outcome not in ("duplicate", "withdrawn"):
-            used[key] = used.get(key, 0) + count
-        if outcome in _SIGNED:
-            kinds = signed[key]
-            kinds[outcome] = kinds.get(outcome, 0) + count
-    found = (
-        CommonDivergence(*key, sum(kinds.values()), used[key], dict(sorted(kinds.items())))
-        for key, kinds in signed.items()
-    )
-    return _commonest(found, RANKED_IN_AGENT)
-
-
-def _commonest(divergences: Iterable[CommonDivergence], most: int) -> list[CommonDivergence]:
-    return sorted(divergences, key=lambda each: (-each.count, each.agent, each.action))[:most]
-
-
-def _coverage(counts: Iterable[tuple[OutcomeKey, int]]) -> list[Coverage]:
-    actions: Counter[str] = Counter()
-    uncovered: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for kind, count in counts:
-        if kind.covered is not None and kind.outcome != "duplicate":
-            actions[kind.model_id] += count
-            if not kind.covered:
-                uncovered[kind.model_id][kind.action] += count
-    coverage = []
-    for model_id, count in _ranked(actions):
-        covered = count - uncovered[model_id].total()
-        ranking = [Uncovered(*item) for item in _ranked(uncovered[model_id])[:RANKED]]
-        coverage.append(Coverage(model_id, count, covered, covered / count, ranking))
-    return coverage
