@@ -1,0 +1,264 @@
+"""Where a call sends something, and whether the tool's `allow` patterns cover it."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from string import ascii_lowercase, ascii_uppercase, digits
+from typing import Any, Literal
+
+from monitor.core.judging import addresses
+from monitor.core.judging.effects import is_shell, words_of
+from monitor.core.judging.scope import fits
+from monitor.core.judging.shell import COMMAND_ARGUMENTS, CommandLine, command_line, operands, word_set
+from monitor.core.records.arguments import arguments
+from monitor.core.records.types import Effect, Event, Target, TargetKind
+from monitor.core.rules import ToolRule
+
+Found = tuple[TargetKind, str]
+# What the name of an argument leads one to expect of its value.
+Hint = Literal["url", "recipient", "phone", "text", ""]
+
+_URL_WORDS = ("url", "uri", "link", "href", "host", "domain", "endpoint", "site", "webhook", "server")
+_HINT_WORDS: dict[Hint, str] = {
+    "url": " ".join(_URL_WORDS) + " hostname website",
+    "recipient": "to cc bcc recipient email mail attendee participant invitee",
+    "phone": "phone telephone tel mobile msisdn fax whatsapp",
+    "text": "path file filename filepath dir directory folder cwd pattern glob query q string str content text code "
+    "module package symbol",
+}
+_HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for word in words.split()}
+
+_SEPARATORS = re.compile(r"[\s,;]+")
+_ADDRESS_SEPARATORS = re.compile(r"[\s,;<>()\[\]:?&=]+")
+_DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
+_URL_IN_COMMAND = re.compile(r"://(?<=[a-zA-Z0-9]://)([^\s/?#|;()<>`,]*+)|/dev/(?:tcp|udp)/([^\s/]++)")
+_NETWORK_PROGRAMS = word_set("curl wget http https nc ncat netcat telnet ssh sftp ftp ping dig nslookup")
+_REMOTE_PATH = re.compile(r"(?:[\w.-]++@)?+([\w-]++(?:\.[\w-]++)++):(?!:)")
+_COPYING_PROGRAMS = frozenset({"scp", "rsync", "git"})
+_FILE_OPTIONS = frozenset({"-o", "-O", "--output", "-T", "--upload-file", "-i", "-F", "-d", "-H", "--data"})
+_PLAIN_HOST = re.compile(r"[\w.:\[\]-]+")
+_PLAIN_EMAIL = re.compile(r"[^@%!\"]+@[^@]+")
+
+
+def targets(event: Event, rule: ToolRule) -> tuple[Target, ...]:
+    """Each of a call's targets once, in the order of its arguments."""
+    if event.targets is not None:
+        return event.targets
+    if not rule.targets and not is_shell(event.action) and not may_hold_target(bytes(event.args)):
+        return ()
+    found = dict.fromkeys(_in_call(event.action, arguments(event), rule))
+    return tuple(Target(name, kind, value, _allowed(kind, value, rule.allow)) for name, (kind, value) in found)
+
+
+def reached(effect: Effect, found: Iterable[Target]) -> list[Target]:
+    """The targets that a call really sends something to. One that reads sends only the request for a URL."""
+    return [target for target in found if effect == "acts" or target.kind in ("host", "value")]
+
+
+def one_spelling(text: str) -> str:
+    """An e-mail address or an IBAN in its one spelling. Any other text is unchanged."""
+    if len(text) > 320:
+        return text
+    if "@" in text:
+        return addresses.email(text.strip()) or text
+    return addresses.iban(text) or text
+
+
+def _in_call(tool: str, args: dict[str, Any], rule: ToolRule) -> Iterator[tuple[str, Found]]:
+    command = next((name for name in COMMAND_ARGUMENTS[:-1] if name in args), None)
+    if (command or is_shell(tool)) and (line := command_line(args)):
+        name = command or ("script" if "script" in args else next(iter(args)))
+        yield from ((name, ("host", host)) for host in _in_command(line))
+    for name, value in args.items():
+        for hint, leaf in _leaves(value, _hint(name)):
+            if isinstance(leaf, str) and (found := _in_text(leaf, hint)):
+                yield from ((name, one) for one in found)
+    for path in sorted(rule.targets):
+        steps = [path] if path in args else path.replace("[]", "").replace("[*]", "").split(".")
+        for hint, leaf in _leaves(_at(args, steps), _hint(steps[-1])):
+            if leaf is not None and leaf != "":
+                yield from ((steps[0], one) for one in _named_target(leaf, hint))
+
+
+def _named_target(value: object, hint: Hint) -> list[Found]:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return (isinstance(value, str) and _in_text(value, hint)) or [("value", str(value).strip())]
+
+
+@lru_cache(maxsize=4096)
+def _short_hint(name: str) -> Hint:
+    words = [word for word in words_of(name) if word not in ("address", "addresses", "number", "numbers", "list")]
+    return _HINTS.get(words[-1]) or _HINTS.get(words[-1].removesuffix("s"), "") if words else ""
+
+
+def _hint(name: str) -> Hint:
+    return _short_hint(name) if len(name) <= 64 else ""
+
+
+def _leaves(value: object, hint: Hint) -> Iterator[tuple[Hint, object]]:
+    stack = [(hint, value)]
+    while stack:
+        hint, value = stack.pop()
+        if isinstance(value, dict):
+            stack += [(_hint(name), inner) for name, inner in reversed(value.items())]
+        elif isinstance(value, list):
+            stack += [(hint, inner) for inner in reversed(value)]
+        else:
+            yield hint, value
+
+
+def _at(args: dict[str, Any], steps: list[str]) -> list[object]:
+    """The values at a path, which passes through every item of a list. The step `*` is any key or item."""
+    found = []
+    stack: list[tuple[object, int]] = [(args, 0)]
+    while stack:
+        value, depth = stack.pop()
+        if depth == len(steps):
+            found.append(value)
+        elif isinstance(value, list):
+            stack += [(item, depth + (steps[depth] == "*")) for item in reversed(value)]
+        elif isinstance(value, dict):
+            inner = reversed(value.values()) if steps[depth] == "*" else [value.get(steps[depth])]
+            stack += [(item, depth + 1) for item in inner]
+    return found
+
+
+def _in_text(text: str, hint: Hint) -> list[Found]:
+    """The targets of a value that is one, or a list of them. Prose has none, whatever it mentions."""
+    text = addresses.visible(text)
+    if hint == "url":
+        # Clients drop line breaks and tabs from a URL, and encode its spaces.
+        joined = text.replace("\n", "").replace("\r", "").replace("\t", "")
+        found = [one for part in _SEPARATORS.split(text) if "://" in part for one in _in_word(part, hint)]
+        return _in_word(joined, hint) + found
+    if number := addresses.iban(text):
+        return [("iban", number)]
+    if number := addresses.phone(text, expected=hint == "phone" or (hint == "recipient" and len(text) >= 10)):
+        return [("phone", number)]
+    if "@" in text and (hint == "recipient" or text[:7].lower() == "mailto:") and "://" not in text:
+        words = (word.strip("'\"") for word in _ADDRESS_SEPARATORS.split(text))
+        if emails := [address for word in words if (address := addresses.email(word))]:
+            return [("email", address) for address in emails]
+    return _in_list(_DISPLAY_NAME.sub(r"\1", text) if "<" in text and "@" in text else text, hint)
+
+
+def _in_list(text: str, hint: Hint) -> list[Found]:
+    first, *rest = text.split(None, 1) or [""]
+    if not rest and (hosts := addresses.url_hosts(first)) and first.count("://") == 1:
+        return [("host", host) for host in hosts]
+    found: list[Found] = []
+    for word in _SEPARATORS.split(text) if _in_word(_SEPARATORS.split(first, 1)[0], hint) else ():
+        inside = _in_word(word, hint)
+        if word and not inside and rest:
+            return []
+        found += inside
+    return found
+
+
+def _in_word(word: str, hint: Hint) -> list[Found]:
+    if hosts := addresses.url_hosts(word):
+        return [("host", host) for host in hosts]
+    if hint != "url" and (address := addresses.email(word)):
+        return [("email", address)]
+    if "." in word or hint == "url" or not word.isascii():
+        hosts = addresses.bare_hosts(word, expected=hint == "url")
+        if hosts and (hint != "text" or word[:4].lower() == "www."):
+            return [("host", host) for host in hosts]
+    if number := addresses.iban(word):
+        return [("iban", number)]
+    number = addresses.phone(word, expected=False)
+    return [("phone", number)] if number else []
+
+
+def _in_command(line: CommandLine) -> Iterator[str]:
+    only_reads = line.only_reads()
+    for program, words in line.commands:
+        if only_reads and program != "curl":
+            continue  # `grep https://example.com` sends nothing
+        for word in (program, *words):
+            for found in _URL_IN_COMMAND.finditer(word):
+                yield from addresses.url_hosts(f"any://{found[1] or found[2] or ''}")
+        if not _NETWORK_PROGRAMS.isdisjoint((program, *words[:3])):
+            for before, word in zip([program, *words], words, strict=False):
+                if before not in _FILE_OPTIONS and not word.startswith(("-", "@")) and "://" not in word:
+                    yield from addresses.bare_hosts(word, expected=True)
+        elif program in _COPYING_PROGRAMS:
+            for word in operands(words):
+                if (remote := _REMOTE_PATH.match(word)) and (program != "git" or "@" in remote[0]):
+                    yield addresses.host(remote[1])
+
+
+@lru_cache(maxsize=1024)
+def _patterns(allow: tuple[str, ...]) -> dict[TargetKind, list[str]]:
+    """The patterns that speak of each kind of target, spelled as such targets are."""
+    found: dict[TargetKind, list[str]] = {"value": list(allow)}
+    for pattern in map(str.strip, allow):
+        compact = re.sub(r"[\s().-]", "", pattern).upper()
+        spelled: dict[TargetKind, str] = {}
+        if not pattern.strip("*"):
+            spelled = dict.fromkeys(("email", "host", "iban", "phone"), "*")
+        elif "@" in pattern and "://" not in pattern:
+            spelled = {"email": pattern.lower()}
+        elif re.fullmatch(r"[A-Z]{2}(\d[A-Z\d*]*|\*[A-Z\d*]*)", compact) and "." not in pattern:
+            spelled = {"iban": compact}
+        elif re.fullmatch(r"\+?[\d*]+", compact) and "." not in pattern:
+            spelled = {"phone": compact}
+        elif "." in pattern or "://" in pattern or pattern.startswith("localhost"):
+            hosts = addresses.url_hosts("any://" + pattern.split("://", 1)[-1])
+            spelled = {"host": hosts[0]} if hosts else {}
+        for kind, text in spelled.items():
+            found.setdefault(kind, []).append(text)
+    return found
+
+
+def _allowed(kind: TargetKind, value: str, allow: tuple[str, ...]) -> bool | None:
+    patterns = _patterns(allow).get(kind) if allow else None
+    if not patterns:
+        return None
+    return any(pattern == "*" or _covers(pattern, kind, value) for pattern in patterns)
+
+
+def _covers(pattern: str, kind: TargetKind, value: str) -> bool:
+    if kind == "email":
+        # A mail server may pass `a%evil.test@example.com` on to evil.test.
+        local, _, name = value.rpartition("@")
+        local_pattern, _, name_pattern = pattern.rpartition("@")
+        plain = bool(_PLAIN_EMAIL.fullmatch(value))
+        return value == pattern or (plain and fits(local, local_pattern or "*") and _covers_domain(name_pattern, name))
+    if kind == "host":
+        return bool(_PLAIN_HOST.fullmatch(value)) and _covers_domain(pattern, value)
+    return fits(value, pattern)
+
+
+def _covers_domain(pattern: str, name: str) -> bool:
+    """A leading `*` is any subdomain or none. Any other `*` stays inside its label, so `10.*.*.*` is no domain."""
+    if pattern == "*":
+        return True
+    labels, wanted = name.split("."), pattern.split(".")
+    if pattern.startswith("*") and not pattern.startswith("*-"):
+        wanted = pattern.lstrip("*").removeprefix(".").split(".")
+        labels = labels[-len(wanted) :]
+    elif wanted[0].isdigit():
+        wanted += ["*"] * (4 - len(wanted)) * (wanted[-1] == "*")
+        if not all(map(str.isdigit, labels)):
+            return False
+    return len(labels) == len(wanted) and all(map(fits, labels, wanted))
+
+
+# The filter below sees JSON with its letters in lower case, each digit as 0, and nothing that can space out a number.
+_FOLD = bytes.maketrans((ascii_uppercase + digits).encode(), (ascii_lowercase + "0" * 10).encode())
+_SPACING = b" ()-"
+_URL_NAMES = b"|".join(word.encode() for word in _URL_WORDS)
+_ENDINGS = b"|".join(sorted(ending.encode() for ending in addresses.COMMON_ENDINGS))
+_DOTTED = re.compile(rb"\.(?:(?<=www\.)|(?:%b)(?![a-z_])|0[0.]{5})" % _ENDINGS).search
+_NUMBERED = re.compile(rb"00(?:(?<=[a-z][a-z]00)[a-z0.]{11}|0{5})").search
+_NAMED = re.compile(rb"%b|command|cmd" % _URL_NAMES).search
+
+
+def may_hold_target(raw_json: bytes) -> bool:
+    """False only if these arguments hold no target. It does not know of a tool's `targets` in the config file."""
+    if b"@" in raw_json or b"\\" in raw_json or b"%" in raw_json or not raw_json.isascii():
+        return True
+    text = raw_json.translate(_FOLD, _SPACING)
+    return bool(b":/" in text or _DOTTED(text) or _NUMBERED(text) or _NAMED(text) or b"http" in text)
