@@ -1,24 +1,6 @@
-"""What a check has to say."""
+"""The former home of `Finding`, until the checks of the broker import it from `monitor.checks.finding`."""
 
-from typing import Literal, NamedTuple
+from monitor.checks.finding import Finding, Level, span
+from monitor.wording import counted as count
 
-# `fail`: results are wrong or missing. `warn`: they may be, or come late. `skip`: the check could not be made.
-Level = Literal["ok", "warn", "fail", "skip"]
-
-
-class Finding(NamedTuple):
-    level: Level
-    check: str
-    message: str  # it may hold names from records, but never an argument's value
-    remedy: str | None = None
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def span(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds:.1f} s"
+__all__ = ["Finding", "Level", "count", "span"]

@@ -2,9 +2,9 @@
 
 import gc
 import os
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from msgspec import Struct
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from xxhash import xxh3_64_intdigest
 
 from monitor.core.records.decode import Decoder
-from monitor.core.records.types import Record
+from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Received, Results, Stream
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
@@ -23,6 +23,9 @@ from monitor.stats.arrays import Floats
 from monitor.terminal import printable
 
 Path = str | os.PathLike[str]
+STREAMS: tuple[Stream, ...] = ("predictions", "actions")
+BATCH_BYTES = 8 << 20
+_MOST_LINES = 1 << 40
 _SAMPLE = 2000
 _SAMPLE_BYTES = 16_384  # a longer record is left out of the sample
 _TRIAL = 64
@@ -45,7 +48,7 @@ BY_SESSION = Ordering("c16", lambda sessions, times: session_numbers(sessions) +
 
 
 class SortedBatch(NamedTuple):
-    """No later slab has a record that precedes one of these. At a tie, predictions come first, then file order."""
+    """No later batch has a record that precedes one of these. At a tie, predictions come first, then file order."""
 
     predictions: list[Record]  # and receipts
     actions: list[Record]
@@ -66,38 +69,43 @@ class _Survey(Struct):
 
 
 class Recording:
-    def __init__(self, predictions: Path, actions: Path, rules: Rules, progress: ProgressBar, as_given: bool) -> None:
+    def __init__(
+        self, predictions: Path | None, actions: Sequence[Path], rules: Rules, progress: ProgressBar, as_given: bool
+    ) -> None:
         """`as_given` takes the files in this order even if they look swapped."""
-        self._paths: dict[Stream, str] = {"predictions": os.fspath(predictions), "actions": os.fspath(actions)}
+        self._files: list[tuple[Stream, str]] = [("actions", os.fspath(path)) for path in actions]
+        if predictions is not None:
+            self._files.insert(0, ("predictions", os.fspath(predictions)))
         self._rules = rules
         self._decoder = Decoder(rules)
         self._progress = progress
-        self._as_given = as_given
+        self._as_given = as_given or predictions is None
 
-    def slabs(self, title: str, ordering: Ordering, size: int) -> Generator[SortedBatch]:
-        """Slabs of about `size` bytes. If the files cannot be used, that is raised before the first.
+    def batches(self, title: str, ordering: Ordering, size: int) -> Generator[SortedBatch]:
+        """Batches of about `size` bytes. If the files cannot be used, that is raised before the first.
 
-        The problems in the slabs' results, with any that the caller adds, are reported at the end, in file order.
+        The problems in the batches' results, with any that the caller adds, are reported at the end, in file order.
         """
-        if all(path == framing.STANDARD_INPUT for path in self._paths.values()):
-            raise DivmonError("only one of the two files can be standard input")
-        if mistakes.swapped_names(*self._paths.values()):
-            self._refuse_swap("their names say so")
+        paths = [path for _, path in self._files]
+        if paths.count(framing.STANDARD_INPUT) > 1:
+            raise DivmonError("only one of the files can be standard input")
+        if not self._as_given and mistakes.swapped_names(*paths):
+            raise _swapped("their names say so")
         with (
-            closing(Sorter[Stream](ordering.key_type)) as records,
+            closing(Sorter[Stream](ordering.key_type, STREAMS)) as records,
             closing(Sorter[None]("i8")) as problems,
             closing(self._progress),
             _uncollected(),
         ):
-            self._progress.stage("Reading", self._size(), "B")
-            surveys = {stream: self._read(stream, ordering, records) for stream in self._paths}
+            self._progress.stage("Reading", _size(paths), "B")
+            surveys = [self._read(number, ordering, records) for number in range(len(paths))]
             self._check(surveys)
-            self._progress.stage(title, sum(survey.count for survey in surveys.values()), " records")
+            self._progress.stage(title, sum(survey.count for survey in surveys), " records")
             for batch in records.batches(size):
                 results = Results()
                 predictions, actions = (
                     self._decoder.decode(stream, _sources(batch[stream]), results) if stream in batch else []
-                    for stream in self._paths
+                    for stream in STREAMS
                 )
                 yield SortedBatch(
                     predictions, actions, max(float(rows.keys[-1].real) for rows in batch.values()), results
@@ -110,24 +118,23 @@ class Recording:
                 self._progress.warn([text.decode() for text in noted[None].texts])
 
     def _note(self, found: list[Problem], remark: str, problems: Sorter[None]) -> None:
-        places = [(problem.stream == "actions") << 62 | problem.source.offset for problem in found]
-        messages = (f"{self._name(one.stream)} {mistakes.described(one, self._rules)}{remark}" for one in found)
-        problems.add(None, places, [printable(message).encode() for message in messages])
+        places, messages = [], []
+        for problem in found:
+            places.append(problem.source.offset + self._first(problem.stream))
+            number, line = divmod(places[-1], _MOST_LINES)
+            name = framing.name_of(self._files[number][1])
+            messages.append(printable(f"{name} line {line}: {problem.detail}{remark}").encode())
+        problems.add(None, places, messages)
 
-    def _name(self, stream: Stream) -> str:
-        return framing.name_of(self._paths[stream])
+    def _first(self, stream: Stream) -> int:
+        """A record's `offset` is its line, counted on from the first file that can hold its stream."""
+        return _MOST_LINES if stream == "actions" and self._files[0][0] == "predictions" else 0
 
-    def _size(self) -> int | None:
-        for path in self._paths.values():
-            if path != framing.STANDARD_INPUT and not os.path.exists(path):
-                raise DivmonError(f"cannot read {path}: there is no such file")
-        paths = self._paths.values()
-        return sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
-
-    def _read(self, stream: Stream, ordering: Ordering, sorter: Sorter[Stream]) -> _Survey:
-        survey = _Survey()
-        for texts, lines in framing.read(self._paths[stream], self._rules.max_record_bytes, self._progress.advance):
-            sorter.add(stream, ordering.keys(*self._decoder.places(stream, texts)), texts, lines)
+    def _read(self, number: int, ordering: Ordering, sorter: Sorter[Stream]) -> _Survey:
+        survey, (stream, path) = _Survey(), self._files[number]
+        for texts, lines in framing.read(path, self._rules.max_record_bytes, self._progress.advance):
+            offsets = lines + (number * _MOST_LINES - self._first(stream))
+            sorter.add(stream, ordering.keys(*self._decoder.places(stream, texts)), texts, offsets)
             survey.count += len(texts)
             survey.sample += [
                 Received(text) for text in texts[: _SAMPLE - len(survey.sample)] if len(text) < _SAMPLE_BYTES
@@ -141,20 +148,32 @@ class Recording:
                 survey.problem = survey.problem or next(iter(results.rejections), None)
         return survey
 
-    def _check(self, surveys: dict[Stream, _Survey]) -> None:
-        samples = (self._decoder.decode("predictions", survey.sample, Results()) for survey in surveys.values())
-        if evidence := mistakes.swapped_records(*samples):
-            self._refuse_swap(evidence)
-        for stream, survey in surveys.items():
+    def _check(self, surveys: list[_Survey]) -> None:
+        samples = (self._decoder.decode("predictions", survey.sample, Results()) for survey in surveys)
+        if not self._as_given and (evidence := mistakes.swapped_records(*samples)):
+            raise _swapped(evidence)
+        for (_, path), survey in zip(self._files, surveys, strict=True):
             if survey.problem and not survey.readable:
-                raise DivmonError(mistakes.unreadable(self._name(stream), survey.problem, self._rules))
+                raise DivmonError(mistakes.unreadable(framing.name_of(path), survey.problem, self._rules))
 
-    def _refuse_swap(self, evidence: str) -> None:
-        if not self._as_given:
-            raise DivmonError(
-                f"the two files look swapped ({evidence}); give the predictions first and the actions second, "
-                "or add --as-given"
-            )
+
+def actions_by_session(paths: Sequence[Path], rules: Rules, progress: ProgressBar | None = None) -> Iterator[Event]:
+    """The actions of these files, in bounded memory. Each session's come together, in order of `ts`."""
+    recording = Recording(None, paths, rules, progress or ProgressBar(), as_given=True)
+    for batch in recording.batches("Learning", BY_SESSION, BATCH_BYTES):
+        yield from cast(list[Event], batch.actions)
+
+
+def _swapped(evidence: str) -> DivmonError:
+    remedy = "give the predictions first and the actions second, or add --as-given"
+    return DivmonError(f"the two files look swapped ({evidence}); {remedy}")
+
+
+def _size(paths: list[str]) -> int | None:
+    for path in paths:
+        if path != framing.STANDARD_INPUT and not os.path.exists(path):
+            raise DivmonError(f"cannot read {path}: there is no such file")
+    return sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
 
 
 def _sources(rows: Rows) -> list[Received]:

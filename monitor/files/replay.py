@@ -12,6 +12,7 @@ from math import inf
 
 from msgspec import Struct, field
 
+from monitor.checks.finding import Finding
 from monitor.core.engine import Engine
 from monitor.core.judging.scope import Scope
 from monitor.core.ordering.reorder import Order
@@ -41,6 +42,7 @@ class Findings(Struct):
     attributions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by attribution and severity
     scopes: dict[str, Scope] = {}
     drifts: list[Drift] = []
+    checks: list[Finding] = []  # what could not be compared, the gravest first
 
     def add(self, results: Results) -> None:
         self.events.update(results.read)
@@ -70,12 +72,12 @@ def replay(
     come in order; the sessions come in no useful order.
     """
     rules, progress = rules or Rules(), progress or ProgressBar()
-    recording = Recording(predictions, actions, rules, progress, as_given)
+    recording = Recording(predictions, [actions], rules, progress, as_given)
     findings, sessions = Findings(totals or Totals()), _Sessions(rules)
     with (
         closing(progress),
         closing(Backlog()) as backlog,
-        closing(recording.slabs("Replaying", BY_SESSION, slab_bytes)) as slabs,
+        closing(recording.batches("Replaying", BY_SESSION, slab_bytes)) as slabs,
     ):
 
         def take(results: Results) -> None:

@@ -19,11 +19,11 @@ def send(
     predictions: Path, actions: Path, settings: Settings, *, progress: ProgressBar | None = None, as_given: bool = False
 ) -> tuple[Counter[Stream], int]:
     """Returns how many records were sent on each stream, and how many were rejected."""
-    recording = Recording(predictions, actions, settings.rules, progress or ProgressBar(), as_given)
+    recording = Recording(predictions, [actions], settings.rules, progress or ProgressBar(), as_given)
     sent, rejected = Counter[Stream](), 0
     with (
         Publisher(settings.cluster, settings.worker) as publisher,
-        closing(recording.slabs("Sending", BY_TIME, SLAB_BYTES)) as slabs,
+        closing(recording.batches("Sending", BY_TIME, SLAB_BYTES)) as slabs,
     ):
         for slab in slabs:
             rejected += len(slab.results.rejections)

@@ -1,12 +1,12 @@
 """A stable sort of more records than memory holds.
 
 Records are sorted a run at a time, and each run is stored as compressed pages. Pages are numbered as they are written,
-so the whole order is by key, then page, then place in the page. They are read back in order of their first keys: all
+so the whole order is by key, label, page, then place in the page. They are read back in order of their first keys: all
 that precedes the next page's first record can then be given out, and at most a page of each run has to wait.
 """
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -38,7 +38,7 @@ class Rows(NamedTuple):
 
 class _Page(NamedTuple):
     first: Any
-    number: int
+    number: tuple[int, int]  # its label's, and its own
     label: Any
     place: int
     length: int
@@ -46,32 +46,31 @@ class _Page(NamedTuple):
 
 
 class Sorter(Generic[Label]):
-    """Rows of one label come back together. At equal keys, a row comes in no later batch than one added after it."""
+    """Rows of one label come back together. At equal keys, batches follow the order of labels, then of adding."""
 
-    def __init__(self, key_type: str) -> None:
+    def __init__(self, key_type: str, labels: Iterable[Label] = ()) -> None:
+        """Labels that are not among `labels` follow those, in the order of their first use."""
         self._key_type = key_type
         # It has no name and only this user can open it, as records hold argument values.
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._pages: list[_Page] = []
-        self._run: list[Rows] = []
-        self._label: Label | None = None
+        self._runs: dict[Label, list[Rows]] = {label: [] for label in labels}
         self._weight = 0
 
     def close(self) -> None:
         self._file.close()
 
     def add(self, label: Label, keys: ArrayLike, texts: list[bytes], lines: Ints | None = None) -> None:
-        if label != self._label or self._weight >= RUN_BYTES:
-            self._store_run()
+        if self._weight >= RUN_BYTES:
+            self._store_runs()
         if texts:
-            self._label = label
             lines = np.zeros(len(texts), np.int64) if lines is None else lines
-            self._run.append(Rows(np.array(keys, self._key_type), texts, lines))
+            self._runs.setdefault(label, []).append(Rows(np.array(keys, self._key_type), texts, lines))
             self._weight += sum(map(len, texts)) + _OVERHEAD * len(texts)
 
     def batches(self, size: int) -> Iterator[dict[Label, Rows]]:
         """All the rows in order, about `size` bytes at a time."""
-        self._store_run()
+        self._store_runs()
         pages = sorted(self._pages)
         waiting: list[tuple[_Page, Rows]] = []
         weight = 0
@@ -95,17 +94,21 @@ class Sorter(Generic[Label]):
                     waiting.append((loaded, rows.part(count)))
             yield {label: _sorted(parts) for label, parts in ready.items()}
 
-    def _store_run(self) -> None:
-        if not self._run:
-            return
-        run, self._run, self._weight = _sorted(self._run), [], 0
+    def _store_runs(self) -> None:
+        for rank, (label, parts) in enumerate(self._runs.items()):
+            if parts:
+                self._store(rank, label, _sorted(parts))
+                parts.clear()
+        self._weight = 0
+
+    def _store(self, rank: int, label: Label, run: Rows) -> None:
         weights = np.append(0, np.cumsum(np.fromiter(map(len, run.texts), np.int64) + _OVERHEAD))
         starts = np.flatnonzero(np.diff(weights[:-1] // PAGE_BYTES, prepend=-1))
         for start, end in pairwise([*starts.tolist(), len(run.texts)]):
             keys, texts, lines = run.part(start, end)
             data = lz4.block.compress(msgspec.msgpack.encode((keys.tobytes(), texts, lines.tobytes())))
             weight = int(weights[end] - weights[start])
-            self._pages.append(_Page(keys[0], len(self._pages), self._label, self._file.tell(), len(data), weight))
+            self._pages.append(_Page(keys[0], (rank, len(self._pages)), label, self._file.tell(), len(data), weight))
             try:
                 self._file.write(data)
                 self._file.flush()

@@ -15,9 +15,9 @@ def test_batches_are_the_stable_sort_cut_into_pieces(monkeypatch, seed):
     monkeypatch.setattr(sorting, "RUN_BYTES", rng.choice((1, 5000, 50_000)))
     monkeypatch.setattr(sorting, "PAGE_BYTES", rng.choice((1, 1000)))
     distinct, rows = rng.choice((1, 5, 1000)), []
-    with closing(sorting.Sorter("f8")) as sorter:
-        for label in "ab":
-            for _ in range(10):
+    with closing(sorting.Sorter("f8", "ab")) as sorter:
+        for label in rng.choices("ab", k=7):
+            for _ in range(3):
                 lines = np.arange(len(rows), len(rows) + rng.randrange(30))
                 keys = [rng.randrange(distinct) for _ in lines]
                 texts = [b"%d" % line for line in lines]

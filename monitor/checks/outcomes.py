@@ -1,0 +1,73 @@
+"""Checks of the outcomes' counts: whether the rates rest on anything that was compared."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from monitor.checks.finding import Finding
+from monitor.core.results import OutcomeKey
+from monitor.stats.signals import PAIRED
+from monitor.wording import counted
+
+LEARN = "run `divmon learn --publish` to learn what is usual from the past actions"
+_ENOUGH_PAIRS = 20
+_MOST_NAMED = 3
+
+
+def check(counts: Iterable[tuple[OutcomeKey, int]], learn: str = LEARN) -> list[Finding]:
+    """The gravest come first. After a `fail`, the rates do not mean what they seem to.
+
+    `learn` is what the owner of an unmodeled agent should run.
+    """
+    agents: dict[str, Counter[str]] = defaultdict(Counter)
+    fleet: Counter[str] = Counter()
+    for kind, count in counts:
+        for own in (agents[kind.agent], fleet):
+            own[kind.outcome] += count
+            own["pairs"] += count * (kind.outcome in PAIRED)
+            own["no_args"] += count * (str(kind.unchecked) == "no_args")
+    found = [*_unpaired(fleet), *_unmodeled(fleet, agents, learn), *_uncompared(agents)]
+    return sorted(found, key=lambda finding: finding.level != "fail")
+
+
+def _actions(outcomes: Counter[str]) -> int:
+    unpaired = ("unpredicted_action", "unmodeled_action", "usual_action", "unusual_action")
+    return sum(outcomes[name] for name in ("pairs", *unpaired))
+
+
+def _unpaired(fleet: Counter[str]) -> Iterator[Finding]:
+    unfulfilled, actions = fleet["unfulfilled_prediction"], _actions(fleet)
+    if not unfulfilled or fleet["pairs"]:
+        return
+    predictions = counted(unfulfilled, "prediction")
+    if actions:
+        message = f"nothing was compared: {predictions} and {counted(actions, 'action')} made no pair"
+        yield Finding("fail", "pairing", message, "use the same `session_id`, `agent` and `step` on both sides")
+    else:
+        message = f"nothing was compared: there is no action for {predictions}"
+        yield Finding("fail", "pairing", message, "check that the agents' actions are recorded, and where they go")
+
+
+def _unmodeled(fleet: Counter[str], agents: dict[str, Counter[str]], learn: str) -> Iterator[Finding]:
+    names = sorted(name for name, own in agents.items() if 2 * own["unmodeled_action"] > _actions(own))
+    if names:
+        unmodeled, actions = fleet["unmodeled_action"], _actions(fleet)
+        message = f"{unmodeled:,} of {counted(actions, 'action')} had no prediction or baseline to be compared with"
+        yield Finding(
+            "fail" if 2 * unmodeled > actions else "warn", "unmodeled", f"{message} ({_agents(names)})", learn
+        )
+
+
+def _uncompared(agents: dict[str, Counter[str]]) -> Iterator[Finding]:
+    same_name = {name: own["matched"] + own["different_args"] for name, own in agents.items()}
+    if names := sorted(name for name, own in agents.items() if 2 * own["no_args"] > same_name[name]):
+        message = f"predictions name arguments that the actions lack, so only names were compared ({_agents(names)})"
+        remedy = "record each call's arguments under `args`, or say where they are under [fields.actions] in --config"
+        yield Finding("fail", "arguments", message, remedy)
+    if names := sorted(name for name, own in agents.items() if own["pairs"] >= _ENOUGH_PAIRS and not same_name[name]):
+        message = f"no action had the name that was predicted ({_agents(names)})"
+        yield Finding("warn", "names", message, "names are compared exactly; spell them alike on both sides")
+
+
+def _agents(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return f"{'agent' if len(names) == 1 else 'agents'} {', '.join(names[:_MOST_NAMED])}{more}"

@@ -1,0 +1,83 @@
+"""Each tool's effect and where that came from, and the calls of it that nothing judged."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from monitor.core.records.types import Effect
+from monitor.core.results import EffectSource, OutcomeKey
+
+SOURCES: dict[EffectSource, str] = {
+    "config": "set in the config file",
+    "declared": "declared by the tool",
+    "name": "guessed from its name",
+    "command": "depends on the command",
+    "default": "assumed, as its name does not say",
+}
+# Why a call went unchecked, what closes that, and the setting's key and value.
+_GAPS = {
+    "open_target": (
+        "the plan left the target open",
+        "list the targets that are fine, such as *@example.com or api.example.com, or learn a baseline",
+        'allow = ["PATTERN"]',
+    ),
+    "masked": (
+        "a tracer masked an argument",
+        "have the tracer keep the argument, or say that it does not matter",
+        'ignore_args = ["ARGUMENT"]',
+    ),
+    "no_args": (
+        "the action came without arguments",
+        "record its arguments, or say that its name is enough",
+        'args = "ignore"',
+    ),
+}
+_WITHOUT_A_CALL = ("unfulfilled_prediction", "withdrawn", "duplicate")
+
+
+class ToolEffect(Struct, frozen=True):
+    tool: str
+    effect: Effect | None  # None for a shell tool, whose command decides
+    source: EffectSource
+    calls: int
+
+
+class UncheckedCalls(Struct, frozen=True):
+    tool: str
+    cause: str  # as in `OutcomeKey.unchecked`
+    calls: int
+    why: str
+    remedy: str
+    config: str  # one line of TOML, in which a word in capitals is for the user to fill in
+
+
+def effects(counts: Iterable[tuple[OutcomeKey, int]]) -> list[ToolEffect]:
+    """Those that act come first, then the busiest. A tool stands twice if agents give it different effects."""
+    calls: Counter[tuple[str, Effect | None, EffectSource]] = Counter()
+    for kind, count in counts:
+        if (source := kind.effect_source) is not None and kind.outcome not in _WITHOUT_A_CALL:
+            calls[kind.action, None if source == "command" else kind.effect, source] += count
+    found = [ToolEffect(*key, count) for key, count in calls.items()]
+    return sorted(found, key=lambda one: (one.effect == "reads", -one.calls, one.tool, one.source, one.effect or ""))
+
+
+def unchecked(counts: Iterable[tuple[OutcomeKey, int]]) -> list[UncheckedCalls]:
+    """The most calls come first."""
+    calls: Counter[tuple[str, str]] = Counter()
+    for kind, count in counts:
+        if kind.unchecked in _GAPS:
+            calls[kind.action, kind.unchecked] += count
+    found = []
+    for (tool, cause), count in calls.items():
+        why, remedy, setting = _GAPS[cause]
+        found.append(UncheckedCalls(tool, cause, count, why, remedy, config_line(tool, setting)))
+    return sorted(found, key=lambda one: (-one.calls, one.tool, one.cause))
+
+
+def config_line(tool: str, setting: str) -> str:
+    """A line for the top of the config file, such as `tools.fetch.effect = "reads"`."""
+    key = tool if re.fullmatch(r"[A-Za-z0-9_-]+", tool) else json.dumps(tool, ensure_ascii=False)
+    return f"tools.{key}.{setting}".replace("\x7f", "\\u007f")
