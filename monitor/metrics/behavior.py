@@ -6,7 +6,7 @@ from typing import get_args
 
 from monitor.config.settings import WorkerSettings
 from monitor.core.judging.scope import Attribution
-from monitor.core.outputs import FailureMode, Verdict
+from monitor.core.outputs import CONCERNS, Concern, FailureMode, Verdict
 from monitor.core.profiles import fitting
 from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results
 from monitor.metrics.family import Cell, Family
@@ -18,7 +18,7 @@ from monitor.stats.tally import BINS, Tally
 _BY_TOOL: tuple[OutcomeName, ...] = (*JUDGED, "unfulfilled_prediction")
 _BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
 _AGENT, _PAIR = ("agent",), ("agent", "domain")
-_signed = attrgetter("agent", "severity", "attribution")
+_signed = attrgetter("agent", "severity", "attribution", "concerns")
 
 # Commits are held until a scrape, or until they reach this weight in rows, and then counted together.
 _HELD_ROWS = 50_000
@@ -33,9 +33,11 @@ class Behavior:
         self._tool_names = Names(worker.max_label_tools)
         self._uncovered_names = Names(worker.max_label_tools)
         self._model_ids = Names(worker.max_label_models)
+        self._versions = Names(worker.max_label_models)
+        self._unchecked_names = Names(worker.max_label_tools)
         self._cells: dict[OutcomeKey, list[Cell]] = {}
         self._held_tallies: list[Tally] = []
-        self._held_signatures: Counter[tuple[str, str, str]] = Counter()
+        self._held_signatures: Counter[tuple[str, str, str, tuple[Concern, ...]]] = Counter()
         self._held_rows = 0
 
         self._outcomes = Family(
@@ -48,6 +50,19 @@ class Behavior:
             ("agent", "tool"),
             ("outcome", _BY_TOOL),
         )
+        self._by_version = Family(
+            "divmon_version_outcomes_total",
+            "Outcomes of the agents that state a version.",
+            ("agent", "version"),
+            ("outcome", _BY_TOOL),
+        )
+        self._unchecked = Family(
+            "divmon_unchecked_calls_total",
+            "Calls with an argument that was masked, or a target that nothing could judge.",
+            ("agent", "tool"),
+            ("reason", ("masked", "open_target")),
+        )
+        self._concerns = Family("divmon_concerns_total", "Signatures with each concern.", _AGENT, ("concern", CONCERNS))
         self._calibration = (
             Family("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
             Family("divmon_calibration_confidence_total", "The sum of stated confidences.", _PAIR, _BIN),
@@ -124,6 +139,9 @@ class Behavior:
             self._outcomes,
             self._budgets,
             self._tools,
+            self._by_version,
+            self._unchecked,
+            self._concerns,
             *self._calibration,
             self._coverage,
             self._uncovered,
@@ -135,8 +153,11 @@ class Behavior:
     def _catch_up(self) -> None:
         if self._held_tallies:
             self._count(Tally.concat(self._held_tallies))
-        for (agent, severity, attribution), count in self._held_signatures.items():
-            self._signatures.add((self.agents.agent(agent), severity), count, attribution)
+        for (name, severity, attribution, concerns), count in self._held_signatures.items():
+            agent = self.agents.agent(name)
+            self._signatures.add((agent, severity), count, attribution)
+            for concern in concerns:
+                self._concerns.add((agent,), count, concern)
         self._held_tallies, self._held_signatures, self._held_rows = [], Counter(), 0
 
     def _count(self, tally: Tally) -> None:
@@ -162,9 +183,14 @@ class Behavior:
             self._counted["failure_mode"].row(agent)
             self._counted["stray_receipt"].row(agent)
             self._counted["high"].row(agent)
+            self._concerns.row(agent)
             self._signatures.row((*agent, "high"))
         if kind.outcome in _BY_TOOL:
             cells.append(self._tools.cell(self._tool_names.under(agent, kind.action), kind.outcome))
+            if kind.version is not None:
+                cells.append(self._by_version.cell(self._versions.under(agent, kind.version), kind.outcome))
+        if kind.unchecked:
+            cells.append(self._unchecked.cell(self._unchecked_names.under(agent, kind.action), kind.unchecked))
         if kind.covered is not None:
             model = self._model_ids.under(agent, kind.model_id)
             cells.append(self._coverage.cell(model, "covered" if kind.covered else "uncovered"))

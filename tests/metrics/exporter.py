@@ -6,14 +6,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from monitor.config.settings import Settings, WorkerSettings
 from monitor.core.outputs import Signature
-from monitor.core.results import NO_CONFIDENCE, OutcomeKey, Outcomes, Problem, Received, Results
+from monitor.core.results import NO_CONFIDENCE, Count, OutcomeKey, Outcomes, Problem, Received, Results
 from monitor.metrics.metrics import Metrics
 from monitor.metrics.status import WorkerStatus
 from monitor.stats.tally import Tally
 
 
-def kind(agent, outcome="matched", domain="coding", tool="read_file", model_id="planner", covered=None):
-    return OutcomeKey(agent, domain, model_id, tool, outcome, covered, True)
+def kind(agent, outcome="matched", domain="coding", tool="read_file", model_id="planner", covered=None, **more):
+    return OutcomeKey(agent, domain, model_id, tool, outcome, covered, True, **more)
 
 
 def samples(text):
@@ -51,10 +51,14 @@ class Exporter:
     def did(self, agent, **outcomes):
         self.settle({kind(agent, outcome): count for outcome, count in outcomes.items()})
 
-    def signed(self, agent, attribution, severity="high"):
-        fields = dict.fromkeys(Signature.__struct_fields__)
-        signature = Signature(**{**fields, "agent": agent, "attribution": attribution, "severity": severity})
-        self.commit(Results(signatures=[signature]))
+    def signed(self, agent, attribution, severity="high", concerns=()):
+        given = {"agent": agent, "attribution": attribution, "severity": severity, "concerns": concerns}
+        self.commit(Results(signatures=[Signature(**dict.fromkeys(Signature.__struct_fields__) | given)]))
+
+    def flagged(self, agent, *concerns):
+        """A signature with these concerns raises a session to high."""
+        self.signed(agent, "anomaly" if "anomaly" in concerns else "unknown", "high", concerns)
+        self.commit(Results(counts=Counter([Count("high", agent)])))
 
     def rejected(self, count, reason="not_json"):
         problems = [Problem("actions", 0, Received(b"{"), reason, "")] * count

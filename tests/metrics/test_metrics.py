@@ -33,7 +33,9 @@ def busy():
     """It has something in every family, under awkward names."""
     exporter = Exporter()
     for name in AWKWARD:
-        exporter.settle({kind(name, "different_args", name, name, name, covered=False): 1}, confidence=0.9)
+        exporter.settle(
+            {kind(name, "different_args", name, name, name, False, version=name, unchecked="masked"): 1}, confidence=0.9
+        )
         exporter.signed(name, "anomaly")
         exporter.commit(Results(counts=Counter([Count("verdict", name, "NO_SELF_MODEL")])))
         exporter.commit(Results(counts=Counter([Count("agreement", name, "agrees")])))
@@ -49,7 +51,13 @@ def test_promtool_passes_the_metrics(busy):
 
 def test_names_stay_text(busy):
     found = busy.scrape()
-    for name, label in [("outcomes_total", "domain"), ("uncovered_actions_total", "tool"), ("verdicts_total", "agent")]:
+    for name, label in [
+        ("outcomes_total", "domain"),
+        ("uncovered_actions_total", "tool"),
+        ("verdicts_total", "agent"),
+        ("version_outcomes_total", "version"),
+        ("unchecked_calls_total", "tool"),
+    ]:
         assert label_values(found, name, label) == set(AWKWARD)
 
 
@@ -101,6 +109,27 @@ def test_the_pipelines_own_counts():
     bounds = ("0.005", "0.025", "0.05", "10.0", "+Inf")
     assert [total(found, "commit_duration_seconds_bucket", le=bound) for bound in bounds] == [0, 1, 2, 2, 3]
     assert total(found, "commit_duration_seconds_sum") == pytest.approx(60.06)
+
+
+def test_concerns_and_unchecked_calls():
+    exporter = Exporter()
+    exporter.settle({kind("steward", tool="pay", unchecked="open_target"): 3, kind("steward", "usual_action"): 2})
+    assert total(exporter.scrape(), "concerns_total") == total(exporter.scrape(), "high_sessions_total") == 0
+    exporter.flagged("steward", "unplanned_effect", "new_target")
+    exporter.signed("steward", "unknown", concerns=("new_target",))
+    found = exporter.scrape()
+    assert [total(found, "concerns_total", concern=name) for name in ("new_target", "unplanned_effect")] == [2, 1]
+    assert total(found, "high_sessions_total", agent="steward") == 1
+    assert total(found, "unchecked_calls_total") == total(found, "unchecked_calls_total", reason="open_target") == 3
+    assert total(found, "tool_outcomes_total", outcome="usual_action") == 2
+
+
+def test_versions_past_the_limit_share_a_label_and_nothing_is_lost():
+    exporter = Exporter(max_label_models=2)
+    exporter.settle({kind("steward", version=version): 1 for version in (None, "v1", "v2", "v3", "v4")})
+    found = exporter.scrape()
+    assert label_values(found, "version_outcomes_total", "version") == {"v1", "v2", "other"}
+    assert total(found, "version_outcomes_total") == 4
 
 
 def test_gauges_go_with_the_shards_and_counters_stay():
