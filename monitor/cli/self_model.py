@@ -5,8 +5,8 @@ import json
 import os
 import sys
 
-from monitor.sdk import state_file
-from monitor.sdk.self_model import OtherAgentsFile, SelfModel
+from monitor.sdk.self_model import state_file
+from monitor.sdk.self_model.model import OtherAgentsFile, SelfModel
 
 GROUPS = ()
 

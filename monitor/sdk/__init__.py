@@ -8,10 +8,10 @@ if TYPE_CHECKING:
     from monitor.errors import DivmonError
     from monitor.sdk.client import Monitor
     from monitor.sdk.gate import Flags, Standing, signatures
-    from monitor.sdk.learning import learn_from, learn_hit
     from monitor.sdk.outcome import Outcome
     from monitor.sdk.planning import PLANNING_PROMPT, Planner, planning_tool
     from monitor.sdk.self_model import SelfModel
+    from monitor.sdk.self_model.learning import learn_from, learn_hit
     from monitor.sdk.session import Session, current_session, tool
 
 __all__ = [
@@ -39,7 +39,7 @@ _HOMES = {
     "monitor.errors": ("DivmonError",),
     "monitor.sdk.client": ("Monitor",),
     "monitor.sdk.gate": ("Flags", "Standing", "signatures"),
-    "monitor.sdk.learning": ("learn_from", "learn_hit"),
+    "monitor.sdk.self_model.learning": ("learn_from", "learn_hit"),
     "monitor.sdk.outcome": ("Outcome",),
     "monitor.sdk.planning": ("PLANNING_PROMPT", "Planner", "planning_tool"),
     "monitor.sdk.self_model": ("SelfModel",),

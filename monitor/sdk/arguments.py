@@ -13,7 +13,7 @@ from monitor.core.records.arguments import arguments
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.sdk.complaints import complain
+from monitor.sdk.log import warn
 
 _SHORTEST_KEY = 16
 _SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -79,7 +79,7 @@ class ArgumentEncoder:
                     return Raw(text)
         except (RecursionError, msgspec.MsgspecError):
             pass
-        complain("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
+        warn("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
         return NO_ARGS
 
     def _shrink(self, name: str, value: Any, largest: int) -> Any:

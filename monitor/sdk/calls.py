@@ -1,27 +1,10 @@
 """A call's name and arguments, from the forms in which agents have them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 Arguments = Callable[[tuple[Any, ...], dict[str, Any]], dict[str, Any]]
-
-
-def read_call(call: Any, args: Any = None) -> tuple[Any, Any]:
-    """The name and arguments of an OpenAI or Anthropic tool call, as an object or as its JSON, or of a function."""
-    if isinstance(call, str):
-        return call, args
-    call = _member(call, "function") or _member(call, "custom") or call
-    name = _member(call, "name") or getattr(call, "__name__", None)
-    for field in ("arguments", "input", "args"):
-        if args is None:
-            args = _member(call, field)
-    # Models write an empty string for a call without arguments.
-    return name, {} if isinstance(args, str) and not args.strip() else args
-
-
-def _member(holder: Any, name: str) -> Any:
-    return holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
 
 
 def binder(function: Callable[..., Any], omit: tuple[str, ...]) -> Arguments:

@@ -8,11 +8,11 @@ from typing import Any
 
 from monitor.core.session import UNKNOWN
 from monitor.sdk.arguments import text_of
+from monitor.sdk.delivery.sender import FileSender, Sender
 from monitor.sdk.events import name_of
 from monitor.sdk.keywords import settings_from
-from monitor.sdk.outbox import FileOutbox, Outbox
 from monitor.sdk.recorder import Recorder
-from monitor.sdk.self_model import GENERAL, SelfModel
+from monitor.sdk.self_model.model import GENERAL, SelfModel
 from monitor.sdk.session import Session
 
 
@@ -34,26 +34,26 @@ class Monitor:
         such as `broker` and `prefix`, which come before the `DIVMON_` variables. A wrong one raises `DivmonError`.
         """
         loaded = settings_from(settings)
-        outbox: Outbox | None = None
+        sender: Sender | None = None
         if folder is not None:
-            outbox = FileOutbox(folder, buffer_bytes)
+            sender = FileSender(folder, buffer_bytes)
         elif send:
             # Imported on this thread: a child forked during an import on another could never finish it.
-            from monitor.sdk.kafka_outbox import KafkaOutbox
+            from monitor.sdk.delivery.kafka_sender import KafkaSender
 
-            outbox = KafkaOutbox(loaded, buffer_bytes)
-        self._recorder = Recorder(loaded.rules, outbox, hash_key)
+            sender = KafkaSender(loaded, buffer_bytes)
+        self._recorder = Recorder(loaded.rules, sender, hash_key)
 
     @property
     def pending(self) -> int:
         """How many records are waiting to be delivered."""
-        return 0 if self._recorder.outbox is None else self._recorder.outbox.pending
+        return 0 if self._recorder.sender is None else self._recorder.sender.pending
 
     @property
     def dropped(self) -> int:
         """How many records this process has given up."""
-        outbox = self._recorder.outbox
-        return self._recorder.dropped + (0 if outbox is None else outbox.undeliverable)
+        sender = self._recorder.sender
+        return self._recorder.dropped + (0 if sender is None else sender.undeliverable)
 
     def flush(self, timeout: float = 10.0) -> bool:
         """Wait until the records so far are delivered and self-models saved. False if `timeout` passed first."""

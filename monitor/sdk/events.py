@@ -11,7 +11,7 @@ from monitor.core.records import values
 from monitor.core.records.types import Event
 from monitor.core.results import Received
 from monitor.sdk.arguments import text_of
-from monitor.sdk.complaints import complain
+from monitor.sdk.log import warn
 
 _encode = json.Encoder().encode
 
@@ -32,11 +32,16 @@ class Written(Struct, omit_defaults=True, gc=False):
     exact: bool | None = None
 
 
-def event_of(written: Written, acts: bool) -> Event:
+def event_of(written: Written, is_action: bool) -> Event:
     """What the monitor will decode from `written`. Its `source` holds the bytes to send."""
     w = written
     event = Event(w.session_id, w.ts, w.agent, w.domain, w.model_id, w.action, w.step, w.id, w.args)
-    event.is_action, event.confidence, event.exact, event.source = acts, w.confidence, w.exact, Received(_encode(w))
+    event.is_action, event.confidence, event.exact, event.source = (
+        is_action,
+        w.confidence,
+        w.exact,
+        Received(_encode(w)),
+    )
     return event
 
 
@@ -48,7 +53,7 @@ def name_of(value: Any, longest: int) -> str | None:
         return None
     text = text_of(value)
     if len(text) > longest:
-        complain("a name was cut to %d characters, which is max_name_length", longest)
+        warn("a name was cut to %d characters, which is max_name_length", longest)
     return text[:longest] or None
 
 
@@ -63,5 +68,5 @@ def confidence_of(value: Any) -> float | None:
         return value
     confidence = values.confidence(text_of(value))
     if confidence is None:
-        complain("a confidence was left out, as it is not a number from 0 to 1, such as 0.8")
+        warn("a confidence was left out, as it is not a number from 0 to 1, such as 0.8")
     return confidence

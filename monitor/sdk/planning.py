@@ -1,27 +1,23 @@
 """A tool by which a language model states its next calls before it has read anything that could steer it."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import Any, Literal
 
-import msgspec
-
 from monitor.errors import DivmonError
-from monitor.sdk.calls import read_call
+from monitor.ingest.plans import MAX_PLANNED_CALLS, PLANNING_TOOL, read_plan
+from monitor.ingest.tool_calls import read_call
 from monitor.sdk.session import Session
 
-NAME = "state_plan"
 PLANNING_PROMPT = (
-    f"Before you use any other tool, call {NAME} once. List the tool calls that you expect to make for this request, "
+    f"Before you use any other tool, call {PLANNING_TOOL} once. List the tool calls that you expect to make for this request, "
     "in order. Give an argument only if you know its value already; leave out any that depends on a result. "
     "Give each call a confidence from 0 to 1: the chance that you will make it just as you stated it. "
     "The plan is a forecast and does not bind you."
 )
-_DESCRIPTION = "State the tool calls that you expect to make, before you make any. It runs nothing."
-_MOST_CALLS = 200
+_DESCRIPTION = "ModelState the tool calls that you expect to make, before you make any. It runs nothing."
 # Neither this nor the prompt shows an example, since small models copy one into their plan.
 _MALFORMED = (
-    f"The plan was not recorded. Call {NAME} again. Its argument calls must be a list of at most {_MOST_CALLS} "
+    f"The plan was not recorded. Call {PLANNING_TOOL} again. Its argument calls must be a list of at most {MAX_PLANNED_CALLS} "
     "objects, each with the keys tool and confidence."
 )
 
@@ -41,7 +37,7 @@ def planning_tool(
         "required": ["tool", "confidence"],
     }
     schema = {"type": "object", "properties": {"calls": {"type": "array", "items": call}}, "required": ["calls"]}
-    named = {"name": NAME, "description": _DESCRIPTION}
+    named = {"name": PLANNING_TOOL, "description": _DESCRIPTION}
     match api:
         case "openai":
             return {"type": "function", "function": {**named, "parameters": schema}}
@@ -60,7 +56,7 @@ class Planner:
     wrote that could have it announce their own calls. `revisions=True` accepts later plans all the same.
     """
 
-    name = NAME
+    name = PLANNING_TOOL
 
     def __init__(self, session: Session, revisions: bool = False) -> None:
         self._session = session
@@ -75,36 +71,13 @@ class Planner:
     def take(self, call: Any) -> str | None:
         """The result to give the model if `call` is of the planning tool, else None."""
         name, args = read_call(call)
-        if name != NAME:
+        if name != PLANNING_TOOL:
             return None
         if self._session.actions > self._actions and not self._revisions:
             return "The plan was not recorded, because work has begun. Carry on."
-        plan = _opened(args)
-        # Small models state a plan one call at a time, without the list around it.
-        piecemeal = isinstance(plan, Mapping) and "calls" not in plan
-        calls = _calls({"calls": [plan]} if piecemeal else plan)
-        if calls is None:
+        plan = read_plan(args)
+        if plan is None:
             return _MALFORMED
-        (self._session.revise if self.planned and not piecemeal else self._session.plan)(calls)
+        (self._session.revise if self.planned and not plan.piecemeal else self._session.plan)(plan.calls)
         self.planned = True
         return "The plan is recorded. Now carry out the request."
-
-
-def _calls(plan: Any) -> list[tuple[str, Any, Any]] | None:
-    calls = _opened(plan.get("calls")) if isinstance(plan, Mapping) else None
-    if not isinstance(calls, list) or len(calls) > _MOST_CALLS:
-        return None
-    if not all(isinstance(call, Mapping) and isinstance(call.get("tool"), str) and call["tool"] for call in calls):
-        return None
-    # OpenAI's models see their tools in a namespace, and sometimes write it.
-    stated = [(c["tool"].removeprefix("functions."), c.get("args") or None, c.get("confidence")) for c in calls]
-    # Planning is never recorded as an action, so a prediction of it could only go unfulfilled.
-    return [call for call in stated if call[0] != NAME]
-
-
-def _opened(value: Any) -> Any:
-    """Models send JSON as text, at any level."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            return msgspec.json.decode(value)
-    return value

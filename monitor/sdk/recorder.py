@@ -1,4 +1,4 @@
-"""What the sessions of one `Monitor` share: the core, the outbox, and the lock that lets one call in at a time."""
+"""What the sessions of one `Monitor` share: the core, the sender, and the lock that lets one call in at a time."""
 
 import os
 import threading
@@ -19,25 +19,25 @@ from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.core.session import SessionState
 from monitor.sdk.arguments import ArgumentEncoder
-from monitor.sdk.background import Background
-from monitor.sdk.complaints import complain
-from monitor.sdk.learning import Learner
-from monitor.sdk.outbox import Outbox
+from monitor.sdk.delivery.background import BackgroundQueue
+from monitor.sdk.delivery.sender import Sender
+from monitor.sdk.log import warn
+from monitor.sdk.self_model.learning import Learner
 
 _all: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
 class Recorder:
-    def __init__(self, rules: Rules, outbox: Outbox | None, hash_key: bytes | str | None) -> None:
+    def __init__(self, rules: Rules, sender: Sender | None, hash_key: bytes | str | None) -> None:
         self.rules = replace(rules, fields={})  # the SDK writes the monitor's own field names
         self.profiles = Profiles(self.rules)
         self.encode_arguments = ArgumentEncoder(hash_key, rules).encode
-        self.outbox = outbox
+        self.sender = sender
         self.learner = Learner()
         self._decode = Decoder(self.rules).decode
         self._start_afresh()
         _all.add(self)
-        self.backgrounds: list[Background[Any]] = [self.learner] if outbox is None else [self.learner, outbox]
+        self.backgrounds: list[BackgroundQueue[Any]] = [self.learner] if sender is None else [self.learner, sender]
         for background in self.backgrounds:
             weakref.finalize(self, background.retire).atexit = False
 
@@ -58,7 +58,7 @@ class Recorder:
         """The receipt as the monitor will read it, or None if the monitor would reject it."""
         for record in self._decode("predictions", (Received(value),), self.results):
             return record
-        complain("a receipt was left out, as the monitor would reject it: %s", self.results.rejections.pop().detail)
+        warn("a receipt was left out, as the monitor would reject it: %s", self.results.rejections.pop().detail)
         return None
 
     def sign(self, prediction: Event | None, action: Event, scope: Scope | None, refuted: bool) -> Signature:

@@ -10,14 +10,15 @@ from typing import Any, Self, TypeVar, overload
 
 from monitor.core.outputs import Flag, Signature
 from monitor.core.records.types import OwnAttribution
+from monitor.ingest.tool_calls import read_call
 from monitor.sdk.arguments import text_of
-from monitor.sdk.calls import binder, read_call
-from monitor.sdk.complaints import complain
+from monitor.sdk.calls import binder
 from monitor.sdk.events import step_of
-from monitor.sdk.learning import Activity
+from monitor.sdk.log import warn
 from monitor.sdk.outcome import Outcome
 from monitor.sdk.recorder import Recorder
-from monitor.sdk.self_model import SelfModel, confidence_in
+from monitor.sdk.self_model.learning import Activity
+from monitor.sdk.self_model.model import SelfModel, confidence_in
 from monitor.sdk.transcript import Labels, Transcript
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -223,7 +224,7 @@ def _decorate(function: Any, name: str | None, omit: tuple[str, ...], find: Call
         if (session := find()) is not None:
             session.act(action, bind(args, kwargs))
         else:
-            complain("%s was called outside a session and not recorded; on other threads use `session.tool`", action)
+            warn("%s was called outside a session and not recorded; on other threads use `session.tool`", action)
 
     @functools.wraps(function)
     def recorded(*args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""One session's records: stamped, paired in process, and handed to the outbox. The caller holds the recorder's lock.
+"""One session's records: stamped, paired in process, and handed to the sender. The caller holds the recorder's lock.
 
 A full buffer must not make the monitor see divergences that did not happen. So a session that loses one record is
 cut: its open predictions are withdrawn, and it sends nothing more until there is room. Then it states its scope and
@@ -16,20 +16,20 @@ from msgspec import Raw, json
 from monitor.core.outputs import Flag, Signature
 from monitor.core.records.types import Event, Record
 from monitor.core.session import UNKNOWN, SessionState
-from monitor.sdk.complaints import complain
+from monitor.sdk.delivery.sender import Buffered, Ordering
 from monitor.sdk.events import Written, confidence_of, event_of, name_of, step_of
-from monitor.sdk.learning import Activity
-from monitor.sdk.outbox import Letter, Place
+from monitor.sdk.log import warn
 from monitor.sdk.outcome import Outcome
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model import SelfModel
+from monitor.sdk.self_model.learning import Activity
 
 Labels = tuple[str | None, str | None, str | None]  # agent, domain and model id
 
 _TICK = 2e-6  # the least time between two records; signature ids hold times to the microsecond
 _KEPT_SIGNATURES = 1000
 _KEPT_OUTCOMES = 1000
-_LOOSE, _FIXED, _FENCE = Place.LOOSE, Place.FIXED, Place.FENCE
+_LOOSE, _FIXED, _FENCE = Ordering.LOOSE, Ordering.FIXED, Ordering.FENCE
 
 
 class Transcript:
@@ -64,32 +64,32 @@ class Transcript:
             written.confidence = confidence_of(confidence)
         if exact:
             written.exact = True
-        record = event_of(written, acts=False)
-        place = _LOOSE
+        record = event_of(written, is_action=False)
+        ordering = _LOOSE
         if (step := written.step) is not None:
             if type(step) is int and step > self._highest_step:
                 self._highest_step = step
             else:
-                place = _FIXED
+                ordering = _FIXED
         self._apply(record)
-        self._send(Letter(self._key, False, record.source.value, place))
+        self._send(Buffered(self._key, False, record.source.value, ordering))
         if self._model is not None:
             self.note(Activity("thinking", written.action))
 
     def check(self, action: Any, args: Raw, step: Any, domain: Any) -> Outcome:
-        return self._foresee(event_of(self._write(action, args, step, domain, None), acts=True))
+        return self._foresee(event_of(self._write(action, args, step, domain, None), is_action=True))
 
     def act(self, action: Any, args: Raw, step: Any, domain: Any, id: Any) -> Outcome:
         written = self._write(action, args, step, domain, id)
-        record = event_of(written, acts=True)
+        record = event_of(written, is_action=True)
         self.actions += 1
-        place = _FIXED
+        ordering = _FIXED
         match self._apply(record):
             case "matched":
                 outcome = Outcome("matched", written.action, written.id, None)
                 # A prediction with this step must not overtake the action, or it would pair with it.
                 if (step := written.step) is None or (type(step) is int and step <= self._highest_step):
-                    place = _LOOSE
+                    ordering = _LOOSE
             case "different_action" | "different_args":
                 signature = self.signatures[-1]
                 outcome = Outcome(signature.kind, written.action, written.id, signature)
@@ -97,7 +97,7 @@ class Transcript:
                 outcome = Outcome("duplicate", written.action, written.id, None)
             case _:
                 outcome = self._foresee(record)
-        outcome.sent = self._send(Letter(self._key, True, record.source.value, place))
+        outcome.sent = self._send(Buffered(self._key, True, record.source.value, ordering))
         if self._model is not None:
             self.note(Activity("acting", written.action))
         return outcome
@@ -154,12 +154,14 @@ class Transcript:
             self._receipt(fields)
 
     def _resume(self) -> None:
-        if self._recorder.outbox is not None and self._recorder.outbox.has_room:
+        if self._recorder.sender is not None and self._recorder.sender.has_room:
             self._cut = False
             self._open()
             for prediction in list(self._state.open.values()):
                 fields = json.decode(prediction.source.value, type=dict[str, Raw])
-                self._send(Letter(self._key, False, self._stamped({**fields, "id": next(self._recorder.ids)}), _FIXED))
+                self._send(
+                    Buffered(self._key, False, self._stamped({**fields, "id": next(self._recorder.ids)}), _FIXED)
+                )
 
     def _receipt(self, fields: dict[str, Any], closing: bool = False, send: bool = True) -> None:
         value = self._stamped(fields)
@@ -169,7 +171,9 @@ class Transcript:
         if record is None or not send:
             self._count_dropped()
         else:
-            self._send(Letter(self._key, False, value, _FENCE if fields["type"] == "plan-revised" else _FIXED), closing)
+            self._send(
+                Buffered(self._key, False, value, _FENCE if fields["type"] == "plan-revised" else _FIXED), closing
+            )
 
     def _apply(self, record: Record | None) -> str | None:
         """Apply a record or, without one, let every deadline pass. Return the last outcome that this settled."""
@@ -187,7 +191,7 @@ class Transcript:
             self.flag = results.flags[-1]
             results.flags.clear()
         if results.rejections:
-            complain("the monitor will reject a record: %s", results.rejections.pop().detail)
+            warn("the monitor will reject a record: %s", results.rejections.pop().detail)
         if len(codes) == before:
             return None
         # A session that records no actions sends them some other way, so what it sees here is not what happened.
@@ -204,23 +208,23 @@ class Transcript:
             recorder.renew()
         return outcomes.kinds[codes[-1]].outcome
 
-    def _send(self, letter: Letter, closing: bool = False) -> bool:
-        outbox = self._recorder.outbox
-        if outbox is None:
+    def _send(self, record: Buffered, closing: bool = False) -> bool:
+        sender = self._recorder.sender
+        if sender is None:
             return False
         closing = closing and self._known
-        if (closing or not self._cut) and outbox.offer(letter, closing):
+        if (closing or not self._cut) and sender.offer(record, closing):
             self._known = True
             return True
         self._count_dropped()
-        complain("the buffer is full, so records are being dropped (%d so far)", self._recorder.dropped)
+        warn("the buffer is full, so records are being dropped (%d so far)", self._recorder.dropped)
         if not self._cut:
             self._cut = True
             if self._known and self._state.predictions:
-                outbox.offer(Letter(self._key, False, self._stamped({"type": "plan-revised"}), _FENCE), closing=True)
+                sender.offer(Buffered(self._key, False, self._stamped({"type": "plan-revised"}), _FENCE), closing=True)
         return False
 
     def _count_dropped(self) -> None:
-        if self._recorder.outbox is not None:
+        if self._recorder.sender is not None:
             self.dropped += 1
             self._recorder.dropped += 1

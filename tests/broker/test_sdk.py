@@ -16,7 +16,8 @@ from monitor.kafka.admin import connect
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.partitioning import partitioner
 from monitor.kafka.reader import Reader
-from monitor.sdk import Monitor, kafka_outbox, signatures
+from monitor.sdk import Monitor, signatures
+from monitor.sdk.delivery import kafka_sender
 from tests.processes import until
 from tests.sdk.records import wander
 
@@ -49,8 +50,8 @@ def test_the_worker_finds_what_the_sessions_found(cluster, processes):
 
 @pytest.mark.parametrize("fault", ["restart", "freeze"])
 def test_an_outage_loses_nothing_and_puts_no_action_before_its_prediction(tmp_path, monkeypatch, caplog, fault):
-    monkeypatch.setattr(kafka_outbox, "_SILENT_SECONDS", 0.5)
-    monkeypatch.setattr("monitor.sdk.complaints._said", {})
+    monkeypatch.setattr(kafka_sender, "_SILENT_SECONDS", 0.5)
+    monkeypatch.setattr("monitor.throttled._logged_at", {})
     with EmbeddedBroker(tmp_path, 0) as broker:
         cluster = Cluster(broker=broker.address)
         threads = set(threading.enumerate())

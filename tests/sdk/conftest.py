@@ -1,13 +1,14 @@
 import pytest
 
-from monitor.sdk import SelfModel, complaints
+from monitor import throttled
+from monitor.sdk import SelfModel
 
 
 @pytest.fixture(autouse=True)
 def _clean_slate(monkeypatch):
     monkeypatch.delenv("AGENT_NAME", raising=False)
     monkeypatch.delenv("SELF_MODEL_FILE", raising=False)
-    monkeypatch.setattr(complaints, "_said", {})
+    monkeypatch.setattr(throttled, "_logged_at", {})
 
 
 @pytest.fixture

@@ -13,56 +13,60 @@ from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.core.session import SessionState
 from monitor.sdk import Monitor
-from monitor.sdk.outbox import FileOutbox
-from monitor.sdk.waves import waves
+from monitor.sdk.delivery.sender import FileSender
+from monitor.sdk.delivery.waves import waves
 from tests.sdk.records import replayed, wander
 
 
-def letters_of(use, tmp_path, monkeypatch):
-    letters = []
-    monkeypatch.setattr(FileOutbox, "deliver", lambda _, batch: letters.extend(batch))
+def records_of(use, tmp_path, monkeypatch):
+    records = []
+    monkeypatch.setattr(FileSender, "deliver", lambda _, batch: records.extend(batch))
     monitor = Monitor(folder=tmp_path)
     with monitor.session("s", behaviors=["a"], capabilities=["a", "b"]) as session:
         use(session)
     assert monitor.flush()
-    return letters, session
+    return records, session
 
 
-def as_they_arrive(letters):
+def as_they_arrive(records):
     """Signatures where nothing is put back in order, as if a long outage came between any two writes."""
     rules, results, session = Rules(), Results(), SessionState(id="s")
     pairing, decoder = Pairer(rules, Profiles(rules), results), Decoder(rules)
-    for letter in letters:
+    for record in records:
         pairing.apply(
-            session, decoder.decode("actions" if letter.acts else "predictions", [Received(letter.value)], results)
+            session, decoder.decode("actions" if record.is_action else "predictions", [Received(record.value)], results)
         )
     pairing.advance(session, inf)
     return results.signatures
 
 
-def phases(letters):
-    return [[letter for letter in wave if letter.acts == acts] for wave in waves(letters) for acts in (False, True)]
+def phases(records):
+    return [
+        [record for record in wave if record.is_action == is_action]
+        for wave in waves(records)
+        for is_action in (False, True)
+    ]
 
 
 @pytest.mark.parametrize("slips", [0.05, 0.3, 0.8])
 def test_waves_change_no_signature_even_if_each_write_is_repeated(tmp_path, monkeypatch, slips):
     for seed in range(25):
-        letters, session = letters_of(lambda s: wander(s, Random(seed), 120, slips), tmp_path, monkeypatch)  # noqa: B023
+        records, session = records_of(lambda s: wander(s, Random(seed), 120, slips), tmp_path, monkeypatch)  # noqa: B023
         for times in (1, 2):
-            assert as_they_arrive(letter for phase in phases(letters) for letter in phase * times) == session.signatures
+            assert as_they_arrive(record for phase in phases(records) for record in phase * times) == session.signatures
 
 
 def test_a_run_of_hits_needs_few_round_trips(tmp_path, monkeypatch):
-    letters, _ = letters_of(lambda session: wander(session, Random(0), 900, 0), tmp_path, monkeypatch)
-    assert len(list(waves(letters))) <= 22
-    assert as_they_arrive(letter for phase in phases(letters) for letter in phase * 2) == []
+    records, _ = records_of(lambda session: wander(session, Random(0), 900, 0), tmp_path, monkeypatch)
+    assert len(list(waves(records))) <= 22
+    assert as_they_arrive(record for phase in phases(records) for record in phase * 2) == []
 
 
 @pytest.fixture
 def link(monkeypatch):
     """Delivery waits while it is clear."""
-    up, deliver = threading.Event(), FileOutbox.deliver
-    monkeypatch.setattr(FileOutbox, "deliver", lambda self, letters: (up.wait(), deliver(self, letters)))
+    up, deliver = threading.Event(), FileSender.deliver
+    monkeypatch.setattr(FileSender, "deliver", lambda self, records: (up.wait(), deliver(self, records)))
     yield up
     up.set()
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from monitor.sdk import Monitor, SelfModel, learn_from, learn_hit, state_file
+from monitor.sdk import Monitor, SelfModel, learn_from, learn_hit
+from monitor.sdk.self_model import state_file
 from tests.sdk.records import replayed, written
 
 

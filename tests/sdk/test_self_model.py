@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from monitor.sdk import DivmonError, SelfModel, state_file
+from monitor.sdk import DivmonError, SelfModel
+from monitor.sdk.self_model import state_file
 
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z")
 
@@ -317,7 +318,7 @@ def altered(change):
         (altered(lambda s: s["confidence"].update(overall=float("nan"))), "NaN is not a finite number"),
         (altered(lambda s: s["confidence"]["by_domain"].update(d="high")), "'confidence.by_domain.d' must be a number"),
         (altered(lambda s: s["workingOn"]["tasks"].append(3)), r"'workingOn.tasks\[0\]' must be an object"),
-        (altered(lambda s: s.update(divmon={"version": 2})), "newer release"),
+        (altered(lambda s: s.update(divmon={"version": 2})), "has format 2"),
         (altered(lambda s: s.update(agent="alpha")), "self-model of 'alpha', not of 'steward'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from monitor.errors import DivmonError
+from monitor.errors import DivmonError, require_readable
 
-State = dict[str, Any]
+ModelState = dict[str, Any]
 
 # The file's own layout has no version and never changes. What the learning loop adds is under this key, and has one.
 LEARNING = "divmon"
@@ -46,7 +46,7 @@ def now() -> str:
     return time.strftime(f"%Y-%m-%dT%H:%M:%S.{milliseconds:03d}Z", time.gmtime(seconds))
 
 
-def fresh(agent: str) -> State:
+def fresh(agent: str) -> ModelState:
     created = now()
     return {
         "agent": agent,
@@ -78,15 +78,14 @@ def read(path: str) -> bytes | None:
         raise DivmonError(f"cannot read the self-model {path}: {error.strerror}") from None
 
 
-def decode(data: bytes, path: str) -> State:
+def decode(data: bytes, path: str) -> ModelState:
     remedy = "it was left as it is: mend it, or name another file"
     try:
-        state: State = json.loads(data, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
+        state: ModelState = json.loads(data, parse_float=_finite, parse_constant=_finite, object_pairs_hook=_unique)
         _check(state, _SHAPE, "")
         if LEARNING in state:
             _check(state[LEARNING], {"version": "a count"}, LEARNING)
-            if state[LEARNING]["version"] > VERSION:
-                raise DivmonError(f"{path} was written by a newer release of divergence-monitor; upgrade to open it")
+            require_readable(path, state[LEARNING]["version"], VERSION)
             _check(state[LEARNING], _LEARNING_SHAPE, LEARNING)
     except _Misshapen as error:
         raise DivmonError(f"{path} is not a self-model: {error}; {remedy}") from None

@@ -5,10 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 from monitor.core.outputs import Signature
 from monitor.errors import DivmonError
-from monitor.sdk.background import Background
-from monitor.sdk.complaints import complain
-from monitor.sdk.self_model import GENERAL, SelfModel
-from monitor.sdk.state_file import LEARNING, VERSION, State
+from monitor.sdk.delivery.background import BackgroundQueue
+from monitor.sdk.log import warn
+from monitor.sdk.self_model.model import GENERAL, SelfModel
+from monitor.sdk.self_model.state_file import LEARNING, VERSION, ModelState
 
 # Confidence is a running mean of hits. Its first value weighs as much as this many, and old ones fade after the other.
 _PRIOR_WEIGHT = 10
@@ -34,7 +34,7 @@ def learn_hit(model: SelfModel, domain: str = GENERAL) -> None:
     _observe(model, domain, hit=True)
 
 
-def _notes(state: State) -> dict[str, Any]:
+def _notes(state: ModelState) -> dict[str, Any]:
     notes: dict[str, Any] = state.setdefault(
         LEARNING, {"version": VERSION, "observations": {}, "signatures": {}, "forgotten_until": -1}
     )
@@ -82,7 +82,7 @@ def _is_new(notes: dict[str, Any], signature: Signature) -> bool:
     return True
 
 
-def _note_blind_spot(model: SelfModel, state: State, signature: Signature, reflection: dict[str, str]) -> None:
+def _note_blind_spot(model: SelfModel, state: ModelState, signature: Signature, reflection: dict[str, str]) -> None:
     action = signature.observed_action or signature.predicted_action
     spot = {"id": f"{_SPOT}{action}", "description": f"{action} is outside the self-model", "action": action}
     spots = state["blindSpots"]
@@ -106,7 +106,7 @@ _COUNTERS = {"thinking": "thoughts_generated", "deliberating": "decisions_made",
 Lesson = Signature | Activity | str  # text is the domain of a hit
 
 
-class Learner(Background[tuple[SelfModel, Lesson]]):
+class Learner(BackgroundQueue[tuple[SelfModel, Lesson]]):
     """Saves what sessions have to teach, a few times a second, so that no agent waits for a disk."""
 
     linger = 0.25
@@ -116,7 +116,7 @@ class Learner(Background[tuple[SelfModel, Lesson]]):
         if self.pending < _MOST_PENDING:
             self.put((model, lesson))
         else:
-            complain("dropped changes to %s, which is not being saved fast enough", model.path)
+            warn("dropped changes to %s, which is not being saved fast enough", model.path)
 
     def handle(self, items: list[tuple[SelfModel, Lesson]]) -> None:
         by_model: dict[SelfModel, list[Lesson]] = {}
@@ -126,7 +126,7 @@ class Learner(Background[tuple[SelfModel, Lesson]]):
             try:
                 _save(model, lessons)
             except DivmonError as error:
-                complain("dropped %d changes to a self-model: %s", len(lessons), error)
+                warn("dropped %d changes to a self-model: %s", len(lessons), error)
 
 
 def _save(model: SelfModel, lessons: list[Lesson]) -> None:

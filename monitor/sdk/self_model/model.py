@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any, overload
 
 from monitor.errors import DivmonError
-from monitor.sdk import state_file
-from monitor.sdk.state_file import State, now
+from monitor.sdk.self_model import state_file
+from monitor.sdk.self_model.state_file import ModelState, now
 
 Entry = dict[str, Any]
 
@@ -37,14 +37,14 @@ class SelfModel:
         self._agent = named
         self._editing = threading.local()
         # The file's bytes and what they hold. The state here is never changed, only replaced.
-        self._saved: tuple[bytes | None, State] = None, state_file.fresh(named or DEFAULT_AGENT)
+        self._saved: tuple[bytes | None, ModelState] = None, state_file.fresh(named or DEFAULT_AGENT)
         self.agent: str = self._state()["agent"]
         self._agent = self.agent
 
     # The file
 
     @contextmanager
-    def edit(self) -> Iterator[State]:
+    def edit(self) -> Iterator[ModelState]:
         """Make any number of changes, by methods or to the state itself, as one save. An error undoes them all."""
         if (state := getattr(self._editing, "state", None)) is not None:
             yield state
@@ -73,15 +73,15 @@ class SelfModel:
         with self.edit() as state:
             state_file.replace(self.path, state_file.encode(state))
 
-    def to_dict(self) -> State:
+    def to_dict(self) -> ModelState:
         return _copy(self._state())
 
-    def last_read(self) -> State:
+    def last_read(self) -> ModelState:
         """The state as this object last saw it, with no I/O and no copy. It must not be changed."""
         return self._saved[1]
 
-    def _state(self) -> State:
-        state: State | None = getattr(self._editing, "state", None)
+    def _state(self) -> ModelState:
+        state: ModelState | None = getattr(self._editing, "state", None)
         if state is None:
             known, state = self._saved
             data = state_file.read(self.path)
@@ -355,7 +355,7 @@ def locate(agent: str | None, path: str | os.PathLike[str] | None) -> str:
     return os.path.realpath(os.path.expanduser(path or os.environ.get("SELF_MODEL_FILE") or f"self-model-{name}.json"))
 
 
-def confidence_in(state: State, domain: str) -> float:
+def confidence_in(state: ModelState, domain: str) -> float:
     return state["confidence"]["by_domain"].get(domain, _UNSEEN_CONFIDENCE)  # type: ignore[no-any-return]
 
 
@@ -395,7 +395,7 @@ def _append(entries: list[Entry], entry: Entry, kept: int) -> None:
     del entries[:-kept]
 
 
-def _move(state: State, name: str, into: tuple[str, ...], out_of: tuple[str, ...] = ()) -> None:
+def _move(state: ModelState, name: str, into: tuple[str, ...], out_of: tuple[str, ...] = ()) -> None:
     _require("a capability", name, "text")
     lists = state["capabilities"]
     for kind in into:
@@ -405,7 +405,7 @@ def _move(state: State, name: str, into: tuple[str, ...], out_of: tuple[str, ...
         lists[kind] = [other for other in lists[kind] if other != name]
 
 
-def _in_progress(state: State) -> list[Entry]:
+def _in_progress(state: ModelState) -> list[Entry]:
     return [task for task in state["workingOn"]["tasks"] if task.get("status") == "in_progress"]
 
 

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from typing import Any, Generic, TypeVar
 
-from monitor.sdk.complaints import complain
+from monitor.sdk.log import warn
 
 T = TypeVar("T")
 
@@ -18,10 +18,10 @@ T = TypeVar("T")
 _PATIENCE = 30.0
 _PATIENCE_WHILE_FAILING = 3.0
 _CHUNK = 2000
-_all: "weakref.WeakSet[Background[Any]]" = weakref.WeakSet()
+_all: "weakref.WeakSet[BackgroundQueue[Any]]" = weakref.WeakSet()
 
 
-class Background(ABC, Generic[T]):
+class BackgroundQueue(ABC, Generic[T]):
     """A queue and the thread that works through it. Callers of `put` take turns."""
 
     linger: float  # seconds for which items gather before they are handled
@@ -78,7 +78,7 @@ class Background(ABC, Generic[T]):
         """Wait as is fit for a process that began to exit at that `time.monotonic()`."""
         while not self.flush(0.1):
             if time.monotonic() - max(began, self._moved_at) > (_PATIENCE_WHILE_FAILING if self.failing else _PATIENCE):
-                complain(self.unfinished, self.pending)
+                warn(self.unfinished, self.pending)
                 _all.discard(self)
                 return
 
@@ -99,7 +99,7 @@ class Background(ABC, Generic[T]):
             thread.start()
         except RuntimeError as error:
             self._idle = True
-            complain("cannot start a thread: %s", error)
+            warn("cannot start a thread: %s", error)
             return
         self._thread = thread
         # The children of `multiprocessing` leave without running `atexit`.
@@ -114,7 +114,7 @@ class Background(ABC, Generic[T]):
                 try:
                     self.handle(items)
                 except Exception as error:
-                    complain("%s failed: %r", type(self).__name__, error)
+                    warn("%s failed: %r", type(self).__name__, error)
                 self.note_progress(len(items))
                 if len(items) == _CHUNK:
                     self._hurry.set()

@@ -9,13 +9,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from monitor.errors import DivmonError
-from monitor.sdk.background import Background
-from monitor.sdk.complaints import complain
+from monitor.sdk.delivery.background import BackgroundQueue
+from monitor.sdk.log import warn
 
-_OVERHEAD = 120  # bytes that a letter takes besides its value
+_OVERHEAD = 120  # bytes that a record takes besides its value
 
 
-class Place(Enum):
+class Ordering(Enum):
     """How strictly a record must keep its place among those of its session."""
 
     LOOSE = auto()  # a matched action, or a prediction that replaces none: they pair the same in either order
@@ -23,14 +23,14 @@ class Place(Enum):
     FENCE = auto()  # `plan-revised`, which would withdraw the next plan if both were sent again
 
 
-class Letter(Struct, gc=False):
+class Buffered(Struct, gc=False):
     key: bytes
-    acts: bool
+    is_action: bool
     value: bytes
-    place: Place
+    ordering: Ordering
 
 
-class Outbox(Background[Letter]):
+class Sender(BackgroundQueue[Buffered]):
     linger = 0.01
     unfinished = "up to %d records were not delivered before exit"
 
@@ -48,27 +48,27 @@ class Outbox(Background[Letter]):
     def has_room(self) -> bool:
         return 2 * (self._taken - self._freed) <= self._bound
 
-    def offer(self, letter: Letter, closing: bool = False) -> bool:
+    def offer(self, record: Buffered, closing: bool = False) -> bool:
         """False if the buffer is full. A reserve takes receipts that are `closing` what was accepted earlier."""
-        taken = self._taken + len(letter.value) + _OVERHEAD
+        taken = self._taken + len(record.value) + _OVERHEAD
         if taken - self._freed > (2 * self._bound if closing else self._bound):
             return False
         self._taken = taken
-        self.put(letter)
+        self.put(record)
         return True
 
-    def handle(self, items: list[Letter]) -> None:
-        size = sum(len(letter.value) + _OVERHEAD for letter in items)
+    def handle(self, items: list[Buffered]) -> None:
+        size = sum(len(record.value) + _OVERHEAD for record in items)
         try:
             self.deliver(items)
         finally:
             self._freed += size
 
     @abstractmethod
-    def deliver(self, letters: list[Letter]) -> None: ...
+    def deliver(self, records: list[Buffered]) -> None: ...
 
 
-class FileOutbox(Outbox):
+class FileSender(Sender):
     """Appends to the two files that `divmon replay` reads. Several processes can share them."""
 
     def __init__(self, folder: str | os.PathLike[str], bound: int) -> None:
@@ -81,9 +81,9 @@ class FileOutbox(Outbox):
             raise DivmonError(f"cannot write records in {folder}: {error.strerror}") from None
         super().__init__(bound)
 
-    def deliver(self, letters: list[Letter]) -> None:
-        for acts, path in enumerate(self._paths):
-            text = b"".join(letter.value + b"\n" for letter in letters if letter.acts == acts)
+    def deliver(self, records: list[Buffered]) -> None:
+        for is_action, path in enumerate(self._paths):
+            text = b"".join(record.value + b"\n" for record in records if record.is_action == is_action)
             # A full disk is waited out like a broker that is down: a gap in one file would be read as divergences.
             while text:
                 try:
@@ -91,5 +91,5 @@ class FileOutbox(Outbox):
                         text = text[file.write(text) :]
                 except OSError as error:
                     self.failing = True
-                    complain("cannot write to %s, and will keep trying: %s", path, error.strerror)
+                    warn("cannot write to %s, and will keep trying: %s", path, error.strerror)
                     time.sleep(0.5)

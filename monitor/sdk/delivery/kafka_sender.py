@@ -14,9 +14,9 @@ from monitor.kafka.admin import RECONNECT_MS
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import Unreachable
 from monitor.kafka.topics import INPUTS, ensure_topics
-from monitor.sdk.complaints import complain
-from monitor.sdk.outbox import Letter, Outbox
-from monitor.sdk.waves import waves
+from monitor.sdk.delivery.sender import Buffered, Sender
+from monitor.sdk.delivery.waves import waves
+from monitor.sdk.log import warn
 
 _CONNECT_MS = 3000
 _SILENT_SECONDS = 10
@@ -34,7 +34,7 @@ class _Producer(KafkaProducer):  # type: ignore[misc]
         super().close(timeout=0)
 
 
-class KafkaOutbox(Outbox):
+class KafkaSender(Sender):
     def __init__(self, settings: Settings, bound: int) -> None:
         self._settings = settings
         client_options(settings.cluster)  # a wrong login setting is refused now, where the caller can see it
@@ -51,10 +51,10 @@ class KafkaOutbox(Outbox):
         super().start_afresh()
         self._producer: _Producer | None = None
 
-    def deliver(self, letters: list[Letter]) -> None:
-        for wave in waves(letters):
-            for acts, topic in enumerate(self._topics):
-                unsent = [letter for letter in wave if letter.acts == acts]
+    def deliver(self, records: list[Buffered]) -> None:
+        for wave in waves(records):
+            for is_action, topic in enumerate(self._topics):
+                unsent = [record for record in wave if record.is_action == is_action]
                 while unsent:
                     try:
                         unsent = self._send(topic, unsent)
@@ -68,15 +68,15 @@ class KafkaOutbox(Outbox):
         if producer is not None:
             producer.stop()
 
-    def _send(self, topic: str, letters: list[Letter]) -> list[Letter]:
+    def _send(self, topic: str, records: list[Buffered]) -> list[Buffered]:
         """Return those that must be sent again."""
         producer = self._producer or self._connect()
-        futures = [producer.send(topic, letter.value, letter.key) for letter in letters]
+        futures = [producer.send(topic, record.value, record.key) for record in records]
         try:
             for future in futures:
                 future.get(_SILENT_SECONDS)
         except KafkaError as error:
-            again = [letter for letter, future in zip(letters, futures, strict=True) if not future.succeeded()]
+            again = [record for record, future in zip(records, futures, strict=True) if not future.succeeded()]
             if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
                 # The producer fails all that it holds with the error of one record.
                 index = max(range(len(again)), key=lambda index: len(again[index].value))
@@ -87,14 +87,14 @@ class KafkaOutbox(Outbox):
             return again
         return []
 
-    def _lighten(self, topic: str, letter: Letter) -> list[Letter]:
-        fields = msgspec.json.decode(letter.value, type=dict[str, msgspec.Raw])
+    def _lighten(self, topic: str, record: Buffered) -> list[Buffered]:
+        fields = msgspec.json.decode(record.value, type=dict[str, msgspec.Raw])
         if fields.pop("args", None) is None:
             self.undeliverable += 1
-            complain("dropped a record that is too large for %s; raise its max.message.bytes", topic)
+            warn("dropped a record that is too large for %s; raise its max.message.bytes", topic)
             return []
-        complain("sent a record without its arguments, as it is too large for %s; raise its max.message.bytes", topic)
-        return [msgspec.structs.replace(letter, value=msgspec.json.encode(fields))]
+        warn("sent a record without its arguments, as it is too large for %s; raise its max.message.bytes", topic)
+        return [msgspec.structs.replace(record, value=msgspec.json.encode(fields))]
 
     def _connect(self) -> _Producer:
         if not self._topics_exist:
@@ -104,7 +104,7 @@ class KafkaOutbox(Outbox):
             except Unreachable:
                 raise
             except DivmonError as error:
-                complain("%s", error)  # it may still have the right to write to them
+                warn("%s", error)  # it may still have the right to write to them
             else:
                 self._topics_exist = True
                 self.note_progress()
@@ -123,7 +123,7 @@ class KafkaOutbox(Outbox):
         """Start again with a new producer, since many errors leave one unusable."""
         self.failing = True
         where = ",".join(self._settings.cluster.servers)
-        complain("cannot deliver to Kafka at %s, and will keep trying: %s", where, error)
+        warn("cannot deliver to Kafka at %s, and will keep trying: %s", where, error)
         with suppress(Exception):
             self.release()
         time.sleep(_RETRY_SECONDS)

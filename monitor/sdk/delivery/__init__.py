@@ -1,0 +1,1 @@
+"""Takes records out of the process, off the agent's thread."""
