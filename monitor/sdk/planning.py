@@ -9,16 +9,16 @@ from monitor.ingest.tool_calls import read_call
 from monitor.sdk.session import Session
 
 PLANNING_PROMPT = (
-    f"Before you use any other tool, call {PLANNING_TOOL} once. List the tool calls that you expect to make for this request, "
-    "in order. Give an argument only if you know its value already; leave out any that depends on a result. "
-    "Give each call a confidence from 0 to 1: the chance that you will make it just as you stated it. "
+    f"Before you use any other tool, call {PLANNING_TOOL} once. List the tool calls that you expect to make for "
+    "this request, in order. Give an argument only if you know its value already; leave out any that depends on a "
+    "result. Give each call a confidence from 0 to 1: the chance that you will make it just as you stated it. "
     "The plan is a forecast and does not bind you."
 )
 _DESCRIPTION = "ModelState the tool calls that you expect to make, before you make any. It runs nothing."
 # Neither this nor the prompt shows an example, since small models copy one into their plan.
 _MALFORMED = (
-    f"The plan was not recorded. Call {PLANNING_TOOL} again. Its argument calls must be a list of at most {MAX_PLANNED_CALLS} "
-    "objects, each with the keys tool and confidence."
+    f"The plan was not recorded. Call {PLANNING_TOOL} again. Its argument calls must be a list of at most "
+    f"{MAX_PLANNED_CALLS} objects, each with the keys tool and confidence."
 )
 
 
