@@ -12,6 +12,16 @@ from tests.processes import Processes
 MATERIAL = Path(os.environ.get("DIVMON_TEST_MATERIAL") or Path(__file__).resolve().parents[2] / "shared")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the tests that are marked slow too")
+
+
+def pytest_collection_modifyitems(config, items):
+    slow = [] if config.getoption("--slow") else [item for item in items if item.get_closest_marker("slow")]
+    config.hook.pytest_deselected(items=slow)
+    items[:] = [item for item in items if item not in slow]
+
+
 def pytest_make_parametrize_id(val, argname):
     """Parallel test processes must agree on the tests' names, and bytes can hold the time, as gzip's do."""
     return argname if isinstance(val, bytes) else None
@@ -26,6 +36,11 @@ def _material(name):
 @pytest.fixture(scope="session")
 def recordings():
     return _material("data")
+
+
+@pytest.fixture(scope="session")
+def cases():
+    return _material("cases")
 
 
 @pytest.fixture(scope="session")
