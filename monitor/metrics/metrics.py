@@ -30,8 +30,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STREAMS: tuple[Stream, ...] = get_args(Stream)
 _RECEIPTS = [receipt.__struct_config__.tag for receipt in get_args(Receipt)]
 _CAUSES = ("commit_failed", "fenced")
-_READ = (*_STREAMS, "routed", "tallies", "spans", "reviews")
-_INTERNAL = ("routed", "tallies", "progress", "state", "spans", "baselines", "reviews")
+_READ = (*_STREAMS, "routed", "tallies", "spans")
+_INTERNAL = ("routed", "tallies", "progress", "spans", "baselines", "reviews")
 _COMMIT_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, inf)
 
 
@@ -61,6 +61,13 @@ class Metrics:
         )
         self._restarts = Family(
             "divmon_shard_restarts_total", "Times that a shard was restored after a fault.", ("cause",), known=_CAUSES
+        )
+        self._gaps = Family(
+            "divmon_input_gaps_total",
+            "Times that a partition no longer held what a worker was to read next.",
+            ("topic",),
+            ("cause", ("retention", "recreated", "truncated")),
+            _READ,
         )
         self._lost = Family(
             "divmon_lost_records_total", "Offsets that were deleted before they were read.", ("topic",), known=_READ
@@ -119,8 +126,10 @@ class Metrics:
         """`cause` becomes a label, so it is one of a few fixed words and never an error's text."""
         self._restarts.add((cause,), 1)
 
-    def lost(self, role: str, count: int) -> None:
-        self._lost.add((role,), count)
+    def gap(self, role: str, cause: str, records: int) -> None:
+        """`records` is 0 where nobody can know how many were lost."""
+        self._gaps.add((role,), 1, cause)
+        self._lost.add((role,), records)
 
     def stray(self, role: str, count: int = 1) -> None:
         self._stray.add((role,), count)
@@ -130,7 +139,15 @@ class Metrics:
 
     def render(self) -> bytes:
         own = (self._events, self._rejected, self._bad_confidences, self._routed, self._restarts)
-        families = [*own, self._lost, self._stray, self._spans, *self._counted.values(), *self._behavior.families()]
+        families = [
+            *own,
+            self._gaps,
+            self._lost,
+            self._stray,
+            self._spans,
+            *self._counted.values(),
+            *self._behavior.families(),
+        ]
         return b"".join(chain([generate_latest(self._registry)], *(family.text() for family in families)))
 
     def collect(self) -> Iterator[Metric]:

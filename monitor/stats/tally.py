@@ -23,7 +23,7 @@ VERSION = 2
 CERTAIN = 10**9  # confidences are held in billionths
 BINS = 10
 PIECE_BYTES = 480_000
-_ROW_BYTES = 48  # at most, encoded
+_ROW_BYTES, _FRAME_BYTES = 48, 48  # at most, encoded
 
 
 class _Encoded(msgspec.Struct, array_like=True):
@@ -154,23 +154,23 @@ class Tally:
         sessions = np.frombuffer(encoded.sessions, "<u8").repeat(lengths)
         return cls(encoded.kinds, codes.astype(np.int64), times, confidences, sessions, starts.repeat(lengths), stamps)
 
-    def split(self, partition_of: Callable[[str], int]) -> Iterator[tuple[int, Self]]:
+    def split(self, partition_of: Callable[[str], int], max_bytes: int = PIECE_BYTES) -> Iterator[tuple[int, Self]]:
         """The rows by their agent's partition, in pieces that each fit a Kafka record."""
         agents, codes = numbered(map(attrgetter("agent"), self.kinds))
         partitions = np.array([partition_of(agent) for agent in agents], np.uint16)[codes][self.codes]
         order = partitions.argsort(kind="stable")
         for start, end in pairwise([*run_starts(partitions[order]).tolist(), len(self)]):
-            for piece in self.take(order[start:end])._pieces():
+            for piece in self.take(order[start:end])._pieces(max_bytes):
                 yield int(partitions[order[start]]), piece
 
-    def _pieces(self) -> Iterator[Self]:
-        size = len(self) * _ROW_BYTES + len(msgspec.msgpack.encode(self.kinds))
-        if size <= PIECE_BYTES or len(self) == 1:
+    def _pieces(self, max_bytes: int) -> Iterator[Self]:
+        size = len(self) * _ROW_BYTES + len(msgspec.msgpack.encode(self.kinds)) + _FRAME_BYTES
+        if size <= max_bytes or len(self) == 1:
             yield self
         else:
-            step = -(-len(self) // (size // PIECE_BYTES + 1))
+            step = -(-len(self) // (size // max_bytes + 1))
             for start in range(0, len(self), step):
-                yield from self.take(slice(start, start + step))._pieces()
+                yield from self.take(slice(start, start + step))._pieces(max_bytes)
 
     def counts(self) -> Iterator[tuple[OutcomeKey, int]]:
         """How many rows each kind has."""

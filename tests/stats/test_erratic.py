@@ -16,7 +16,7 @@ def erratic(random):
     stretches, time, session = [], START, 0
     for _ in range(12):
         count = int(random.choice([10, 100, 400, 1500]))
-        outcome = random.choice(OUTCOMES, count, p=random.dirichlet([1, *[0.15] * 7]))
+        outcome = random.choice(OUTCOMES, count, p=random.dirichlet([1, *[0.15] * 9]))
         stated = np.isin(outcome, OUTCOMES[:3]) | (outcome == "unfulfilled_prediction")
         confidence = random.choice(random.choice([-1, 0, 0.01, 0.5, 0.9, 1], random.integers(1, 4)), count)
         times = time + (np.arange(count) + 1) * random.choice([1e-3, 1, 1e3])

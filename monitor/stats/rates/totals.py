@@ -99,18 +99,26 @@ class Totals:
             self._all_time = self._summary(None, None)
         return self._all_time
 
-    def _summary(self, window: int | None, now: float | None) -> Summary:
+    def counts(self, window: int | None = None, now: float | None = None) -> list[tuple[OutcomeKey, int]]:
+        """How many outcomes there are of each kind that has any, over the same time as `summary`."""
+        return [
+            (kind, count) for kind, count in zip(self._kinds, self._by_kind(window, now).tolist(), strict=True) if count
+        ]
+
+    def _by_kind(self, window: int | None, now: float | None) -> Ints:
         keys, (sums,) = summed(*self._counts.within(window, now)[1:])
         by_kind = np.zeros(len(self._kinds), np.int64)
         by_kind[keys] = sums
+        return by_kind
+
+    def _summary(self, window: int | None, now: float | None) -> Summary:
         _, label_of, _, outcome_of = _columns(self._kinds.values())
         outcomes = np.zeros((len(self._labels), len(OUTCOMES)), np.int64)
-        np.add.at(outcomes, (label_of, outcome_of), by_kind)
+        np.add.at(outcomes, (label_of, outcome_of), self._by_kind(window, now))
         groups, bins = self._by_label(self._groups, GROUPS, window, now), self._by_label(self._bins, BINS, window, now)
-        by_agent = defaultdict(list)
-        for kind, count in zip(self._kinds, by_kind.tolist(), strict=True):
-            if count:
-                by_agent[kind.agent].append((kind, count))
+        counts, by_agent = self.counts(window, now), defaultdict(list)
+        for kind, count in counts:
+            by_agent[kind.agent].append((kind, count))
 
         # Each figure is that of some labels: the fleet's, or an agent's, or those of one of its domains or versions.
         sizes = outcomes.sum(1).tolist()
@@ -149,7 +157,6 @@ class Totals:
                 )
             )
         agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
-        counts = list(chain.from_iterable(by_agent.values()))
         return Summary(
             window, figures[chosen[0]], agents, commonest(used, RANKED), coverage(counts), tools(counts, used)
         )
