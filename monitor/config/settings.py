@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 
 from monitor.config.cluster import Cluster
 from monitor.config.secrets import Discreet
-from monitor.core.rules import Limit, Rules
+from monitor.core.rules import Limit, Rules, Seconds
 from monitor.errors import DivmonError
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -32,12 +32,16 @@ class HttpSettings(Discreet, frozen=True):
     http_host: Annotated[str, Meta(description="address to listen on")] = "127.0.0.1"
     http_port: Annotated[Port, Meta(description="port of /metrics, /healthz and /readyz")] = 9464
     ui_port: Annotated[Port, Meta(description="port of the live page")] = 9465
+    ui_read_only: Annotated[bool, Meta(description="the live page offers no reviews")] = False
     otlp_port: Annotated[Port | None, Meta(description="take OTLP traces on this port")] = None
     otlp_grpc_port: Annotated[Port | None, Meta(description="take OTLP traces over gRPC on this port")] = None
     otlp_session_attribute: Annotated[
         str | None, Meta(description="span attribute that holds the session id, or trace_id for a session per trace")
     ] = None
     otlp_step_attribute: Annotated[str | None, Meta(description="span attribute that holds the step")] = None
+    otlp_trace_wait: Annotated[
+        Seconds, Meta(description="seconds that a tool span waits for its trace to name its session")
+    ] = 600.0
     otlp_max_bytes: Annotated[Limit, Meta(description="largest OTLP request, before and after gzip")] = 64 << 20
     trace_url: Annotated[str | None, Meta(description="where pages link to a trace: a URL with {trace_id} in it")] = (
         None
@@ -55,7 +59,9 @@ class WorkerSettings(Struct, frozen=True):
     ] = None
     max_label_pairs: Annotated[Limit, Meta(description="agent-and-domain pairs with metric labels of their own")] = 1000
     max_label_tools: Annotated[Limit, Meta(description="agent-and-tool pairs with metric labels of their own")] = 5000
-    max_label_models: Annotated[Limit, Meta(description="agent-and-model pairs with metric labels of their own")] = 2000
+    max_label_models: Annotated[
+        Limit, Meta(description="agent-and-model pairs with metric labels of their own, and as many with a version")
+    ] = 2000
     surprise_budget: Annotated[Rate, Meta(description="surprise rate above which the alerts fire, 0 to 1")] = 0.1
     surprise_budgets: dict[str, Rate] = {}  # by an agent's name, or a `*` pattern
     data_dir: Annotated[str, Meta(description="where the embedded broker keeps its data")] = ".divmon"

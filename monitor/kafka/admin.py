@@ -1,9 +1,9 @@
 """A connection to the broker for looking at topics and creating them."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
@@ -19,6 +19,9 @@ from monitor.terminal import printable
 RECONNECT_MS = 1000  # the longest pause between attempts; kafka-python's own grows to 30 s
 _BOOTSTRAP_MS = 10_000
 _PAUSE_SECONDS = 0.2
+FAILOVER_SECONDS = 30  # Apache Kafka replaces a dead leader after 9 s, or after 18 s under ZooKeeper
+
+Answer = TypeVar("Answer")
 
 
 @contextmanager
@@ -51,6 +54,18 @@ def connect(cluster: Cluster, patience: float = 2) -> Iterator[KafkaAdminClient]
         yield without_topic_creation(admin)
     finally:
         admin.close()
+
+
+def patiently(ask: Callable[[], Answer]) -> Answer:
+    """Ask again while the answer is one that passes. A cluster goes on naming a dead broker for some seconds."""
+    deadline = time.monotonic() + FAILOVER_SECONDS
+    while True:
+        try:
+            return ask()
+        except KafkaError as error:
+            if not error.retriable or time.monotonic() >= deadline:
+                raise
+        time.sleep(_PAUSE_SECONDS)
 
 
 def uses_embedded_broker(admin: KafkaAdminClient) -> bool:

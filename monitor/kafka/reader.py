@@ -12,7 +12,7 @@ from kafka.protocol.consumer import OffsetSpec
 
 from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
-from monitor.kafka.admin import RECONNECT_MS, connect
+from monitor.kafka.admin import RECONNECT_MS, connect, patiently, uses_embedded_broker
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.aborts import Aborts
 from monitor.kafka.internals import before_parsing, without_topic_creation
@@ -23,7 +23,7 @@ Start = Literal["beginning", "end"] | float  # a number is a record time, in epo
 _LOOK_SECONDS = 1.0
 _BATCH_RECORDS = 2000
 # The embedded broker answers a fetch with the whole backlog. kafka-python drops a reply above its limit and asks
-# again for ever, so the limit is the protocol's own. Apache Kafka keeps to the fetch size, and never comes near it.
+# again for ever, so the limit is the protocol's own.
 _REPLY_BYTES = 2**31 - 1
 
 
@@ -40,7 +40,8 @@ class KafkaRecord(NamedTuple):
 class Reader:
     """For one thread. Opening it raises `DivmonError` if the broker cannot be used; later outages are waited out.
 
-    `start` is one for all roles or one for each. Topics and partitions that appear later are read from their beginning.
+    `start` is one for all roles or one for each. Topics and partitions that appear later are read from their beginning,
+    as is a topic that is deleted and made again.
     """
 
     def __init__(
@@ -50,10 +51,12 @@ class Reader:
         self._where = ",".join(cluster.servers)
         self._positions: Offsets = {}
         self._partitions: dict[tuple[Role, int], TopicPartition] = {}
+        self._topic_ids: dict[Role, object] = {}
         self.connected = True  # the broker answered when it was last asked, about a second ago
         self.caught_up_at: float | None = None  # all that could be read at this `time.monotonic()` has been returned
         with ExitStack() as stack:
             self._admin = stack.enter_context(connect(cluster))
+            embedded = uses_embedded_broker(self._admin)
             try:
                 self._consumer = KafkaConsumer(
                     **client_options(cluster),
@@ -61,15 +64,17 @@ class Reader:
                     enable_auto_commit=False,
                     auto_offset_reset="earliest",
                     fetch_max_wait_ms=200,
-                    receive_message_max_bytes=_REPLY_BYTES,
                     reconnect_backoff_max_ms=RECONNECT_MS,
                     metrics_enabled=False,
+                    **{"receive_message_max_bytes": _REPLY_BYTES} if embedded else {},
                 )
                 stack.callback(without_topic_creation(self._consumer).close)
-                _drop_past_aborts(self._consumer)
+                if embedded:
+                    _drop_past_aborts(self._consumer)
                 self._looked_at = time.monotonic()
-                self._discover(start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start))
-                self._goal = self._looked_at, self._offsets(OffsetSpec.LATEST)
+                starts = start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start)
+                patiently(lambda: self._discover(starts))
+                self._goal = self._looked_at, self.ends()
             except KafkaError as error:
                 raise self._refusal(error) from None
             self._resources = stack.pop_all()
@@ -94,6 +99,10 @@ class Reader:
         """The names of the topics that do not exist yet."""
         return [name for name, role in self._roles.items() if (role, 0) not in self._partitions]
 
+    def require_topics(self) -> None:
+        for name in self.missing:
+            raise DivmonError(f"there is no topic {name}; check --prefix, or start a worker, which creates it")
+
     def positions(self) -> Offsets:
         """The next offset of each partition. Everything below it has been returned, or was not committed."""
         return dict(self._positions)
@@ -105,7 +114,7 @@ class Reader:
     def ends(self) -> Offsets:
         """Ask the broker where the committed records of each partition now end."""
         try:
-            return self._offsets(OffsetSpec.LATEST)
+            return patiently(lambda: self._offsets(OffsetSpec.LATEST))
         except KafkaError as error:
             raise self._refusal(error) from None
 
@@ -158,26 +167,31 @@ class Reader:
     def _look(self) -> None:
         asked_at = time.monotonic()
         try:
-            self._discover({})
+            changed = self._discover({})
             # A goal that moved with the traffic might never be reached.
-            if self.caught_up_at == self._goal[0] or not self.connected:
+            if changed or self.caught_up_at == self._goal[0] or not self.connected:
                 self._goal = asked_at, self._offsets(OffsetSpec.LATEST)
             self.connected = True
         except KafkaError:
             self.connected = False
         self._looked_at = time.monotonic()
 
-    def _discover(self, starts: Mapping[Role, Start]) -> None:
+    def _discover(self, starts: Mapping[Role, Start]) -> bool:
+        """Returns whether the partitions are other ones than before."""
         found: dict[tuple[Role, int], TopicPartition] = {}
         for topic in self._admin.describe_topics(list(self._roles)):
             if topic["error_code"] == TopicAuthorizationFailedError.errno:
                 raise DivmonError(
                     f"not allowed to read topic {topic['name']}; grant Read on it (see docs/operations/security.md)"
                 )
+            role = self._roles[topic["name"]]
+            if topic["partitions"] and self._topic_ids.setdefault(role, topic["topic_id"]) != topic["topic_id"]:
+                self._topic_ids[role] = topic["topic_id"]
+                self._forget(role)
             for index in range(len(topic["partitions"])):
-                found[self._roles[topic["name"]], index] = TopicPartition(topic["name"], index)
+                found[role, index] = TopicPartition(topic["name"], index)
         if found.keys() == self._partitions.keys():
-            return
+            return False
         new = {place: _spec(starts.get(place[0], "beginning")) for place in found if place not in self._positions}
         offsets = self._ask({found[place]: spec for place, spec in new.items()})
         # A time after the last record has no offset; the end is asked for first, or a record could slip in between.
@@ -187,10 +201,16 @@ class Reader:
             offsets |= {partition: offset if offset >= 0 else ends[partition] for partition, offset in again.items()}
         self._consumer.assign(list(found.values()))
         self._partitions = found
-        # A broker that is starting may deny a topic for a moment, so no position is ever forgotten.
+        # A broker that is starting may deny a topic for a moment, so that is no reason to forget a position.
         self._positions |= {place: offsets[found[place]] for place in new}
         for place, partition in found.items():
             self._consumer.seek(partition, self._positions[place])
+        return True
+
+    def _forget(self, role: Role) -> None:
+        """The topic was made again, and its old offsets mean nothing."""
+        self._positions = {place: offset for place, offset in self._positions.items() if place[0] != role}
+        self._partitions = {place: partition for place, partition in self._partitions.items() if place[0] != role}
 
     def _offsets(self, spec: int) -> Offsets:
         offsets = self._ask(dict.fromkeys(self._partitions.values(), spec))

@@ -1,0 +1,44 @@
+"""Writing an operator's review of a flag, for `divmon review` and the live page."""
+
+import time
+
+import msgspec
+
+from monitor.config.cluster import Cluster
+from monitor.core.outputs import Decision, Flag, Review, ReviewRecord
+from monitor.errors import DivmonError
+from monitor.kafka.admin import connect, patiently
+from monitor.kafka.producer import write_records
+
+MAX_NOTE_CHARACTERS = 2000
+MAX_NAME_CHARACTERS = 200
+
+
+def review(cluster: Cluster, flag: Flag, decision: Decision, by: str | None, note: str | None = None) -> Review:
+    """Review this revision of a flag, and return once Kafka has the review. Any thread may call it.
+
+    Raises `Forbidden` without the right to write reviews, and `DivmonError` for any other failure.
+    """
+    made = Review(
+        decision,
+        flag.revision,
+        time.time(),
+        _text(by, "name", MAX_NAME_CHARACTERS),
+        _text(note, "note", MAX_NOTE_CHARACTERS),
+    )
+    write_records(cluster, "reviews", [(flag.session_id.encode(), msgspec.json.encode(ReviewRecord(1, made, flag)))])
+    return made
+
+
+def may_review(cluster: Cluster) -> bool:
+    """Whether this client may write reviews, as far as the broker says. It writes nothing."""
+    with connect(cluster) as admin:
+        (topic,) = patiently(lambda: admin.describe_topics([cluster.topic("reviews")]))
+    rights = topic["authorized_operations"]
+    return not topic["error_code"] and (rights is None or "WRITE" in rights)
+
+
+def _text(text: str | None, what: str, limit: int) -> str | None:
+    if text and len(text) > limit:
+        raise DivmonError(f"the {what} has {len(text):,} characters; shorten it to {limit:,}")
+    return (text or "").strip().encode(errors="backslashreplace").decode() or None
