@@ -10,7 +10,7 @@ from monitor.core.outputs import CONCERNS, Concern, FailureMode, Verdict
 from monitor.core.profiles import fitting
 from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results
 from monitor.metrics.family import Cell, Family
-from monitor.metrics.labels import Agents, Names
+from monitor.metrics.labels import AgentLabels, NameLabels
 from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift
 from monitor.stats.signals import JUDGED
 from monitor.stats.tally import BINS, Tally
@@ -29,12 +29,12 @@ _CACHED_KINDS = 50_000
 class Behavior:
     def __init__(self, worker: WorkerSettings) -> None:
         self._worker = worker
-        self.agents = Agents(worker.max_label_pairs)
-        self._tool_names = Names(worker.max_label_tools)
-        self._uncovered_names = Names(worker.max_label_tools)
-        self._model_ids = Names(worker.max_label_models)
-        self._versions = Names(worker.max_label_models)
-        self._unchecked_names = Names(worker.max_label_tools)
+        self.agents = AgentLabels(worker.max_label_pairs)
+        self._tool_names = NameLabels(worker.max_label_tools)
+        self._uncovered_names = NameLabels(worker.max_label_tools)
+        self._model_ids = NameLabels(worker.max_label_models)
+        self._versions = NameLabels(worker.max_label_models)
+        self._unchecked_names = NameLabels(worker.max_label_tools)
         self._cells: dict[OutcomeKey, list[Cell]] = {}
         self._held_tallies: list[Tally] = []
         self._held_signatures: Counter[tuple[str, str, str, tuple[Concern, ...]]] = Counter()

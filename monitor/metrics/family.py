@@ -7,8 +7,7 @@ scrape, which would stall the worker; here a row's labels are escaped once, and 
 from collections.abc import Iterable, Iterator, Sequence
 
 Labels = tuple[str, ...]
-Row = list[float]
-Cell = tuple[Row, int]
+Cell = tuple[list[float], int]
 _LABELS = "\0"  # stands for a row's labels in the template
 
 
@@ -33,7 +32,7 @@ class Family:
         self._columns = {value: index for index, value in enumerate(across[1] if across else [""])}
         ends = [f',{across[0]}="{value}"' for value in across[1]] if across else [""]
         self._template = "".join(f"{name}{{{_LABELS}{end}}} %r\n" for end in ends).encode()
-        self._rows: dict[Labels, Row] = {}
+        self._rows: dict[Labels, list[float]] = {}
         self._written: list[bytes] = []  # each row's labels
         for value in known:
             self.row((value,))
@@ -41,7 +40,7 @@ class Family:
     def __contains__(self, labels: Labels) -> bool:
         return labels in self._rows
 
-    def row(self, labels: Labels) -> Row:
+    def row(self, labels: Labels) -> list[float]:
         row = self._rows.get(labels)
         if row is None:
             row = self._rows[labels] = [0] * len(self._columns)

@@ -14,7 +14,7 @@ def label(name: str) -> str:
     return name.encode("utf-8", "backslashreplace").decode()
 
 
-class Agents:
+class AgentLabels:
     """The labels `agent` and `domain`."""
 
     def __init__(self, limit: int) -> None:
@@ -38,7 +38,7 @@ class Agents:
         return (self.agent(agent), "") if domain is None else self.pair(agent, domain)
 
 
-class Names:
+class NameLabels:
     """One more label, such as `tool`, under labels that begin with the agent's."""
 
     def __init__(self, limit: int) -> None:

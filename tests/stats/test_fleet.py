@@ -6,7 +6,7 @@ import pytest
 
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.stats.drift import roster
+from monitor.stats.drift import store as agent_store
 from monitor.stats.drift.fleet import Fleet
 from monitor.stats.tally import Tally
 from tests.stats.rows import START, drifts, stepped, story, tally
@@ -83,7 +83,7 @@ def test_any_sharding_and_restoring_gives_the_records_of_replay(shards, backlog)
     assert fleet.changes() == {}
 
 
-def test_a_backlog_that_ripens_at_once_is_scored_a_part_at_a_time(monkeypatch):
+def test_a_backlog_that_is_due_at_once_is_scored_a_part_at_a_time(monkeypatch):
     monkeypatch.setattr("monitor.stats.drift.fleet.ROWS_PER_ADVANCE", 1000)
     rows, fleet, entries = traffic(0), Fleet(RULES), {}
     for shard in range(3):
@@ -144,7 +144,7 @@ def test_every_agent_of_a_large_fleet_gets_its_turn():
 
 
 def test_a_flood_of_names_is_forgotten_and_evicts_no_real_agent(monkeypatch):
-    monkeypatch.setattr(roster, "MOST_NEW", 100)
+    monkeypatch.setattr(agent_store, "MOST_NEW", 100)
     fleet, entries = Fleet(RULES), {}
     fleet.add(tally(stepped(0, (2000, 0.05), (500, 0.6))), START + 1e6)
     for wave in range(1, 20):
@@ -160,7 +160,7 @@ def test_the_episodes_of_an_agent_that_has_gone_are_ended():
     fleet.add(tally(stepped(0, (2000, 0.05), (500, 0.6))), START + 1e6)
     assert story(fleet.advance(START + 1e6 + 100)) == ["up"]
     store(entries, fleet)
-    assert story(fleet.advance(START + 1e6 + roster.SILENCE + 1)) == ["evicted"]
+    assert story(fleet.advance(START + 1e6 + agent_store.SILENCE + 1)) == ["evicted"]
     store(entries, fleet)
     assert (fleet.open_episodes(), entries) == ([], {})
 
@@ -186,7 +186,7 @@ def test_state_of_the_first_format_still_opens():
 
 
 def test_newer_or_damaged_state_is_refused():
-    with pytest.raises(DivmonError, match=r"version 2.*upgrade"):
+    with pytest.raises(DivmonError, match=r"format 2.*upgrade"):
         Fleet(RULES).restore({"agent/a": b"\x02"})
     with pytest.raises(DivmonError, match="damaged"):
         Fleet(RULES).restore({"agent/a": b"\x01\x92"})

@@ -10,10 +10,10 @@ import numpy as np
 from msgspec import Struct, field
 
 from monitor.stats.arrays import numbered, run_starts, stable_order
-from monitor.stats.drift.explain import Label, explain
-from monitor.stats.drift.feeding import Feed
+from monitor.stats.drift.batching import SeriesInput
+from monitor.stats.drift.explain import RowLabel, explain
 from monitor.stats.drift.record import SIGNALS, Direction, Drift, Signal
-from monitor.stats.drift.series import FIRST_ROWS, Event, Series
+from monitor.stats.drift.series import FIRST_ROWS, Series, Transition
 from monitor.stats.signals import ROW, labels_of
 
 SCHEMA = 1
@@ -22,9 +22,9 @@ MOST_LABELS = 4096  # further tools and model ids are explained as `other`
 NO_DOMAIN = "unknown"
 
 
-class Agent(Struct, dict=True):
+class AgentSeries(Struct, dict=True):
     name: str
-    labels: list[Label] = []
+    labels: list[RowLabel] = []
     pending: bytearray = field(default_factory=bytearray)  # rows, in order, that no series has had yet
     whole: Series | None = None
     # While all rows have one domain, its series would equal the whole, and is not kept.
@@ -32,14 +32,14 @@ class Agent(Struct, dict=True):
     domains: dict[str, Series] = {}
 
     def __post_init__(self) -> None:
-        self._numbers: dict[Label, int] = {}
+        self._numbers: dict[RowLabel, int] = {}
 
-    def number(self, label: Label) -> int:
+    def number(self, label: RowLabel) -> int:
         numbers = self._numbers
         if len(numbers) < len(self.labels):
             numbers.update((known, index) for index, known in enumerate(self.labels))
         if label not in numbers and len(numbers) >= MOST_LABELS:
-            label = Label(label.domain if len(numbers) < MOST_LABELS + MOST_DOMAINS else NO_DOMAIN, "other", "other")
+            label = RowLabel(label.domain if len(numbers) < MOST_LABELS + MOST_DOMAINS else NO_DOMAIN, "other", "other")
         if label not in numbers:
             numbers[label] = len(self.labels)
             self.labels.append(label)
@@ -53,8 +53,8 @@ class Agent(Struct, dict=True):
     def due(self) -> bool:
         return len(self.pending) >= (FIRST_ROWS if self.whole is None else 1) * ROW.itemsize
 
-    def feeds(self) -> list[tuple[Feed, list[str | None]]]:
-        """Hands the pending rows over: for each series a feed, and the domains that its events are recorded under."""
+    def inputs(self) -> list[tuple[SeriesInput, list[str | None]]]:
+        """Hands the pending rows over: each series' input, and the domains that its records are written under."""
         rows, self.pending = np.frombuffer(self.pending, ROW), bytearray()
         names, domain_of = numbered([label.domain for label in self.labels])
         domains = domain_of[labels_of(rows)]
@@ -69,17 +69,17 @@ class Agent(Struct, dict=True):
                 self.domains[self.only_domain] = copy.deepcopy(self.whole)
             self.only_domain = None
 
-        feeds = [(Feed(self.whole, rows), self._whole_domains())]
+        inputs = [(SeriesInput(self.whole, rows), self._whole_domains())]
         if self.only_domain is None:
             for domain, chosen in by_domain.items():
                 if domain not in self.domains and domain != NO_DOMAIN and len(self.domains) < MOST_DOMAINS:
                     self.domains[domain] = Series()
                 if domain in self.domains:
-                    feeds.append((Feed(self.domains[domain], rows.take(chosen)), [domain]))
-        return feeds
+                    inputs.append((SeriesInput(self.domains[domain], rows.take(chosen)), [domain]))
+        return inputs
 
-    def records(self, events: Iterable[Event], domains: list[str | None]) -> list[Drift]:
-        return [self._record(event, domain) for event in events for domain in domains]
+    def records(self, transitions: Iterable[Transition], domains: list[str | None]) -> list[Drift]:
+        return [self._record(transition, domain) for transition in transitions for domain in domains]
 
     def open_episodes(self) -> Iterator[tuple[str, str | None, Signal, Direction]]:
         for series, domains in self._series():
@@ -100,8 +100,8 @@ class Agent(Struct, dict=True):
         for domain, series in self.domains.items():
             yield series, [domain]
 
-    def _record(self, event: Event, domain: str | None) -> Drift:
-        episode, signal = event.episode, SIGNALS[event.signal]
+    def _record(self, transition: Transition, domain: str | None) -> Drift:
+        episode, signal = transition.episode, SIGNALS[transition.signal]
         identity = msgspec.json.encode([self.name, domain, signal, episode.started, episode.bucket])
         return Drift(
             schema=SCHEMA,
@@ -110,12 +110,13 @@ class Agent(Struct, dict=True):
             domain=domain,
             signal=signal,
             direction="up" if episode.rising else "down",
-            state="ended" if event.ending else "started",
-            ts=event.ts,
+            state="ended" if transition.ending else "started",
+            ts=transition.ts,
             since=episode.since,
             baseline=round(episode.baseline, 6),
-            current=round(event.current, 6),
-            predictions=event.predictions,
-            explanation=event.work and explain(self.labels, event.work, event.signal, episode.baseline, event.current),
-            ending=event.ending,
+            current=round(transition.current, 6),
+            predictions=transition.predictions,
+            explanation=transition.work
+            and explain(self.labels, transition.work, transition.signal, episode.baseline, transition.current),
+            ending=transition.ending,
         )

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from monitor.stats.arrays import Floats, Ints, binned
-from monitor.stats.drift.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SIZE, SQUARE, VALUE, Model
+from monitor.stats.drift.scores import BUCKET, COUNT, CUBE, LEAST_VARIANCE, SIZE, SQUARE, VALUE, SignalModel
 from monitor.stats.signals import SURPRISE, UNIT, WARM_UP
 
 STEPS = 16  # a window is tried again when it has moved by at most an eighth of its length
@@ -29,9 +30,32 @@ YOUNG = 150
 _LEAST = 6.0  # nats, however generous the budget
 _SIFT = 3.5  # nats, by the normal approximation, below which a window gets no closer look
 _MARK_BITS = 48
+_WEEK = 7 * 86_400
+_LEAST_BUDGET = 100_000
+_FASTEST = 100_000  # rows a second, for times that do not move
 
 
-class Finding(NamedTuple):
+class Throughput(Struct, array_like=True):
+    """Rows and seconds, fading over about a week, up to the row `position` at `time`."""
+
+    time: float = 0.0
+    position: int = 0
+    rows: float = 0.0
+    seconds: float = 0.0
+
+    def move(self, position: int, time: float) -> None:
+        elapsed = min(max(time - self.time, 0), _WEEK)
+        fading = _WEEK / (_WEEK + elapsed)
+        self.rows, self.seconds = self.rows * fading + position - self.position, self.seconds * fading + elapsed
+        self.position, self.time = position, time
+
+    @property
+    def budget(self) -> float:
+        """The default false-alarm budget: the rows in a week, or `_LEAST_BUDGET` if that is more."""
+        return max(_LEAST_BUDGET, self.rows * _WEEK / max(self.seconds, self.rows / _FASTEST, 1e-9))
+
+
+class Detection(NamedTuple):
     """A window with enough evidence. Its bounds are in buckets."""
 
     end: int
@@ -43,7 +67,7 @@ class Finding(NamedTuple):
 
 
 class Scan(NamedTuple):
-    findings: list[Finding]  # earliest first, then strongest
+    detections: list[Detection]  # earliest first, then strongest
     doubts: Ints  # by signal, the end of the last window with half the evidence needed
     gauge: Floats  # by signal: the sum of the gauge windows' squared z-scores, and their number
 
@@ -61,7 +85,7 @@ def scan(
     own_sums: Sequence[Floats],
     fresh: Ints,
     own_origins: Sequence[Ints],
-    models: Sequence[Model],
+    models: Sequence[SignalModel],
     budgets: Sequence[float],
 ) -> list[Scan]:
     """For each of several series, tries the windows that end at its last `fresh` marks.
@@ -113,9 +137,9 @@ def scan(
     np.maximum.at(doubts, (owner[test[doubtful]], signal[doubtful]), ends[test[doubtful]])
     found = (evidence > threshold) & (pooled[COUNT] >= WARM_UP)
     columns = ends[test], signal, threshold - evidence, ends[test] - widths[test], evidence, shift
-    findings = map(Finding, *(column[found].tolist() for column in columns))
-    for finding, index in sorted(zip(findings, owner[test[found]].tolist(), strict=True)):
-        scans[index].findings.append(finding)
+    detections = map(Detection, *(column[found].tolist() for column in columns))
+    for detection, index in sorted(zip(detections, owner[test[found]].tolist(), strict=True)):
+        scans[index].detections.append(detection)
     return scans
 
 

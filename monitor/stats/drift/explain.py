@@ -15,13 +15,13 @@ _NOTABLE = 0.1  # of the change
 _SUBJECTS = ("The surprise rate", "Stated confidence", "The calibration gap")
 
 
-class Label(NamedTuple):
+class RowLabel(NamedTuple):
     domain: str
     tool: str
     model_id: str
 
 
-class Work(NamedTuple):
+class LabelSums(NamedTuple):
     """Counts, and totals in parts of `UNIT`, each by label."""
 
     before: Floats  # the signal's, in the baseline
@@ -57,10 +57,10 @@ class _Side(NamedTuple):
         return float(np.nansum(self.shares * self.levels))
 
 
-def explain(labels: Sequence[Label], work: Work, signal: int, baseline: float, current: float) -> Explanation:
+def explain(labels: Sequence[RowLabel], work: LabelSums, signal: int, baseline: float, current: float) -> Explanation:
     # In order of name, since the labels' numbers depend on how the rows were batched.
     used = sorted(np.flatnonzero(work.before[0] + work.after[0]).tolist(), key=labels.__getitem__)
-    labels, work = [labels[index] for index in used], Work(*(sums[:, used] for sums in work))
+    labels, work = [labels[index] for index in used], LabelSums(*(sums[:, used] for sums in work))
     change = current - baseline or 1e-9
     domains, tools, model_ids = (_contributors(list(names), work, change) for names in zip(*labels, strict=True))
     mix_share = round(min(max(0.0, _mix(labels, work) / change), 1.0), 3)
@@ -85,7 +85,7 @@ def explain(labels: Sequence[Label], work: Work, signal: int, baseline: float, c
     return Explanation(summary, cause, mix_share, domains, tools, model_ids)
 
 
-def _contributors(names: list[str], work: Work, change: float) -> list[Contributor]:
+def _contributors(names: list[str], work: LabelSums, change: float) -> list[Contributor]:
     """A name contributes by how much further it now pulls the series from the baseline than it did."""
     distinct, groups = numbered(names)
     before, after = _Side.of(groups, work.before), _Side.of(groups, work.after)
@@ -110,7 +110,7 @@ def _contributors(names: list[str], work: Work, change: float) -> list[Contribut
     ]
 
 
-def _mix(labels: Sequence[Label], work: Work) -> float:
+def _mix(labels: Sequence[RowLabel], work: LabelSums) -> float:
     """The change that the new shares of domains, and of tools within them, would have made at the old levels.
 
     Work that is new has no old level, and counts at its present one. A tool that is mostly a surprise is not work that

@@ -23,8 +23,8 @@ from monitor.stats.drift.scores import (
     SQUARE,
     VALUE,
     WEIGHT,
-    Model,
-    Sums,
+    ColumnSums,
+    SignalModel,
 )
 from monitor.stats.signals import GAP, SURPRISE, UNIT
 
@@ -32,27 +32,27 @@ HALF_LIFE = 100_000  # rows, of what is known about clustering
 _DOUBT = 8  # buckets for which a window with half the evidence keeps its signal in doubt
 
 
-def level(sums: Sums) -> float:
+def level(sums: ColumnSums) -> float:
     """The plain mean of the rows with these sums."""
     return float(sums[VALUE] / UNIT / max(sums[COUNT], 1))
 
 
-def bent(sums: Sums) -> bool:
+def skewed(sums: ColumnSums) -> bool:
     """Whether a few large sessions have pulled the plain mean away from that of the sessions at large."""
     return bool((sums[SCORE] - sums[WEIGHT] * level(sums)) ** 2 > 25 * sums[SQUARE] + 1)
 
 
-def typical(signal: int, sums: Sums) -> float:
+def typical(signal: int, sums: ColumnSums) -> float:
     """The level of the sessions at large."""
-    if not bent(sums):
+    if not skewed(sums):
         return level(sums)
     return float(min(max(sums[SCORE] / max(sums[WEIGHT], 1e-9), -1 if signal == GAP else 0), 1))
 
 
-class Fitting(Struct, array_like=True):
+class ModelFit(Struct, array_like=True):
     """Each array's first axis is the signal."""
 
-    model: Model = field(default_factory=Model)
+    model: SignalModel = field(default_factory=SignalModel)
     fitted: Floats = field(default_factory=lambda: np.zeros((3, COLUMNS)))  # the sums at the last fit
     gauge: Floats = field(default_factory=lambda: np.zeros((3, 2)))  # since then
     learnt: Floats = field(default_factory=lambda: np.zeros((3, 4)))  # the two sides of correlation, and of dispersion
@@ -60,7 +60,7 @@ class Fitting(Struct, array_like=True):
 
     def begin(self, sums: Floats) -> None:
         """Fits the model to the first rows' sums. Nothing else is kept, since those rows are scored again."""
-        trial = Fitting(self.model)
+        trial = ModelFit(self.model)
         for signal, own in enumerate(sums.T.tolist()):
             trial.fit(signal, own, 0, False)
 
@@ -86,7 +86,7 @@ class Fitting(Struct, array_like=True):
             return
         added = list(map(sub, sums, fitted))
         product, size = added[PRODUCT], max(added[SIZE], 1e-9)
-        if in_doubt and not bent(sums):
+        if in_doubt and not skewed(sums):
             # Rows that have all moved together are no sign that sessions differ.
             moved = (level(added) - model.centre[signal]) ** 2 - 2 * model.variance[signal] / size
             product -= min(max(moved, 0) * added[PAIRS], max(product, 0))

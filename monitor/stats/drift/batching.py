@@ -12,30 +12,29 @@ import numpy as np
 
 from monitor.core.rules import Rules
 from monitor.stats.drift.evidence import scan
-from monitor.stats.drift.scores import BUCKET, bucket_sums
-from monitor.stats.drift.series import Event, Series, Stretch
-from monitor.stats.drift.sessions import followed_by
+from monitor.stats.drift.scores import BUCKET, bucket_sums, followed_by
+from monitor.stats.drift.series import ScoredStretch, Series, Transition
 from monitor.stats.signals import ROW, UNPREDICTED, Rows, measured, results_of
 
 _BATCH = 8192  # rows, sessions and marks: more would not stay in the processor's cache
 
 
-class Feed:
-    """Rows on their way into a series, and the events that they have caused."""
+class SeriesInput:
+    """Rows on their way into a series, and the transitions that they have caused."""
 
     def __init__(self, series: Series, rows: Rows) -> None:
         self.series = series
-        self.events: list[Event] = []
+        self.transitions: list[Transition] = []
         self._rows = np.frombuffer(series.waiting + rows.tobytes(), ROW)
         self.offered: Rows = self._next()
 
-    def take(self, stretch: Stretch) -> None:
+    def take(self, stretch: ScoredStretch) -> None:
         """A change alters how the rows after it are scored, so a stretch that goes past one is offered again, cut."""
         changes = self.series.first_changes(stretch)
         if changes and changes[0].end < stretch.marks[-1]:
             self.offered = self.offered[: (changes[0].end - self.series.done) * BUCKET]
         else:
-            self.events += self.series.take(stretch, changes)
+            self.transitions += self.series.take(stretch, changes)
             self._rows = self._rows[len(self.offered) :]
             self.offered = self._next()
 
@@ -46,29 +45,29 @@ class Feed:
         return self._rows[:room]
 
 
-def drain(feeds: Sequence[Feed], rules: Rules) -> None:
-    """Each feed must be of another series."""
-    while feeds := [feed for feed in feeds if len(feed.offered)]:
-        for batch in _batches(feeds):
-            stretches = _scored([feed.series for feed in batch], [feed.offered for feed in batch], rules)
-            for feed, stretch in zip(batch, stretches, strict=True):
-                feed.take(stretch)
+def score(inputs: Sequence[SeriesInput], rules: Rules) -> None:
+    """Each input must be of another series."""
+    while inputs := [one for one in inputs if len(one.offered)]:
+        for batch in _batches(inputs):
+            stretches = _scored([one.series for one in batch], [one.offered for one in batch], rules)
+            for one, stretch in zip(batch, stretches, strict=True):
+                one.take(stretch)
 
 
-def _batches(feeds: Sequence[Feed]) -> Iterator[list[Feed]]:
-    batch: list[Feed] = []
+def _batches(inputs: Sequence[SeriesInput]) -> Iterator[list[SeriesInput]]:
+    batch: list[SeriesInput] = []
     size = 0
-    for feed in feeds:
-        own = len(feed.offered) + len(feed.series.sessions.hashes) + len(feed.series.marks)
+    for one in inputs:
+        own = len(one.offered) + len(one.series.sessions.hashes) + len(one.series.marks)
         if batch and size + own > _BATCH:
             yield batch
             batch, size = [], 0
-        batch.append(feed)
+        batch.append(one)
         size += own
     yield batch
 
 
-def _scored(series: list[Series], offered: list[Rows], rules: Rules) -> Iterator[Stretch]:
+def _scored(series: list[Series], offered: list[Rows], rules: Rules) -> Iterator[ScoredStretch]:
     rows, lengths = (
         np.frombuffer(b"".join([part.tobytes() for part in offered]), ROW),
         np.array(list(map(len, offered))),
@@ -94,4 +93,4 @@ def _scored(series: list[Series], offered: list[Rows], rules: Rules) -> Iterator
     marks, sums = zip(*(one.continued(added[..., own]) for one, own in zip(series, buckets, strict=True)), strict=True)
     budgets = [rules.false_alarm_budget or one.pace.budget for one in series]
     scans = scan(marks, sums, lengths // BUCKET, [one.origins for one in series], models, budgets)
-    return map(Stretch, offered, own_planes, sessions, [lag for _, lag in lags], marks, sums, scans)
+    return map(ScoredStretch, offered, own_planes, sessions, [lag for _, lag in lags], marks, sums, scans)
