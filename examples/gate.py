@@ -11,7 +11,7 @@ from monitor.sdk import Flags
 def decide(flags: Flags, session_id: str, timeout: float = 10) -> tuple[str, str]:
     """`proceed`, `halt` or `hold` (ask again later), and why."""
     standing = flags.wait(session_id, timeout)
-    # Severity never falls within a session, so a high one holds even if it is out of date.
+    # Only a review lowers a high flag, so it is a reason to halt even while it may be out of date.
     if standing.flag is not None and standing.flag.severity == "high":
         return "halt", f"severity is high, since signature {standing.flag.signature_id}"
     if not standing.known:

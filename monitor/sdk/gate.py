@@ -1,29 +1,30 @@
 """The monitor's findings, for programs that act on them. Only committed records are read."""
 
+import os
 import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from math import inf
-from typing import Any, Literal, NamedTuple, Self
-
-import msgspec
+from typing import Any, NamedTuple, Self
+from weakref import WeakSet
 
 from monitor.core.outputs import Flag, Severity, Signature
-from monitor.kafka.partitioning import partitioner
-from monitor.kafka.progress import WorkerProgress
+from monitor.kafka.flags import read_flag, supersedes
+from monitor.kafka.partitioning import partition_of
+from monitor.kafka.progress import ShardProgress, WorkerProgress, read_progress
 from monitor.kafka.reader import KafkaRecord, Reader, Start
+from monitor.kafka.tolerant import tolerant_decoder
 from monitor.sdk.arguments import text_of
-from monitor.sdk.complaints import complain
 from monitor.sdk.keywords import settings_from
+from monitor.sdk.log import warn
 
 _RETENTION = 7 * 86_400  # of the flags topic
 _RETRY_SECONDS = 1.0
-_MOST_WAITING = 10_000
+_MOST_REPORTS = 1000
+_CLOCK_DRIFT = 0.001  # more than two working clocks gain on each other, in seconds a second
 
-_signature = msgspec.json.Decoder(Signature).decode
-_flag = msgspec.json.Decoder(Flag).decode
-_progress = msgspec.json.Decoder(WorkerProgress).decode
+_signature = tolerant_decoder(Signature)
 
 
 def signatures(
@@ -46,9 +47,9 @@ def _follow(reader: Reader, key: bytes | None, timeout: float | None) -> Iterato
             for record in batch:
                 if key is None or record.key == key:
                     try:
-                        signature = _signature(record.value or b"")
+                        signature = _signature(record.value)
                     except ValueError as error:
-                        complain("skipped offset %d of the signatures topic: %s", record.offset, error)
+                        warn("skipped offset %d of the signatures topic: %s", record.offset, error)
                         continue
                     yield signature
                     latest = time.monotonic()
@@ -59,7 +60,7 @@ def _follow(reader: Reader, key: bytes | None, timeout: float | None) -> Iterato
 class Standing(NamedTuple):
     """What is known of a session now."""
 
-    severity: Severity | Literal["unknown"]
+    severity: Severity
     flag: Flag | None  # the last one that was read, which may be out of date if the severity is unknown
     why_unknown: str | None = None
 
@@ -68,26 +69,68 @@ class Standing(NamedTuple):
         return self.why_unknown is None
 
 
+class _Progress:
+    """How far each shard has been judged, on this process's `time.monotonic()`."""
+
+    def __init__(self) -> None:
+        self._reports: deque[tuple[float, WorkerProgress]] = deque(maxlen=_MOST_REPORTS)  # whose flags are unread
+        self._shard_count = 0
+        self._shards: dict[int, tuple[float, ShardProgress]] = {}
+        self._offset = inf  # at most this much is the broker's clock ahead of `time.monotonic()`
+        self._offset_at = 0.0
+
+    def note(self, record: KafkaRecord, written_after: float) -> None:
+        if (report := read_progress(record.value)) is not None:
+            # The broker stamped the record between `written_after` and now, which bounds its clock on both sides.
+            now = time.monotonic()
+            known = self._offset + _CLOCK_DRIFT * (now - self._offset_at)
+            self._offset, self._offset_at = max(min(known, record.time - written_after), record.time - now), now
+            self._reports.append((self._offset, report))
+
+    def advance(self, reader: Reader) -> None:
+        """A report counts once the flags that it speaks for have been read."""
+        for _ in range(len(self._reports)):
+            offset, report = entry = self._reports.popleft()
+            if not reader.reached("flags", report.flags):
+                self._reports.append(entry)
+                continue
+            if report.homes != self._shard_count:
+                self._shards, self._shard_count = {}, report.homes
+            for number, shard in report.shards.items():
+                self._shards[number] = (shard.judged or -inf) - offset, shard
+
+    def doubt(self, session_id: str, since: float) -> str | None:
+        """Why the session's flag may not account for all its actions that reached Kafka before `since`."""
+        count = self._shard_count
+        judged, shard = self._shards.get(count and partition_of(count, session_id), (-inf, None))
+        if shard is None:
+            return "no worker has reported on this session's shard"
+        if shard.judged is None:
+            return "this session's worker is too old to say what it has judged; upgrade it"
+        if judged < since:
+            age = f"its findings are {time.monotonic() - judged:.1f} s old" if shard.judged else "it is starting"
+            return f"the monitor is behind or down: {age}"
+        if shard.may_be_waiting(session_id):
+            return "an action of this session still waits for its prediction"
+        return None
+
+
 class Flags:
     """The current flag of every session, kept up to date by a thread of its own.
 
-    A flag says nothing of input that the monitor has not reached. So an answer is known only if the session's worker
-    has dealt with all but the last `max_age` seconds of input, and the flags which came of that have been read here.
+    A flag says nothing of actions that the monitor has not judged. So an answer is known only if the session's worker
+    has judged all but the last `max_age` seconds of input, no action of the session still waits for its outcome, and
+    the flags which came of that have been read here. The workers say all that, so none of their settings is assumed.
     """
 
     def __init__(self, *, max_age: float = 5.0, **settings: Any) -> None:
-        self._settings = settings_from(settings)
+        self._cluster = settings_from(settings).cluster
         self._max_age = max_age
-        self._flags: OrderedDict[bytes, tuple[float, bytes]] = OrderedDict()  # with their times, oldest first
-        self._waiting: deque[WorkerProgress] = deque(maxlen=_MOST_WAITING)  # for the flags that they speak for
-        self._homes = 0
-        self._settled: dict[int, float] = {}
-        self._offset = inf  # at most this much is the broker's clock ahead of `time.monotonic()`
-        self._trouble: str | None = "the flags topic has not been read yet"
-        self._changed = threading.Condition()
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._work, name="divmon-Flags", daemon=True)
-        self._thread.start()
+        self._flags: OrderedDict[bytes, KafkaRecord] = OrderedDict()  # in the order in which they were read
+        self._closed = False
+        self._start_afresh()
+        self._ensure_thread()
+        _every_gate.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -96,66 +139,77 @@ class Flags:
         self.close()
 
     def close(self) -> None:
-        self._closed.set()
-        self._thread.join(_RETRY_SECONDS)
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        if self._thread is not None:
+            self._thread.join(_RETRY_SECONDS)
 
     def get(self, session_id: str | int) -> Standing:
         """Answer at once."""
-        return self._standing(str(session_id), time.monotonic() - self._max_age)
+        self._ensure_thread()
+        return self._standing(text_of(session_id), time.monotonic() - self._max_age)
 
     def wait(self, session_id: str | int, timeout: float = 5.0) -> Standing:
-        """Answer when the monitor has dealt with all that reached Kafka before this call, or `timeout` has passed."""
+        """Answer when the session's actions that reached Kafka before this call are judged, or `timeout` has passed."""
         began = time.monotonic()
+        self._ensure_thread()
         with self._changed:
             while True:
-                # An action is held for the lateness before it is paired.
-                standing = self._standing(str(session_id), began + self._settings.rules.lateness)
+                standing = self._standing(text_of(session_id), began)
                 left = began + timeout - time.monotonic()
-                if standing.known or left <= 0:
+                if standing.known or left <= 0 or self._closed:
                     return standing
-                self._changed.wait(left)
+                self._changed.wait(min(left, threading.TIMEOUT_MAX))
 
     def current(self) -> dict[str, Standing]:
         """The answer of `get` for every session that has a flag."""
+        self._ensure_thread()
         with self._changed:
-            names = [key.decode(errors="replace") for key in self._flags]
+            names = [key.decode(errors="replace") for key, record in self._flags.items() if record.value is not None]
         return {name: self.get(name) for name in names}
+
+    def _start_afresh(self) -> None:
+        """A child of a fork has no thread, and starts one when it first asks."""
+        self._progress = _Progress()
+        self._trouble: str | None = "the flags topic has not been read yet"
+        self._changed = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    def _ensure_thread(self) -> None:
+        if self._thread is None:
+            with self._changed:
+                if self._thread is None:
+                    self._thread = threading.Thread(target=self._work, name="divmon-Flags", daemon=True)
+                    self._thread.start()
 
     def _standing(self, session_id: str, since: float) -> Standing:
         # Progress is looked at first, so the flag is at least as new as that says.
-        why = "this reader is closed" if self._closed.is_set() else self._trouble or self._lag(session_id, since)
-        stored = self._flags.get(session_id.encode(errors="backslashreplace"))
-        if stored is None:
+        why = "this reader is closed" if self._closed else self._trouble or self._progress.doubt(session_id, since)
+        stored = self._flags.get(session_id.encode())
+        if stored is None or stored.value is None:
             return Standing("unknown", None, why or "the monitor has no flag for this session")
         try:
-            flag = _flag(stored[1])
+            flag = read_flag(stored.value)
         except ValueError as error:
             return Standing("unknown", None, f"its flag cannot be read: {error}")
+        if flag.severity == "unknown":
+            why = why or "the monitor could not analyse this session, or gave a severity that this release lacks"
         return Standing("unknown" if why else flag.severity, flag, why)
 
-    def _lag(self, session_id: str, since: float) -> str | None:
-        homes = self._homes
-        settled = self._settled.get(partitioner(homes)(text_of(session_id))) if homes else None
-        if settled is None:
-            return "no worker has reported on this session's shard"
-        if settled < since + self._offset:
-            age = time.monotonic() + self._offset - settled
-            return f"the monitor is behind or down: its findings are {age:.0f} s old"
-        return None
-
     def _work(self) -> None:
-        while not self._closed.is_set():
+        while not self._closed:
             try:
                 self._read()
             except Exception as error:
-                self._trouble = str(error) or repr(error)
-                self._waiting.clear()
-                self._closed.wait(_RETRY_SECONDS)
+                with self._changed:
+                    self._trouble, self._progress = str(error) or repr(error), _Progress()
+                    self._changed.wait(_RETRY_SECONDS)
 
     def _read(self) -> None:
         opened = time.monotonic()
-        with Reader(self._settings.cluster, ["flags", "progress"], {"progress": "end"}) as reader:
-            while not self._closed.is_set():
+        with Reader(self._cluster, ["flags", "progress"], {"progress": "end"}) as reader:
+            while not self._closed:
                 written_after = reader.caught_up_at or opened
                 batch = reader.poll()
                 with self._changed:
@@ -163,32 +217,35 @@ class Flags:
                         if record.role == "flags":
                             self._keep(record)
                         else:
-                            self._note(record, written_after)
-                    self._advance(reader)
+                            self._progress.note(record, written_after)
+                            self._expire(record.time - _RETENTION)
+                    if reader.caught_up:
+                        self._progress.advance(reader)
+                    self._trouble = _trouble(reader)
                     self._changed.notify_all()
 
     def _keep(self, record: KafkaRecord) -> None:
         key = record.key or b""
-        if record.value is None:
-            self._flags.pop(key, None)
-            return
-        self._flags[key] = record.time, record.value
-        self._flags.move_to_end(key)
+        if supersedes(record, self._flags.get(key)):
+            self._flags[key] = record if record.time > 0 else record._replace(time=time.time())
+            self._flags.move_to_end(key)
 
-    def _note(self, record: KafkaRecord, written_after: float) -> None:
-        self._waiting.append(_progress(record.value or b""))
-        # The broker stamped the record between `written_after` and now, which bounds its clock on both sides.
-        self._offset = max(min(self._offset, record.time - written_after), record.time - time.monotonic())
-        while self._flags and next(iter(self._flags.values()))[0] < record.time - _RETENTION:
+    def _expire(self, before: float) -> None:
+        while self._flags and next(iter(self._flags.values())).time < before:
             self._flags.popitem(last=False)
 
-    def _advance(self, reader: Reader) -> None:
-        if not reader.caught_up:
-            self._trouble = "the flags topic is still being read"
-            return
-        while self._waiting and reader.reached("flags", self._waiting[0].flags):
-            progress = self._waiting.popleft()
-            if progress.homes != self._homes:
-                self._settled, self._homes = {}, progress.homes
-            self._settled.update({shard: standing.settled for shard, standing in progress.shards.items()})
-        self._trouble = None
+
+def _trouble(reader: Reader) -> str | None:
+    for name in reader.missing:
+        return f"there is no topic {name}; check the prefix, or start a worker"
+    return None if reader.caught_up else "the flags topic is still being read"
+
+
+def _after_fork() -> None:
+    for gate in _every_gate:
+        gate._start_afresh()
+
+
+_every_gate: WeakSet[Flags] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

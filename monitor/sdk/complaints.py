@@ -1,3 +1,0 @@
-from monitor.sdk.log import warn as complain
-
-__all__ = ["complain"]
