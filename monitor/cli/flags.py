@@ -1,9 +1,28 @@
 """Settings as command-line flags."""
 
 import argparse
+import re
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from monitor.config import settings
+from monitor.core.records import values
+from monitor.errors import DivmonError
+
+SINCE_HELP = "start this long ago (90s, 15m, 2h, 7d), or at an ISO 8601 time (UTC if it names no zone)"
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+
+
+def parse_since(text: str) -> float:
+    """The value of `--since`, in epoch seconds."""
+    if ago := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd])", text):
+        return time.time() - float(ago[1]) * _UNITS[ago[2]]
+    with suppress(values.Refusal):
+        # A small number would be a day in 1970, which nobody means.
+        if (moment := values.seconds(text)) > 1e9 or "-" in text:
+            return moment
+    raise DivmonError(f"--since is {text!r}; give an age such as 15m, or a time such as 2026-01-01T12:00Z")
 
 
 def parse_with_settings(

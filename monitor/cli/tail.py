@@ -3,18 +3,16 @@
 import argparse
 import base64
 import json
-import re
 import sys
-import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from monitor.core.records import values
+from monitor.cli.flags import SINCE_HELP, parse_since
 from monitor.errors import DivmonError
+from monitor.kafka.flags import supersedes
 from monitor.kafka.reader import KafkaRecord, Reader, Start
 from monitor.terminal import printable
 
@@ -22,7 +20,6 @@ GROUPS = ("cluster",)
 
 Fields = dict[str, Any]
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _VALUE_CHARACTERS = 200
 _parse = msgspec.json.Decoder(Fields, float_hook=float).decode
 
@@ -30,12 +27,15 @@ _parse = msgspec.json.Decoder(Fields, float_hook=float).decode
 def _signature(record: Fields) -> str:
     step = "" if record["step"] is None else f" step {record['step']}"
     line = f"{record['severity']:<4}  {record['agent']}  {record['session_id']}{step}  {record['kind']}"
-    return f"{line} ({record['attribution']}): {record['reason']}"
+    return f"{line} ({', '.join(record.get('concerns') or [record['attribution']])}): {record['reason']}"
 
 
 def _flag(record: Fields) -> str:
     line = f"{record['severity']:<4}  {record['agent']}  {record['session_id']}  {record['verdict']}"
-    return "  ".join([line, *record["failure_modes"]])
+    parts = [line, *record.get("concerns", ()), *record["failure_modes"]]
+    if review := record.get("review"):
+        parts.append(review["decision"] + (f" by {review['by']}" if review.get("by") else ""))
+    return "  ".join(parts)
 
 
 def _drift(record: Fields) -> str:
@@ -64,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("topic", nargs="?", choices=_LINES, default="signatures", help="default: signatures")
     start = parser.add_mutually_exclusive_group()
     start.add_argument("--from-beginning", action="store_true", help="start with the oldest record, not the next")
-    start.add_argument("--since", metavar="WHEN", help="start this long ago (90s, 15m, 2h, 7d), or at an ISO 8601 time")
+    start.add_argument("--since", metavar="WHEN", help=SINCE_HELP)
     parser.add_argument("--no-follow", action="store_true", help="print what is there now, and stop")
     parser.add_argument("--session", metavar="ID", help="only this session's signatures or flags")
     parser.add_argument("--agent", metavar="NAME", help="only this agent's signatures, flags or drift")
@@ -83,13 +83,14 @@ def main(args: argparse.Namespace) -> int:
     cluster, start = args.settings.cluster, _start(args)
     name = cluster.topic(args.topic)
     with Reader(cluster, [args.topic], start) as reader:
-        if reader.missing and args.no_follow:
-            raise DivmonError(f"there is no topic {name}; check --prefix, or start a worker, which creates it")
-        if reader.missing:
+        if args.no_follow:
+            reader.require_topics()
+        elif reader.missing:
             _note(f"waiting for topic {name}, which a worker creates when it starts")
         elif start == "end" and sys.stderr.isatty():
             _note(f"following {name} from now on; --from-beginning shows earlier records")
-        for batch in reader.backlog() if args.no_follow else _follow(reader):
+        batches = reader.backlog() if args.no_follow else _follow(reader)
+        for batch in _in_order(batches, reader) if args.topic == "flags" else batches:
             for record in batch:
                 try:
                     text = _render(record, args, terminal)
@@ -108,13 +109,7 @@ def main(args: argparse.Namespace) -> int:
 def _start(args: argparse.Namespace) -> Start:
     if args.since is None:
         return "beginning" if args.from_beginning or args.no_follow else "end"
-    if ago := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd])", args.since):
-        return time.time() - float(ago[1]) * _UNITS[ago[2]]
-    with suppress(values.Refusal):
-        # A small number would be a day in 1970, which nobody means.
-        if (moment := values.seconds(args.since)) > 1e9 or "-" in args.since:
-            return moment
-    raise DivmonError(f"--since is {args.since!r}; give an age such as 15m, or a time such as 2026-01-01T12:00Z")
+    return parse_since(args.since)
 
 
 def _follow(reader: Reader) -> Iterator[list[KafkaRecord]]:
@@ -124,6 +119,20 @@ def _follow(reader: Reader) -> Iterator[list[KafkaRecord]]:
             connected = reader.connected
             _note("the broker is back" if connected else "lost the broker; waiting for it")
         yield batch
+
+
+def _in_order(batches: Iterator[list[KafkaRecord]], reader: Reader) -> Iterator[list[KafkaRecord]]:
+    """Leave out a flag that is read after one that replaced it, so that a session's last line is its standing."""
+    latest: dict[bytes | None, KafkaRecord] = {}
+    for batch in batches:
+        current = []
+        for record in batch:
+            if supersedes(record, latest.get(record.key)):
+                latest[record.key] = record
+                current.append(record)
+        yield current
+        if reader.caught_up:  # from here on, flags come as they are written
+            latest.clear()
 
 
 def _render(record: KafkaRecord, args: argparse.Namespace, terminal: bool) -> str | None:
@@ -140,7 +149,7 @@ def _render(record: KafkaRecord, args: argparse.Namespace, terminal: bool) -> st
         return msgspec.json.format(value, indent=-1).decode()
     if args.json:
         return json.dumps(fields)  # all in ASCII, so that no name can drive the terminal
-    line = f"{datetime.fromtimestamp(fields['ts']):%Y-%m-%d %H:%M:%S}  {_LINES[record.role](fields)}"
+    line = f"{datetime.fromtimestamp(fields['ts'], UTC):%Y-%m-%dT%H:%M:%SZ}  {_LINES[record.role](fields)}"
     if record.role == "dead-letters" and args.settings.rules.include_args and record.value:
         line += "  " + record.value[:_VALUE_CHARACTERS].decode(errors="backslashreplace")
     return printable(line)

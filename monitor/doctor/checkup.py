@@ -28,7 +28,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
         except KafkaError as error:
             raise DivmonError(f"cannot look at the topics ({type(error).__name__}); check the broker's log") from None
         counts = {role: len(topic.partitions) for role, topic in described.items() if topic.partitions}
-        yield from _attempt("transactions", broker.transactions(admin, described.values(), len(addresses)))
+        yield from _attempt("transactions", broker.transactions(admin, described, len(addresses)))
         yield from topics.presence(described)
         heard = workers.Heard()
         if "progress" in counts:

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kafka import KafkaAdminClient
-from kafka.admin import ConfigResource
 from kafka.errors import TopicAuthorizationFailedError
 
+from monitor.checks.finding import Finding, span
 from monitor.config.cluster import Cluster, Role
-from monitor.doctor.finding import Finding, count, span
+from monitor.kafka.admin import patiently, read_configs
 from monitor.kafka.topics import CONFIGS, INPUTS
+from monitor.wording import counted
 
-_SHARDED: tuple[Role, ...] = ("state", "routed", "tallies")
+_SHARDED: tuple[Role, ...] = ("state", "routed", "tallies", "spans")
 # What these hold is lost if it expires while the workers are down.
-_AWAITING_WORKERS: tuple[Role, ...] = (*INPUTS, "routed", "tallies")
+_AWAITING_WORKERS: tuple[Role, ...] = (*INPUTS, "routed", "tallies", "spans")
 _DAY_MS = 86_400_000
 
 
@@ -29,8 +30,9 @@ Topics = Mapping[Role, Described]
 
 def describe(admin: KafkaAdminClient, cluster: Cluster) -> Topics:
     names = {role: cluster.topic(role) for role in CONFIGS}
-    found = {topic["name"]: topic for topic in admin.describe_topics(sorted(set(names.values())))}
-    configs = read_configs(admin, "TOPIC", [name for name, topic in found.items() if topic["partitions"]])
+    found = {topic["name"]: topic for topic in patiently(lambda: admin.describe_topics(sorted(set(names.values()))))}
+    existing = [name for name, topic in found.items() if topic["partitions"]]
+    configs = patiently(lambda: read_configs(admin, "TOPIC", existing))
     forbidden = TopicAuthorizationFailedError.errno
     return {
         role: Described(name, found[name]["partitions"], configs.get(name, {}), found[name]["error_code"] == forbidden)
@@ -38,12 +40,9 @@ def describe(admin: KafkaAdminClient, cluster: Cluster) -> Topics:
     }
 
 
-def read_configs(admin: KafkaAdminClient, kind: str, names: list[str]) -> dict[str, dict[str, str]]:
-    found = admin.describe_configs([ConfigResource(kind, name) for name in names], config_filter="all")
-    return {
-        name: {key: entry["value"] for key, entry in entries.items() if entry["value"] is not None}
-        for name, entries in found.get(kind.lower(), {}).items()
-    }
+def brokers_with_replicas(topics: Topics) -> int:
+    """Those that are down still count."""
+    return len({node for topic in topics.values() for each in topic.partitions for node in each["replica_nodes"]})
 
 
 def presence(topics: Topics) -> Iterator[Finding]:
@@ -66,13 +65,13 @@ def presence(topics: Topics) -> Iterator[Finding]:
 def partitions(topics: Topics, homes: int) -> Iterator[Finding]:
     found = []
     for role, topic in topics.items():
-        has = f"{topic.name} has {count(len(topic.partitions), 'partition')} for {count(homes, 'shard')}"
+        has = f"{topic.name} has {counted(len(topic.partitions), 'partition')} for {counted(homes, 'shard')}"
         if role in _SHARDED and 0 < len(topic.partitions) < homes:
             found.append(Finding("fail", "partitions", has, f"add partitions until it has {homes}"))
         elif role in INPUTS and len(topic.partitions) not in (0, homes):
             remedy = "results are the same; to spare the hop, give both inputs one partition for each shard"
             found.append(Finding("warn", "partitions", f"{has}, so its records take an extra hop", remedy))
-    yield from found or [Finding("ok", "partitions", f"{count(homes, 'shard')}, and partitions to match")]
+    yield from found or [Finding("ok", "partitions", f"{counted(homes, 'shard')}, and partitions to match")]
 
 
 def configuration(topics: Topics) -> Iterator[Finding]:
@@ -90,8 +89,9 @@ def _keeping(role: Role, topic: Described) -> Iterator[Finding]:
     policy = {part.strip() for part in configs.get("cleanup.policy", "delete").split(",")}
     wanted = str(CONFIGS[role].get("cleanup.policy", "delete"))
     remedy = f"set its cleanup.policy to {wanted}"
-    if role == "state" and policy != {"compact"}:
-        yield Finding("fail", "retention", f"{name} is not just compacted, so live sessions would be lost", remedy)
+    if wanted == "compact" and policy != {"compact"}:
+        lost = "live sessions" if role == "state" else role
+        yield Finding("fail", "retention", f"{name} is not just compacted, so {lost} would be lost", remedy)
     elif "compact" in wanted and "compact" not in policy:
         yield Finding("warn", "retention", f"{name} is not compacted, so gates must read every old flag", remedy)
     elif "compact" in policy and "compact" not in wanted:
@@ -117,7 +117,7 @@ def replication(topics: Topics, brokers: int) -> Iterator[Finding]:
             thin.append(topic.name)
     if stuck:
         message = f"no leader, or fewer replicas in sync than min.insync.replicas: {', '.join(stuck)}"
-        yield Finding("fail", "replication", message, "bring the missing brokers back, or lower min.insync.replicas")
+        yield Finding("fail", "replication", message, "bring the missing brokers back")
     if lagging:
         message = f"replicas are out of sync: {', '.join(lagging)}"
         yield Finding("warn", "replication", message, "look for a broker that is down or slow")
@@ -127,5 +127,5 @@ def replication(topics: Topics, brokers: int) -> Iterator[Finding]:
     if existing and not (stuck or lagging or thin):
         copies = min(len(each["replica_nodes"]) for topic in existing for each in topic.partitions)
         yield Finding(
-            "ok", "replication", f"{count(copies, 'replica')} of each partition, on {count(brokers, 'broker')}"
+            "ok", "replication", f"{counted(copies, 'replica')} of each partition, on {counted(brokers, 'broker')}"
         )

@@ -4,15 +4,16 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-import msgspec
 from kafka import KafkaAdminClient, TopicPartition
 from kafka.protocol.consumer import OffsetSpec
 
+from monitor.checks.finding import Finding, span
 from monitor.config.cluster import Cluster, Role
-from monitor.doctor.finding import Finding, count, span
-from monitor.kafka.progress import WorkerProgress
+from monitor.kafka.admin import patiently
+from monitor.kafka.progress import read_progress
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS
+from monitor.wording import counted
 
 # A worker reports at least once a second, though a large step can delay that.
 LISTEN_SECONDS = 4.0
@@ -20,8 +21,6 @@ BEHIND_SECONDS = 30.0
 OPEN_SECONDS = 2.0
 _CLOCK_SECONDS = 5.0
 _EARLIEST_REPORT = 1e9  # a shard that has settled nothing yet reports a time before this
-
-_decode = msgspec.json.Decoder(WorkerProgress).decode
 
 
 @dataclass
@@ -31,6 +30,7 @@ class Heard:
     workers: set[bytes | None] = field(default_factory=set)
     behind: dict[int, float | None] = field(default_factory=dict)  # seconds, by shard
     clock_offset: float = 0.0  # how far the broker's clock is ahead of this machine's, if a worker showed it
+    outdated: bool = False  # some worker does not say what it has judged
 
 
 def listen(cluster: Cluster, heard: Heard) -> Iterator[Finding]:
@@ -41,9 +41,7 @@ def listen(cluster: Cluster, heard: Heard) -> Iterator[Finding]:
         deadline = time.monotonic() + LISTEN_SECONDS
         while time.monotonic() < deadline and len(heard.behind) != heard.homes:
             for record in reader.poll():
-                try:
-                    progress = _decode(record.value or b"")
-                except ValueError:
+                if (progress := read_progress(record.value)) is None:
                     continue
                 heard.homes, heard.last_at = progress.homes, record.time
                 if record.offset >= end:
@@ -51,6 +49,7 @@ def listen(cluster: Cluster, heard: Heard) -> Iterator[Finding]:
                     heard.clock_offset = record.time - time.time()
                     for shard, standing in progress.shards.items():
                         started = standing.settled > _EARLIEST_REPORT
+                        heard.outdated |= standing.judged is None
                         heard.behind[shard] = max(0.0, record.time - standing.settled) if started else None
     yield from judge(heard)
 
@@ -61,10 +60,10 @@ def judge(heard: Heard) -> Iterator[Finding]:
         yield Finding("fail", "workers", f"no worker is running{last}", "start `divmon run` with this --prefix")
         return
     if unowned := sorted(set(range(heard.homes)) - heard.behind.keys()):
-        message = f"no worker reports on {count(len(unowned), 'shard')} of {heard.homes}: {str(unowned)[1:-1]}"
+        message = f"no worker reports on {counted(len(unowned), 'shard')} of {heard.homes}: {str(unowned)[1:-1]}"
         yield Finding("fail", "workers", message, "wait for a restore or a rebalance to end, or read the workers' logs")
         return
-    running = f"{count(len(heard.workers), 'worker')} on {count(heard.homes, 'shard')}"
+    running = f"{counted(len(heard.workers), 'worker')} on {counted(heard.homes, 'shard')}"
     known = [seconds for seconds in heard.behind.values() if seconds is not None]
     if len(known) < heard.homes or max(known) > BEHIND_SECONDS:
         how = f"{span(max(known))} behind the input" if len(known) == heard.homes else "still working through a backlog"
@@ -72,6 +71,9 @@ def judge(heard: Heard) -> Iterator[Finding]:
         yield Finding("warn", "workers", f"{running}, {how}", remedy)
     else:
         yield Finding("ok", "workers", f"{running}, {span(max(known))} behind the input")
+    if heard.outdated:
+        message = "a worker is of an older release, so gates get no known answer for its sessions"
+        yield Finding("warn", "workers", message, "finish the upgrade; see docs/operations/upgrade.md")
     if abs(heard.clock_offset) > _CLOCK_SECONDS:
         message = f"this machine's clock and the broker's are {span(abs(heard.clock_offset))} apart"
         yield Finding("warn", "clocks", message, "run NTP on both")
@@ -81,7 +83,7 @@ def lag(admin: KafkaAdminClient, cluster: Cluster, counts: Mapping[Role, int]) -
     inputs = [TopicPartition(cluster.topic(role), index) for role in INPUTS for index in range(counts[role])]
 
     def offsets(spec: int, isolation: str = "read_uncommitted") -> dict[TopicPartition, int]:
-        found = admin.list_partition_offsets(dict.fromkeys(inputs, spec), isolation)
+        found = patiently(lambda: admin.list_partition_offsets(dict.fromkeys(inputs, spec), isolation))
         return {partition: answer.offset for partition, answer in found.items()}
 
     first, end = offsets(OffsetSpec.EARLIEST), offsets(OffsetSpec.LATEST)
@@ -93,11 +95,11 @@ def lag(admin: KafkaAdminClient, cluster: Cluster, counts: Mapping[Role, int]) -
             message = f"an open transaction holds back {held[0].topic} partition {held[0].partition}"
             yield Finding("warn", "lag", message, "workers read only committed input; have its producer commit sooner")
 
-    group = admin.list_group_offsets(cluster.group)[cluster.group]
+    group = patiently(lambda: admin.list_group_offsets(cluster.group))[cluster.group]
     committed = {partition: group[partition].offset for partition in inputs if partition in group}
     if lost := sum(max(0, first[partition] - offset) for partition, offset in committed.items() if offset >= 0):
-        message = f"about {count(lost, 'input record')} expired before a worker read them"
+        message = f"about {counted(lost, 'input record')} expired before a worker read them"
         yield Finding("fail", "lag", message, "raise the input's retention.ms and retention.bytes, or add workers")
     # A worker commits an offset only once it has read something, and transaction markers take offsets too.
     unread = sum(max(0, end[partition] - max(first[partition], committed.get(partition, 0))) for partition in inputs)
-    yield Finding("ok", "lag", f"about {count(unread, 'input record')} to read" if unread else "all input is read")
+    yield Finding("ok", "lag", f"about {counted(unread, 'input record')} to read" if unread else "all input is read")

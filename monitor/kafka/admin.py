@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient
+from kafka.admin import ConfigResource
 from kafka.errors import KafkaError
 
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded import is_embedded
-from monitor.kafka.internals import cluster_id, without_topic_creation
+from monitor.kafka.internals import broker_ids, cluster_id, without_topic_creation
 from monitor.kafka.probe import Unreachable, locate
 from monitor.terminal import printable
 
@@ -66,6 +67,23 @@ def patiently(ask: Callable[[], Answer]) -> Answer:
             if not error.retriable or time.monotonic() >= deadline:
                 raise
         time.sleep(_PAUSE_SECONDS)
+
+
+def read_configs(admin: KafkaAdminClient, kind: str, names: list[str]) -> dict[str, dict[str, str]]:
+    """The settings of each "TOPIC" or "BROKER" that this client may see."""
+    found = admin.describe_configs([ConfigResource(kind, name) for name in names], config_filter="all")
+    return {
+        name: {key: entry["value"] for key, entry in entries.items() if entry["value"] is not None}
+        for name, entries in found.get(kind.lower(), {}).items()
+    }
+
+
+def broker_configs(admin: KafkaAdminClient) -> dict[str, str]:
+    """The settings of the first broker that answers; none without the right to see them."""
+    for node in broker_ids(admin):
+        with suppress(KafkaError):
+            return read_configs(admin, "BROKER", [str(node)]).get(str(node), {})
+    return {}
 
 
 def uses_embedded_broker(admin: KafkaAdminClient) -> bool:

@@ -22,6 +22,10 @@ def cluster_id(admin: KafkaAdminClient) -> str | None:
     return found
 
 
+def broker_ids(admin: KafkaAdminClient) -> list[int]:
+    return sorted(broker.node_id for broker in admin._manager.cluster.brokers())
+
+
 def before_parsing(consumer: KafkaConsumer, correct: Callable[[Any], None]) -> None:
     """Have `correct` called with each partition's fetch reply, which it may change."""
     parse = consumer._fetcher._parse_fetched_data

@@ -1,20 +1,25 @@
 """The monitor's topics: how each is configured, and creating those that are missing."""
 
+import logging
 import time
 from collections.abc import Iterable
+from typing import Any
 
-from kafka import KafkaAdminClient
-from kafka.errors import InvalidReplicationFactorError, KafkaError, NoError, TopicAlreadyExistsError, for_code
+from kafka import KafkaAdminClient, errors
 
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import connect
+from monitor.kafka.admin import FAILOVER_SECONDS, broker_configs, connect, patiently, uses_embedded_broker
+from monitor.terminal import printable
+from monitor.wording import counted
+
+log = logging.getLogger(__name__)
 
 _MIB = 1 << 20
 _HOUR = 3_600_000
 _WEEK = 7 * 24 * _HOUR
-_READY_SECONDS = 30
+_REPLICAS = 3
 # Room for a record of the default limit with its key, and for what the monitor makes of one.
 _INPUT = {"retention.ms": _WEEK, "max.message.bytes": 2 * _MIB}
 _OUTPUT = {"retention.ms": _WEEK, "max.message.bytes": 8 * _MIB}
@@ -29,60 +34,115 @@ CONFIGS: dict[Role, dict[str, int | str]] = {
     "state": {"cleanup.policy": "compact", "segment.bytes": 64 * _MIB, "segment.ms": _HOUR},
     "baselines": {"cleanup.policy": "compact", "max.message.bytes": 8 * _MIB},
     "reviews": {"cleanup.policy": "compact"},
-    "spans": {**_OUTPUT},
+    "spans": {**_INPUT},
     "routed": {**_OUTPUT},
     "tallies": {**_OUTPUT},
     "progress": {"retention.ms": _HOUR, "segment.ms": _HOUR // 4, "message.timestamp.type": "LogAppendTime"},
 }
 INPUTS: tuple[Role, ...] = ("predictions", "actions")
+_UNPARTITIONED: tuple[Role, ...] = ("progress", "baselines", "reviews")
+# Kafka creates the topics that these govern on first use, and never does if it has too few brokers.
+REPLICA_SETTINGS = (
+    "transaction.state.log.replication.factor",
+    "transaction.state.log.min.isr",
+    "offsets.topic.replication.factor",
+)
+# A managed service may keep any other setting to itself, and the monitor is still right without it.
+_ESSENTIAL = ("cleanup.policy", "message.timestamp.type")
+_CONFIG_ERRORS = (errors.PolicyViolationError, errors.InvalidConfigurationError, errors.InvalidRequestError)
 
 
 def partition_counts(admin: KafkaAdminClient, cluster: Cluster) -> dict[Role, int]:
     """For those of the monitor's topics that exist."""
-    counts = {topic["name"]: len(topic["partitions"]) for topic in admin.describe_topics()}
-    return {role: counts[cluster.topic(role)] for role in CONFIGS if counts.get(cluster.topic(role))}
+    names = {role: cluster.topic(role) for role in CONFIGS}
+    described = patiently(lambda: admin.describe_topics(sorted(set(names.values()))))
+    counts = {topic["name"]: len(topic["partitions"]) for topic in described}
+    return {role: counts[name] for role, name in names.items() if counts.get(name)}
 
 
 def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role] = CONFIGS) -> dict[Role, int]:
     """Create those of `roles` that are missing, and return the partition counts of all that exist."""
+    roles = list(roles)
     names = [cluster.topic(role) for role in CONFIGS]
     for name in {name for name in names if names.count(name) > 1}:
         raise DivmonError(f"{name} is named as two of the monitor's topics; each needs one of its own")
     with connect(cluster) as admin:
         try:
             counts = partition_counts(admin, cluster)
-            # Of workers that start together, whichever creates the state topic decides the count for all.
-            for stage in ({"state"}.intersection(roles), set(roles)):
-                if missing := [role for role in CONFIGS if role in stage and role not in counts]:
-                    # Following the input's count spares well-keyed records a hop.
-                    leading: tuple[Role, ...] = ("state", *INPUTS)
-                    partitions = next((counts[role] for role in leading if role in counts), worker.partitions)
-                    counts = _create(admin, cluster, missing, partitions, worker.replication)
-        except KafkaError as error:
+            if absent := [role for role in roles if role not in counts]:
+                replicas = worker.replication or _usual_replicas(admin, cluster.topic(absent[0]))
+                # Of workers that start together, whichever creates the state topic decides the count for all.
+                for stage in ({"state"}.intersection(roles), roles):
+                    if missing := [role for role in CONFIGS if role in stage and role not in counts]:
+                        # Following the input's count spares well-keyed records a hop.
+                        leading: tuple[Role, ...] = ("state", *INPUTS)
+                        partitions = next((counts[role] for role in leading if role in counts), worker.partitions)
+                        counts = _create(admin, cluster, missing, partitions, replicas)
+        except errors.KafkaError as error:
             raise DivmonError(f"cannot look at or create topics on {','.join(cluster.servers)}: {error}") from None
     return counts
 
 
+def _usual_replicas(admin: KafkaAdminClient, name: str) -> int:
+    """Three, or fewer on a smaller cluster. One whose own settings ask for more brokers than it has is waited for."""
+    if uses_embedded_broker(admin):
+        return 1
+    configs = broker_configs(admin)
+    stated = max(int(configs.get(name, 0)) for name in (*REPLICA_SETTINGS, "default.replication.factor"))
+    deadline = time.monotonic() + FAILOVER_SECONDS
+    while (possible := _most_replicas(admin, name)) < min(stated, _REPLICAS):
+        if time.monotonic() > deadline:
+            raise DivmonError(
+                f"the cluster has {counted(possible, 'broker')}, but its own settings ask for {stated} replicas; "
+                "start the other brokers, or run `divmon doctor` to see those settings"
+            )
+        time.sleep(0.5)
+    if possible not in (_REPLICAS, stated):
+        log.warning(
+            "the cluster has %s, so new topics get %s and a broker's failure can lose records; if more brokers are "
+            "to join, reassign the topics then, or give --replication",
+            counted(possible, "broker"),
+            counted(possible, "replica"),
+        )
+    return possible
+
+
+def _most_replicas(admin: KafkaAdminClient, name: str) -> int:
+    """Asked of the controller, since it also counts a broker that is down for now, which no list of brokers shows."""
+    for replicas in range(_REPLICAS, 1, -1):
+        (result,) = _request(admin, {name: {"num_partitions": 1, "replication_factor": replicas}}, validate_only=True)
+        if result["error_code"] == errors.TopicAlreadyExistsError.errno:  # another client has just decided
+            patiently(lambda: admin.wait_for_topics([name]))
+            (topic,) = patiently(lambda: admin.describe_topics([name]))
+            return min(len(topic["partitions"][0]["replica_nodes"]), _REPLICAS)
+        if result["error_code"] != errors.InvalidReplicationFactorError.errno:
+            return replicas
+    return 1
+
+
 def _create(
-    admin: KafkaAdminClient, cluster: Cluster, roles: list[Role], partitions: int, replication: int | None
+    admin: KafkaAdminClient, cluster: Cluster, roles: list[Role], partitions: int, replicas: int
 ) -> dict[Role, int]:
-    for role in roles:
-        name = cluster.topic(role)
-        for replicas in (replication,) if replication else (3, 2, 1):
-            configs = {**CONFIGS[role], **({"min.insync.replicas": 2} if replicas >= 3 else {})}
-            wanted = {
-                "num_partitions": 1 if role in ("progress", "baselines", "reviews") else partitions,
-                "replication_factor": replicas,
-                "configs": {key: str(value) for key, value in configs.items()},
-            }
-            (result,) = admin.create_topics({name: wanted}, raise_errors=False)["topics"]
-            error = for_code(result["error_code"])
-            if error is not InvalidReplicationFactorError:
-                break
-        if error not in (NoError, TopicAlreadyExistsError):
-            remedy = "lower --replication" if error is InvalidReplicationFactorError else "create it by hand"
-            raise DivmonError(f"cannot create topic {name}: {result['error_message'] or error.__name__}; {remedy}")
-    deadline = time.monotonic() + _READY_SECONDS
+    durability = {"min.insync.replicas": 2} if replicas >= _REPLICAS else {}
+    wanted: dict[str, dict[str, Any]] = {
+        cluster.topic(role): {
+            "num_partitions": 1 if role in _UNPARTITIONED else partitions,
+            "replication_factor": replicas,
+            "configs": {key: str(value) for key, value in (CONFIGS[role] | durability).items()},
+        }
+        for role in roles
+    }
+    while wanted:
+        for result in _request(admin, wanted):
+            name, error = result["name"], errors.for_code(result["error_code"])
+            cause = printable(result.get("error_message") or error.__name__).rstrip(".")
+            if error in (errors.NoError, errors.TopicAlreadyExistsError):
+                del wanted[name]
+            elif not (error in _CONFIG_ERRORS and _leave_out_refused(name, wanted[name]["configs"], cause)):
+                too_few = error is errors.InvalidReplicationFactorError
+                remedy = "start the missing brokers, or check --replication" if too_few else "create it by hand"
+                raise DivmonError(f"cannot create topic {name}: {cause}; {remedy}")
+    deadline = time.monotonic() + FAILOVER_SECONDS
     while missing := set(roles) - (counts := partition_counts(admin, cluster)).keys():
         if time.monotonic() > deadline:
             raise DivmonError(
@@ -90,3 +150,18 @@ def _create(
             )
         time.sleep(0.05)
     return counts
+
+
+def _leave_out_refused(name: str, configs: dict[str, str], cause: str) -> bool:
+    """Drop the settings that the broker's message names or, if it names none, the segments', which matter least."""
+    optional = [key for key in configs if key not in _ESSENTIAL]
+    refused = [key for key in optional if key in cause] or [key for key in optional if key.startswith("segment.")]
+    for key in refused:
+        log.warning("the broker refuses %s=%s, so topic %s gets the broker's own value", key, configs.pop(key), name)
+    return bool(refused)
+
+
+def _request(admin: KafkaAdminClient, topics: dict[str, Any], validate_only: bool = False) -> list[dict[str, Any]]:
+    return patiently(
+        lambda: list(admin.create_topics(topics, validate_only=validate_only, raise_errors=False)["topics"])
+    )
