@@ -3,8 +3,8 @@
 from collections import Counter
 
 from monitor.metrics.family import Labels
+from monitor.stats.signals import OTHER
 
-OTHER = "other"
 # An agent that makes names up must not use up the labels of the rest.
 NAMES_FOR_AN_AGENT = 200
 

@@ -16,6 +16,7 @@ PAIRED: tuple[OutcomeName, ...] = ("matched", *DIVERGED)
 # The surprise rate is the first of these over the second.
 SURPRISING: tuple[OutcomeName, ...] = (*DIVERGED, "unpredicted_action", "unusual_action")
 JUDGED: tuple[OutcomeName, ...] = ("matched", "usual_action", *SURPRISING)
+OTHER = "other"  # the name that those past a limit share
 WARM_UP = 100  # a signal raises nothing before it has had this many outcomes
 SURPRISE, CONFIDENCE, GAP = range(3)
 
@@ -23,8 +24,9 @@ UNIT = 10_000  # a row's values are whole numbers of these parts, so that their 
 ROW = np.dtype([("time", "<f8"), ("session", "<u4"), ("code", "<u2"), ("confidence", "<i2")])
 Rows = NDArray[Any]
 
-# A row's code is its label, the number of its domain, tool and model id, followed by two bits for its result.
+# A row's code is its label, the number of its domain, tool, model id and version, and then two bits for its result.
 RESULT_BITS = 2
+RESULT_MASK = (1 << RESULT_BITS) - 1
 HIT, MISSED, UNPREDICTED, UNFULFILLED = range(4)  # the last two settle on a deadline
 RESULTS: dict[OutcomeName, int] = {
     **dict.fromkeys(("matched", "usual_action"), HIT),
@@ -39,7 +41,7 @@ def labels_of(rows: Rows) -> Ints:
 
 
 def results_of(rows: Rows) -> NDArray[np.uint16]:
-    results: NDArray[np.uint16] = rows["code"] & ((1 << RESULT_BITS) - 1)
+    results: NDArray[np.uint16] = rows["code"] & RESULT_MASK
     return results
 
 

@@ -71,13 +71,19 @@ def test_rows_that_take_no_part():
         assert drifts(quiet.concat([quiet, later])) == []
 
 
-def lagging(times, share, outcome):
-    """Rows at these times, of which a share settle one grace later."""
+def lagging(times, share, outcome, wait=30):
+    """Rows at these times, of which a share settle `wait` later."""
     random = np.random.default_rng(2)
     late = random.random(len(times)) < share
     outcomes = np.where(late, outcome, np.where(random.random(len(times)) < 0.05, "different_args", "matched"))
     confidence = np.where(outcomes == "unpredicted_action", -1, 0.9)
-    return tally(outcomes, time=START + times + 30 * late, confidence=confidence, session=np.arange(len(times)) // 3)
+    return tally(
+        outcomes,
+        time=START + times + wait * late,
+        wait=wait * late,
+        confidence=confidence,
+        session=np.arange(len(times)) // 3,
+    )
 
 
 @pytest.mark.parametrize("outcome", ["unpredicted_action", "unfulfilled_prediction"])
@@ -94,6 +100,46 @@ def test_a_rise_in_unpredicted_actions_is_found(share):
     start = drifts(lagging(times, np.where(times < 200, 0.02, share), "unpredicted_action"), "surprise_rate")[0]
     assert start.direction == "up"
     assert 230 <= start.ts - START < 240
+
+
+def test_unpredicted_actions_that_did_not_wait_are_found_as_soon_as_other_surprises():
+    """Traffic has just begun, when a rise in late outcomes would be put down to their lag."""
+    times = np.arange(4000) / 100
+    share = np.where(times < 31, 0.02, 0.3)
+    prompt, paired = (
+        drifts(lagging(times, share, name, 0), "surprise_rate") for name in ("unpredicted_action", "different_args")
+    )
+    assert story(prompt) == ["up"]
+    assert prompt == paired
+
+
+def test_format_1_does_not_say_how_long_an_action_waited_so_each_counts_as_late():
+    rows = lagging(np.arange(10_000) / 150, 0.3, "unpredicted_action")
+    rows.stamps = rows.times
+    assert drifts(rows)
+    rows.starts[:] = np.nan
+    assert drifts(rows) == []
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_change_of_work_under_a_baseline_is_one_episode_until_it_is_learned(seed):
+    """Two sessions in five take up new work, in which most calls are unusual. Then a new baseline knows it."""
+    random, index = np.random.default_rng(seed), np.arange(12_000)
+    session = index // 160 * 20 + random.integers(0, 20, len(index))
+    new_work = (random.random(session.max() + 1) < 0.4)[session] & (index >= 4000)
+    learned = index >= 9600
+    unusual = random.random(len(index)) < np.where(new_work & ~learned, 0.7, 0.02)
+    rows = tally(
+        np.where(unusual, "unusual_action", "usual_action"),
+        session=session,
+        tool=np.where(new_work, "file_claim", "read_ticket"),
+        model_id=np.where(learned, "baseline-2", "baseline-1"),
+    )
+    start, end = drifts(rows)
+    assert (start.signal, story([start, end])) == ("surprise_rate", ["up", "returned"])
+    assert abs(start.since - START - 4000) < 100
+    assert start.explanation.tools[0].name == "file_claim"
+    assert 9600 <= end.ts - START < 10_500
 
 
 def test_confidence_that_stops_or_starts_being_stated_is_no_change():

@@ -29,6 +29,35 @@ def test_a_new_model():
     assert (found.cause, found.model_ids[0].name, found.model_ids[0].baseline) == ("behavior", "v2", None)
 
 
+@pytest.mark.parametrize(
+    ("before", "after"), [(0, 1), (0, 0.5), (0.05, 1)], ids=["at once", "to half", "after a canary"]
+)
+def test_an_episode_names_the_version_that_came_with_it(before, after):
+    version = np.where(np.where(LATER, after, before) > DRAW, "v2", "v1")
+    found, records = explained(np.where(version == "v2", 0.4, 0.05), version=version, tool=TOOL)
+    assert (records[0].version, found.versions[0].name) == ("v2", "v2")
+    assert found.summary.endswith("The change came with version v2.")
+
+
+@pytest.mark.parametrize(
+    "version",
+    [None, "v1", np.where(np.arange(8000) >= 4000, "v2", "v1"), np.where(LATER & (DRAW < 0.1), "v2", "v1")],
+    ids=["none", "one", "released long before", "a canary that is as bad as the rest"],
+)
+def test_a_version_that_did_not_bring_the_change_is_not_named(version):
+    found, records = explained(np.where(LATER, 0.4, 0.05), version=version)
+    assert records[0].version is None
+    assert "version" not in found.summary
+
+
+def test_endless_versions_leave_labels_for_tools(monkeypatch):
+    monkeypatch.setattr("monitor.stats.drift.agent.MOST_LABELS", 20)
+    found, records = explained(
+        np.where(LATER & (TOOL == "send"), 0.9, 0.03), tool=TOOL, version=(np.arange(8000) // 100).astype(str)
+    )
+    assert (found.tools[0].name, records[0].version) == ("send", None)
+
+
 @pytest.mark.parametrize("label", ["domain", "tool"])
 @pytest.mark.parametrize("share", [0.0, 0.1])
 def test_more_of_the_hard_work(label, share):

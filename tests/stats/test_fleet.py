@@ -1,4 +1,5 @@
 from pathlib import Path
+from unittest import mock
 
 import msgspec
 import numpy as np
@@ -30,6 +31,8 @@ def traffic(seed, count=12_000):
         agent=np.array(["a", "b", "c"])[session % 3],
         domain=np.where((session % 2 == 0) | ((session % 3 == 0) & (share < 0.5)), "x", "y"),
         tool=random.choice(["read", "write"], count),
+        version=np.where(incident, "v2", "v1"),
+        wait=np.where(diverged, random.choice([0, 5], count), 0),
     )
 
 
@@ -39,7 +42,7 @@ def arrivals(rows, shards, random, backlog):
     shard = (rows.sessions % np.uint64(shards)).astype(int)
     lags = random.integers(0, 4, shards)
     origin = START + (1e6 if backlog else 0)
-    for second in range(1, SECONDS + 12):
+    for second in range(1, SECONDS + 16):
         batches = [
             (rows.take((shard == index) & (at == second - lag)), origin + second - lag)
             for index, lag in enumerate(lags)
@@ -123,7 +126,7 @@ def test_a_session_with_a_wrong_clock_neither_stalls_nor_misdates(skew):
         fleet.add(rows.take(index // 100 == second), START + second + 1)
         found += [(second, record) for record in fleet.advance(START + second + 1)]
     ((second, record),) = found
-    assert 90 <= second <= 95
+    assert 90 <= second <= 98
     assert abs(record.since - START - 90) < 2
     assert 90 <= record.ts - START <= 95
 
@@ -139,8 +142,18 @@ def test_every_agent_of_a_large_fleet_gets_its_turn():
     rows = tally(stepped(0, (40_000, 0.0), (20_000, 0.9)), agent=agent.astype(str), session=np.arange(60_000))
     fleet = Fleet(RULES)
     fleet.add(rows, START + 1e6)
-    records = [record for second in range(10) for record in fleet.advance(START + 2e6 + second)]
+    records = [record for second in range(10) for record in fleet.advance(START + 2e6 + 3 * second)]
     assert len({record.agent for record in records}) == len(fleet.open_episodes()) == 100
+
+
+def test_live_series_are_scored_once_a_round_however_often_it_advances():
+    fleet, scored = Fleet(RULES), []
+    fleet.add(tally(stepped(0, (2000, 0.05)), time=START), START)
+    with mock.patch("monitor.stats.drift.fleet.score", lambda inputs, _: scored.extend(inputs)):
+        for tenth in range(300):
+            fleet.add(tally([False] * 20, time=START + tenth / 10), START + tenth / 10)
+            fleet.advance(START + tenth / 10)
+    assert len(scored) == 9
 
 
 def test_a_flood_of_names_is_forgotten_and_evicts_no_real_agent(monkeypatch):
@@ -175,8 +188,9 @@ def test_a_quiet_agent_stores_little():
     assert sum(map(len, fleet.changes().values())) < 500
 
 
-def test_state_of_the_first_format_still_opens():
-    entries = msgspec.msgpack.decode((Path(__file__).parent / "state-1.msgpack").read_bytes())
+@pytest.mark.parametrize("version", [1, 2])
+def test_state_of_each_format_opens(version):
+    entries = msgspec.msgpack.decode((Path(__file__).parent / f"state-{version}.msgpack").read_bytes())
     assert {key.split("/")[0] for key in entries} == {"agent", "since", "held"}
     fleet = Fleet(RULES)
     fleet.restore(entries)
@@ -186,8 +200,8 @@ def test_state_of_the_first_format_still_opens():
 
 
 def test_newer_or_damaged_state_is_refused():
-    with pytest.raises(DivmonError, match=r"format 2.*upgrade"):
-        Fleet(RULES).restore({"agent/a": b"\x02"})
+    with pytest.raises(DivmonError, match=r"format 3.*upgrade"):
+        Fleet(RULES).restore({"agent/a": b"\x03"})
     with pytest.raises(DivmonError, match="damaged"):
         Fleet(RULES).restore({"agent/a": b"\x01\x92"})
 

@@ -82,6 +82,12 @@ def test_a_tally_of_the_first_format_still_opens():
         assert np.isnan(rows.starts).all()
 
 
+def test_a_tally_of_the_second_format_opens():
+    rows = Tally.decode((Path(__file__).parent / "tally-2.bin").read_bytes())
+    assert rows.kinds[0][7:] == ("v2", "acts", "name", "masked")
+    assert (rows.times.tolist(), rows.starts.tolist(), rows.stamps.tolist()) == ([10, 41], [9, 9], [10, 11])
+
+
 def test_a_newer_or_damaged_tally_is_refused():
     data = tally([True], wait=30).encode()
     with pytest.raises(DivmonError, match=r"format 3.*upgrade"):

@@ -11,14 +11,14 @@ from msgspec import Struct, field
 
 from monitor.stats.arrays import numbered, run_starts, stable_order
 from monitor.stats.drift.batching import SeriesInput
-from monitor.stats.drift.explain import RowLabel, explain
+from monitor.stats.drift.explain import NO_VERSION, RowLabel, explain
 from monitor.stats.drift.record import SIGNALS, Direction, Drift, Signal
 from monitor.stats.drift.series import FIRST_ROWS, Series, Transition
-from monitor.stats.signals import ROW, labels_of
+from monitor.stats.signals import OTHER, ROW, labels_of
 
 SCHEMA = 1
 MOST_DOMAINS = 256  # further ones count in the agent's own series only
-MOST_LABELS = 4096  # further tools and model ids are explained as `other`
+MOST_LABELS = 4096  # further versions are explained as `other`; past twice as many, so are tools and model ids
 NO_DOMAIN = "unknown"
 
 
@@ -38,8 +38,10 @@ class AgentSeries(Struct, dict=True):
         numbers = self._numbers
         if len(numbers) < len(self.labels):
             numbers.update((known, index) for index, known in enumerate(self.labels))
-        if label not in numbers and len(numbers) >= MOST_LABELS:
-            label = RowLabel(label.domain if len(numbers) < MOST_LABELS + MOST_DOMAINS else NO_DOMAIN, "other", "other")
+        if label not in numbers and len(numbers) >= MOST_LABELS and label.version != NO_VERSION:
+            label = label._replace(version=OTHER)
+        if label not in numbers and len(numbers) >= 2 * MOST_LABELS:
+            label = RowLabel(label.domain if len(numbers) < 2 * MOST_LABELS + MOST_DOMAINS else NO_DOMAIN, OTHER, OTHER)
         if label not in numbers:
             numbers[label] = len(self.labels)
             self.labels.append(label)
@@ -102,6 +104,11 @@ class AgentSeries(Struct, dict=True):
 
     def _record(self, transition: Transition, domain: str | None) -> Drift:
         episode, signal = transition.episode, SIGNALS[transition.signal]
+        explanation, version = None, None
+        if transition.work:
+            explanation, version = explain(
+                self.labels, transition.work, transition.signal, episode.baseline, transition.current
+            )
         identity = msgspec.json.encode([self.name, domain, signal, episode.started, episode.bucket])
         return Drift(
             schema=SCHEMA,
@@ -116,7 +123,7 @@ class AgentSeries(Struct, dict=True):
             baseline=round(episode.baseline, 6),
             current=round(transition.current, 6),
             predictions=transition.predictions,
-            explanation=transition.work
-            and explain(self.labels, transition.work, transition.signal, episode.baseline, transition.current),
+            explanation=explanation,
             ending=transition.ending,
+            version=version,
         )

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from monitor.stats.arrays import Bools, Floats, Ints, binned, numbered
 from monitor.stats.drift.record import Contributor, Explanation
-from monitor.stats.signals import UNIT, Rows, labels_of
+from monitor.stats.signals import OTHER, UNIT, WARM_UP, Rows, labels_of
 
 TOP = 3
+NO_VERSION = "unknown"
 _NOTABLE = 0.1  # of the change
 _SUBJECTS = ("The surprise rate", "Stated confidence", "The calibration gap")
 
@@ -19,6 +20,7 @@ class RowLabel(NamedTuple):
     domain: str
     tool: str
     model_id: str
+    version: str = NO_VERSION
 
 
 class LabelSums(NamedTuple):
@@ -57,12 +59,17 @@ class _Side(NamedTuple):
         return float(np.nansum(self.shares * self.levels))
 
 
-def explain(labels: Sequence[RowLabel], work: LabelSums, signal: int, baseline: float, current: float) -> Explanation:
+def explain(
+    labels: Sequence[RowLabel], work: LabelSums, signal: int, baseline: float, current: float
+) -> tuple[Explanation, str | None]:
+    """The explanation, and the version that came with the change."""
     # In order of name, since the labels' numbers depend on how the rows were batched.
     used = sorted(np.flatnonzero(work.before[0] + work.after[0]).tolist(), key=labels.__getitem__)
     labels, work = [labels[index] for index in used], LabelSums(*(sums[:, used] for sums in work))
     change = current - baseline or 1e-9
-    domains, tools, model_ids = (_contributors(list(names), work, change) for names in zip(*labels, strict=True))
+    domains, tools, model_ids, versions = (
+        _contributors(list(names), work, change) for names in zip(*labels, strict=True)
+    )
     mix_share = round(min(max(0.0, _mix(labels, work) / change), 1.0), 3)
     cause: Literal["behavior", "mix", "both"] = (
         "mix" if mix_share > 2 / 3 else "both" if mix_share > 1 / 3 else "behavior"
@@ -82,7 +89,21 @@ def explain(labels: Sequence[RowLabel], work: LabelSums, signal: int, baseline: 
         "mix": ". The agent does a different mix of work.",
         "both": ". Both the mix of work and the agent's behavior have changed.",
     }[cause]
-    return Explanation(summary, cause, mix_share, domains, tools, model_ids)
+    if version := _new_version([label.version for label in labels], work, change):
+        summary += f" The change came with version {version}."
+    versions = [each for each in versions if each.name != NO_VERSION]
+    return Explanation(summary, cause, mix_share, domains, tools, model_ids, versions), version
+
+
+def _new_version(names: list[str], work: LabelSums, change: float) -> str | None:
+    """The version whose arrival, or greater share of the work, accounts for most of the change."""
+    distinct, groups = numbered(names)
+    before, after = _Side.of(groups, work.before), _Side.of(groups, work.after)
+    # A change is dated to within some rows, so a new version may have a few before it.
+    levels = np.nan_to_num(np.where(before.counts >= WARM_UP, before.levels, after.levels))
+    parts = np.maximum(after.shares - before.shares, 0) * (levels - before.level) / change
+    best = int(parts.argmax())
+    return distinct[best] if parts[best] > 0.5 and distinct[best] not in (NO_VERSION, OTHER) else None
 
 
 def _contributors(names: list[str], work: LabelSums, change: float) -> list[Contributor]:

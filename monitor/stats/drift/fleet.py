@@ -14,16 +14,29 @@ from monitor.core.results import OutcomeKey
 from monitor.core.rules import Rules
 from monitor.stats.arrays import Floats, compacted, run_starts
 from monitor.stats.drift.batching import score
-from monitor.stats.drift.explain import RowLabel
+from monitor.stats.drift.explain import NO_VERSION, RowLabel
 from monitor.stats.drift.record import Direction, Drift, Signal
 from monitor.stats.drift.reorder import RowBatch, RowBuffer
 from monitor.stats.drift.store import SILENCE, AgentStore, StoredBatch, TrackedAgent, decode, encode
-from monitor.stats.signals import RESULT_BITS, RESULTS, ROW, UNFULFILLED, UNIT, results_of
+from monitor.stats.signals import (
+    MISSED,
+    RESULT_BITS,
+    RESULT_MASK,
+    RESULTS,
+    ROW,
+    UNFULFILLED,
+    UNIT,
+    UNPREDICTED,
+    results_of,
+)
 from monitor.stats.tally import CERTAIN, Tally
 
 # Scoring has a fixed cost for each series. An agent with this many rows repays it; the others take turns.
 SCORED_AT_ONCE = 8192
-SERIES_PER_ADVANCE = 16
+# Live, that cost would be most of the monitor's. So there is a round only so often, in seconds of progress, and it
+# scores a tenth of the series, within these bounds.
+ROUND_SECONDS = 3.0
+SERIES_IN_A_ROUND = (16, 256)
 # A backlog is due all at once. An advance takes this many more rows than have just come, so that it is never long.
 ROWS_PER_ADVANCE = 32_768
 _MOST_KINDS = 200_000
@@ -39,6 +52,7 @@ class Fleet:
         """
         self.behind = False  # rows that are due wait for the next advance
         self._added = 0
+        self._round_at = -math.inf
         self._rules = rules
         self._ordered = ordered
         self._buffer = RowBuffer(rules)
@@ -61,6 +75,10 @@ class Fleet:
         for slot in sorted({number >> _CODE_BITS for number in by_kind if number != _IGNORED}):
             self._store.saw(self._store.slots[slot], at)
         numbers = np.array(by_kind, np.int64)[tally.codes]
+        # An unpredicted action that had nothing to wait for is as prompt as a pair. Format 1, which has no starts, does
+        # not say how long one waited; then all did.
+        prompt = (tally.times - tally.stamps < self._rules.grace / 2) & ~np.isnan(tally.starts)
+        numbers[prompt & (numbers & RESULT_MASK == UNPREDICTED)] += MISSED - UNPREDICTED
         rows = np.empty(len(tally), ROW)
         rows["time"], rows["code"], rows["session"] = tally.times, numbers, tally.sessions >> np.uint64(32)
         rows["confidence"] = np.maximum((tally.confidences + CERTAIN // UNIT // 2) // (CERTAIN // UNIT), -1)
@@ -74,12 +92,16 @@ class Fleet:
             self._release(np.full(self._store.size, math.nextafter(progress, -math.inf)))
             self._evict(progress, -math.inf)
             return []
+        if abs(progress - self._round_at) < ROUND_SECONDS and self._added < ROWS_PER_ADVANCE and not self.behind:
+            return []
+        self._round_at = progress
         limit = math.inf
         if (cuts := self._buffer.cuts(progress, self._store.size)) is not None:
             limit = self._buffer.limit(cuts, ROWS_PER_ADVANCE + self._added)
             self._release(np.minimum(cuts, limit))
         self.behind, self._added = limit < math.inf, 0
-        self._score(self._turns, SERIES_PER_ADVANCE)
+        fewest, most = SERIES_IN_A_ROUND
+        self._score(self._turns, min(max(self._store.series // 10, fewest), most))
         if not self.behind:
             self._evict(progress - self._buffer.longest_wait, progress - SILENCE)
         records, self._records = self._records, []
@@ -128,7 +150,7 @@ class Fleet:
         number = _IGNORED
         if kind.drifts and kind.outcome in RESULTS:
             tracked = self._store.track(kind.agent)
-            label = tracked.agent.number(RowLabel(kind.domain, kind.action, kind.model_id))
+            label = tracked.agent.number(RowLabel(kind.domain, kind.action, kind.model_id, kind.version or NO_VERSION))
             number = tracked.slot << _CODE_BITS | label << RESULT_BITS | RESULTS[kind.outcome]
         self._kinds[kind] = number
         return number
@@ -158,9 +180,8 @@ class Fleet:
         score([one for own in inputs.values() for one, _ in own], self._rules)
         for tracked, own in inputs.items():
             self._turns.pop(tracked, None)
-            if records := [
-                record for one, domains in own for record in tracked.agent.records(one.transitions, domains)
-            ]:
+            records = [record for one, domains in own for record in tracked.agent.records(one.transitions, domains)]
+            if records:
                 self._records += records
                 # Rows that are stored after the whole are scored again on restore, so they must give no record.
                 self._store.store_whole(tracked)

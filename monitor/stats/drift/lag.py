@@ -1,8 +1,9 @@
 """Allows for the *late* outcomes, which settle on a deadline, one grace after the traffic that they belong to.
 
-They are all misses. They are absent for a grace when traffic begins, and alone for a grace when it stops, and neither
-is drift. Holding every other row for them would delay each episode by a grace. So a series counts its *exposure*
-instead: the other rows as they become a grace old, to which the late ones are in proportion.
+They are the unfulfilled predictions, and the unpredicted actions that waited for a prediction of their step. All are
+misses. They are absent for a grace when traffic begins, and alone for a grace when it stops, and neither is drift.
+Holding every other row for them would delay each episode by a grace. So a series counts its *exposure* instead:
+the other rows as they become a grace old, to which the late ones are in proportion.
 """
 
 from operator import add

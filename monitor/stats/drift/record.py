@@ -12,7 +12,7 @@ DIRECTIONS: tuple[Direction, ...] = get_args(Direction)
 
 
 class Contributor(Struct, frozen=True):
-    """One domain, tool or model id, and the part of the change that falls to it."""
+    """One domain, tool, model id or version, and the part of the change that falls to it."""
 
     name: str
     contribution: float  # as a fraction of the whole change
@@ -31,6 +31,7 @@ class Explanation(Struct, frozen=True):
     domains: list[Contributor]
     tools: list[Contributor]
     model_ids: list[Contributor]
+    versions: list[Contributor] = []
 
 
 class Drift(Struct, tag="drift", frozen=True):
@@ -50,3 +51,4 @@ class Drift(Struct, tag="drift", frozen=True):
     predictions: int  # how many the series has had from `since` to `ts`
     explanation: Explanation | None = None  # of a start
     ending: Ending | None = None  # of an end
+    version: str | None = None  # of a start: the agent's version that came with the change

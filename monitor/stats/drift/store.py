@@ -23,7 +23,7 @@ from monitor.stats.arrays import Floats, Ints
 from monitor.stats.drift.agent import AgentSeries
 from monitor.stats.drift.explain import RowLabel
 
-VERSION = 1
+VERSION = 2  # in format 1 a label has no version
 MOST_NEW = 50_000  # agents with too few outcomes for a series; kept apart so that a flood of names evicts only its like
 MOST_SERIES = 20_000
 SILENCE = 30 * 86_400  # seconds after which an agent is forgotten
@@ -68,7 +68,7 @@ class AgentStore:
         self._free: list[int] = []
         self._new: OrderedDict[str, TrackedAgent] = OrderedDict()  # both with the longest unseen first
         self._watched: OrderedDict[str, TrackedAgent] = OrderedDict()
-        self._series = 0
+        self.series = 0
         self._changed: set[TrackedAgent] = set()
         self._deleted: list[str] = []
 
@@ -101,7 +101,7 @@ class AgentStore:
         series = tracked.agent.series_count
         if series and not tracked.series:
             self._watched[tracked.agent.name] = self._new.pop(tracked.agent.name)
-        self._series += series - tracked.series
+        self.series += series - tracked.series
         tracked.series = series
 
     def surplus(self, settled: float, silent: float) -> Iterator[TrackedAgent]:
@@ -109,7 +109,7 @@ class AgentStore:
         for group in self._new, self._watched:
             while group:
                 tracked = next(iter(group.values()))
-                crowded = len(group) > MOST_NEW if group is self._new else self._series > MOST_SERIES
+                crowded = len(group) > MOST_NEW if group is self._new else self.series > MOST_SERIES
                 if tracked.seen >= (settled if crowded else silent):
                     break
                 yield tracked
@@ -117,7 +117,7 @@ class AgentStore:
     def remove(self, tracked: TrackedAgent) -> None:
         del (self._watched if tracked.series else self._new)[tracked.agent.name], self.slots[tracked.slot]
         self._free.append(tracked.slot)
-        self._series -= tracked.series
+        self.series -= tracked.series
         self._changed.discard(tracked)
         self._deleted += tracked.keys
 

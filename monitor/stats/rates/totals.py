@@ -25,12 +25,11 @@ from monitor.stats.rates.summary import (
 )
 from monitor.stats.rates.sums import WINDOWS, RecentSums, summed
 from monitor.stats.rates.timeline import Timeline, plottable
-from monitor.stats.signals import DIVERGED, JUDGED, PAIRED, SURPRISING, WARM_UP
+from monitor.stats.signals import DIVERGED, JUDGED, OTHER, PAIRED, SURPRISING, WARM_UP
 from monitor.stats.tally import BINS, CERTAIN, Tally
 
 __all__ = ["OTHER", "WINDOWS", "Totals"]
 
-OTHER = "other"
 MOST_LABELS = 10_000  # of agent, domain and version; further ones share the name OTHER
 MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
 RANKED_IN_AGENT = 50
