@@ -25,6 +25,10 @@ FAILOVER_SECONDS = 30  # Apache Kafka replaces a dead leader after 9 s, or after
 Answer = TypeVar("Answer")
 
 
+class Forbidden(DivmonError):
+    """This client has no right to read or write a topic."""
+
+
 @contextmanager
 def connect(cluster: Cluster, patience: float = 2) -> Iterator[KafkaAdminClient]:
     """Every command connects this way first, so that a broker that cannot be used gets one plain message.

@@ -14,7 +14,7 @@ from kafka.record.default_records import DefaultRecordBatch
 
 from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
-from monitor.kafka.admin import RECONNECT_MS, connect, patiently
+from monitor.kafka.admin import RECONNECT_MS, Forbidden, connect, patiently
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.internals import without_topic_creation
 
@@ -32,10 +32,6 @@ _CODEC_ERRORS = (errors.UnsupportedForMessageFormatError.errno, errors.Unsupport
 # By `Cluster.broker`.
 _refuses_codec: set[str | None] = set()
 _refuses_clock: set[str | None] = set()
-
-
-class Forbidden(DivmonError):
-    """This client has no right to write to a topic."""
 
 
 class UnflushedProducer(KafkaProducer):  # type: ignore[misc]

@@ -12,7 +12,7 @@ from kafka.protocol.consumer import OffsetSpec
 
 from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
-from monitor.kafka.admin import RECONNECT_MS, connect, patiently, uses_embedded_broker
+from monitor.kafka.admin import RECONNECT_MS, Forbidden, connect, patiently, uses_embedded_broker
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.aborts import Aborts
 from monitor.kafka.internals import before_parsing, without_topic_creation
@@ -74,7 +74,8 @@ class Reader:
                 self._looked_at = time.monotonic()
                 starts = start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start)
                 patiently(lambda: self._discover(starts))
-                self._goal = self._looked_at, self.ends()
+                self.opening_ends = self.ends()
+                self._goal = self._looked_at, self.opening_ends
             except KafkaError as error:
                 raise self._refusal(error) from None
             self._resources = stack.pop_all()
@@ -146,11 +147,19 @@ class Reader:
             for r in records
         ]
 
-    def backlog(self, patience: float = 30) -> Iterator[list[KafkaRecord]]:
-        """Batches until the reader has caught up. Raises `DivmonError` if it gets no further in `patience` seconds."""
+    def backlog(self, patience: float = 30, ends: Offsets | None = None) -> Iterator[list[KafkaRecord]]:
+        """Batches until the reader has caught up, or else the records below `ends`, after which it reads no more.
+
+        Raises `DivmonError` if it gets no further in `patience` seconds.
+        """
         before, since = self.positions(), time.monotonic()
-        while not self.caught_up:
-            if batch := self.poll():
+        while not (self.caught_up if ends is None else self._has_reached(ends)):
+            batch = self.poll()
+            if ends is not None:
+                batch = [record for record in batch if record.offset < ends.get((record.role, record.partition), 0)]
+                done = [at for place, at in self._partitions.items() if self._positions[place] >= ends.get(place, 0)]
+                self._consumer.pause(*done)
+            if batch:
                 yield batch
             if self._positions != before:
                 before, since = self.positions(), time.monotonic()
@@ -181,7 +190,7 @@ class Reader:
         found: dict[tuple[Role, int], TopicPartition] = {}
         for topic in self._admin.describe_topics(list(self._roles)):
             if topic["error_code"] == TopicAuthorizationFailedError.errno:
-                raise DivmonError(
+                raise Forbidden(
                     f"not allowed to read topic {topic['name']}; grant Read on it (see docs/operations/security.md)"
                 )
             role = self._roles[topic["name"]]
@@ -222,13 +231,16 @@ class Reader:
 
     def _note_progress(self) -> None:
         asked_at, ends = self._goal
-        if all(self._positions.get(place, end) >= end for place, end in ends.items()):
+        if self._has_reached(ends):
             self.caught_up_at = asked_at
+
+    def _has_reached(self, ends: Offsets) -> bool:
+        return all(self._positions.get(place, end) >= end for place, end in ends.items())
 
     def _refusal(self, error: KafkaError) -> DivmonError:
         names = ", ".join(self._roles)
         if isinstance(error, TopicAuthorizationFailedError):
-            return DivmonError(f"not allowed to read {names}; grant Read (see docs/operations/security.md)")
+            return Forbidden(f"not allowed to read {names}; grant Read (see docs/operations/security.md)")
         cause = type(error).__name__ if isinstance(error, BrokerResponseError) else error
         return DivmonError(f"cannot read {names} from the broker at {self._where}: {cause}")
 
