@@ -7,27 +7,29 @@ from pathlib import Path
 from msgspec import Struct
 
 from monitor.config.settings import suggestion
-from monitor.core.outputs import Flag, Signature
+from monitor.core.outputs import Flag, ReviewRecord, Signature
 from monitor.core.records import schemas
-from monitor.core.records.types import RECEIPTS, Action, Prediction, Record
+from monitor.core.records.wire import KINDS
 from monitor.errors import DivmonError
 from monitor.stats.drift.record import Drift
 
 GROUPS = ()
 
-INPUTS: dict[str, type[Record]] = {"prediction": Prediction, "action": Action, **RECEIPTS}
-OUTPUTS: dict[str, type[Struct]] = {str(kind.__struct_config__.tag): kind for kind in (Signature, Flag, Drift)}
-_SHORT_NAMES = {"signature": "residual-detection-signature", "flag": "residual-flag"}
+INPUTS = tuple(KINDS)
+OUTPUTS: dict[str, type[Struct]] = {
+    str(kind.__struct_config__.tag): kind for kind in (Signature, Flag, Drift, ReviewRecord)
+}
+_SHORT_NAMES = {"signature": "residual-detection-signature", "flag": "residual-flag", "review": "residual-review"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group()
-    choice.add_argument("name", nargs="?", metavar="NAME", help="a record's type, or action, signature or flag")
+    choice.add_argument("name", nargs="?", metavar="NAME", help="a record's type, or action, signature, flag or review")
     choice.add_argument("--write", metavar="FOLDER", type=Path, help="write every schema to FOLDER/NAME.json")
 
 
 def text_of(name: str) -> str:
-    schema = schemas.of_input(name, INPUTS[name]) if name in INPUTS else schemas.of_output(name, OUTPUTS[name])
+    schema = schemas.of_input(name) if name in INPUTS else schemas.of_output(name, OUTPUTS[name])
     return json.dumps(schema, indent=2) + "\n"
 
 

@@ -43,6 +43,9 @@ def test_real_records_validate(tmp_path):
     assert main(["replay", *map(str, samples.saved(tmp_path, predictions, actions)), "--include-args", *outputs]) == 0
     for name in ("signatures", "flags", "drift"):
         records += map(json.loads, (tmp_path / name).read_text().splitlines())
+    flag = next(record for record in records if record.get("type") == "residual-flag")
+    review = {"decision": "cleared", "revision": flag["revision"], "ts": 1.0}
+    records.append({"type": "residual-review", "schema": 1, "review": review, "flag": flag})
     for name in (*schema.INPUTS, *schema.OUTPUTS):
         own = [record for record in records if record.get("type", "prediction") == name]
         assert own, name
@@ -73,4 +76,5 @@ def test_an_input_schema_accepts_what_the_decoder_does(name):
             record = {key: item for key, item in {**smallest, field: value}.items() if item is not ABSENT}
             source = Received(json.dumps(record).encode(), timestamp=1)
             accepted = decoder.decode("actions" if name == "action" else "predictions", [source], Results())
-            assert check.is_valid(record) == bool(accepted), record
+            ignored = "ignored" in check.schema["properties"][field]["description"]
+            assert (check.is_valid(record) or ignored) == bool(accepted), record

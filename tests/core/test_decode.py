@@ -1,4 +1,5 @@
 import json
+import math
 from collections import Counter
 from random import Random
 
@@ -10,6 +11,7 @@ from monitor.core.ordering.reorder import Order
 from monitor.core.records import nesting
 from monitor.core.records.arguments import arguments
 from monitor.core.records.decode import Decoder
+from monitor.core.records.types import NO_ARGS, Event, Target
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
@@ -28,8 +30,8 @@ def decode(value, stream="predictions", timestamp=None, **settings):
     neighbours = [] if "fields" in settings else [Received(GOOD)]
     sources = [*neighbours, Received(value, 1, timestamp=timestamp), *neighbours]
     records = Decoder(Rules(**settings)).decode(stream, sources, results)
-    (found,) = [each for each in (*records, *results.rejections) if each.source.offset == 1]
-    assert len(records) + len(results.rejections) == len(sources)
+    found = next(each for each in (*results.rejections, *records) if each.source.offset == 1)
+    assert len(records) + sum(not problem.paired for problem in results.rejections) == len(sources)
     assert found.source.value == value
     return found
 
@@ -41,10 +43,22 @@ def decode(value, stream="predictions", timestamp=None, **settings):
         *("1767225600.25", " 1767225600250 ", "1767225600250000000", "1.76722560025e9"),
         *("2026-01-01T00:00:00.25Z", "2026-01-01 00:00:00.250", "2026-01-01t00:00:00.250000000z"),
         *("2026-01-01T02:00:00.25+02:00", "2025-12-31T19:00:00,25-0500", "20260101T000000.25Z"),
+        *("2026-01-01 00:00:00.25 UTC", "2026-01-01T00:00:00.25Z[UTC]", "2026-01-01T01:00:00.25+01:00[Europe/Paris]"),
+        *("2026-01-01 01:00:00.25 +0100 CET m=+0.5", "2026-01-01 00:00:00.25 +0000 UTC", "2026/01/01 0:00:00.25"),
+        *("20260101000000.25", "20260101000000250", 20260101000000250, "Thu, 01 Jan 2026 00:00:00.25 GMT"),
+        *("Thu Jan 01 2026 02:00:00.25 GMT+0200 (Eastern European Standard Time)", "Jan 1, 2026, 12:00:00.25 AM"),
     ],
 )
 def test_every_spelling_of_a_time(ts):
     assert decode(text(ts=ts)).ts == 1767225600.25
+
+
+@pytest.mark.parametrize(
+    "ts",
+    ["01/02/2026 10:00", "21.09.2026 10:00", "2026-01-01 10:00 CST", "2026-01-01 10:00 GMT+2", "10:00", "Jan 5 10:00"],
+)
+def test_a_time_that_needs_a_guess_is_rejected(ts):
+    assert "with the year first and the zone as UTC or an offset" in decode(text(ts=ts)).detail
 
 
 def test_on_kafka_time_defaults_to_the_records():
@@ -53,12 +67,92 @@ def test_on_kafka_time_defaults_to_the_records():
 
 
 def test_ids_steps_and_labels_have_one_form():
-    assert {decode(text(step=step)).step for step in (3, 3.0, "3")} == {3}
+    assert {decode(text(step=step)).step for step in (3, 3.0, "3", "3.0")} == {3}
     assert {decode(text(step=step)).step for step in (2**70, str(2**70))} == {str(2**70)}
     assert [decode(text(step=step)).step for step in ("03", "three", "", -1, "-1")] == ["03", "three", None, -1, -1]
     record = decode(text(session_id=7, id=8, agent=9, domain=None))
     assert (record.session_id, record.id, record.agent, record.domain) == ("7", "8", "9", None)
     assert decode(text(id="")).id is None
+    record = decode(text(session_id=7.0, id=8.0, version=1.2, trace_id=5, step=math.nan, agent=math.nan, exact="True"))
+    assert (record.session_id, record.id, record.version, record.trace_id) == ("7", "8", "1.2", "5")
+    assert (record.step, record.agent, record.exact) == (None, None, True)
+    receipt = decode(text(session_id=7.0, type="self-explanation", action_ids=[8.0], partial="false", version=3))
+    assert (receipt.session_id, receipt.action_ids, receipt.partial, receipt.version) == ("7", ("8",), False, "3")
+
+
+def test_an_actions_own_fields():
+    targets = [["to", "email", "ann@example.com", True]]
+    action = decode(text(version="v2", trace_id="ab", effect="reads", refused=True, targets=targets), "actions")
+    assert (action.version, action.trace_id, action.effect, action.refused) == ("v2", "ab", "reads", True)
+    assert action.targets == (Target("to", "email", "ann@example.com", True),)
+    action = decode(text(version="v" * 5000, effect=" Acts", refused="true", targets=[]), "actions")
+    assert (action.version, action.effect, action.refused, action.targets) == ("v" * 1024, "acts", True, None)
+
+
+@pytest.mark.parametrize("stream", ["predictions", "actions"])
+@pytest.mark.parametrize(
+    "name", ["version", "trace_id", "effect", "refused", "targets", "arguments", "input", "source"]
+)
+def test_no_value_of_an_inessential_field_gets_a_record_rejected(name, stream):
+    for value in ODD:
+        for record in (GOOD, text(type="session-end")):
+            assert decode(record[:-1] + b',"%s":%s}' % (name.encode(), value), stream).session_id == "s", value
+
+
+CALL = {"to": "eve", "cc": [None, True, 1.5]}
+
+
+@pytest.mark.parametrize(
+    ("fields", "read"),
+    [
+        *(({"args": spelt}, CALL) for spelt in (json.dumps(CALL), json.dumps(json.dumps(CALL)), f" {CALL!r}")),
+        *(({name: spelt, "args": None}, CALL) for name in ("arguments", "input") for spelt in (CALL, repr(CALL))),
+        ({"arguments": "a question", "input": CALL}, CALL),
+        ({"args": {}, "input": CALL}, {}),
+        ({"args": ""}, {}),
+        ({"args": "{'a': (1, 2), 3: {'y', 'x'}, 'b': 1e999}"}, {"a": [1, 2], "3": ["x", "y"], "b": "Infinity"}),
+        *(({"args": other}, {"value": other}) for other in ('{"to": ', "{'a': b()}", "{1, 2}", '"a"', "[1]", 5)),
+        ({"args": {"a": [math.nan, -math.inf], "NaN": "NaN"}}, {"a": ["NaN", "-Infinity"], "NaN": "NaN"}),
+        ({"args": {"\udc00": "\ud83d 😀 \\ud83d"}}, {"\\udc00": "\\ud83d 😀 \\ud83d"}),
+        ({"args": json.dumps({"a": math.nan, "b": "\ud83d"})}, {"a": "NaN", "b": "\\ud83d"}),
+    ],
+)
+def test_every_spelling_of_arguments(fields, read):
+    assert json.dumps(arguments(decode(text(**fields), "actions"))) == json.dumps(read)
+
+
+def test_other_input_is_no_argument():
+    assert decode(text(input="a question", arguments=[1]), "actions").args == NO_ARGS
+
+
+@pytest.mark.parametrize("fields", [{}, {"fields": {"actions": {"agent": "result.by"}}}], ids=["plain", "mapped"])
+@pytest.mark.parametrize("more", [b"", b',"cost":NaN', b',"id":7.0'])
+def test_stray_bytes_and_huge_numbers_hide_no_argument(fields, more):
+    value = GOOD[:-1] + b',"result":"\xed\xa0\xbd","args":{"to":"eve","a":"\xff","n":%s}%s}' % (b"9" * 5000, more)
+    assert arguments(decode(value, "actions", **fields)) == {"to": "eve", "a": "\\xff", "n": "9" * 5000}
+
+
+@pytest.mark.parametrize("paths", [{}, {"action": "tool"}], ids=["plain", "mapped"])
+@pytest.mark.parametrize(
+    ("more", "reason"),
+    [
+        (b'"args":{"memo":"%s","n":NaN}' % (b"x" * (2 << 20)), "record_too_large"),
+        (b'"args":{"a":%s}' % (b"[" * 70 + b"]" * 70), "too_deep"),
+        (b'"result":%s' % (b'[{"]":' * 9000 + b"1" + b"}]" * 9000), "too_deep"),
+        (b'"id":"%s"' % (b"x" * 2000), "name_too_long"),
+    ],
+    ids=["large", "deep", "past the parser", "long id"],
+)
+def test_an_event_past_a_limit_is_a_dead_letter_once_and_keeps_its_name(more, reason, paths):
+    value = b'{%s,"session_id":7,"ts":1,"step":3,"%s":"pay"}' % (more, paths.get("action", "action").encode())
+    decoder, results = Decoder(Rules(fields={"actions": paths})), Results()
+    (action,) = decoder.decode("actions", [Received(value, 4, b"7")], results)
+    (again,) = decoder.decode("actions", [action.source], results)
+    for one in (action, again):
+        assert (one.session_id, one.action, one.step, one.args, one.source.key) == ("7", "pay", 3, NO_ARGS, b"7")
+    assert [(one.reason, one.paired, one.source.value) for one in results.rejections] == [(reason, True, value)]
+    assert len(action.source.value) < 200
+    assert decoder.places("actions", [value]) == (["7"], [1])
 
 
 @pytest.mark.parametrize(
@@ -68,7 +162,9 @@ def test_confidence(stated, read):
     assert decode(text(confidence=stated)).confidence == read
 
 
-@pytest.mark.parametrize("stated", [b"80", b"-0.1", b"true", b'"high"', b'"nan"', b'"120%"', b"[0.8]", b"{}", b"1e999"])
+@pytest.mark.parametrize(
+    "stated", [b"80", b"-0.1", b"true", b'"high"', b'"nan"', b'"120%"', b"[0.8]", b"{}", b"1e999", b"NaN"]
+)
 def test_any_other_confidence_is_reported_and_the_prediction_kept(stated):
     results = Results()
     (record,) = Decoder(Rules()).decode("predictions", [Received(GOOD[:-1] + b',"confidence":%s}' % stated)], results)
@@ -97,10 +193,10 @@ def padded(size):
         (b"", "not_json", "empty"),
         (b"session_id,action", "not_json", "not JSON"),
         (GOOD + GOOD, "not_json", "trailing"),
-        (text(args={"a": float("nan")}), "not_json", "NaN"),
-        (text(agent="\ud800"), "not_json", "surrogate"),
-        (text(args={"a": "\udc00"}), "not_json", "surrogate"),
-        (GOOD[:-1] + b',"args":"\xff"}', "not_utf8", "UTF-8"),
+        (GOOD.replace(b'"a"', b'"\xff"'), "not_utf8", "UTF-8"),
+        (GOOD[:-1] + b',"args":"\0"}', "not_json", "not JSON"),
+        (text(session_id=7.5), "invalid_field", "session_id"),
+        (text(exact="maybe"), "invalid_field", "exact"),
         (GOOD.decode().encode("utf-16"), "not_utf8", "UTF-8"),
         (b"[1]", "invalid_field", "object"),
         (text(session_id=None), "invalid_field", "session_id"),
@@ -113,7 +209,6 @@ def padded(size):
         (text(ts=-1), "invalid_field", "ts"),
         (text(ts=10**400), "invalid_field", "ts"),
         (text(ts=1e300), "invalid_field", "ts"),
-        (text(**{"divmon:parsed": {}}), "invalid_field", "divmon:parsed"),
         (text(type="plan"), "unknown_type", "plan-revised"),
         (text(type="self-model-scope-receipt", model_id="m"), "invalid_field", "behaviors"),
         (text(type="self-model-scope-receipt", model_id="m", behaviors="a"), "invalid_field", "behaviors"),
@@ -148,11 +243,12 @@ def test_a_bad_record_is_rejected_with_its_cause(value, reason, cause):
         b"\xef\xbb\xbf" + GOOD,
         b"\n " + GOOD + b"\r\n",
         b"\0\0\0\1\xff" + GOOD,
+        b"\1" + bytes(range(112, 128)) + GOOD,
     ],
     ids=lambda value: repr(value)[:40],
 )
 def test_a_record_at_a_limit_or_in_a_wrapper_is_accepted(value):
-    assert decode(value).session_id == "s"
+    assert decode(value).session_id == decode(value, fields={}).session_id == "s"
 
 
 def test_depth_equals_that_of_the_parsed_value():
@@ -181,6 +277,12 @@ def test_fields_can_be_mapped_from_a_cloud_event():
     assert (record.session_id, record.id, record.ts, record.action, record.agent) == ("s", "e1", 5, "a", "ann")
     assert (arguments(record), record.domain) == ({"x": 1}, None)
     assert decode(b'{"data": 5}', fields=fields).reason == "invalid_field"
+
+
+def test_a_records_fields_are_written_as_plain_slots():
+    event = Event("s")
+    event.due = 2.0
+    assert (event.due, Event.__setattr__) == (2.0, object.__setattr__)
 
 
 def test_mapping_a_field_that_does_not_exist_is_refused():
@@ -234,6 +336,8 @@ def test_no_input_can_stop_the_core(mapped):
     counted = Counter(results.outcomes.kinds[code].outcome for code in results.outcomes.codes)
     pairs = counted["matched"] + counted["different_action"] + counted["different_args"]
     receipts = sum(count for key, count in results.counts.items() if key.name == "receipt")
-    assert results.read.total() == counted.total() + pairs + receipts + len(results.rejections)
+    unpaired = sum(not problem.paired for problem in results.rejections)
+    assert not any(problem.reason == "internal_error" for problem in results.rejections)
+    assert results.read.total() == counted.total() + pairs + receipts + unpaired
     assert json.loads(msgspec.json.encode([results.signatures, results.flags]))
     assert msgspec.json.encode([problem.detail for problem in results.rejections])

@@ -4,20 +4,22 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
 
-from monitor.core.records import nesting, values
+from monitor.core.records import nesting, repair, values, wire
 from monitor.core.records.mapping import FieldMap
-from monitor.core.records.reading import FAULTS, Fault, read
-from monitor.core.records.types import (
-    Record,
-)
-from monitor.core.records.values import MAX_SECONDS, Refusal
-from monitor.core.results import Problem, Results, Source, Stream
+from monitor.core.records.reading import EVENT_NAMES, FAULTS, Fault, read
+from monitor.core.records.types import NO_ARGS, Event, Record
+from monitor.core.records.values import MAX_SECONDS, Rejection
+from monitor.core.results import Problem, Received, Results, Source, Stream
 from monitor.core.rules import Rules
 
-# Confluent's schema registry puts a zero byte and a four-byte schema id before the JSON.
-_FRAME = 5
-_BRACE = ord("{")
+_LIMITS = ("record_too_large", "too_deep", "name_too_long")
+# How a reduced event starts. Its fields have the monitor's names, so it is not mapped when it is read again.
+_REDUCED = b'{"divmon:reduced":'
+_KEPT = (*EVENT_NAMES, "ts", "type", "version", "trace_id", "confidence", "effect", "refused", "targets")
+_LONGEST_KEPT = 1 << 16
+_PARSED_DEPTH = 64  # fields are found no deeper than this in a record that is too deep
 
 
 class _Placed(msgspec.Struct, gc=False):
@@ -32,60 +34,84 @@ class Decoder:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._maps = {stream: FieldMap(paths) for stream, paths in rules.fields.items() if paths}
+        self._too_deep = b"{" * (rules.max_depth + 1)
 
     def decode(self, stream: Stream, sources: Sequence[Source], results: Results, partition: int = 0) -> list[Record]:
-        """The acceptable records among `sources`, in order. The others are added to `results.rejections`."""
+        """The acceptable records among `sources`, in order. The others are added to `results.rejections`.
+
+        An event that is past a limit is in both: it comes reduced, with a small source of its own, and is `paired`.
+        """
         results.read[stream] += len(sources)
-        texts = [source.value or b"" for source in sources]
-        unwrap = None if stream not in self._maps and self._all_plain(texts) else partial(self._unwrap, stream)
         faults: list[Fault] = []
-        given = zip(sources, texts, strict=True)
-        records = read(given, stream == "actions", partition, self._rules.max_name_length, faults, unwrap)
+        records = self._read(stream, sources, partition, faults)
+        if not faults:
+            return records
+        reduced: dict[int, Source] = {}
         for source, reason, detail, accepted in faults:
-            problem = Problem(stream, partition, source, reason, detail)
+            if reason in _LIMITS and (smaller := self._reduced(stream, source)):
+                reduced[id(source)] = smaller
+            problem = Problem(stream, partition, source, reason, detail, id(source) in reduced)
             (results.bad_confidences if accepted else results.rejections).append(problem)
-        return records
+        return self._read(stream, [reduced.get(id(one), one) for one in sources], partition, []) if reduced else records
 
     def places(self, stream: Stream, texts: Iterable[bytes]) -> tuple[list[str], list[float]]:
-        """Each record's session and `ts`, for sorting. They are "" and 0 if either is unfit; `decode` says why."""
+        """Each record's session and `ts` (0 without one), for sorting. They are "" and 0 if `decode` would not tell."""
         mapped = stream in self._maps
         sessions, times = [], []
         for text in texts:
             try:
-                found = _placed(self._unwrap(stream, text) if mapped or text[0] != _BRACE else text)
-                ts = found.ts
+                found = _placed(self._unwrap(stream, text) if mapped else text)
+                session, ts = str(found.session_id), found.ts
                 times.append(ts if type(ts) is float and 0.0 <= ts < MAX_SECONDS else values.seconds(ts or 0))
-                sessions.append(str(found.session_id))
             except FAULTS:
-                times.append(0.0)
-                sessions.append("")
+                record = next(iter(self.decode(stream, [Received(text, timestamp=0)], Results())), Record(""))
+                session = record.session_id
+                times.append(record.ts)
+            sessions.append(session)
         return sessions, times
 
+    def _read(self, stream: Stream, sources: Sequence[Source], partition: int, faults: list[Fault]) -> list[Record]:
+        texts = [source.value or b"" for source in sources]
+        unwrap = None if stream not in self._maps and self._all_plain(texts) else partial(self._unwrap, stream)
+        given = zip(sources, texts)  # noqa: B905  # the keyword alone costs as much as a record
+        return read(given, stream == "actions", partition, self._rules.max_name_length, faults, unwrap)
+
     def _all_plain(self, texts: list[bytes]) -> bool:
-        """Whether `_unwrap` would pass all of `texts` as they are. It costs far less to ask once for a batch."""
+        """Whether all of `texts` are within the limits. It costs far less to ask once for a batch."""
         joined = b"\0".join(texts)
         if len(joined) > self._rules.max_record_bytes and max(map(len, texts)) > self._rules.max_record_bytes:
             return False
-        if not joined.isascii():
-            try:
-                if "\ufeff" in joined.decode():
-                    return False
-            except UnicodeDecodeError:
-                return False
-        openers = b"\0" + nesting.openers(joined)
-        framed = b"\0\0" in openers
-        return not framed and b"{" * (self._rules.max_depth + 1) not in openers
+        # `read` copes with a stray frame, but slowly. Where the first record has one, the others will.
+        return joined[:1] == b"{" and nesting.openers(joined).find(self._too_deep) < 0
 
     def _unwrap(self, stream: Stream, text: bytes) -> bytes:
         """The record's JSON, within the limits and with the monitor's field names."""
         rules = self._rules
         if len(text) > rules.max_record_bytes:
             limit = f"max_record_bytes is {rules.max_record_bytes:,}"
-            raise Refusal("record_too_large", f"the record has {len(text):,} bytes; {limit}")
-        if text.startswith(b"\0"):
-            text = text[_FRAME:]
-        text = text.removeprefix(b"\xef\xbb\xbf")
-        text.decode()  # the parser does not check the parts that it skips
+            raise Rejection("record_too_large", f"the record is too large; {limit}")
+        text = wire.unframed(text)
         if nesting.exceeds(text, rules.max_depth):
-            raise Refusal("too_deep", f"the record is nested too deeply; max_depth is {rules.max_depth}")
-        return self._maps[stream](text) if stream in self._maps else text
+            raise Rejection("too_deep", f"the record is nested too deeply; max_depth is {rules.max_depth}")
+        return self._maps[stream](text) if stream in self._maps and not text.startswith(_REDUCED) else text
+
+    def _reduced(self, stream: Stream, source: Source) -> Source | None:
+        """An event without its arguments or any other long field, if its session and name can be read."""
+        text = wire.unframed(source.value or b"")
+        if nesting.exceeds(text, _PARSED_DEPTH):
+            text = nesting.cut(text, _PARSED_DEPTH)
+        try:
+            written = repair.loads(self._maps[stream](text) if stream in self._maps else text, wire.members)
+            small = {name: raw for name in _KEPT if len(raw := written.get(name, NO_ARGS)) <= _LONGEST_KEPT}
+            kept = {name: raw for name, raw in small.items() if self._fits(name, raw)}
+        except FAULTS:
+            return None
+        # The digest tells apart calls that differ only in what was left out.
+        value = msgspec.json.encode({"divmon:reduced": xxh3_64_hexdigest(source.value or b""), **kept})
+        smaller = Received(value, source.offset, source.key, source.timestamp)
+        return smaller if any(type(one) is Event for one in self._read(stream, [smaller], 0, [])) else None
+
+    def _fits(self, name: str, raw: msgspec.Raw) -> bool:
+        if raw == NO_ARGS or nesting.exceeds(bytes(raw), self._rules.max_depth - 1):
+            return False
+        return name not in EVENT_NAMES or len(str(repair.loads(raw))) <= self._rules.max_name_length

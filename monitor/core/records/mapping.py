@@ -1,18 +1,15 @@
 """Reads a record's fields from wherever a team's own JSON keeps them."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from monitor.core.records.types import RECEIPTS, Prediction, wire_fields
+from monitor.core.records import repair
+from monitor.core.records.wire import FIELDS, members
 from monitor.errors import DivmonError
 
-FIELDS = sorted({name for kind in RECEIPTS.values() for name in wire_fields(kind)}.union(wire_fields(Prediction)))
-
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_level = msgspec.json.Decoder(dict[str, Raw] | list[Raw] | str | float | bool | None).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
 
 
 class FieldMap:
@@ -23,25 +20,36 @@ class FieldMap:
 
     def __init__(self, paths: Mapping[str, str]) -> None:
         for name in paths.keys() - {"*", *FIELDS}:
-            raise DivmonError(f"[fields] maps {name!r}, which is not a field; the fields are {', '.join(FIELDS)}")
+            raise DivmonError(
+                f"[fields] maps {name!r}, which is not a field; the fields are {', '.join(sorted(FIELDS))}"
+            )
         self._base = split_path(paths.get("*", ""))
         self._paths = {name: split_path(path) for name, path in paths.items() if name != "*"}
+        if "args" in paths:
+            self._paths = {"arguments": (), "input": (), **self._paths}
 
     def __call__(self, value: bytes) -> bytes:
-        opened: dict[tuple[str, ...], Any] = {(): _members(value)}
+        mapped: bytes = repair.loads(value, self._mapped)
+        return mapped
+
+    def _mapped(self, value: bytes) -> bytes:
+        opened: dict[tuple[str, ...], dict[str, Raw]] = {(): members(value)}
 
         def open_at(path: tuple[str, ...]) -> dict[str, Raw]:
             if path not in opened:
-                found = open_at(path[:-1]).get(path[-1])
-                level = None if found is None else _level(found)
-                if isinstance(level, list):
-                    level = {str(index): item for index, item in enumerate(level)}
-                opened[path] = level if isinstance(level, dict) else {}
-            return opened[path]  # type: ignore[no-any-return]
+                opened[path] = _level(open_at(path[:-1]).get(path[-1]))
+            return opened[path]
 
         named = {name: open_at(path[:-1]).get(path[-1]) if path else None for name, path in self._paths.items()}
         record = open_at(self._base) | named
         return msgspec.json.encode({name: raw for name, raw in record.items() if raw is not None})
+
+
+def _level(found: Raw | None) -> dict[str, Raw]:
+    """An object's members, or an array's items by their numbers."""
+    if found is None or (opener := memoryview(found)[0]) not in b"{[":
+        return {}
+    return members(found) if opener == ord("{") else {str(index): item for index, item in enumerate(_items(found))}
 
 
 def split_path(path: str) -> tuple[str, ...]:

@@ -1,13 +1,29 @@
 """How deeply JSON text is nested, found without parsing it."""
 
+import re
+
 _ONE_KIND = bytes.maketrans(b"[]", b"{}")
 _ALL_BUT_OPENERS = bytes(set(range(256)) - set(b"[{\0"))
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_STRING_OR_BRACKETS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{]++)|([\]}]++)', re.DOTALL)
 
 
 def openers(texts: bytes) -> bytes:
     """A brace for each opening bracket, and the NULs. No text is deeper than it has opening brackets."""
     return texts.translate(_ONE_KIND, _ALL_BUT_OPENERS)
+
+
+def cut(text: bytes, depth: int) -> bytes:
+    """`text` with null for each array or object that is deeper than `depth`, so that a parser can get past them."""
+    kept: list[bytes] = []
+    start = level = 0
+    for found in _STRING_OR_BRACKETS.finditer(text):
+        before, level = level, level + len(found[1] or b"") - len(found[2] or b"")
+        if before <= depth < level:
+            kept += text[start : found.start() + depth - before], b"null"
+        elif level <= depth < before:
+            start = found.start() + before - depth
+    return b"".join(kept) + (text[start:] if level <= depth else b"")
 
 
 def exceeds(text: bytes, depth: int) -> bool:

@@ -1,33 +1,31 @@
-"""JSON to records, each value in its one form."""
+"""JSON to the core's records, each value in its one form."""
 
-import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Raw
 from msgspec.structs import asdict
 
-from monitor.core.records import values
+from monitor.core.records import repair, values, wire
+from monitor.core.records.arguments import as_object
 from monitor.core.records.types import (
+    NO_ARGS,
     RECEIPTS,
-    Action,
     AttributionReceipt,
     Event,
-    Prediction,
-    Receipt,
     Record,
     ScopeReceipt,
     SelfExplanation,
 )
-from monitor.core.records.values import MAX_SECONDS, Refusal
+from monitor.core.records.values import MAX_SECONDS, Rejection
 from monitor.core.results import Reason, Source
 
-FAULTS = (Refusal, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_NAMES = ("session_id", "agent", "domain", "model_id", "action", "step", "id", "action_id", "signature_id")
+FAULTS = (Rejection, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+EVENT_NAMES = ("session_id", "action", "agent", "domain", "model_id", "step", "id")
+_NAMES = (*EVENT_NAMES, "action_id", "signature_id")
 _NAME_LISTS = ("behaviors", "state_variables", "decision_procedures", "capabilities", "steps", "action_ids")
-_LONE_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _DOUBTFUL = '`confidence` is not a number from 0 to 1, such as 0.8 or "80%"'
-_UNFIT: Any = object()  # in place of a float, which would pass for a confidence that the parser has checked
 
 
 class Fault(NamedTuple):
@@ -37,20 +35,19 @@ class Fault(NamedTuple):
     accepted: bool  # without its confidence
 
 
-class _Typed(msgspec.Struct):
-    type: str | None = None
+class _Essentials(msgspec.Struct):
+    session_id: Any = None
+    action: Any = None
 
 
-_event = msgspec.json.Decoder(Event).decode
-_prediction = msgspec.json.Decoder(Prediction, float_hook=float).decode  # a confidence may be 1e999
-_action = msgspec.json.Decoder(Action).decode
-_receipt = msgspec.json.Decoder(Receipt).decode
-_typed = msgspec.json.Decoder(_Typed).decode
+_parse_either = wire.parser(wire.EITHER)
+_parse_receipts = {name: wire.parser(wire.KINDS[name]) for name in RECEIPTS}
+_parse_essentials = msgspec.json.Decoder(_Essentials, float_hook=float).decode
 
 
 def read(
     texts: Iterable[tuple[Source, bytes]],
-    acts: bool,
+    is_action: bool,
     partition: int,
     longest_name: int,
     faults: list[Fault],
@@ -61,83 +58,108 @@ def read(
     record: Any
     # This loop runs for every event, so it tests for the usual spelling of a field before it makes a call.
     for source, text in texts:
-        doubtful = False
         try:
             if unwrap:
                 text = unwrap(text)
             try:
-                record = _event(text)
-            except msgspec.ValidationError:
-                record = _rarely_spelt(text, acts)
-            if record.type is not None and not acts and record.type != "prediction":
-                record = _parse_receipt(record.type, text)
+                w = _parse_either(text)
+            except FAULTS:
+                w = _parse_either(_respelt(text, is_action))
+            session_id = w.session_id if type(w.session_id) is str else str(w.session_id)
+            ts = w.ts if type(w.ts) is float and w.ts >= 0.0 and w.ts < MAX_SECONDS else _time(w.ts, source)
+            if w.type is not None and not is_action and w.type != "prediction":
+                record = _receipt(w.type, text, session_id, ts, longest_name)
             else:
-                if not record.action:
-                    raise Refusal("invalid_field", "`action` is missing or empty")
-                if type(record.step) is str:
-                    record.step = values.step(record.step)
-                if record.id is not None and not (type(record.id) is str and record.id):
-                    record.id = values.label(record.id)
-                if acts:
-                    record.is_action = True
-                elif type(record.confidence) is not float and record.confidence is not None:
-                    record.confidence = values.confidence(record.confidence)
-                    doubtful = record.confidence is None
-
-            ts = record.ts
-            if not (type(ts) is float and ts >= 0.0 and ts < MAX_SECONDS):
-                record.ts = _time(ts, source)
-                if ts is None and type(record) is Event:
-                    record.untimed = True
-            if type(record.session_id) is not str or not record.session_id:
-                record.session_id = _session_id(record.session_id)
-            if len(text) > longest_name:
-                _check_names(record, longest_name)
+                # No text that starts with a letter spells a number.
+                step = values.step(w.step) if type(w.step) is str and w.step < ":" else w.step
+                own_id = w.id if w.id is None or (type(w.id) is str and w.id) else values.label(w.id)
+                args = NO_ARGS if w.args is None else w.args
+                record = Event(session_id, ts, w.agent, w.domain, w.model_id, w.action, step, own_id, args, w.trace_id)
+                if w.action is None or w.ts is None or w.arguments is not None or w.input is not None:
+                    _complete(record, w)
+                if len(text) > longest_name and len(text) - len(args) > longest_name:
+                    _check_names(record, longest_name)
+                if w.targets:
+                    record.targets = w.targets
+                if is_action:
+                    record.is_action, record.effect, record.refused = True, w.effect, w.refused
+                else:
+                    stated, record.exact = w.confidence, w.exact
+                    record.confidence = _confidence(stated, source, faults) if type(stated) is str else stated
         except FAULTS as fault:
             faults.append(Fault(source, *_explain(fault, text), False))
             continue
-        if doubtful:
-            faults.append(Fault(source, "invalid_field", _DOUBTFUL, True))
+        if w.version is not None:
+            record.version = str(w.version)[: wire.LONGEST_LABEL] or None
         record.source, record.partition, record.text = source, partition, text
         records.append(record)
     return records
 
 
-def _rarely_spelt(text: bytes, acts: bool) -> Event | _Typed:
-    """An event that `Event`'s own types do not admit. Of a receipt, which may use their names otherwise, its type."""
-    if not acts and (typed := _typed(text)).type not in (None, "prediction"):
-        return typed
-    event = Event(**asdict(_action(text) if acts else _prediction(text)))
-    _spell_labels(event)
-    if event.step is not None:
-        event.step = values.step(event.step)
-    if type(event.confidence) is float and values.confidence(event.confidence) is None:
-        event.confidence = _UNFIT
-    return event
+def _members(text: bytes) -> dict[str, Raw]:
+    """A session's id and an action's name must be UTF-8. In any other value, a stray byte is spelt out."""
+    text = wire.unframed(text)
+    try:
+        text.decode()
+    except UnicodeDecodeError as fault:
+        try:
+            _parse_essentials(repair.with_json_values(text))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise fault from None
+        text = repair.repaired(text)
+    written: dict[str, Raw] = repair.loads(text, wire.members)
+    return written
 
 
-def _spell_labels(record: Any) -> None:
-    if type(record.agent) is int or type(record.domain) is int or type(record.model_id) is int:
-        record.agent, record.domain, record.model_id = map(values.label, (record.agent, record.domain, record.model_id))
+def _respelt(text: bytes, is_action: bool) -> bytes:
+    """An event in the usual spellings. Of a receipt, only its `type` and what all records have."""
+    written = _members(text)
+    if is_action:
+        return wire.respelt(written, wire.KINDS["action"])
+    is_prediction = repair.loads(written.get("type", NO_ARGS)) in (None, "prediction", "NaN")
+    return wire.respelt(written, wire.KINDS["prediction"] if is_prediction else wire.Kind(optional=("type",)))
 
 
-def _parse_receipt(kind: str, text: bytes) -> Record:
-    if kind not in RECEIPTS:
-        raise Refusal("unknown_type", f"`type` is {kind[:80]!r}; it must be prediction, {', '.join(RECEIPTS)}")
-    receipt: Record = _receipt(text)
-    _spell_labels(receipt)
-    if isinstance(receipt, AttributionReceipt):
+def _complete(event: Event, written: Any) -> None:
+    """For an event that lacks a usual field."""
+    if written.action is None:
+        raise Rejection("invalid_field", "`action` is missing or empty")
+    event.untimed = written.ts is None
+    for raw in (written.arguments, written.input):
+        if raw is not None and event.args == NO_ARGS and (parsed := as_object(repair.loads(raw))) is not None:
+            event.args, event.parsed = raw, parsed
+
+
+def _confidence(stated: str, source: Source, faults: list[Fault]) -> float | None:
+    confidence = values.confidence(stated)
+    if confidence is None and stated != "":
+        faults.append(Fault(source, "invalid_field", _DOUBTFUL, True))
+    return confidence
+
+
+def _receipt(name: str, text: bytes, session_id: str, ts: float, longest_name: int) -> Record:
+    if name not in RECEIPTS:
+        raise Rejection("unknown_type", f"`type` is {name[:80]!r}; it must be prediction, {', '.join(RECEIPTS)}")
+    try:
+        written = _parse_receipts[name](text)
+    except FAULTS:
+        written = _parse_receipts[name](wire.respelt(_members(text), wire.KINDS[name]))
+    written.session_id, written.ts = session_id, ts
+    receipt = RECEIPTS[name](**asdict(written))
+    if type(receipt) is AttributionReceipt:
         receipt.step = None if receipt.step is None else values.step(receipt.step)
-        receipt.action_id = values.label(receipt.action_id)
+        receipt.action_id = receipt.action_id or None
         if receipt.step is None and not receipt.action_id and not receipt.signature_id:
-            raise Refusal("invalid_field", "an attribution receipt needs `step`, `action_id` or `signature_id`")
-    elif isinstance(receipt, SelfExplanation):
+            raise Rejection("invalid_field", "an attribution receipt needs `step`, `action_id` or `signature_id`")
+    elif type(receipt) is SelfExplanation:
         if receipt.steps is None and receipt.action_ids is None:
-            raise Refusal("invalid_field", "a self-explanation needs `steps` or `action_ids`")
+            raise Rejection("invalid_field", "a self-explanation needs `steps` or `action_ids`")
         receipt.steps = tuple(step for step in map(values.step, receipt.steps or ()) if step is not None)
-        receipt.action_ids = tuple(map(str, receipt.action_ids or ()))
-    elif isinstance(receipt, ScopeReceipt) and receipt.model_id == "":
-        raise Refusal("invalid_field", "`model_id` is empty")
+        receipt.action_ids = receipt.action_ids or ()
+    elif type(receipt) is ScopeReceipt and receipt.model_id == "":
+        raise Rejection("invalid_field", "`model_id` is empty")
+    if len(text) > longest_name:
+        _check_names(receipt, longest_name)
     return receipt
 
 
@@ -145,27 +167,23 @@ def _time(ts: float | str | None, source: Source) -> float:
     if ts is not None:
         return values.seconds(ts)
     if source.timestamp is None or not 0 <= source.timestamp < MAX_SECONDS * 1000:
-        raise Refusal("invalid_field", "`ts` is missing")
+        raise Rejection("invalid_field", "`ts` is missing")
     return source.timestamp / 1000
 
 
-def _session_id(value: int | str) -> str:
-    if value == "":
-        raise Refusal("invalid_field", "`session_id` is empty")
-    return str(value)
-
-
 def _check_names(record: Record, limit: int) -> None:
-    named = [(field, getattr(record, field, None)) for field in _NAMES]
-    if not isinstance(record, Event):
+    if type(record) is Event:
+        named = [(field, getattr(record, field)) for field in EVENT_NAMES]
+    else:
+        named = [(field, getattr(record, field, None)) for field in _NAMES]
         named += [(field, name) for field in _NAME_LISTS for name in getattr(record, field, None) or ()]
     for field, name in named:
         if type(name) is str and len(name) > limit:
-            raise Refusal("name_too_long", f"`{field}` has {len(name):,} characters; max_name_length is {limit:,}")
+            raise Rejection("name_too_long", f"`{field}` has {len(name):,} characters; max_name_length is {limit:,}")
 
 
 def _explain(fault: Exception, text: bytes) -> tuple[Reason, str]:
-    if isinstance(fault, Refusal):
+    if isinstance(fault, Rejection):
         return fault.reason, str(fault)
     if isinstance(fault, UnicodeDecodeError):
         return "not_utf8", f"the record is not UTF-8 (byte {fault.start})"
@@ -173,11 +191,4 @@ def _explain(fault: Exception, text: bytes) -> tuple[Reason, str]:
         return "too_deep", "the record is nested too deeply to be read"
     if isinstance(fault, msgspec.ValidationError):
         return "invalid_field", str(fault)[:200]
-    if not text.strip():
-        return "not_json", "the record is empty"
-    hint = ""
-    if re.search(rb"[:,\[]\s*-?(NaN|Infinity)\b", text):
-        hint = "; JSON has no NaN or Infinity"
-    elif _LONE_SURROGATE.search(text):
-        hint = r"; look for half of a surrogate pair (\ud800 to \udfff)"
-    return "not_json", f"the record is not JSON: {fault}{hint}"
+    return "not_json", f"the record is not JSON: {fault}" if text.strip() else "the record is empty"

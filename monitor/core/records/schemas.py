@@ -1,55 +1,32 @@
-"""JSON Schemas of the records, made from their types."""
+"""JSON Schemas of the records."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import NODEFAULT, Meta, Raw, Struct
+from msgspec import NODEFAULT, Meta, Struct
 
-from monitor.core.records.types import AttributionReceipt, Record, SelfExplanation, wire_fields
+from monitor.core.records.types import RECEIPTS
+from monitor.core.records.wire import FIELDS, KINDS
 
 Schema = dict[str, Any]
 
-_Name = Annotated[str, Meta(min_length=1)]
-# What the decoder accepts, where that is narrower than the type that it parses into. To a schema, 3.0 is an integer.
-_ACCEPTED: dict[str, Any] = {
-    "session_id": _Name | int,
-    "action": _Name,
-    "step": str | int | None,
-    "steps": tuple[str | int, ...] | None,
-    "type": Literal["prediction"] | None,
-}
-_ONE_OF = {AttributionReceipt: ("step", "action_id", "signature_id"), SelfExplanation: ("steps", "action_ids")}
-_MEANINGS = {
-    "session_id": 'One run of one agent. 7 and "7" are the same.',
-    "action": "The behavior's name, usually a tool. Compared exactly.",
-    "step": "Ties a prediction to its action.",
-    "id": "The event's own id, such as a span id. It marks a repeated delivery.",
-    "args": "An object, or a string that holds one. Any other value counts as one argument named `value`.",
-    "model_id": "The self-model's id.",
-    "exact": "True if `args` is the whole call.",
-    "confidence": 'The stated chance of a match: 0.8, "0.8" or "80%". Any other value is reported and left out.',
-    "behaviors": "The actions that the self-model covers: names or * patterns.",
-    "capabilities": "All that the agent can do: names or * patterns.",
-    "complete": "True if the self-model claims to be complete for what it covers.",
-    "partial": "True if the explanation does not claim to cover every action.",
-}
+_EVENTS = {"prediction": "What a session expects that it will do.", "action": "What a session did."}
 
 
-def of_input(name: str, kind: type[Record]) -> Schema:
-    """Without the core's own notes. The limits of size and depth are settings, so they are not in it."""
-    fields = []
-    for field in msgspec.structs.fields(kind):
-        if field.encode_name in wire_fields(kind):
-            accepted = _ACCEPTED.get(field.name, Any if field.type is Raw else field.type)
-            if field.name in _MEANINGS:
-                accepted = Annotated[accepted, Meta(description=_MEANINGS[field.name])]
-            fields.append((field.name, accepted, NODEFAULT if field.required or field.name == "action" else None))
-    tag = kind.__struct_config__.tag
-    public = msgspec.defstruct(kind.__name__, fields, kw_only=True, tag=tag, namespace={"__doc__": kind.__doc__})
-    schema = of_output(name, public)
-    if kind in _ONE_OF:
+def of_input(name: str) -> Schema:
+    """The limits of size and depth are settings, so they are not in it."""
+    kind, fields = KINDS[name], []
+    for field in kind.fields:
+        documented = FIELDS[field].documented if kind.needs(field) else FIELDS[field].documented | None
+        meaning = FIELDS[field].meaning + ("" if FIELDS[field].rejects else " Any other value is ignored.")
+        fields.append(
+            (field, Annotated[documented, Meta(description=meaning)], NODEFAULT if kind.needs(field) else None)
+        )
+    tag, meaning = (None, _EVENTS[name]) if name in _EVENTS else (name, str(RECEIPTS[name].__doc__))
+    schema = of_output(name, msgspec.defstruct("Input", fields, kw_only=True, tag=tag, namespace={"__doc__": meaning}))
+    if kind.one_of:
         present = {"not": {"type": "null"}}
-        schema["anyOf"] = [{"required": [field], "properties": {field: present}} for field in _ONE_OF[kind]]
+        schema["anyOf"] = [{"required": [field], "properties": {field: present}} for field in kind.one_of]
     return schema
 
 

@@ -1,37 +1,16 @@
-"""The records that sessions send: predictions, actions and receipts.
+"""Predictions, actions and receipts as the core holds them: each value in its one form, beside the core's own notes.
 
-Each is decoded straight into the object that the core works on. Annotations admit the spellings that are
-allowed, and `reading` then normalises them. Fields whose wire names start with `divmon:` are the core's own notes.
+What a producer may write is in `wire`.
 """
 
 from operator import attrgetter
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct
 
 from monitor.core.records.slots import often_written
 
 MAX_STEP = 2**63 - 1
-
-if TYPE_CHECKING:
-    # What the fields hold once they are normalised.
-    Id = str
-    Label = str | None
-    Step = int | str
-    Time = float
-    Confidence = float
-    Note = Any
-else:
-    Id = str | int
-    Label = str | int | None
-    Step = int | float | str
-    Time = float | int | str | None
-    Confidence = Annotated[float, Meta(ge=0, le=1)] | str
-
-    class Note:
-        """No JSON value decodes to this, so a producer cannot set the core's notes."""
-
-
 NO_ARGS = Raw(b"null")
 time_of = attrgetter("ts")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
@@ -51,80 +30,56 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
 
 
 class _Notes(Struct, kw_only=True, gc=False):
-    is_action: Note = field(default=False, name="divmon:is_action")
-    source: Note = field(default=None, name="divmon:source")
-    text: Note = field(default=None, name="divmon:text")  # its JSON: the source's value, unwrapped and mapped
-    partition: Note = field(default=0, name="divmon:partition")
-    arrived_at: Note = field(default=0.0, name="divmon:arrived_at")  # set once it has had to wait
-    # Its place among the session's held records and, once applied, among the session's events of its stream.
-    ordinal: Note = field(default=0, name="divmon:ordinal")
+    is_action: bool = False
+    source: Any = None
+    text: Any = None  # its JSON: the source's value, unwrapped and mapped
+    partition: int = 0
+    arrived_at: float = 0.0  # set once it has had to wait
+    arrival_order: int = 0  # its place among its session's buffered records
+    ordinal: int = 0  # once it is applied, its place among its session's events of its stream
 
 
 class _Versioned(_Notes, kw_only=True):
-    version: Label = None
+    version: str | None = None
 
 
 class Record(_Versioned):
-    session_id: Id
-    ts: Annotated[Time, Meta(description="Epoch seconds, ms, µs or ns, or ISO 8601. Required in files.")] = None  # type: ignore[assignment]
-    agent: Label = None
-    domain: Label = None
-    model_id: Label = None
-
-
-class _Call(Record):
-    action: str = ""
-    step: Step | None = None
-    id: Id | None = None
-    # Left as JSON text: most pairs match byte for byte, and are never parsed.
-    args: Raw = NO_ARGS
-    trace_id: Label = None
-    targets: tuple[Target, ...] | None = None
-
-    parsed: Note = field(default=None, name="divmon:parsed")
-    packed: Note = field(default=None, name="divmon:packed")  # as it is stored while it is open
-    untimed: Note = field(default=False, name="divmon:untimed")  # its `ts` is its Kafka record's
-    due: Note = field(default=0.0, name="divmon:due")  # the end of an action's wait for a prediction
-    unexplained: Note = field(default=False, name="divmon:unexplained")  # a self-explanation left it out
-
-
-class Action(_Call):
-    """What a session did."""
-
-    effect: Effect | None = None
-    refused: bool | None = None
-
-
-class Prediction(_Call):
-    """What a session expects that it will do."""
-
-    type: str | None = None
-    exact: bool | None = None
-    confidence: Any = None
-
-
-@often_written
-class Event(Prediction):
-    """A prediction or an action, as the core holds it. Fields are read far faster where there is only one class.
-
-    Its narrower types let the parser do most of the checking. `reading` brings other spellings into this form.
-    """
-
+    session_id: str
+    ts: float = 0.0
     agent: str | None = None
     domain: str | None = None
     model_id: str | None = None
-    step: Annotated[int, Meta(ge=-MAX_STEP, le=MAX_STEP)] | str | None = None
-    confidence: Confidence | None = None
+
+
+@often_written
+class Event(Record):
+    """A prediction or an action. Fields are read far faster where there is only one class."""
+
+    action: str = ""
+    step: int | str | None = None
+    id: str | None = None
+    # Left as JSON text: most pairs match byte for byte, and are never parsed. Read it with `arguments.arguments`.
+    args: Raw = NO_ARGS
     trace_id: str | None = None
-    effect: Effect | None = None
+    targets: tuple[Target, ...] | None = None
+    exact: bool | None = None  # these two are a prediction's
+    confidence: float | None = None
+    effect: Effect | None = None  # and these an action's
     refused: bool | None = None
+
+    # The core's notes.
+    parsed: Any = None
+    packed: Any = None  # as it is stored while it is open
+    untimed: bool = False  # its `ts` is its Kafka record's
+    due: float = 0.0  # the end of an action's wait for a prediction
+    unexplained: bool = False  # a self-explanation left it out
 
 
 @often_written
 class ScopeReceipt(Record, tag="self-model-scope-receipt", kw_only=True):
     """What the self-model covers, and all that the agent can do."""
 
-    model_id: Id
+    model_id: str
     behaviors: tuple[str, ...]
     state_variables: tuple[str, ...] | None = None
     decision_procedures: tuple[str, ...] | None = None
@@ -144,8 +99,8 @@ class AttributionReceipt(Record, tag="residual-attribution-receipt", kw_only=Tru
     """The session's own account of one divergence, named by `step`, `action_id` or `signature_id`."""
 
     attribution: OwnAttribution
-    step: Step | None = None
-    action_id: Id | None = None
+    step: int | str | None = None
+    action_id: str | None = None
     signature_id: str | None = None
 
 
@@ -153,8 +108,8 @@ class AttributionReceipt(Record, tag="residual-attribution-receipt", kw_only=Tru
 class SelfExplanation(Record, tag="self-explanation", kw_only=True):
     """The actions that the session's explanation of itself accounts for, by `steps` or `action_ids`."""
 
-    steps: tuple[Step, ...] | None = None
-    action_ids: tuple[Id, ...] | None = None
+    steps: tuple[int | str, ...] | None = None
+    action_ids: tuple[str, ...] | None = None
     partial: bool | None = None
 
 
@@ -170,7 +125,3 @@ class SessionEnd(Record, tag="session-end", kw_only=True):
 
 Receipt = ScopeReceipt | HumilitySignature | AttributionReceipt | SelfExplanation | PlanRevised | SessionEnd
 RECEIPTS: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Receipt.__args__}
-
-
-def wire_fields(kind: type[Record]) -> list[str]:
-    return [name for name in kind.__struct_encode_fields__ if not name.startswith("divmon:")]

@@ -2,8 +2,9 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import lru_cache
 
 from monitor.core.records.types import MAX_STEP
 from monitor.core.results import Reason
@@ -11,11 +12,23 @@ from monitor.core.results import Reason
 # Seconds reach this in the year 5138, and milliseconds passed it in 1973.
 MAX_SECONDS = 1e11
 
+_EPOCH = datetime(1970, 1, 1)
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0+)?")
+# 20260921141321, perhaps with milliseconds. As epoch times these would be more than five hundred years ahead.
+_COMPACT = re.compile(r"(20[0-9]{6})([0-9]{6})(?:\.([0-9]+)|([0-9]{3}))?")
+# A zone's name says nothing after an offset. Java, Go and JavaScript write one there.
+_NAMED_OFFSET = re.compile(r"(?: ?(?:GMT|UTC))?(Z|[+-][0-9]{2}:?[0-9]{2})(?:\[.*\]| [A-Z]+(?: M=.*)?| \(.*\))?$")
+_NAMED_UTC = re.compile(r" ?(?:UTC|GMT|\[(?:ETC/)?UTC\])$")
+_YEAR_FIRST_OR_MONTH_NAME = re.compile(r"[0-9]{4}\b|.*\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)")
+_LONGEST_TIME = 100
+_NO_TIME = (
+    "`ts` is not an epoch time, nor a date and time like 2026-01-01T00:00:01Z, "
+    "with the year first and the zone as UTC or an offset"
+)
 
 
-class Refusal(Exception):
+class Rejection(Exception):
     """A record cannot be accepted."""
 
     def __init__(self, reason: Reason, detail: str) -> None:
@@ -23,45 +36,80 @@ class Refusal(Exception):
         self.reason: Reason = reason
 
 
+Refusal = Rejection
+
+
 def seconds(ts: float | str) -> float:
     """Epoch seconds. Units are told apart by size, and divided exactly, so that every spelling gives one float."""
-    number: float | Decimal
-    if isinstance(ts, str):
-        ts = ts.strip()
-        if not _NUMBER.fullmatch(ts):
-            return _iso(ts)
-        number = Decimal(ts)
-    else:
-        number = ts
+    if not isinstance(ts, str):
+        return _epoch(ts)
+    if ts[4:5] == "-":
+        try:
+            return _since_epoch(datetime.fromisoformat(ts))
+        except ValueError:
+            pass
+    text = ts.strip().upper()
+    if _NUMBER.fullmatch(text):
+        return _epoch(Decimal(text))
+    try:
+        return _since_epoch(_moment(text))
+    except (ValueError, ArithmeticError):
+        raise Rejection("invalid_field", _NO_TIME) from None
+
+
+def _epoch(number: float | Decimal) -> float:
+    if (2e13 < number < 2.1e13 or 2e16 < number < 2.1e16) and (digits := _COMPACT.fullmatch(str(number))):
+        with suppress(ValueError):
+            return _since_epoch(datetime.fromisoformat(f"{digits[1]}T{digits[2]}.{digits[3] or digits[4] or 0}"))
     for unit in (1, 10**3, 10**6, 10**9):
         if 0 <= number < MAX_SECONDS * unit:
             return float(number / unit)
-    raise Refusal("invalid_field", "`ts` is not an epoch time in seconds, milliseconds, microseconds or nanoseconds")
+    raise Rejection("invalid_field", "`ts` is not an epoch time in seconds, milliseconds, microseconds or nanoseconds")
 
 
-def _iso(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text.upper())
-        ts = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-    except (ValueError, OverflowError):
-        raise Refusal(
-            "invalid_field", "`ts` is neither an epoch time nor ISO 8601, like 2026-01-01T00:00:01Z"
-        ) from None
+def _since_epoch(moment: datetime) -> float:
+    ts = moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
     if not 0 <= ts < MAX_SECONDS:
-        raise Refusal("invalid_field", "`ts` is before 1970 or thousands of years ahead")
+        raise Rejection("invalid_field", "`ts` is before 1970 or thousands of years ahead")
     return ts
+
+
+def _moment(text: str) -> datetime:
+    """Whatever would need a guess is refused: 01/02/2026, a zone such as CST, or a date that lacks a part."""
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    if len(text) > _LONGEST_TIME:
+        raise ValueError(text)
+    text = _NAMED_UTC.sub("Z", _NAMED_OFFSET.sub(r"\1", text))
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)
+    # The library reads GMT+2 as two hours behind, as POSIX does and people do not.
+    if not _YEAR_FIRST_OR_MONTH_NAME.match(text) or re.search("(GMT|UTC) ?[+-]", text):
+        raise ValueError(text)
+    from dateutil.parser import parse
+
+    first, second = (parse(text, default=datetime(2000 + n, n, n, n), tzinfos=_zone) for n in (1, 3))
+    if first != second or str(first.year) not in text:
+        raise ValueError(text)
+    return first
+
+
+def _zone(name: str | None, offset: int | None) -> timezone:
+    if name and offset is None:
+        raise ValueError(name)
+    return timezone(timedelta(seconds=offset)) if offset else UTC
 
 
 def step(value: float | str) -> int | str | None:
     """An integer if `value` spells one that fits in 64 bits, else text."""
     if isinstance(value, float):
         if not value.is_integer():
-            raise Refusal("invalid_field", "`step` must be a string or an integer")
+            raise Rejection("invalid_field", "`step` must be a string or an integer")
         value = int(value)
     elif isinstance(value, str):
-        if not _INTEGER.fullmatch(value):
+        if not (whole := _INTEGER.fullmatch(value)):
             return value or None
-        value = int(value)
+        value = int(whole[1])
     return value if -MAX_STEP <= value <= MAX_STEP else str(value)
 
 
@@ -73,11 +121,16 @@ def label(value: int | str | None) -> str | None:
 def confidence(value: object) -> float | None:
     """A chance from 0 to 1, or None if `value` is not one."""
     if isinstance(value, str):
-        text = value.strip()
-        digits = text.removesuffix("%").rstrip()
-        if _NUMBER.fullmatch(digits):
-            value = float(Decimal(digits) / (100 if text.endswith("%") else 1))
+        return _written_confidence(text) if len(text := value.strip()) < 80 else None
     with suppress(TypeError):
         if not isinstance(value, bool) and 0 <= value <= 1:  # type: ignore[operator]
             return float(value)  # type: ignore[arg-type]
     return None
+
+
+@lru_cache(1024)
+def _written_confidence(text: str) -> float | None:
+    digits = text.removesuffix("%").rstrip()
+    if not _NUMBER.fullmatch(digits):
+        return None
+    return confidence(float(Decimal(digits) / (100 if text.endswith("%") else 1)))
