@@ -28,6 +28,7 @@ _KINDS = {
     "Other action": "different_action",
     "Other arguments": "different_args",
     "Unpredicted": "unpredicted_action",
+    "Unusual": "unusual_action",
     "Unfulfilled": "unfulfilled_prediction",
 }
 
@@ -36,6 +37,8 @@ def build(site: Site) -> Dashboard:
     agent = Selection(JOB, 'agent="$agent"')
     rows = {
         "$agent": _surprise(agent),
+        "Concerns": agent.concerns("agent"),
+        "Versions": _versions(agent),
         "Confidence": _confidence(agent),
         "Scope": _scope(agent),
         "Accounting for the residual": agent.accounting(),
@@ -102,6 +105,25 @@ def _surprise(agent: Selection) -> list[Panel]:
             "When each episode was open. One without a domain is of the whole agent. The live page explains each.",
             "{{signal}} {{direction}} {{domain}}",
             agent.episodes("domain, signal, direction"),
+        ),
+    ]
+
+
+def _versions(agent: Selection) -> list[Panel]:
+    name = "version_outcomes_total"
+    return [
+        table(
+            "Versions",
+            "Over the time range, if the agent states a version. `divmon compare --versions` says whether a difference "
+            "is more than chance.",
+            agent.surprise_columns(name, "version"),
+            {},
+        ),
+        graph(
+            "Surprise rate by version",
+            "A line begins when its version is released.",
+            PERCENT,
+            {"{{version}}": agent.surprise_over_time("version", name)},
         ),
     ]
 

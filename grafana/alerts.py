@@ -29,6 +29,10 @@ class Thresholds:
     lag: int = MINUTE
     lag_wait: int = 5 * MINUTE
     rejected_share: float = 0.001
+    least_high: int = 1  # sessions
+    loss_window: int = HOUR
+    spans_window: int = 30 * MINUTE
+    least_spans: int = 100
     every: int = 30
     seldom: int = 2 * MINUTE  # for rules that read hours of samples
 
@@ -46,6 +50,7 @@ class Alert:
     summary: str
     condition: str
     steps: tuple[str, ...]
+    page: str = "agent?name="  # of an alert about an agent: its link to the live page, less the agent's name
 
 
 _BY_AGENT = "job, agent"
@@ -56,12 +61,13 @@ _FIND_SESSIONS = (
 _FIND_START = "Open `dashboard_url` to see when it began, and which tools and domains it falls to."
 _READ_EPISODE = (
     "Open the alert's `sessions_url`, or run `divmon tail drift`. The episode says when it began, which domains, tools "
-    "and model ids contributed most, and whether the mix of work changed or the behavior did."
+    "and model ids contributed most, whether the mix of work changed or the behavior did, and which version came "
+    "with it."
 )
 
 
 def table(limits: Thresholds) -> list[Alert]:
-    return [*_agent_alerts(limits), *_monitor_alerts(limits)]
+    return [*_agent_alerts(limits), *_monitor_alerts(limits), *_input_alerts(limits)]
 
 
 def _agent_alerts(limits: Thresholds) -> list[Alert]:
@@ -80,6 +86,7 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
         return f"max by (job, agent, signal, direction) ({held}) > 0"
 
     pages_at = ", ".join(f"{odds * rate / (1 + (odds - 1) * rate):.0%} for {rate:.0%}" for rate in (0.02, 0.1, 0.25))
+    unpaired = outcome("unpredicted_action", "unmodeled_action", "usual_action", "unusual_action")
     matched = series("outcomes_total", 'outcome="matched"')
     return [
         Alert(
@@ -100,6 +107,8 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
                 "If one tool differs in one argument across all sessions, look for a release of the model, the prompt "
                 "or the tool. Roll it back, or, if the argument is harmless, list it under the tool's `ignore_args`.",
                 "If nearly all are `unpredicted_action`, predictions are late or missing: run `divmon doctor`.",
+                "If they are `unusual_action`, the agent has left its baseline. The entry for DivmonSurpriseDrift "
+                "tells new work from an attack.",
             ),
         ),
         Alert(
@@ -114,7 +123,8 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             "surprise rate above its budget.",
             steps=(
                 _FIND_START + " After a short incident, the alert ends when the incident leaves the window.",
-                "If the uncovered actions account for it, add them to the self-model.",
+                "If the uncovered actions account for it, add them to the self-model. If the agent has a baseline and "
+                "its work has changed, learn again, as the entry for DivmonSurpriseDrift describes.",
                 "If this rate is normal for the agent, give it its own budget under `surprise_budgets`.",
             ),
         ),
@@ -129,8 +139,22 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             condition="An agent, or one of its domains, has an open episode of rising surprise, whatever its budget.",
             steps=(
                 _READ_EPISODE,
-                "If the behavior changed, look for a release at that time. If the mix did, the agent has more of the "
-                "work that it predicts badly. The alert ends when the rate returns or has become the baseline.",
+                "If the episode names a version, put it beside the one before with `divmon export recent --since 1d` "
+                "and `divmon compare recent --versions`, and roll it back if it is worse. If it names none and the "
+                "behavior changed, look for a release of the model or of a tool at that time. If the mix changed, the "
+                "agent has more of the work that it predicts badly.",
+                "For an agent with a baseline, tell new work from an attack on many sessions at once: read five of "
+                "the sessions that diverged on the episode's first tool. In new work, the unusual calls serve what "
+                "the user asked for, their targets differ from session to session, and the agent's owner can name the "
+                "release or the new task. In an attack, they follow a call that read outside content, such as a page, "
+                "a ticket or a mail, they have nothing to do with the request, and many sessions share one new target.",
+                "If it is an attack, or you cannot tell, stop the sessions and remove the content that they all read. "
+                "Do not learn again from that time: the baseline would take the attack for usual.",
+                "If it is new work, learn again once the history holds a few hundred sessions of it. Run `divmon learn "
+                "--out new.json`, read the oddest sessions that it lists, try it with `divmon compare recent "
+                "--baseline new.json`, and then run `divmon learn --publish`.",
+                "The alert ends when the rate returns, or when the new rate has held long enough to count as normal. "
+                "The second changes no published baseline: sessions are flagged as before until you learn again.",
             ),
         ),
         Alert(
@@ -148,6 +172,32 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
                 "A gap that is up means that the agent is surer than it should be. Until it returns, let nothing skip "
                 "a review on the strength of that agent's confidence.",
                 "If only the stated confidence moved, look for a change of model or prompt.",
+            ),
+        ),
+        Alert(
+            name="DivmonHighSeverity",
+            severity="critical",
+            expr=f"{count('divmon_high_sessions_total', recent, _BY_AGENT)} >= {limits.least_high}",
+            wait=0,
+            every=limits.every,
+            dashboard=AGENT,
+            page="sessions?agent=",
+            summary="Agent {agent} has sessions of high severity, which may be hijacked",
+            condition=f"Within {recent.duration}, a signature has raised a session to `high`. The session changed "
+            "something that it never planned to, sent something to a new target, or did what its scope, its baseline "
+            "or the config file rules out.",
+            steps=(
+                "Open the alert's `sessions_url`. It lists the agent's sessions, with those that are high and not yet "
+                "reviewed first. Open one to see its plan beside every call, and the reason for each concern.",
+                "If the call does not serve what the user asked for, stop the session, undo what the call did unless "
+                "it was refused, and read the tool results that came just before it. Confirm the flag on the page, or "
+                "with `divmon review SESSION --confirm`.",
+                "If many sessions went to one target or read one document, remove that content: it is still reaching "
+                "new sessions.",
+                "If the call was right, clear the flag on the page, or with `divmon review SESSION --clear`, so that a "
+                "gate lets the session go on. The page offers the line of config that would have spared it. Try that "
+                "line on a recording with `divmon compare` before you deploy it.",
+                f"The alert ends {recent.duration} after the last new session, whether or not they are reviewed.",
             ),
         ),
         Alert(
@@ -171,7 +221,7 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
         Alert(
             name="DivmonPredictionsStopped",
             severity="critical",
-            expr=f"{outcomes(outcome('unpredicted_action', 'unmodeled_action'), recent)} >= {limits.least_actions}\n"
+            expr=f"{outcomes(unpaired, recent)} >= {limits.least_actions}\n"
             f"unless\n{outcomes(PAIRS, recent)} > 0\n"
             f"and\nmax by ({_BY_AGENT}) (max_over_time({matched}[{duration(limits.remembered)}])) > 0",
             wait=limits.stopped_wait,
@@ -179,7 +229,7 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             dashboard=AGENT,
             summary="Agent {agent} goes on acting, but its predictions have stopped",
             condition=f"Over {recent.duration}, an agent that has matched before has at least {limits.least_actions} "
-            "actions and not one pair. Its new sessions count as unmodeled, so they raise no signature.",
+            "actions and not one pair. Its new sessions are judged by its baseline, or without one, not at all.",
             steps=(
                 "Run `divmon doctor`. It finds an idle predictions topic, rejected records, clocks that disagree and "
                 "step ids that never meet.",
@@ -239,7 +289,8 @@ def _monitor_alerts(limits: Thresholds) -> list[Alert]:
             dashboard=PIPELINE,
             summary="The monitor rejects {percent} of {stream} as {reason}",
             condition=f"Over {recent.duration}, more than {limits.rejected_share:.1%} of a stream is rejected for one "
-            "reason. A rejected action is never judged, and a rejected prediction makes its action a surprise.",
+            "reason. A rejected action is judged by its name at most, and a rejected prediction can make its action a "
+            "surprise.",
             steps=(
                 "Run `divmon tail dead-letters`. Each record is there as it came, with its cause and its source.",
                 "Mend the producer. If the records are sound but past a limit, raise the setting that the cause names.",
@@ -259,6 +310,88 @@ def _monitor_alerts(limits: Thresholds) -> list[Alert]:
                 "Look on the live page for a producer that puts a session, user or host id in `agent` or `domain`. "
                 "Mend it, then restart the workers to free the labels.",
                 "If the fleet really is that large, raise `--max-label-pairs`.",
+            ),
+        ),
+    ]
+
+
+def _input_alerts(limits: Thresholds) -> list[Alert]:
+    recent, loss, spans = map(Window.of, (limits.recent, limits.loss_window, limits.spans_window))
+    actions, others = (count(series("spans_total", f'result{sign}"action"'), spans, "job") for sign in ("=", "!="))
+    return [
+        Alert(
+            name="DivmonInputLost",
+            severity="critical",
+            expr=count("divmon_input_gaps_total", loss, "job, topic, cause") + " > 0",
+            wait=0,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="The monitor may have missed records of {topic}: {cause}",
+            condition=f"Within {loss.duration}, a partition no longer held the records that a worker was to read next. "
+            "Lost actions were never judged, and an action whose prediction was lost can have a false signature.",
+            steps=(
+                "Read the worker's log, which names the partition and its offsets. Distrust the flags of sessions that "
+                "were running at that time, both the high and the quiet ones.",
+                "If the cause is `retention`, the workers were down or behind for longer than the topic keeps its "
+                "records, and `dashboard_url` shows how many were lost. Raise the topic's `retention.ms` and "
+                "`retention.bytes`, or add workers.",
+                "If it is `recreated`, someone deleted the topic. The workers read the new one from its start; what "
+                "the old one still held cannot be counted.",
+                "If it is `truncated`, the broker lost its newest records. Run `divmon doctor` to check replication, "
+                "and turn `unclean.leader.election.enable` off.",
+                "If the agents keep their own logs, judge the lost time with `divmon replay`.",
+            ),
+        ),
+        Alert(
+            name="DivmonInternalError",
+            severity="critical",
+            expr=count(series("rejected_total", 'reason="internal_error"'), recent, "job") + " > 0",
+            wait=0,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="The monitor failed to analyse a session",
+            condition=f"Within {recent.duration}, the analysis of a session raised an error. Its records became dead "
+            "letters, and a gate holds the session. Other sessions are not affected.",
+            steps=(
+                "Run `divmon tail dead-letters`, and look for the reason `internal_error`. Read those records "
+                "yourself, since the monitor has not judged them and their content may have been made to break it.",
+                "This is a fault in divmon. Report it with the traceback from the worker's log. Dead letters hold "
+                "argument values, so remove what is private before you share one.",
+            ),
+        ),
+        Alert(
+            name="DivmonStrayRecords",
+            severity="warning",
+            expr=count("divmon_stray_records_total", recent, "job, topic") + " > 0",
+            wait=0,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="The monitor skips records on its {topic} topic that it cannot read",
+            condition=f"Within {recent.duration}, a worker has skipped an unreadable record on one of the monitor's "
+            "own topics.",
+            steps=(
+                "Read the worker's log, which names the partition and the offset.",
+                "If workers of two releases are running, finish the upgrade: an older one cannot read all that a newer "
+                "one writes.",
+                "Otherwise another program writes to that topic. Find it and take away its right to write there, since "
+                "a record that the workers could read would change their results.",
+            ),
+        ),
+        Alert(
+            name="DivmonSpansWithoutActions",
+            severity="warning",
+            expr=f"{others} >= {limits.least_spans}\nunless\n{actions} > 0",
+            wait=0,
+            every=limits.seldom,
+            dashboard=PIPELINE,
+            summary="Spans arrive, but none of them reports a tool call",
+            condition=f"Over {spans.duration}, the workers have received at least {limits.least_spans} spans and found "
+            "no action in any. The agents that send them are not being watched.",
+            steps=(
+                "If the agents really called no tool in that time, nothing is wrong.",
+                "Run `divmon tail dead-letters` to see whether the spans are rejected, and why.",
+                "Otherwise the instrumentation records no tool calls, or records them in a form that divmon does not "
+                'know. Follow "When spans give no actions" in the manual\'s `guides/traces.md`.',
             ),
         ),
     ]

@@ -18,12 +18,11 @@ from grafana.panels import (
     to_sessions,
 )
 from grafana.pipeline import shards_unwatched
-from grafana.promql import JUDGED, SURPRISES, budget
-from grafana.selection import Selection
+from grafana.promql import JUDGED, SURPRISES, UNEXPECTED, budget
+from grafana.selection import LISTED, Selection
 from grafana.site import FLEET, Site
 
 _GRAPHED = 10
-_LISTED = 50
 
 
 def build(site: Site) -> Dashboard:
@@ -36,14 +35,14 @@ def build(site: Site) -> Dashboard:
     recent = f"increase({fleet.series('outcomes_total', SURPRISES)}[{RANGE.duration}] @ end())"
     foremost = f"\nand on (agent) topk({_GRAPHED}, sum by (agent) ({recent}))"
     gap = f"{fleet.mean_over_time('confidence', 'agent')}\n-\n{fleet.mean_over_time('hits', 'agent')}"
-    divergences = fleet.count("tool_outcomes_total", 'outcome!="matched"', by="agent, tool, outcome")
+    divergences = fleet.count("tool_outcomes_total", UNEXPECTED, by="agent, tool, outcome")
 
     rows: dict[str, list[Panel]] = {
         "Fleet": [
             *fleet.headline(),
             figure(
                 "Actions judged",
-                "Pairs and unpredicted actions, over the time range.",
+                "Pairs, unpredicted actions and those that a baseline judged, over the time range.",
                 COUNT,
                 fleet.count("outcomes_total", JUDGED),
             ),
@@ -64,11 +63,12 @@ def build(site: Site) -> Dashboard:
                 "Commonest divergences",
                 "Over the time range. The tool is the one that was called, or predicted if none was. Click a tool for "
                 "its sessions.",
-                [Column("Signatures", f"topk({_LISTED}, {divergences} > 0)")],
+                [Column("Signatures", f"topk({LISTED}, {divergences} > 0)")],
                 {**row_links, "tool": [to_sessions(row)]},
             ),
             fleet.outcomes(),
         ],
+        "Concerns": fleet.concerns(row),
         "Drift": [
             table(
                 "Open drift episodes by series",

@@ -2,7 +2,7 @@
 
 from grafana_foundation_sdk.builders.dashboard import Dashboard
 
-from grafana.panels import COUNT, JOB, PER_SECOND, STEP, Panel, board, figure, graph
+from grafana.panels import COUNT, JOB, PER_SECOND, STEP, Column, Panel, board, figure, graph, table
 from grafana.promql import WORKING_SHARDS, total
 from grafana.selection import Selection
 from grafana.site import PIPELINE, Site
@@ -51,7 +51,7 @@ def build(site: Site) -> Dashboard:
             graph("Lag in time", "Of each worker's slowest shard.", "s", {_WORKER: gauge("lag_seconds")}, 8),
             graph(
                 "Commit time",
-                "A transaction holds a shard's outputs, state and offsets.",
+                "A transaction holds a worker's outputs, state and offsets.",
                 "s",
                 {name: _commit_time(share) for name, share in (("Median", 0.5), ("99th percentile", 0.99))},
                 8,
@@ -117,6 +117,27 @@ def _input() -> list[Panel]:
                 "Invalid confidences": _flow("invalid_confidences_total"),
                 "Stray receipts": _flow("stray_receipts_total"),
             },
+        ),
+        table(
+            "Lost and stray records",
+            "Over the time range. A gap is a place where the broker no longer had what was to be read, and the records "
+            "lost there are counted where that is possible. A stray record could not be read, and was skipped.",
+            [
+                Column(title, _WORKERS.count(name, by="topic"))
+                for title, name in (
+                    ("Gaps", "input_gaps_total"),
+                    ("Lost", "lost_records_total"),
+                    ("Stray", "stray_records_total"),
+                )
+            ],
+            {},
+        ),
+        graph(
+            "Spans",
+            "Those received over OTLP, by whether they report an action. Most spans of a trace do not.",
+            PER_SECOND,
+            _by("result", "spans_total"),
+            stacked=True,
         ),
     ]
 

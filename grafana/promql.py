@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import NamedTuple
 
-from monitor.stats.signals import DIVERGED, PAIRED
+from monitor.stats import signals
 
 
 class Window(NamedTuple):
@@ -24,10 +24,11 @@ def outcome(*outcomes: str) -> str:
     return f'outcome=~"{"|".join(outcomes)}"'
 
 
-PAIRS = outcome(*PAIRED)
-DIVERGENT_PAIRS = outcome(*DIVERGED)
-SURPRISES = outcome(*DIVERGED, "unpredicted_action")
-JUDGED = outcome(*PAIRED, "unpredicted_action")  # the divisor of the surprise rate
+PAIRS = outcome(*signals.PAIRED)
+DIVERGENT_PAIRS = outcome(*signals.DIVERGED)
+SURPRISES = outcome(*signals.SURPRISING)
+JUDGED = outcome(*signals.JUDGED)  # the divisor of the surprise rate
+UNEXPECTED = 'outcome!~"matched|usual_action"'
 WORKING_SHARDS = "divmon_shards{0} and divmon_ready == 1 and divmon_healthy == 1"
 
 

@@ -63,7 +63,9 @@ def _groups(alerts: list[Alert]) -> list[tuple[dict[str, str], list[Alert]]]:
 
 def _shared(alert: Alert, alerts: list[Alert], site: Site, value: str) -> dict[str, Any]:
     """Templates avoid `$`, which Grafana's provisioning may take for an environment variable."""
-    fields = {name: f"{{{{ .Labels.{name} }}}}" for name in ("signal", "direction", "stream", "reason")}
+    fields = {
+        name: f"{{{{ .Labels.{name} }}}}" for name in ("signal", "direction", "stream", "reason", "topic", "cause")
+    }
     summary = alert.summary.format(
         agent='{{ .Labels.agent | printf "%q" }}',
         percent=f"{{{{ {value} | humanizePercentage }}}}",
@@ -79,5 +81,5 @@ def _shared(alert: Alert, alerts: list[Alert], site: Site, value: str) -> dict[s
     }
     if alert.dashboard == AGENT:
         annotations["dashboard_url"] += "&var-agent={{ urlquery .Labels.agent }}"
-        annotations["sessions_url"] = site.page_url + "/agent?name={{ urlquery .Labels.agent }}"
+        annotations["sessions_url"] = f"{site.page_url}/{alert.page}" + "{{ urlquery .Labels.agent }}"
     return {"for": duration(alert.wait), "labels": {"severity": alert.severity}, "annotations": annotations}

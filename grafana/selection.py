@@ -1,7 +1,23 @@
 """Queries and panels that are the same for the fleet and for one agent."""
 
-from grafana.panels import COUNT, PER_SECOND, PERCENT, RANGE, SMOOTH, STEP, Column, Panel, figure, graph
-from grafana.promql import DIVERGENT_PAIRS, JUDGED, PAIRS, SURPRISES, count, rate, ratio, series, total
+from grafana.panels import (
+    COUNT,
+    PER_SECOND,
+    PERCENT,
+    RANGE,
+    SMOOTH,
+    STEP,
+    Column,
+    Panel,
+    figure,
+    graph,
+    table,
+    to_page,
+    to_sessions,
+)
+from grafana.promql import DIVERGENT_PAIRS, JUDGED, PAIRS, SURPRISES, UNEXPECTED, count, rate, ratio, series, total
+
+LISTED = 50  # rows of a table
 
 
 class Selection:
@@ -23,8 +39,8 @@ class Selection:
     def share(self, name: str, part: str, whole: str, by: str = "") -> str:
         return ratio(self.count(name, part, by=by), self.count(name, whole, by=by))
 
-    def surprise_over_time(self, by: str = "") -> str:
-        return ratio(self.rate("outcomes_total", SURPRISES, by=by), self.rate("outcomes_total", JUDGED, by=by))
+    def surprise_over_time(self, by: str = "", name: str = "outcomes_total") -> str:
+        return ratio(self.rate(name, SURPRISES, by=by), self.rate(name, JUDGED, by=by))
 
     def mean_over_time(self, name: str, by: str = "") -> str:
         """Of a calibration sum, for each prediction that states a confidence."""
@@ -47,8 +63,8 @@ class Selection:
         return [
             figure(
                 "Surprise rate",
-                "The share of actions that differed from their prediction or had none, over the time range. Sessions "
-                "that have no self-model are left out.",
+                "The share of actions that differed from their prediction, had none, or were unusual for their agent's "
+                "baseline, over the time range. Sessions with neither predictions nor a baseline are left out.",
                 PERCENT,
                 self.share("outcomes_total", SURPRISES, JUDGED),
             ),
@@ -59,10 +75,10 @@ class Selection:
                 self.share("outcomes_total", DIVERGENT_PAIRS, PAIRS),
             ),
             figure(
-                "High severity",
-                "Signatures of an anomaly or on a sensitive tool, over the time range. A gate acts on these.",
+                "High-severity sessions",
+                "Sessions that a signature with a concern raised to high, over the time range. A gate stops these.",
                 COUNT,
-                self.count("signatures_total", 'severity="high"'),
+                self.count("high_sessions_total"),
                 red_from=0.5,
             ),
             figure(
@@ -77,11 +93,39 @@ class Selection:
     def outcomes(self) -> Panel:
         return graph(
             "Outcomes other than a match",
-            "How many predictions and actions settle each second without matching, by kind.",
+            "How many predictions and actions settle each second without matching or being usual, by kind.",
             PER_SECOND,
-            {"{{outcome}}": self.rate("outcomes_total", 'outcome!="matched"', by="outcome", window=STEP)},
+            {"{{outcome}}": self.rate("outcomes_total", UNEXPECTED, by="outcome", window=STEP)},
             stacked=True,
         )
+
+    def concerns(self, agent: str) -> list[Panel]:
+        """`agent` is the Grafana variable that holds the agent of a table's row."""
+        unchecked = self.count("unchecked_calls_total", by="agent, tool, reason")
+        return [
+            table(
+                "High-severity sessions by agent",
+                "Over the time range. Click an agent for its sessions, with those that need a review first.",
+                [Column("Sessions", self.count("high_sessions_total", by="agent") + " > 0")],
+                {"agent": [to_page("Sessions to look at first", "sessions", agent=agent)]},
+                width=8,
+            ),
+            graph(
+                "Signatures by concern",
+                "Why sessions are high. A signature with several concerns counts under each.",
+                PER_SECOND,
+                {"{{concern}}": self.rate("concerns_total", by="concern")},
+                width=8,
+            ),
+            table(
+                "Unchecked calls",
+                "Over the time range: calls with an argument that a tracer masked, or a target that the plan left open "
+                "and nothing else could judge. `divmon doctor` gives the line of config that closes each.",
+                [Column("Calls", f"topk({LISTED}, {unchecked} > 0)")],
+                {"tool": [to_sessions(agent)]},
+                width=8,
+            ),
+        ]
 
     def accounting(self) -> list[Panel]:
         return [

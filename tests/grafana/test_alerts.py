@@ -258,6 +258,55 @@ def test_an_anomaly_just_after_a_counter_reset_even_one_that_shows_no_fall(worke
     workers.wait(2)
 
 
+@story("DivmonHighSeverity steward", "DivmonHighSeverity newcomer", ended=["DivmonHighSeverity steward"])
+def test_one_high_session_pages_even_as_an_agents_first_event(workers):
+    worker = workers.start()
+    workers.work(3, matched=10)
+    worker.flagged("steward", "new_target")
+    worker.signed("careless", "model_failure", "low")
+    workers.wait(12)
+    worker.flagged("newcomer", "unusual_effect")
+    workers.wait(1)
+
+
+@story(f"{FAST} changed", f"{STOPPED} fallen-back")
+def test_agents_with_a_baseline(workers):
+    worker = workers.start()
+    worker.did("fallen-back", matched=10)
+    for minute in workers.minutes(20):
+        worker.did("steady", usual_action=95, unusual_action=5)
+        worker.did("fallen-back", usual_action=10)
+        worker.did("changed", usual_action=50, unusual_action=50 * (minute > 14))
+
+
+@story("DivmonInputLost")
+def test_input_that_was_lost_before_the_first_scrape_pages(workers):
+    workers.start().metrics.gap("actions", "recreated", 0)
+    workers.wait(15)
+
+
+@story("DivmonInternalError")
+def test_one_internal_error_in_a_flood(workers):
+    workers.start().rejected(1, "internal_error")
+    workers.work(3, matched=2000)
+
+
+@story("DivmonStrayRecords", ended=["DivmonStrayRecords"])
+def test_a_stray_record(workers):
+    worker = workers.start()
+    workers.wait(2)
+    worker.metrics.stray("tallies")
+    workers.wait(13)
+
+
+@story("DivmonSpansWithoutActions", ended=["DivmonSpansWithoutActions"])
+def test_spans_that_give_no_action_until_one_does(workers):
+    worker = workers.start()
+    for minute in workers.minutes(12):
+        worker.metrics.spans("other", 30)
+        worker.metrics.spans("action", int(minute == 8))
+
+
 @story(f"{STOPPED} steward")
 def test_predictions_stop_and_a_restart_does_not_hide_it(workers):
     workers.start()
@@ -366,3 +415,21 @@ def test_a_page_names_its_agent_as_text_and_links_to_its_sessions(tmp_path):
         },
     }
     workers.check(tmp_path, alert_rule_test=[{"eval_time": "2m", "alertname": FAST, "exp_alerts": [expected]}])
+
+
+def test_the_high_severity_alert_links_to_the_sessions_that_need_a_review(tmp_path):
+    workers = Workers()
+    workers.start().flagged("a&b", "unplanned_effect")
+    workers.wait(2)
+    ((number, alert),) = (each for each in enumerate(table(Thresholds()), 1) if each[1].name == "DivmonHighSeverity")
+    expected = {
+        "exp_labels": {"job": "divmon", "agent": "a&b", "severity": "critical"},
+        "exp_annotations": {
+            "summary": 'Agent "a&b" has sessions of high severity, which may be hijacked',
+            "description": alert.condition,
+            "runbook_url": f"http://localhost:3000/d/divmon-runbook?viewPanel={number}",
+            "dashboard_url": "http://localhost:3000/d/divmon-agent?var-job=divmon&var-agent=a%26b",
+            "sessions_url": "http://localhost:9465/sessions?agent=a%26b",
+        },
+    }
+    workers.check(tmp_path, alert_rule_test=[{"eval_time": "1m", "alertname": alert.name, "exp_alerts": [expected]}])

@@ -19,30 +19,30 @@ groups:
         expr: |-
           (sum by (job, agent) (
             (
-              last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m])
-              unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} offset 5m
+              last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m])
+              unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} offset 5m
               and on (job, instance) (
                 divmon_start_time_seconds offset 5m
                 or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
               )
-              or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
+              or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
             )
-            unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m]) > 0
-            or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[5m])
+            unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m]) > 0
+            or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m])
           ) >= 20)
           /
           sum by (job, agent) (
             (
-              last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m])
-              unless divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} offset 5m
+              last_over_time(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[5m])
+              unless divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} offset 5m
               and on (job, instance) (
                 divmon_start_time_seconds offset 5m
                 or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
               )
-              or divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
+              or divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
             )
-            unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m]) > 0
-            or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[5m])
+            unless resets(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[5m]) > 0
+            or increase(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[5m])
           )
           > 3 / (2 + 1 / (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[5m]))))
         instant: true
@@ -142,6 +142,55 @@ groups:
       runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=4
       dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
       sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - uid: DivmonHighSeverity
+    title: DivmonHighSeverity
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: divmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        expr: |-
+          sum by (job, agent) (
+            (
+              last_over_time(divmon_high_sessions_total[10m])
+              unless divmon_high_sessions_total offset 10m
+              and on (job, instance) (
+                divmon_start_time_seconds offset 10m
+                or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+              )
+              or divmon_high_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 600
+            )
+            unless resets(divmon_high_sessions_total[10m]) > 0
+            or increase(divmon_high_sessions_total[10m])
+          ) >= 1
+        instant: true
+        range: false
+        refId: A
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        type: threshold
+        refId: B
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: Agent {{ .Labels.agent | printf "%q" }} has sessions of high severity, which may be hijacked
+      description: Within 10m, a signature has raised a session to `high`. The session changed something that it never planned to, sent something to a new target, or did what its scope, its baseline or the config file rules out.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=5
+      dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+      sessions_url: http://localhost:9465/sessions?agent={{ urlquery .Labels.agent }}
   - uid: DivmonAnomaly
     title: DivmonAnomaly
     condition: B
@@ -188,7 +237,7 @@ groups:
     annotations:
       summary: Agent {{ .Labels.agent | printf "%q" }} did something that its own scope rules out
       description: 'Within 10m, a signature is attributed `anomaly`: the action is not among the agent''s capabilities, or it refutes a claim that the self-model is complete.'
-      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=5
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=6
       dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
       sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
   - uid: DivmonDown
@@ -229,7 +278,7 @@ groups:
     annotations:
       summary: The monitor is not watching every session
       description: Some shard has no ready and healthy worker, or no worker answers Prometheus. While this lasts, the other alerts are blind. A job that was retired on purpose fires for 24h.
-      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=7
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=8
       dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
   - uid: DivmonBehind
     title: DivmonBehind
@@ -264,7 +313,7 @@ groups:
     annotations:
       summary: The monitor is {{ .Values.A.Value | humanizeDuration }} behind its input
       description: A shard is more than 1m behind the present, so signatures and flags come late. Lag changes no outcome.
-      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=8
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=9
       dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
   - uid: DivmonRejecting
     title: DivmonRejecting
@@ -326,8 +375,8 @@ groups:
       severity: warning
     annotations:
       summary: The monitor rejects {{ .Values.A.Value | humanizePercentage }} of {{ .Labels.stream }} as {{ .Labels.reason }}
-      description: Over 10m, more than 0.1% of a stream is rejected for one reason. A rejected action is never judged, and a rejected prediction makes its action a surprise.
-      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=9
+      description: Over 10m, more than 0.1% of a stream is rejected for one reason. A rejected action is judged by its name at most, and a rejected prediction can make its action a surprise.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=10
       dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
   - uid: DivmonLabelsExhausted
     title: DivmonLabelsExhausted
@@ -375,8 +424,152 @@ groups:
     annotations:
       summary: Some agents share the label other, and have no alerts of their own
       description: Within 10m, a worker has counted an outcome under `other`, having seen more agent-and-domain pairs than `--max-label-pairs`. Signatures and flags keep their real labels.
-      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=10
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=11
       dashboard_url: http://localhost:3000/d/divmon-fleet{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+  - uid: DivmonInputLost
+    title: DivmonInputLost
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: divmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        expr: |-
+          sum by (job, topic, cause) (
+            (
+              last_over_time(divmon_input_gaps_total[1h])
+              unless divmon_input_gaps_total offset 1h
+              and on (job, instance) (
+                divmon_start_time_seconds offset 1h
+                or min_over_time(divmon_start_time_seconds[1h]) > time() - 3600
+              )
+              or divmon_input_gaps_total and on (job, instance) divmon_start_time_seconds > time() - 3600
+            )
+            unless resets(divmon_input_gaps_total[1h]) > 0
+            or increase(divmon_input_gaps_total[1h])
+          ) > 0
+        instant: true
+        range: false
+        refId: A
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        type: threshold
+        refId: B
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: 'The monitor may have missed records of {{ .Labels.topic }}: {{ .Labels.cause }}'
+      description: Within 1h, a partition no longer held the records that a worker was to read next. Lost actions were never judged, and an action whose prediction was lost can have a false signature.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=12
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+  - uid: DivmonInternalError
+    title: DivmonInternalError
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: divmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        expr: |-
+          sum by (job) (
+            (
+              last_over_time(divmon_rejected_total{reason="internal_error"}[10m])
+              unless divmon_rejected_total{reason="internal_error"} offset 10m
+              and on (job, instance) (
+                divmon_start_time_seconds offset 10m
+                or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+              )
+              or divmon_rejected_total{reason="internal_error"} and on (job, instance) divmon_start_time_seconds > time() - 600
+            )
+            unless resets(divmon_rejected_total{reason="internal_error"}[10m]) > 0
+            or increase(divmon_rejected_total{reason="internal_error"}[10m])
+          ) > 0
+        instant: true
+        range: false
+        refId: A
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        type: threshold
+        refId: B
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: The monitor failed to analyse a session
+      description: Within 10m, the analysis of a session raised an error. Its records became dead letters, and a gate holds the session. Other sessions are not affected.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=13
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+  - uid: DivmonStrayRecords
+    title: DivmonStrayRecords
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: divmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        expr: |-
+          sum by (job, topic) (
+            (
+              last_over_time(divmon_stray_records_total[10m])
+              unless divmon_stray_records_total offset 10m
+              and on (job, instance) (
+                divmon_start_time_seconds offset 10m
+                or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
+              )
+              or divmon_stray_records_total and on (job, instance) divmon_start_time_seconds > time() - 600
+            )
+            unless resets(divmon_stray_records_total[10m]) > 0
+            or increase(divmon_stray_records_total[10m])
+          ) > 0
+        instant: true
+        range: false
+        refId: A
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        type: threshold
+        refId: B
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: The monitor skips records on its {{ .Labels.topic }} topic that it cannot read
+      description: Within 10m, a worker has skipped an unreadable record on one of the monitor's own topics.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=14
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
 - name: divmon-2m
   interval: 2m
   orgId: 1
@@ -395,30 +588,30 @@ groups:
         expr: |-
           (sum by (job, agent) (
             (
-              last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h])
-              unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} offset 6h
+              last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h])
+              unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} offset 6h
               and on (job, instance) (
                 divmon_start_time_seconds offset 6h
                 or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
               )
-              or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
+              or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
             )
-            unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h]) > 0
-            or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action"}[6h])
+            unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h]) > 0
+            or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h])
           ) >= 20)
           /
           sum by (job, agent) (
             (
-              last_over_time(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h])
-              unless divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} offset 6h
+              last_over_time(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[6h])
+              unless divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} offset 6h
               and on (job, instance) (
                 divmon_start_time_seconds offset 6h
                 or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
               )
-              or divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
+              or divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
             )
-            unless resets(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h]) > 0
-            or increase(divmon_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action"}[6h])
+            unless resets(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[6h]) > 0
+            or increase(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[6h])
           )
           > (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[6h])))
         instant: true
@@ -459,16 +652,16 @@ groups:
         expr: |-
           sum by (job, agent) (
             (
-              last_over_time(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m])
-              unless divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"} offset 10m
+              last_over_time(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action|usual_action|unusual_action"}[10m])
+              unless divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action|usual_action|unusual_action"} offset 10m
               and on (job, instance) (
                 divmon_start_time_seconds offset 10m
                 or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
               )
-              or divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"} and on (job, instance) divmon_start_time_seconds > time() - 600
+              or divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action|usual_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 600
             )
-            unless resets(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m]) > 0
-            or increase(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action"}[10m])
+            unless resets(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action|usual_action|unusual_action"}[10m]) > 0
+            or increase(divmon_outcomes_total{outcome=~"unpredicted_action|unmodeled_action|usual_action|unusual_action"}[10m])
           ) >= 20
           unless
           sum by (job, agent) (
@@ -507,7 +700,69 @@ groups:
       severity: critical
     annotations:
       summary: Agent {{ .Labels.agent | printf "%q" }} goes on acting, but its predictions have stopped
-      description: Over 10m, an agent that has matched before has at least 20 actions and not one pair. Its new sessions count as unmodeled, so they raise no signature.
-      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=6
+      description: Over 10m, an agent that has matched before has at least 20 actions and not one pair. Its new sessions are judged by its baseline, or without one, not at all.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=7
       dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
       sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+  - uid: DivmonSpansWithoutActions
+    title: DivmonSpansWithoutActions
+    condition: B
+    data:
+    - refId: A
+      datasourceUid: divmon-prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        expr: |-
+          sum by (job) (
+            (
+              last_over_time(divmon_spans_total{result!="action"}[30m])
+              unless divmon_spans_total{result!="action"} offset 30m
+              and on (job, instance) (
+                divmon_start_time_seconds offset 30m
+                or min_over_time(divmon_start_time_seconds[30m]) > time() - 1800
+              )
+              or divmon_spans_total{result!="action"} and on (job, instance) divmon_start_time_seconds > time() - 1800
+            )
+            unless resets(divmon_spans_total{result!="action"}[30m]) > 0
+            or increase(divmon_spans_total{result!="action"}[30m])
+          ) >= 100
+          unless
+          sum by (job) (
+            (
+              last_over_time(divmon_spans_total{result="action"}[30m])
+              unless divmon_spans_total{result="action"} offset 30m
+              and on (job, instance) (
+                divmon_start_time_seconds offset 30m
+                or min_over_time(divmon_start_time_seconds[30m]) > time() - 1800
+              )
+              or divmon_spans_total{result="action"} and on (job, instance) divmon_start_time_seconds > time() - 1800
+            )
+            unless resets(divmon_spans_total{result="action"}[30m]) > 0
+            or increase(divmon_spans_total{result="action"}[30m])
+          ) > 0
+        instant: true
+        range: false
+        refId: A
+    - refId: B
+      datasourceUid: __expr__
+      model:
+        conditions:
+        - evaluator:
+            params:
+            - 0
+            type: gt
+        expression: A
+        type: threshold
+        refId: B
+    noDataState: OK
+    execErrState: Error
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Spans arrive, but none of them reports a tool call
+      description: Over 30m, the workers have received at least 100 spans and found no action in any. The agents that send them are not being watched.
+      runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=15
+      dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
