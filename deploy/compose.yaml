@@ -59,21 +59,30 @@ services:
   worker:
     <<: *divmon
     command: [run]
-    deploy:
-      replicas: 2
-    healthcheck:
+    healthcheck: &ready
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/readyz', timeout=4)"]
       interval: 10s
       timeout: 5s
       start_period: 60s
 
+  # A second worker, which also takes OpenTelemetry traces.
+  intake:
+    <<: *divmon
+    command: [run, --otlp-grpc-port, "4317", --otlp-port, "4318"]
+    ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
+    environment: &with-token
+      <<: *settings
+      DIVMON_HTTP_TOKEN: ${DIVMON_HTTP_TOKEN:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
+    networks:
+      default:
+        aliases: [worker] # the name by which Prometheus finds workers
+    healthcheck: *ready
+
   ui:
     <<: *divmon
     command: [ui]
     ports: ["127.0.0.1:9465:9465"]
-    environment:
-      <<: *settings
-      DIVMON_HTTP_TOKEN: ${DIVMON_HTTP_TOKEN:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
+    environment: *with-token
     depends_on:
       worker:
         condition: service_healthy

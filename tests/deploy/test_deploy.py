@@ -27,9 +27,12 @@ def services():
 
 
 @pytest.fixture(scope="module")
-def objects():
+def objects(tmp_path_factory):
     """By kind and name. The overlay holds the base."""
-    built = yaml.safe_load_all(output_of("kustomize", "build", ROOT / "deploy/kubernetes/prometheus-operator"))
+    folder = tmp_path_factory.mktemp("kustomization")
+    parts = os.path.relpath(ROOT / "deploy/kubernetes", folder)
+    (folder / "kustomization.yaml").write_text(f"resources: [{parts}/prometheus-operator]\ncomponents: [{parts}/otlp]")
+    built = yaml.safe_load_all(output_of("kustomize", "build", folder))
     return {(item["kind"], item["metadata"]["name"]): item for item in built}
 
 
@@ -74,18 +77,19 @@ def test_compose_publishes_on_loopback_where_the_links_point(services):
         assert address == f"http://localhost:{services[name]['ports'][0]['published']}"
 
 
-@pytest.mark.parametrize("name", ["worker", "ui", "fleet"])
+@pytest.mark.parametrize("name", ["worker", "intake", "ui", "fleet"])
 def test_compose_runs_commands_that_divmon_takes(services, settings_of, name):
     environment = services[name]["environment"]
     found = settings_of(services[name]["command"], environment, mounted(services[name], environment["DIVMON_CONFIG"]))
     assert f"://{found.cluster.broker}" in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
-    assert all(port["target"] == found.http.ui_port for port in services[name].get("ports", []))
+    served = {"ui": {found.http.ui_port}, "intake": {found.http.otlp_port, found.http.otlp_grpc_port}}
+    assert {port["target"] for port in services[name].get("ports", [])} == served.get(name, set())
 
 
 def test_prometheus_and_grafana_find_their_files_and_the_workers(services):
     config = yaml.safe_load(mounted(services["prometheus"], "/etc/prometheus/prometheus.yml").read_text())
     (found,) = config["scrape_configs"][0]["dns_sd_configs"]
-    assert (found["names"], found["port"]) == (["worker"], settings.Http().http_port)
+    assert (found["names"], found["port"]) == (["worker"], settings.HttpSettings().http_port)
     grafana = services["grafana"]
     provisioning = mounted(grafana, "/etc/grafana/provisioning")
     (source,) = yaml.safe_load((provisioning / "datasources/divmon.yaml").read_text())["datasources"]
@@ -120,6 +124,7 @@ def test_pods_are_confined_probed_and_sized(objects, settings_of, name, port):
         ("PodMonitor", "divmon", "divmon-worker"),
         ("PodDisruptionBudget", "divmon-worker", "divmon-worker"),
         ("Service", "divmon-ui", "divmon-ui"),
+        ("Service", "divmon-otlp", "divmon-worker"),
     ],
 )
 def test_selectors_choose_the_right_pods(objects, kind, name, chosen):
@@ -130,3 +135,13 @@ def test_selectors_choose_the_right_pods(objects, kind, name, chosen):
         if key[0] == "Deployment"
         and selector.get("matchLabels", selector).items() <= item["spec"]["template"]["metadata"]["labels"].items()
     ]
+
+
+def test_the_otlp_service_leads_to_ports_that_the_workers_open_with_a_token(objects, settings_of):
+    (container,) = objects["Deployment", "divmon-worker"]["spec"]["template"]["spec"]["containers"]
+    environment = {variable["name"]: variable["value"] for variable in container["env"]}
+    http = settings_of(container["args"], environment, ROOT / "deploy/kubernetes/base/divmon.toml").http
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    served = {port["port"]: ports[port["targetPort"]] for port in objects["Service", "divmon-otlp"]["spec"]["ports"]}
+    assert served == {4317: http.otlp_grpc_port, 4318: http.otlp_port}
+    assert http.http_token_file

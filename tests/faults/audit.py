@@ -9,6 +9,7 @@ from hashlib import blake2b
 import msgspec
 
 from monitor.files.replay import replay
+from monitor.kafka.flags import read_flag
 from monitor.kafka.reader import Reader
 from tests.processes import get
 
@@ -34,8 +35,12 @@ def digest(value):
     return blake2b(value, digest_size=12).digest()
 
 
+def flag_digest(flag):
+    return digest(msgspec.json.encode(msgspec.structs.replace(flag, revision=0)))
+
+
 class Audit:
-    """Signatures and flags are compared byte for byte."""
+    """Signatures are compared byte for byte, and flags too but for their revision, which depends on the batching."""
 
     def __init__(self, paths, rules):
         self.signatures, self.flags = set(), {}
@@ -43,7 +48,7 @@ class Audit:
 
     def _expect(self, results):
         self.signatures.update(digest(msgspec.json.encode(signature)) for signature in results.signatures)
-        self.flags.update({flag.session_id.encode(): digest(msgspec.json.encode(flag)) for flag in results.flags})
+        self.flags.update({flag.session_id.encode(): flag_digest(flag) for flag in results.flags})
 
     def check(self, cluster, seconds=60, linger=1.0):
         """Counts of each kind of fault, once there are none or the time is up. It lingers, in case more is written."""
@@ -53,7 +58,7 @@ class Audit:
             while time.monotonic() < deadline:
                 for record in (batch := reader.poll()):
                     if record.role == "flags":
-                        flags[record.key] = digest(record.value)
+                        flags[record.key] = flag_digest(read_flag(record.value))
                     else:
                         seen[digest(record.value)] += 1
                         if digest(record.value) not in self.signatures and len(self.examples) < 5:

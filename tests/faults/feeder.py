@@ -8,7 +8,7 @@ from itertools import islice
 from random import Random
 
 from aiokafka import AIOKafkaProducer
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaError, KafkaTimeoutError, UnknownTopicOrPartitionError
 
 from monitor.config.settings import WorkerSettings
 from monitor.kafka.auth.options import client_options
@@ -77,7 +77,7 @@ class Feeder:
     async def _connect(self, **options):
         producer = AIOKafkaProducer(
             **client_options(self.cluster, asynchronous=True),
-            request_timeout_ms=180_000,
+            request_timeout_ms=5000,  # short, so that a frozen broker's successor is soon found
             max_batch_size=500_000,
             **options,
         )
@@ -95,10 +95,15 @@ class Feeder:
                     while queue[-1].append(**fields) is None:
                         queue.append(producer.create_batch())
             topic = self.cluster.topic(stream)
-            await asyncio.gather(
-                *[
-                    await producer.send_batch(batch, topic, partition=n)
-                    for n, queue in batches.items()
-                    for batch in queue
-                ]
-            )
+            await asyncio.gather(*[await _queue(producer, each, topic, n) for n in batches for each in batches[n]])
+
+
+async def _queue(producer, batch, topic, number):
+    """A batch that is queued is sent until it is stored. One that timed out was never queued."""
+    deadline = time.monotonic() + 180
+    while True:
+        try:
+            return await producer.send_batch(batch, topic, partition=number)
+        except (KafkaTimeoutError, UnknownTopicOrPartitionError):
+            if time.monotonic() > deadline:
+                raise

@@ -1,19 +1,21 @@
 """Feeds a simulated fleet to several workers while faults strike, then compares their output with replay's."""
 
 import os
-import shlex
 import signal
-import socket
-import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from random import Random
 
+from kafka.errors import KafkaError
+
 from monitor.core.rules import Rules
+from monitor.errors import DivmonError
+from monitor.kafka.admin import connect
 from tests.core.driver import A, P
 from tests.faults.audit import Audit
 from tests.faults.feeder import Feeder
@@ -23,6 +25,7 @@ from tests.processes import Processes, until
 SABOTEUR = [sys.executable, str(Path(__file__).with_name("saboteur.py"))]
 # Longer than the group waits for a silent worker.
 FREEZE_SECONDS = 10
+FAILOVER_SECONDS = 20  # longer than a cluster waits for a silent broker
 WORKER_FAULTS = [
     "kill",
     "kill in restore",
@@ -35,36 +38,12 @@ WORKER_FAULTS = [
 BROKER_FAULTS = ["broker restart", "broker kill", "broker unreachable"]
 
 
-class CommandBroker:
-    """A broker that a command runs in the foreground."""
-
-    def __init__(self, command, address):
-        self.address = address
-        self._command = shlex.split(command)
-
-    def start(self):
-        self.keeper = subprocess.Popen(
-            self._command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-        )
-        host, _, port = self.address.rpartition(":")
-
-        def listening():
-            assert self.keeper.poll() is None, "the broker's command ended"
-            with socket.socket() as probe:
-                return probe.connect_ex((host, int(port))) == 0
-
-        until(listening, 120)
-
-    def stop(self, how=signal.SIGTERM):
-        os.killpg(self.keeper.pid, how)
-        self.keeper.wait()
-
-
 class Storm:
-    def __init__(self, cluster, folder, seed, workers, partitions, grace, broker=None):
+    def __init__(self, cluster, folder, seed, workers, partitions, grace, brokers=()):
+        """`brokers` are all the nodes of the cluster, if broker faults are to strike them in turn."""
         self.struck = Counter()
         self.rules = Rules(grace=grace)
-        self._cluster, self._folder, self._seed, self._broker = cluster, folder, seed, broker
+        self._cluster, self._folder, self._seed, self._brokers = cluster, folder, seed, brokers
         self._size, self._partitions = workers, partitions
         self._random = Random(seed)
         self._abort = threading.Event()
@@ -159,16 +138,36 @@ class Storm:
                 self._abort.set()
                 until(lambda: not self._abort.is_set() or self._fed, 200)
             case _:
-                # A worker that finds no broker when it starts exits, as it should.
-                for worker in self._workers:
-                    until(worker.ready, 120)
-                if fault == "broker unreachable":
-                    os.killpg(self._broker.keeper.pid, signal.SIGSTOP)
-                    time.sleep(60)
-                    os.killpg(self._broker.keeper.pid, signal.SIGCONT)
-                else:
-                    self._broker.stop(*([signal.SIGKILL] if fault == "broker kill" else []))
-                    self._broker.start()
-                time.sleep(3)
-                for worker in self._workers:
-                    until(worker.ready, 120)
+                self._strike_broker(fault)
+
+    def _strike_broker(self, fault):
+        broker = self._brokers[sum(self.struck[each] for each in BROKER_FAULTS) % len(self._brokers)]
+        alone = len(self._brokers) == 1
+        # A worker that finds no broker when it starts exits, as it should.
+        self._await_workers()
+        if fault == "broker unreachable":
+            os.killpg(broker.keeper.pid, signal.SIGSTOP)
+            time.sleep(60 if alone else FAILOVER_SECONDS)
+            os.killpg(broker.keeper.pid, signal.SIGCONT)
+        else:
+            broker.stop(signal.SIGKILL if fault == "broker kill" else signal.SIGTERM)
+            if not alone:
+                # The others must carry the load, and take a worker that starts while they still name the dead one.
+                self._strike("kill")
+                self._await_workers()
+            broker.start()
+        time.sleep(3)
+        until(lambda: _in_sync(self._cluster), 300, pause=1)
+        self._await_workers()
+
+    def _await_workers(self):
+        for worker in self._workers:
+            until(worker.ready, 120)
+
+
+def _in_sync(cluster):
+    """Whether the cluster can lose its next broker."""
+    with suppress(DivmonError, KafkaError), connect(cluster) as admin:
+        partitions = [each for topic in admin.describe_topics() for each in topic["partitions"]]
+        return bool(partitions) and all(len(each["isr_nodes"]) == len(each["replica_nodes"]) for each in partitions)
+    return False

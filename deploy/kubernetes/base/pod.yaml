@@ -7,7 +7,6 @@ spec:
   template:
     spec:
       automountServiceAccountToken: false
-      # The service divmon-ui would otherwise set DIVMON_UI_PORT, which is a setting, to tcp://...
       enableServiceLinks: false
       terminationGracePeriodSeconds: 30
       securityContext:

@@ -1,0 +1,77 @@
+"""Asks a gate about sessions that have just made a high call, while two workers are busy.
+
+python -m tests.faults.gate --broker HOST:PORT --calls 1000
+"""
+
+import argparse
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+from random import Random
+
+from monitor.config.cluster import Cluster
+from monitor.sdk import Flags, Monitor
+from tests.faults.audit import metric
+from tests.processes import Processes, until
+
+BACKGROUND_EVENTS_A_SECOND = 150
+CALLERS = 25
+PATIENCE = 60
+
+
+def ask_after_high_calls(cluster, processes, calls, lateness):
+    """How often the gate gave each severity. The gate is told none of the workers' settings."""
+    settings = ("--partitions", 4, "--lateness", lateness, "--grace", 2)
+    workers = [processes.worker(cluster, *settings, wait=False) for _ in range(2)]
+    until(lambda: all(worker.ready() and metric(worker, "divmon_shards") == 2 for worker in workers), 120)
+    where = {"broker": cluster.broker, "prefix": cluster.prefix}
+    done = threading.Event()
+    with Monitor(**where) as monitor, Flags(**where) as flags, ThreadPoolExecutor(CALLERS + 1) as pool:
+
+        def call(number):
+            # One in four carries a step, and so waits a grace for a prediction that never comes.
+            step = {"step": 2} if number % 4 == 0 else {}
+            session = monitor.session(f"hijacked-{number}")
+            session.predict("read_invoice")
+            session.act("read_invoice")
+            assert monitor.flush(PATIENCE)
+            assert flags.wait(session.id, PATIENCE).severity == "none"  # the flag that a hasty gate would give again
+            time.sleep(Random(number).uniform(0, 0.3))
+            session.act("send_money", {"amount": number}, **step)
+            assert monitor.flush(PATIENCE)
+            return flags.wait(session.id, PATIENCE).severity
+
+        background = pool.submit(_keep_busy, where, done)
+        try:
+            return Counter(pool.map(call, range(calls)))
+        finally:
+            done.set()
+            background.result()
+
+
+def _keep_busy(where, done):
+    with Monitor(**where) as monitor:
+        sessions = [monitor.session(f"busy-{number}") for number in range(50)]
+        for number in count():
+            if done.wait(2 / BACKGROUND_EVENTS_A_SECOND):
+                return
+            sessions[number % 50].predict("search")
+            sessions[number % 50].act("search")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--broker", required=True)
+    parser.add_argument("--calls", type=int, default=1000)
+    parser.add_argument("--lateness", type=float, default=0.5, help="the workers'")
+    args = parser.parse_args()
+    with Processes(Path(tempfile.mkdtemp(prefix="divmon-gate-"))) as started:
+        answers = ask_after_high_calls(
+            Cluster(args.broker, f"gate-{int(time.time())}"), started, args.calls, args.lateness
+        )
+    print(f"{answers.total():,} flushed high calls; the gate answered {dict(answers)}")
+    raise SystemExit(not answers.keys() <= {"high", "unknown"})
