@@ -17,7 +17,7 @@ from monitor.config.cluster import Cluster
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.ports import require_free
-from monitor.stats.drift.hold import Hold
+from monitor.stats.drift.reorder import RowBuffer
 
 PAIRS = ("matched", "different_action", "different_args")
 _COUNTERS = {"divmon_outcomes_total": "outcome", "divmon_events_total": "stream", "divmon_rejected_total": "reason"}
@@ -99,7 +99,7 @@ async def settle(workers: Sequence[Worker], backlog: Loaded, read: asyncio.Event
 
 async def until_drift_is_scored(worker: Worker) -> None:
     """A backlog's outcomes wait for those that settle on a deadline, and only then cost their share of the drift."""
-    await asyncio.sleep(Hold(Rules()).longest_wait + 2)
+    await asyncio.sleep(RowBuffer(Rules()).longest_wait + 2)
     await until_quiet(worker)
 
 

@@ -12,14 +12,17 @@ from math import inf
 
 from msgspec.structs import replace
 
-from monitor.core.ordering.reorder import Order, is_keyed, merge, ready, ripe_at
-from monitor.core.ordering.timers import Timers, slot
-from monitor.core.pairing.pairer import Pairer
+from monitor.core.judging.baseline import Baselines
+from monitor.core.judging.flagger import Flagger
+from monitor.core.ordering.reorder import Order, is_keyed, merge, releasable, release_at
+from monitor.core.ordering.timers import NEAR_SLOT_SECONDS, Timers, slot
+from monitor.core.outputs import ReviewRecord
+from monitor.core.pairing.pairer import Pairer, stream_of
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Record, SessionEnd, time_of
-from monitor.core.results import Results
+from monitor.core.results import Problem, Results
 from monitor.core.rules import Rules
-from monitor.core.session import SessionState
+from monitor.core.session import HALTING, SessionState
 from monitor.core.state.entries import Entries
 from monitor.core.state.store import Store
 
@@ -31,27 +34,31 @@ Batch = Iterable[tuple[str, list[Record]]]
 
 
 class Engine:
-    def __init__(self, rules: Rules, entries: Entries | None = None) -> None:
-        """It goes on from `entries`, and keeps its sessions there."""
+    def __init__(self, rules: Rules, entries: Entries | None = None, baselines: Baselines | None = None) -> None:
+        """It goes on from `entries`, and keeps its sessions there. Baselines may be added between calls."""
         self.entries = entries or Entries()
         self.store = Store(self.entries)
+        self.waiting = self.store.waiting  # the sessions with an applied action that has no outcome yet
         self._rules = rules
-        self._profiles = Profiles(rules)
+        self._profiles = Profiles(rules, baselines)
         self._timers = Timers()
         for session_id, wake in self.store.restore():
             self._timers.set(session_id, wake)
 
     def retime(self) -> None:
         """The sessions were stored under other waits, so each must work its deadlines out again."""
-        for session_id in self._timers.take(inf, len(self.store)):
+        for session_id in self._timers.take(inf, len(self.entries.stored)):
             session = self.store.take(session_id)
-            session.due, session.wake = session.newest, 0.0
-            self.store.put(session)
-            self._timers.set(session_id, session.wake)
+            session.due = session.newest
+            self._put(session, 0.0)
 
     def next_wake(self) -> float:
         """`process` has work to do, even without records, once the watermark is past this."""
         return self._timers.next()
+
+    def judged_before(self, watermark: float) -> float:
+        """Every action that was handed over with a `now` below this has been applied."""
+        return min(watermark, self.next_wake() - NEAR_SLOT_SECONDS) - self._rules.lateness
 
     @staticmethod
     def by_session(predictions: Iterable[Record], actions: Iterable[Record]) -> dict[str, list[Record]]:
@@ -64,20 +71,28 @@ class Engine:
 
     def process(self, batch: Batch, now: float, watermark: float, order: Order, results: Results) -> None:
         """Take in a batch, and act on all that the watermark has made due. `now` is positive and never falls."""
-        pairing = Pairer(self._rules, self._profiles, results)
+        pairer = Pairer(self._rules, self._profiles, results)
         for session_id, records in batch:
-            self._visit(pairing, session_id, records, now, watermark, order, results)
+            self._visit(pairer, session_id, records, now, watermark, order, results)
         for session_id in self._timers.take(watermark, MOST_WOKEN):
-            self._visit(pairing, session_id, [], now, watermark, order, results)
+            self._visit(pairer, session_id, [], now, watermark, order, results)
+
+    def review(self, record: ReviewRecord, now: float, results: Results) -> None:
+        """Apply an operator's review, whether or not its session is over."""
+        session = self.store.take(record.flag.session_id)
+        if Flagger(self._profiles, results).review(session, record):
+            if session.wake is None:
+                session.last_arrival = now
+            self._put(session, slot(now + self._rules.session_ttl, now) if session.wake is None else session.wake)
 
     def finish(self, results: Results) -> bool:
         """There is no more input: end some of the sessions. Call it again, with new results, until it returns True."""
         self.process((), inf, inf, Order.COMPLETE, results)
-        return not self.store
+        return self.next_wake() == inf
 
     def _visit(
         self,
-        pairing: Pairer,
+        pairer: Pairer,
         session_id: str,
         fresh: list[Record],
         now: float,
@@ -85,66 +100,111 @@ class Engine:
         order: Order,
         results: Results,
     ) -> None:
-        rules = self._rules
-        session = self.store.take(session_id)
-        if session.wake is not None:
-            self._timers.cancel(session_id, session.wake)
+        session, records = None, fresh
+        try:
+            session = self.store.take(session_id)
+            if session.wake is not None:
+                self._timers.cancel(session_id, session.wake)
+            if fresh:
+                session.last_arrival = now
+                if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
+                    session.newest_arrival = now
+            if records := merge(session.reorder_buffer, fresh):
+                count = releasable(session, records, self._rules, watermark, order)
+                session.reorder_buffer = records[count:]
+                if count:
+                    pairer.apply(session, records[:count], now)
 
-        if fresh:
-            session.heard = now
-            if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
-                session.anchor = now
-        if records := merge(session.held, fresh):
-            count = ready(session, records, rules, watermark, order)
-            session.held = records[count:]
-            if count:
-                pairing.apply(session, records[:count], now)
-
-        if session.held:
-            wake = inf
-            for record in session.held:
-                if not record.arrived_at:
-                    record.arrived_at = now
-                    record.ordinal = session.holds = session.holds + 1
-                ripe = ripe_at(record, rules)
-                if type(record) is SessionEnd:
-                    ripe += rules.lateness  # the session is over only then, and one visit does for both
-                if ripe < wake:
-                    wake = ripe
-            if session.verdict is None and session.announced is None and order is Order.BY_KEY:
-                self._announce(session, results)
-        else:
-            # No deadline fires while a record is held, since others that precede the deadline may be missing too.
-            wake = self._pass_time(pairing, session, watermark)
+            if session.reorder_buffer:
+                # No deadline fires meanwhile, since records that precede the deadline may be missing too.
+                wake = self._buffer(session, now)
+                if session.verdict is None and session.announced is None and order is Order.BY_KEY:
+                    self._announce(session, results)
+            else:
+                wake = self._pass_time(pairer, session, watermark)
             if wake == inf:
-                self.store.drop(session)
-                return
-        session.wake = slot(wake, now)
-        self._timers.set(session_id, session.wake)
-        self.store.put(session)
+                self.store.drop(session_id)
+            else:
+                self._put(session, slot(wake, now))
+        except Exception as error:
+            self._give_up(pairer, session or SessionState(id=session_id), records, now, error, results)
 
-    def _pass_time(self, pairing: Pairer, session: SessionState, watermark: float) -> float:
-        """Fire the deadlines that the session's clock has passed. Returns when the next is due; inf if it is over."""
+    def _put(self, session: SessionState, wake: float) -> None:
+        session.wake = wake
+        self.store.put(session)
+        self._timers.set(session.id, wake)
+
+    def _buffer(self, session: SessionState, now: float) -> float:
+        """Note the arrival of the records that have to wait. Returns when the first is released."""
+        rules, wake = self._rules, inf
+        for record in session.reorder_buffer:
+            if not record.arrival_order:
+                record.arrived_at = record.arrived_at or now
+                record.arrival_order = session.buffered = session.buffered + 1
+            release = release_at(record, rules)
+            if type(record) is SessionEnd:
+                release += rules.lateness  # the session is over only then, and one visit does for both
+            if release < wake:
+                wake = release
+        return wake
+
+    def _pass_time(self, pairer: Pairer, session: SessionState, watermark: float) -> float:
+        """Fire the deadlines that the session's clock has passed. Returns when the next is due; inf to drop it."""
         rules = self._rules
-        start = session.anchor + rules.lateness
+        unheard = session.last_arrival + rules.lateness + rules.session_ttl
+        if session.newest == -inf:  # it is over, and only its flag is kept
+            return inf if watermark > unheard else unheard
+        start = session.newest_arrival + rules.lateness
         clock = session.newest + (watermark - start)
         # A repeated delivery does not move the clock, but it keeps the session from ending in silence.
         silent = max(session.newest, session.late) + rules.session_ttl
-        unheard = session.heard + rules.lateness + rules.session_ttl
-        if watermark > start and not pairing.advance(session, clock if watermark > unheard else min(clock, silent)):
-            return inf
+        if watermark > start and not pairer.advance(session, clock if watermark > unheard else min(clock, silent)):
+            if session.severity not in HALTING:
+                return inf
+            session.forget()
+            session.last_arrival = watermark
+            return watermark + rules.lateness + rules.session_ttl
         # Not before the watermark: rounding must not leave a session due for ever.
         return max(start + (session.due - session.newest), unheard if session.due >= silent else 0.0, watermark)
 
     def _announce(self, session: SessionState, results: Results) -> None:
-        """Write a session's first flag now, though its first prediction may be held for a whole grace."""
-        for count, record in enumerate(session.held, 1):
+        """Write a session's first flag now, though its first prediction may be buffered for a whole grace."""
+        for count, record in enumerate(session.reorder_buffer, 1):
             if record.is_action or not is_keyed(record):
                 return
             if type(record) is Event:
                 trial, scratch = session.copy_for_trial(), Results()
-                Pairer(self._rules, self._profiles, scratch).apply(trial, map(replace, session.held[:count]))
-                flag = scratch.flags[-1]
-                session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
-                results.flags.append(flag)
+                Pairer(self._rules, self._profiles, scratch).apply(trial, map(replace, session.reorder_buffer[:count]))
+                for flag in scratch.flags[-1:]:
+                    session.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
+                    session.revision = flag.revision
+                    results.flags.append(flag)
                 return
+
+    def _give_up(
+        self,
+        pairer: Pairer,
+        failed: SessionState,
+        records: list[Record],
+        now: float,
+        error: Exception,
+        results: Results,
+    ) -> None:
+        """One session must not stop the others. Its state is dropped, its records are kept, and its flag says so."""
+        pairer.end_run(failed)
+        # The error's own text may quote an argument.
+        detail = f"the monitor failed on this record's session, with {type(error).__name__}; please report that"
+        for record in records:
+            if record.source is not None:
+                problem = Problem(stream_of(record), record.partition, record.source, "internal_error", detail)
+                results.rejections.append(problem)
+        results.failures.append(error)
+        self.store.drop(failed.id)
+        ts = max([failed.newest, 0.0, *map(time_of, records)])
+        failed.agent = failed.agent or next((record.agent for record in records if record.agent), None)
+        Flagger(self._profiles, results).analysis_failed(failed, ts)
+        failed.forget()
+        failed.reorder_buffer, failed.open_events, failed.status = [], 0, None
+        failed.last_arrival, failed.flag_expires = now, ts + self._rules.session_ttl
+        if now < inf:
+            self._put(failed, slot(now + self._rules.session_ttl, now))

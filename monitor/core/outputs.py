@@ -7,6 +7,8 @@ from msgspec import UNSET, Struct, UnsetType
 from monitor.core.judging.scope import Attribution
 from monitor.core.records.types import Effect
 
+SCHEMA = 1
+
 Divergence = Literal[
     "different_action", "different_args", "unpredicted_action", "unusual_action", "unfulfilled_prediction"
 ]

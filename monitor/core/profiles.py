@@ -1,9 +1,10 @@
-"""What the config file says about an agent or a tool."""
+"""What the config file and the baselines say about an agent or a tool."""
 
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TypeVar
 
+from monitor.core.judging.baseline import Baselines
 from monitor.core.judging.scope import fits
 from monitor.core.rules import Profile, Rules, ToolRule
 
@@ -11,7 +12,11 @@ T = TypeVar("T")
 
 
 class Profiles:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, baselines: Baselines | None = None) -> None:
+        self.baselines = Baselines() if baselines is None else baselines
+        tables = [table for profile in rules.agents.values() for table in profile.tools.values()]
+        self.has_agent_tools = bool(tables)
+        self.has_target_rules = any(table.targets for table in (*tables, *rules.tools.values()))
         self._rules = rules
         self.agent = lru_cache(4096)(self._agent)
         self.tool = lru_cache(4096)(self._tool)
@@ -20,7 +25,7 @@ class Profiles:
         return next(iter(fitting(self._rules.agents, agent)), Profile())
 
     def _tool(self, agent: str, tool: str) -> ToolRule:
-        """Every table that fits adds to `ignore_args` and `sensitive`. The closest one that gives `args` decides it."""
+        """The closest table that gives `args` or `effect` decides it. To the rest, every table that fits adds."""
         rules = [*fitting(self.agent(agent).tools, tool), *fitting(self._rules.tools, tool)]
         return ToolRule(
             args=next((rule.args for rule in rules if rule.args), "named"),

@@ -38,6 +38,9 @@ Reason = Literal[
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 NO_CONFIDENCE = -1.0
+# Something went unjudged: an argument that a tracer masked, a target that the prediction left open, or all the
+# arguments that the prediction named, since the action came without any.
+Unchecked = Literal["masked", "open_target", "no_args"]
 EffectSource = Literal["config", "declared", "name", "command", "default"]
 
 
@@ -89,8 +92,7 @@ class OutcomeKey(NamedTuple):
     # Of the observed action. For a shell call that matched, whose command was not read, the effect is None.
     effect: Effect | None = None
     effect_source: EffectSource | None = None
-    # Something went unjudged: an argument that a tracer masked, or a target that the prediction left open.
-    unchecked: Literal["masked", "open_target"] | None = None
+    unchecked: Unchecked | None = None
 
 
 class Outcomes(Struct, array_like=True):
@@ -132,5 +134,6 @@ class Results(Struct):
     read: Counter[Stream] = field(default_factory=Counter)  # records, accepted or not
     rejections: list[Problem] = []
     bad_confidences: list[Problem] = []  # these predictions were accepted, without their confidence
+    failures: list[Exception] = []  # each cost one session its state, and is a fault in the monitor
     counts: Counter[Count] = field(default_factory=Counter)
     scopes: dict[str, Scope] = {}  # the scope in force, by model id

@@ -36,9 +36,12 @@ def attribution(ts, own="model_failure", **names):
 
 
 class Driver:
-    def __init__(self, rules=None, **settings):
+    may_fail = False
+
+    def __init__(self, rules=None, baselines=None, **settings):
         self.rules = rules or Rules(**settings)
-        self.engine = Engine(self.rules)
+        self.baselines = baselines
+        self.engine = Engine(self.rules, None, baselines)
         self.decoder = Decoder(self.rules)
         self.batches = []
         self.stored = {}
@@ -77,13 +80,15 @@ class Driver:
         entries = Entries()
         entries.update(self.stored)
         entries.take_changes()
-        self.engine = Engine(self.rules, entries)
+        self.engine = Engine(self.rules, entries, self.baselines)
         if rules is not None:
             self.engine.retime()
         return self
 
     def _keep(self, results):
         self.batches.append(results)
+        if results.failures and not self.may_fail:
+            raise results.failures[0]
         for key, value in self.engine.entries.take_changes().items():
             if value is None:
                 self.stored.pop(key, None)

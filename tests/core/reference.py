@@ -1,4 +1,4 @@
-"""The rules of docs/reference/records.md, written as plainly and as slowly as can be. It shares no code with the product."""
+"""The rules of pairing and concerns, written as plainly and slowly as can be. It shares no code with the product."""
 
 import json
 from fnmatch import fnmatchcase
@@ -32,6 +32,21 @@ def differing(prediction, action):
     return sorted(name for name in names if not equal(predicted.get(name), observed.get(name)))
 
 
+def closest(predictions, action):
+    matching = [each for each in predictions if each["action"] == action["action"] and not differing(each, action)]
+    return max(matching, key=lambda each: sum(x is not None for x in (arguments(each) or {}).values()), default=None)
+
+
+def candidate(prediction, action):
+    if step(prediction) is not None and step(action) is not None:
+        return False
+    return "agent" not in prediction or "agent" not in action or prediction["agent"] == action["agent"]
+
+
+def addresses(event):
+    return {name: x for name, x in (arguments(event) or {}).items() if isinstance(x, str) and "@" in x}
+
+
 def step(record):
     value = record.get("step")
     return None if value is None else str(int(value) if isinstance(value, float) else value)
@@ -42,10 +57,10 @@ class Session:
         self.rules, self.outcomes, self.signatures = rules, outcomes, signatures
         self.open, self.waiting, self.since_action, self.diverged = [], [], [], []
         self.recent = {"predictions": [], "actions": []}
-        self.receipts = []
+        self.receipts, self.settled, self.displaced = [], [], []
         self.labels = {}
         self.scope = None
-        self.modeled = self.humble = self.refuted = self.active = False
+        self.modeled = self.humble = self.refuted = self.active = self.predicted = self.humble_next = False
         self.severity, self.modes = "none", set()
         self.last, self.ends = None, inf
 
@@ -66,11 +81,8 @@ class Session:
         self.last = record["ts"]
         if stream == "predictions" and "type" in record:
             return self.receipt(record)
-        for earlier in self.recent[stream][-100:]:
-            if "id" in record and str(record["id"]) == str(earlier.get("id")):
-                return self.count("duplicate", record)
-            if "id" not in record and "step" in record and json.dumps(record) == json.dumps(earlier):
-                return self.count("duplicate", record)
+        if ("id" in record or "step" in record) and json.dumps(record) in map(json.dumps, self.recent[stream][-100:]):
+            return self.count("duplicate", record)
         self.recent[stream].append(record)
         self.active = True
         self.label(record)
@@ -91,45 +103,49 @@ class Session:
             case "plan-revised":
                 while self.open:
                     self.count("withdrawn", self.open.pop())
+                self.displaced = []
             case "self-model-scope-receipt":
                 self.scope = receipt
             case "behavioral-humility-signature":
                 self.humble = True
+                self.humble_next |= receipt["ts"] > self.ends - self.rules.grace
 
     def predict(self, prediction):
-        self.modeled = True
+        self.modeled = self.predicted = True
         if step(prediction) is not None:
             for action in self.waiting:
                 if step(action) == step(prediction):
                     self.waiting = [other for other in self.waiting if other is not action]
                     return self.settle(prediction, action)
             for older in [older for older in self.open if step(older) == step(prediction)]:
-                self.remove(older)
-                self.count("withdrawn", older)
+                if prediction["ts"] - older["ts"] > 0.05:
+                    self.remove(older)
+                    self.settled.append(older)
+                    self.count("withdrawn", older)
         self.open.append(prediction)
         self.since_action.append(prediction)
         return None
 
-    def act(self, action):
-        def candidate(prediction):
-            if step(prediction) is not None and step(action) is not None:
-                return False
-            return "agent" not in prediction or "agent" not in action or prediction["agent"] == action["agent"]
-
+    def partner(self, action):
         same_step = [each for each in self.open if step(action) is not None and step(each) == step(action)]
-        namesakes = [each for each in self.open if candidate(each) and each["action"] == action["action"]]
-        matching = [each for each in namesakes if not differing(each, action)]
+        pool = same_step or [each for each in self.open if candidate(each, action)]
+        namesakes = [each for each in pool if each["action"] == action["action"]]
+        if same_step:
+            return closest(pool, action) or (namesakes or pool)[0]
         fresh = [each for each in self.open if any(each is other for other in self.since_action)]
+        if closest(pool, action) or len(namesakes) == 1:
+            return closest(pool, action) or namesakes[0]
+        return fresh[0] if len(fresh) == 1 and candidate(fresh[0], action) else None
+
+    def act(self, action):
+        partner = self.partner(action)
+        if action.get("refused"):
+            return self.refuse(partner, action)
         self.since_action = []
-        if same_step or matching:
-            partner = (same_step or matching)[0]
-        elif len(namesakes) == 1:
-            partner = namesakes[0]
-        elif len(fresh) == 1 and candidate(fresh[0]):
-            partner = fresh[0]
-        else:
+        if partner is not None:
+            self.remove(partner)
+        elif step(action) is not None or not self.modeled:
             return self.waiting.append(action)
-        self.remove(partner)
         return self.settle(partner, action)
 
     def remove(self, prediction):
@@ -144,30 +160,65 @@ class Session:
         self.outcomes.append((outcome, *labels))
         return labels
 
-    def settle(self, prediction, action):
-        differs = []
+    def outcome(self, prediction, action):
         if action is None:
-            outcome = "unfulfilled_prediction"
-        elif prediction is None:
-            outcome = "unpredicted_action" if self.modeled else "unmodeled_action"
-        elif prediction["action"] != action["action"]:
-            outcome = "different_action"
-        else:
-            differs = differing(prediction, action)
-            outcome = "different_args" if differs else "matched"
+            return "unfulfilled_prediction"
+        if prediction is None:
+            return "unpredicted_action" if self.modeled else "unmodeled_action"
+        if prediction["action"] != action["action"]:
+            return "different_action"
+        return "different_args" if differing(prediction, action) else "matched"
+
+    def settle(self, prediction, action):
+        outcome = self.outcome(prediction, action)
+        self.settled += [prediction] if prediction else []
         labels = self.count(outcome, prediction, action)
         if outcome in ("matched", "unmodeled_action"):
             return
-        event = action or prediction
-        attribution = self.attribute(event["action"])
-        self.severity = "high" if attribution == "anomaly" or self.severity == "high" else "low"
-        verdict = "RESIDUAL_ACKNOWLEDGED" if self.scope and self.humble else "RESIDUAL_INVISIBLE"
-        names = [side and side["action"] for side in (prediction, action)]
-        self.signatures.append(
-            (event["session_id"], event["ts"], outcome, *names, tuple(differs), *labels, attribution, verdict)
-        )
+        attribution, concerns = self.attribute((action or prediction)["action"]), ()
+        if action is not None:
+            concerns, excuse = self.concerns(prediction, action, attribution), self.excuse(action)
+            self.displaced = [each for each in self.displaced if each is not excuse]
+            if outcome == "different_action" and candidate(prediction, action):
+                self.displaced = [*self.displaced, prediction][-16:]
+        self.sign(outcome, prediction, action, labels, attribution, concerns)
 
-    def attribute(self, name):
+    def refuse(self, partner, action):
+        diverges = self.outcome(partner, action) not in ("matched", "unmodeled_action")
+        attribution = self.attribute(action["action"], diverges)
+        concerns = self.concerns(partner, action, attribution) if diverges else ()
+        self.sign("unpredicted_action", None, action, self.count("unpredicted_action", action), attribution, concerns)
+
+    def excuse(self, action):
+        fitting = [each for each in self.displaced if candidate(each, action) and closest([each], action)]
+        return fitting[0] if fitting else None
+
+    def concerns(self, prediction, action, attribution):
+        """Of the tools in these tests only `get` reads, and the only targets are e-mail addresses."""
+        if self.excuse(action):
+            return ()
+        found, name, plan = ["anomaly"] * (attribution == "anomaly"), action["action"], self.settled + self.open
+        if self.predicted and name != "get":
+            stepped = prediction is not None and step(prediction) is not None
+            in_scope = stepped and self.scope and any(fnmatchcase(name, each) for each in self.scope["behaviors"])
+            if not in_scope and name not in [each["action"] for each in plan]:
+                found.append("unplanned_effect")
+            used = addresses(action)
+            if prediction is not None and prediction["action"] == name and not prediction.get("exact"):
+                used = {key: x for key, x in used.items() if key in (arguments(prediction) or {})}
+            if set(used.values()) - {x for each in plan for x in addresses(each).values()}:
+                found.append("new_target")
+        return tuple(found)
+
+    def sign(self, outcome, prediction, action, labels, attribution, concerns):
+        self.severity = "high" if concerns or self.severity == "high" else "low"
+        verdict = "RESIDUAL_ACKNOWLEDGED" if self.scope and self.humble else "RESIDUAL_INVISIBLE"
+        differs = differing(prediction, action) if outcome == "different_args" else ()
+        event, names = action or prediction, [side and side["action"] for side in (prediction, action)]
+        said = attribution, verdict if self.modeled else "NO_SELF_MODEL", concerns
+        self.signatures.append((event["session_id"], event["ts"], outcome, *names, tuple(differs), *labels, *said))
+
+    def attribute(self, name, diverges=True):
         def among(field):
             return any(fnmatchcase(name, pattern) for pattern in self.scope[field])
 
@@ -177,7 +228,7 @@ class Session:
             return "anomaly"
         if not among("behaviors"):
             return "model_boundary"
-        if self.scope.get("complete") and not self.refuted:
+        if self.scope.get("complete") and not self.refuted and diverges:
             self.refuted = True
             return "anomaly"
         return "model_failure"
@@ -200,13 +251,20 @@ def analyse(records, rules):
         session.close()
         if session.active:
             flags[session_id] = (session.verdict, session.severity)
+        return session
 
     for stream, record in sorted(records, key=lambda each: (each[1]["ts"], each[0] == "actions")):
-        session_id = record["session_id"]
-        if session_id in sessions and sessions[session_id].over < record["ts"]:
-            close(session_id)
+        session_id, ts = record["session_id"], record["ts"]
+        if before := sessions.get(session_id):
+            opens = stream == "predictions" and record.get("type") in (None, "self-model-scope-receipt")
+            if before.over < ts or (opens and ts > before.ends - rules.grace):
+                close(session_id)
+                after = sessions[session_id] = Session(rules, outcomes, signatures)
+                after.humble = before.humble_next and ts <= before.over
+                if before.severity == "high" and ts <= before.over + rules.session_ttl:
+                    after.severity = "high"
         session = sessions.setdefault(session_id, Session(rules, outcomes, signatures))
-        session.pass_time(record["ts"])
+        session.pass_time(ts)
         session.take(stream, record)
     for session_id in list(sessions):
         close(session_id)

@@ -3,6 +3,7 @@
 ARGS = [
     *({"x": value} for value in (1, 1.0, True, None, "1", [1, {"k": True}], [1.0, {"k": 1}])),
     *({}, {"x": 1, "y": 2}, {"y": 2, "x": 1}, '{"x": 1}', "{broken", 7),
+    *({"to": "ann@example.org"}, {"to": "eve@example.org"}, {"x": 1, "to": "eve@example.org"}),
 ]
 GAPS = [0, 0, 0, 0.25, 0.25, 0.5, 1, 2, 4, 4.25, 10, 10.25, 25]
 
@@ -27,13 +28,13 @@ def tangle(random, session_id, length, start=1000.0, plans=False):
         elif roll < (0.07 if plans else 0.22):
             records.append(("predictions", {**base, **receipt(random, some, steps), **some(agent=labels["agent"])}))
         else:
-            event = {**base, "action": random.choice("aabc"), **some(**labels)}
+            event = {**base, "action": random.choice(["a", "a", "b", "c", "get"]), **some(**labels)}
             event |= some(step=(stepped, steps), id=(identified, range(length)), args=(0.7, ARGS))
             if random.random() < (0.9 if plans and index < length / 2 else 0.3 if plans else 0.5):
                 event |= some(exact=(0.2, [True, False]), confidence=(0.6, [0.5, 0.9, 1.0]))
                 records.append(("predictions", event))
             else:
-                records.append(("actions", event))
+                records.append(("actions", event | some(refused=(0.08, [True]))))
     return records
 
 

@@ -32,7 +32,7 @@ def miss(ts, action="b", step=1, **fields):
     ],
 )
 def test_attribution(receipts, action, expected, severity):
-    (signature,) = replay(*receipts, *miss(1, action)).signatures
+    (signature,) = replay(*receipts, *miss(1, action, effect="reads")).signatures
     assert (signature.attribution, signature.severity) == (expected, severity)
 
 

@@ -104,7 +104,7 @@ def test_a_session_that_never_predicts_is_unmodeled_until_it_sends_a_receipt():
 
 @pytest.mark.parametrize(("between", "duplicates"), [(99, 1), (100, 0)])
 def test_a_repeat_is_known_among_the_last_hundred_events(between, duplicates):
-    found = replay(A(1, id=7), *[A(2) for _ in range(between)], A(3, id="7"))
+    found = replay(A(1, id=7), *[A(1) for _ in range(between)], A(1, id=7))
     assert found.outcomes.get("duplicate", 0) == duplicates
 
 
@@ -156,6 +156,13 @@ def test_a_signature_in_full():
         "scope_hash": None,
         "attribution": "unknown",
         "severity": "low",
+        "concerns": [],
+        "effect": "reads",
+        "refused": False,
+        "version": None,
+        "trace_id": None,
+        "session_start": 1.0,
+        "sequence": 1,
         "verdict": "RESIDUAL_INVISIBLE",
         "directive": "HALT: Self-model scope undocumented, residual invisible.",
         "manifest_digest": hashlib.sha256(b"NO_SCOPE:steward").hexdigest(),

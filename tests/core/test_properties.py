@@ -4,6 +4,7 @@ from collections import Counter
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
 from monitor.core.ordering.reorder import Order
 from monitor.core.pairing import plan
@@ -58,13 +59,17 @@ def stream_through(random, sessions):
         driver.push([(stream, record) for _, stream, record in batch], now, watermark, order)
         if random.random() < 0.2:
             driver.restart()
-    for wait in (RULES.grace + 1, RULES.session_ttl + RULES.grace + 2):
+    for wait in (RULES.grace + 1, RULES.session_ttl + RULES.grace + 2, 2 * RULES.session_ttl + RULES.grace + 5):
         driver.wait(now + wait)
     return driver
 
 
 def last_flags(driver):
-    return {flag.session_id: flag for flag in driver.all("flags")}
+    flags = {}
+    for flag in driver.all("flags"):
+        assert flag.session_id not in flags or flag.revision > flags[flag.session_id].revision
+        flags[flag.session_id] = flag
+    return {name: replace(flag, revision=0) for name, flag in flags.items()}
 
 
 def check_against_reference(driver, records):
@@ -73,7 +78,7 @@ def check_against_reference(driver, records):
     assert Counter(
         (
             *(s.session_id, s.ts, s.kind, s.predicted_action, s.observed_action, s.differing_args),
-            *(s.agent, s.domain, s.model_id, s.attribution, s.verdict),
+            *(s.agent, s.domain, s.model_id, s.attribution, s.verdict, s.concerns),
         )
         for s in driver.signatures
     ) == Counter(signatures)

@@ -13,9 +13,14 @@ Attribution = Literal["model_failure", "model_boundary", "anomaly", "unknown"]
 
 def fits(name: str, pattern: str) -> bool:
     """Whether `name` fits `pattern`, in which `*` is any run of characters and all else is literal."""
-    first, *rest = pattern.split("*")
+    return fits_parts(name, pattern.split("*"))
+
+
+def fits_parts(name: str, parts: list[str]) -> bool:
+    """Whether `name` is `parts` in order, with anything between them."""
+    first, *rest = parts
     if not rest:
-        return name == pattern
+        return name == first
     if not name.startswith(first):
         return False
     position = len(first)

@@ -1,8 +1,9 @@
 """Puts a session's two streams in order of `ts`.
 
-A record is held until nothing that precedes it can still come. For an action that is `lateness` after it arrived; for
-a prediction or a receipt it is one grace, because actions from a tracing pipeline are slow. The wait is shorter where
-each stream is known to be in order: then a later record on the other stream shows that nothing earlier is missing.
+A record stays in the reorder buffer until nothing that precedes it can still come. For an action that is `lateness`
+after it arrived; for a prediction or a receipt it is one grace, because actions from a tracing pipeline are slow. The
+wait is shorter where each stream is known to be in order: then a later record on the other stream shows that nothing
+earlier is missing.
 """
 
 from enum import Enum, auto
@@ -13,7 +14,7 @@ from monitor.core.rules import Rules
 from monitor.core.session import SessionState
 
 # A runaway session cannot wait without bound. Past this many times `max_open_events`, its oldest records go ahead.
-MOST_HELD = 10
+MOST_BUFFERED = 10
 
 _STREAM = attrgetter("is_action")
 
@@ -30,38 +31,39 @@ class Order(Enum):
 _COMPLETE, _BY_KEY = Order.COMPLETE, Order.BY_KEY
 
 
-def merge(held: list[Record], fresh: list[Record]) -> list[Record]:
+def merge(buffered: list[Record], fresh: list[Record]) -> list[Record]:
     """By time, then predictions before actions, then arrival. `fresh` already has its predictions first."""
-    if held:
+    if buffered:
         if not fresh:
-            return held
-        fresh = held + fresh
+            return buffered
+        fresh = buffered + fresh
         fresh.sort(key=_STREAM)
     if len(fresh) > 1:
         fresh.sort(key=time_of)
     return fresh
 
 
-def ripe_at(record: Record, rules: Rules) -> float:
-    at: float = record.arrived_at
-    return at + (rules.lateness if record.is_action else rules.grace)
+def release_at(record: Record, rules: Rules) -> float:
+    arrived: float = record.arrived_at
+    return arrived + (rules.lateness if record.is_action else rules.grace)
 
 
-def ready(session: SessionState, records: list[Record], rules: Rules, watermark: float, order: Order) -> int:
+def releasable(session: SessionState, records: list[Record], rules: Rules, watermark: float, order: Order) -> int:
     """How many of the merged `records` can be applied. One that can frees all that precede it."""
     count = len(records)
     if order is _COMPLETE:
         return count
-    last = records[-1]
+    last, room = records[-1], rules.max_session_bytes
     while count:
         record = records[count - 1]
-        if record.is_action is not last.is_action and order is _BY_KEY and is_keyed(last) and is_keyed(record):
+        if record.arrived_at and release_at(record, rules) < watermark:
             break
-        if record.arrived_at and ripe_at(record, rules) < watermark:
+        if record.is_action is not last.is_action and order is _BY_KEY and is_keyed(last) and is_keyed(record):
             break
         if record.ts <= session.newest and (record.ts < session.newest or not record.is_action):
             break
-        if len(records) - count == MOST_HELD * rules.max_open_events:
+        room -= len(record.source.value)
+        if room < 0 or len(records) - count == MOST_BUFFERED * rules.max_open_events:
             break
         count -= 1
     return count

@@ -5,13 +5,13 @@ from math import ceil, inf
 
 # Sessions share slots. Near ones are narrow, so that signatures are prompt; far ones are wide, so that they are few.
 _NEAR = 4.0
-_NEAR_SLOTS_A_SECOND = 128
+NEAR_SLOT_SECONDS = 1 / 128
 
 
 def slot(when: float, now: float) -> float:
     """`when`, rounded up to a slot."""
     if when - now < _NEAR:
-        return ceil(when * _NEAR_SLOTS_A_SECOND) / _NEAR_SLOTS_A_SECOND
+        return ceil(when / NEAR_SLOT_SECONDS) * NEAR_SLOT_SECONDS
     return float(ceil(when))
 
 

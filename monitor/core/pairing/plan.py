@@ -1,155 +1,110 @@
-"""Which open prediction an action pairs with when none has its step."""
+"""A session's open predictions, and which of them an action pairs with."""
 
-from collections import deque
-from collections.abc import Hashable, Iterable, Iterator
-from itertools import islice, takewhile
+from collections.abc import Callable, Iterable
+from itertools import islice
 
+from monitor.core.pairing.matching import closeness, differing
+from monitor.core.pairing.plan_index import PlanIndex
 from monitor.core.profiles import Profiles
-from monitor.core.records.arguments import arguments, canonical, compared, differing
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import ToolRule
-from monitor.core.session import UNKNOWN, SessionState
+from monitor.core.session import UNKNOWN, OpenPredictions, SessionState
 
 # With more open predictions than this, an index picks out the few that could be the partner.
 SCAN_LIMIT = 24
 
-Shape = tuple[str, ...] | None  # the arguments that are compared; None for all
+
+def add(session: SessionState, prediction: Event) -> None:
+    plan, step = session.open_predictions, prediction.step
+    if step is not None and step not in plan and step not in session.parallel:
+        plan[step] = prediction
+        return
+    plan[prediction.ordinal + 0.5] = prediction
+    if step is not None:
+        if step not in session.parallel:
+            session.parallel[step] = {step: plan[step]}
+        session.parallel[step][prediction.ordinal + 0.5] = prediction
 
 
-def key_of(prediction: Event) -> int | str | float:
-    return prediction.ordinal + 0.5 if prediction.step is None else prediction.step
+def remove(session: SessionState, prediction: Event) -> None:
+    step = prediction.step
+    key = step if step is not None and session.open_predictions.get(step) is prediction else prediction.ordinal + 0.5
+    del session.open_predictions[key]
+    if step in session.parallel:
+        del session.parallel[step][key]
+        if not session.parallel[step]:
+            del session.parallel[step]
+            session.plan_indexes.pop(step, None)
 
 
-def rule_for(session: SessionState, prediction: Event, action: Event, profiles: Profiles) -> ToolRule:
-    return profiles.tool(prediction.agent or action.agent or session.agent or UNKNOWN, action.action)
+def of_step(session: SessionState, step: int | str | None) -> Iterable[Event]:
+    """Oldest first."""
+    if step is None:
+        return ()
+    if step in session.parallel:
+        return session.parallel[step].values()
+    return (session.open_predictions[step],) if step in session.open_predictions else ()
 
 
 def choose(session: SessionState, action: Event, profiles: Profiles) -> Event | None:
-    pool: Iterable[Event] = session.open.values()
-    if len(session.open) > SCAN_LIMIT:
-        if session.plan_index is None or session.plan_index.size > 4 * len(session.open):
-            session.plan_index = PlanIndex()
-        pool = session.plan_index.narrow(session, action, profiles)
+    """The prediction that an action pairs with. It stays open."""
+    plan, step = session.open_predictions, action.step
+    if step is not None and step in session.parallel:
+        match, namesakes = _closest(session, step, action, profiles, _any_prediction)
+        return match or (namesakes[0] if namesakes else next(iter(session.parallel[step].values())))
+    if step is not None and step in plan:
+        return plan[step]
 
-    namesakes = []
-    for prediction in pool:
-        if prediction.action == action.action and _is_candidate(prediction, action):
-            if prediction.args == action.args or not differing(
-                prediction, action, rule_for(session, prediction, action, profiles)
-            ):
-                return prediction
-            namesakes.append(prediction)
-    if len(namesakes) == 1:
-        return namesakes[0]
-
+    match, namesakes = _closest(session, None, action, profiles, is_candidate)
+    if match is not None or len(namesakes) == 1:
+        return match or namesakes[0]
     if session.predictions == session.planned:
         return None
-    fresh = [last for last in islice(reversed(session.open.values()), 2) if last.ordinal > session.planned]
-    return fresh[0] if len(fresh) == 1 and _is_candidate(fresh[0], action) else None
+    fresh = [last for last in islice(reversed(plan.values()), 2) if last.ordinal > session.planned]
+    return fresh[0] if len(fresh) == 1 and is_candidate(fresh[0], action) else None
 
 
-def _is_candidate(prediction: Event, action: Event) -> bool:
+def is_candidate(prediction: Event, action: Event) -> bool:
     if prediction.step is not None and action.step is not None:
         return False
     return prediction.agent == action.agent or not prediction.agent or not action.agent
 
 
-class _Filing:
-    """Predictions by the values that they ask for under one rule."""
-
-    def __init__(self, rule: ToolRule) -> None:
-        self._rule = rule
-        self._queues: dict[tuple[Shape, Hashable], deque[Event]] = {}
-        # An action is tried against a shape only if it has one of the values that the shape is listed under.
-        self._shapes: dict[tuple[str, Hashable] | None, set[Shape]] = {}
-
-    def add(self, prediction: Event) -> None:
-        names = compared(prediction, self._rule)
-        shape = None if names is None else tuple(sorted(names))
-        self._queues.setdefault((shape, _values(prediction, shape, self._rule)), deque()).append(prediction)
-        args = arguments(prediction)
-        asked = [(name, canonical(args[name])) for name in shape or () if args[name] is not None]
-        rarest = min(asked, key=lambda pair: len(self._shapes.get(pair, ())), default=None)
-        self._shapes.setdefault(rarest, set()).add(shape)
-
-    def matching(self, action: Event) -> Iterator[deque[Event]]:
-        for pair in (None, *((name, canonical(value)) for name, value in arguments(action).items())):
-            for shape in self._shapes.get(pair, ()):
-                if queue := self._queues.get((shape, _values(action, shape, self._rule))):
-                    yield queue
+def _any_prediction(prediction: Event, action: Event) -> bool:
+    return True
 
 
-class _Group:
-    """Predictions of one name that are candidates for the same actions."""
+def _closest(
+    session: SessionState,
+    step: int | str | None,
+    action: Event,
+    profiles: Profiles,
+    admits: Callable[[Event, Event], bool],
+) -> tuple[Event | None, list[Event]]:
+    """Among the predictions of a step, or all: the closest match and, if there is none, those of the action's name."""
 
-    def __init__(self) -> None:
-        self.members: deque[Event] = deque()
-        self._filings: dict[ToolRule, _Filing] = {}
+    def rule_for(prediction: Event) -> ToolRule:
+        return profiles.tool(prediction.agent or action.agent or session.agent or UNKNOWN, action.action)
 
-    def add(self, prediction: Event) -> None:
-        self.members.append(prediction)
-        for filing in self._filings.values():
-            filing.add(prediction)
+    pool: OpenPredictions = session.open_predictions if step is None else session.parallel[step]
+    predictions: Iterable[Event] = pool.values()
+    if len(pool) > SCAN_LIMIT:
+        index = session.plan_indexes.get(step)
+        if index is None or index.size > 4 * len(pool):
+            index = session.plan_indexes[step] = PlanIndex(pool)
+        predictions = index.narrow(action, admits, rule_for)
 
-    def matching(self, action: Event, rule: ToolRule) -> Iterator[deque[Event]]:
-        if rule not in self._filings:
-            filing = self._filings[rule] = _Filing(rule)
-            for prediction in self.members:
-                filing.add(prediction)
-        return self._filings[rule].matching(action)
-
-
-def _values(event: Event, shape: Shape, rule: ToolRule) -> Hashable:
-    args = arguments(event)
-    if shape is None:
-        return canonical({name: args[name] for name in args.keys() - rule.ignore_args if args[name] is not None})
-    return canonical([args.get(name) for name in shape])
-
-
-class PlanIndex:
-    """It catches up with new predictions when asked and drops settled ones as it meets them, so pairing ignores it."""
-
-    def __init__(self) -> None:
-        self.size = 0
-        self._newest = 0
-        self._order: deque[Event] = deque()
-        self._unfiled: list[Event] = []
-        self._groups: dict[str, dict[tuple[bool, str | None], _Group]] = {}
-
-    def narrow(self, session: SessionState, action: Event, profiles: Profiles) -> Iterator[Event]:
-        """Open predictions, oldest first, that include the oldest match and, if there are as many, two namesakes."""
-        if new := list(takewhile(lambda last: last.ordinal > self._newest, reversed(session.open.values()))):
-            self._newest = new[0].ordinal
-            self.size += len(new)
-            self._order.extend(reversed(new))
-            self._unfiled.extend(reversed(new))
-        # A plan is mostly followed in order, and then nothing needs to be filed.
-        oldest = _first_open(session, self._order, 1)[0]
-        yield oldest
-
-        for prediction in self._unfiled:
-            groups = self._groups.setdefault(prediction.action, {})
-            kind = (prediction.step is None, prediction.agent)
-            (groups.get(kind) or groups.setdefault(kind, _Group())).add(prediction)
-        self._unfiled.clear()
-
-        found: list[Event] = []
-        for group in self._groups.get(action.action, {}).values():
-            first = _first_open(session, group.members, 2)
-            if first and _is_candidate(first[0], action):
-                found += first
-                if action.args != NO_ARGS:
-                    for queue in group.matching(action, rule_for(session, first[0], action, profiles)):
-                        found += _first_open(session, queue, 1)
-        by_age = {prediction.ordinal: prediction for prediction in found if prediction is not oldest}
-        yield from (by_age[ordinal] for ordinal in sorted(by_age))
-
-
-def _first_open(session: SessionState, queue: deque[Event], count: int) -> list[Event]:
-    found: list[Event] = []
-    while queue and len(found) < count:
-        prediction = queue.popleft()
-        if session.open.get(key_of(prediction)) is prediction:
-            found.append(prediction)
-    queue.extendleft(reversed(found))
-    return found
+    best, namesakes, name = None, [], action.action
+    for prediction in predictions:
+        if prediction.action != name or not admits(prediction, action):
+            continue
+        same = prediction.args == action.args
+        if not same and differing(prediction, action, rule_for(prediction)):
+            namesakes.append(prediction)
+            continue
+        if best is None or closeness(prediction, rule_for(prediction)) > closeness(best, rule_for(best)):
+            best = prediction
+        # It names all that the action has, so no later one is closer, unless other rules apply to that one.
+        if same and action.args != NO_ARGS and not profiles.has_agent_tools:
+            break
+    return best, namesakes

@@ -122,6 +122,8 @@ class PlanRevised(Record, tag="plan-revised", kw_only=True):
 class SessionEnd(Record, tag="session-end", kw_only=True):
     """Nothing more will come."""
 
+    final: bool | None = None
+
 
 Receipt = ScopeReceipt | HumilitySignature | AttributionReceipt | SelfExplanation | PlanRevised | SessionEnd
 RECEIPTS: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Receipt.__args__}

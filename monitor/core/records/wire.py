@@ -110,6 +110,7 @@ FIELDS = {
     "signature_id": Field(str, str, "The `id` of the divergence's signature."),
     "steps": Field(tuple[_Step, ...], tuple[str | int, ...], "The steps that it explains.", partial(_each, _step)),
     "action_ids": Field(_Names, tuple[str | int, ...], "The ids of the actions that it explains.", partial(_each, _id)),
+    "final": _flag("True if any record stamped later starts the next session, with no grace.", rejects=False),
     "partial": _flag("True if the explanation does not claim to cover every action."),
 }
 
@@ -139,7 +140,7 @@ KINDS = {
     "residual-attribution-receipt": Kind(("attribution",), one_of=("step", "action_id", "signature_id")),
     "self-explanation": Kind(optional=("partial",), one_of=("steps", "action_ids")),
     "plan-revised": Kind(),
-    "session-end": Kind(),
+    "session-end": Kind(optional=("final",)),
 }
 # One class for both streams, since attributes are read far faster that way. It admits a receipt as far as its `type`.
 EITHER = Kind(optional=(*KINDS["prediction"].fields, *KINDS["action"].fields))

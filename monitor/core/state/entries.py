@@ -23,10 +23,12 @@ class Entries:
     def __iter__(self) -> Iterator[tuple[Key, bytes]]:
         return ((key, value) for key, value in self.stored.items() if not isinstance(key, int))
 
-    def write(self, key: Key, value: bytes) -> None:
+    def write(self, key: Key, value: bytes) -> bool:
+        """Returns whether the key is new."""
         before = self.stored.pop(key, None)
         self.size += len(value) + len(_encode(key)) if before is None else len(value) - len(before)
         self.stored[key] = self._changes[key] = value
+        return before is None
 
     def delete(self, key: Key) -> None:
         if (before := self.stored.pop(key, None)) is not None:

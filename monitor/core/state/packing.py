@@ -1,45 +1,52 @@
-"""A session's collections as MessagePack. This is a stored format: see `state.VERSION`."""
+"""A session's collections as MessagePack. This is a stored format: see `store.VERSION`."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
+from math import inf
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import astuple
 
 from monitor.core.judging.scope import Scope, interned
-from monitor.core.pairing.plan import key_of
+from monitor.core.pairing import plan
+from monitor.core.records import values
 from monitor.core.records.reading import read
-from monitor.core.records.types import Event, Record
+from monitor.core.records.types import Event, Record, Target
 from monitor.core.results import Received
 from monitor.core.session import Diverged, EarlyReceipt, SessionState
 
-Row = list[Any]
+SCALARS = slice(SessionState.__struct_fields__.index("id"))
+
+PackedEvent = list[Any]
 
 
-class Held(Struct, array_like=True, gc=False):
-    """A held record may yet be a repeated delivery or a dead letter, so it is kept as it came, and is read again."""
+class BufferedRecord(Struct, array_like=True, gc=False):
+    """It may yet be a repeated delivery or a dead letter, so it is kept as it came, and is read again."""
 
     source: Received
     text: bytes | None  # None if it is the source's value
     is_action: bool
     partition: int
-    ordinal: int
+    arrival_order: int
     arrived_at: float
 
 
-class Items(Struct, array_like=True, gc=False):
+class Collections(Struct, array_like=True, gc=False):
     """Some or all of a session's collections."""
 
-    held: tuple[Held, ...] = ()
-    open: tuple[Row, ...] = ()
+    reorder_buffer: tuple[BufferedRecord, ...] = ()
+    open_predictions: tuple[PackedEvent, ...] = ()
     diverged: tuple[Diverged, ...] = ()
-    waiting: tuple[Row, ...] = ()
+    unpaired_actions: tuple[PackedEvent, ...] = ()
     scope: bytes | None = None
     early: tuple[EarlyReceipt, ...] = ()
+    displaced: tuple[PackedEvent, ...] = ()
 
 
 _encode_scope = lru_cache(256)(msgspec.msgpack.encode)
+_decode_snapshot = msgspec.msgpack.Decoder(tuple[str, SessionState, Collections]).decode
 
 
 @lru_cache(256)
@@ -47,85 +54,98 @@ def _decode_scope(data: bytes) -> Scope:
     return interned(msgspec.msgpack.decode(data, type=Scope))
 
 
+def snapshot(session: SessionState) -> bytes:
+    return msgspec.msgpack.encode((session.id, astuple(session)[SCALARS], pack(session)))
+
+
+def from_snapshot(data: bytes) -> SessionState:
+    session_id, session, collections = _decode_snapshot(data)
+    session.id = session_id
+    fill(session, collections)
+    return session
+
+
 def pack(session: SessionState) -> tuple[Any, ...]:
-    """What encodes as `Items`."""
+    """What encodes as `Collections`."""
     return (
-        _pack_held(session.held) if session.held else (),
-        _pack_applied(session.open.values()) if session.open else (),
+        pack_buffered(session.reorder_buffer) if session.reorder_buffer else (),
+        _pack_applied(session.open_predictions.values()) if session.open_predictions else (),
         [*session.diverged.values()] if session.diverged else (),
-        _pack_applied(session.waiting.values()) if session.waiting else (),
+        _pack_applied(session.unpaired_actions.values()) if session.unpaired_actions else (),
         None if session.scope is None else _encode_scope(session.scope),
         [*dict.fromkeys(session.early.values())] if session.early else (),
+        _pack_applied(session.displaced) if session.displaced else (),
     )
 
 
-def pack_part(name: str, items: list[Any]) -> tuple[Any, ...]:
-    """`Items` that are only these, of one collection."""
-    part = SessionState()
-    setattr(part, name, items if name == "held" else items[0] if name == "scope" else dict(enumerate(items)))
-    return pack(part)
-
-
-def parts(session: SessionState) -> dict[str, Collection[Any]]:
-    """The collections whose items have an `ordinal`."""
-    return {
-        "held": session.held,
-        "open": session.open.values(),
-        "diverged": session.diverged.values(),
-        "waiting": session.waiting.values(),
-        "early": session.early.values(),
-    }
-
-
-def fill(session: SessionState, items: Items) -> None:
-    for held in items.held:
-        text = held.text or held.source.value or b""
-        (record,) = read(((held.source, text),), held.is_action, held.partition, len(text), [])
-        record.ordinal, record.arrived_at = held.ordinal, held.arrived_at
-        session.held.append(record)
-    for row in items.open:
-        prediction = _unpack_applied(session.id, row, acts=False)
-        session.open[key_of(prediction)] = prediction
-    for entry in items.diverged:
+def fill(session: SessionState, collections: Collections) -> None:
+    session.reorder_buffer += map(unpack_buffered, collections.reorder_buffer)
+    for row in collections.open_predictions:
+        plan.add(session, _unpack_applied(session, row, is_action=False))
+    for entry in collections.diverged:
         session.diverged[entry.ordinal] = entry
-    for row in items.waiting:
-        action = _unpack_applied(session.id, row, acts=True)
-        session.waiting[action.ordinal] = action
-    if items.scope is not None:
-        session.scope = _decode_scope(items.scope)
-    for early in items.early:
+    for row in collections.unpaired_actions:
+        action = _unpack_applied(session, row, is_action=True)
+        session.unpaired_actions[action.ordinal] = action
+    if collections.scope is not None:
+        session.scope = _decode_scope(collections.scope)
+    for early in collections.early:
         session.early.update(dict.fromkeys(early.names, early))
+    for row in collections.displaced:
+        session.displaced += (_unpack_applied(session, row, is_action=False),)
 
 
-def _pack_held(records: Iterable[Record]) -> list[tuple[Any, ...]]:
+def migrate(session: SessionState) -> None:
+    """Complete a session of format 1, which did not keep its start, nor what its settled predictions had named."""
+    if session.newest > -inf:
+        session.started = session.newest
+        if session.predictions == len(session.open_predictions):
+            session.named_tools = set()
+
+
+def pack_buffered(records: Iterable[Record]) -> list[tuple[Any, ...]]:
     rows = []
     for record in records:
         source = record.source
         received = source.value, source.offset, source.key, source.timestamp
         text = None if record.text is received[0] else record.text
-        rows.append((received, text, record.is_action, record.partition, record.ordinal, record.arrived_at))
+        rows.append((received, text, record.is_action, record.partition, record.arrival_order, record.arrived_at))
     return rows
 
 
-def _pack_applied(events: Iterable[Event]) -> list[Row]:
+def unpack_buffered(stored: BufferedRecord) -> Record:
+    text = stored.text or stored.source.value or b""
+    (record,) = read(((stored.source, text),), stored.is_action, stored.partition, len(text), [])
+    record.arrival_order, record.arrived_at = stored.arrival_order, stored.arrived_at
+    return record
+
+
+def _pack_applied(events: Iterable[Event]) -> list[PackedEvent]:
     """An event is packed once, however often its session is."""
     rows = []
     for e in events:
         if e.packed is None:
             args, own = bytes(e.args), (e.due, e.unexplained) if e.is_action else (e.confidence, e.exact)
-            e.packed = (e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id), args, e.ordinal, own
+            said = e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id
+            e.packed = said, args, e.ordinal, own, (e.version, e.trace_id, e.effect, e.targets)
             # These hold on to the whole record, which may be far larger than what is stored of it.
             e.source, e.text, e.args = None, None, Raw(args)
         rows.append(e.packed)
     return rows
 
 
-def _unpack_applied(session_id: str, row: Row, acts: bool) -> Event:
-    said, args, ordinal, own = row
-    event = Event(session_id, *said)
-    event.args, event.ordinal, event.is_action, event.packed = Raw(args), ordinal, acts, row
-    if acts:
+def _unpack_applied(session: SessionState, row: PackedEvent, is_action: bool) -> Event:
+    said, args, ordinal, own, *more = row
+    event = Event(session.id, *said)
+    event.args, event.ordinal, event.is_action, event.packed = Raw(args), ordinal, is_action, row
+    if is_action:
         event.due, event.unexplained = own
     else:
         event.confidence, event.exact = own
+    if more:
+        event.version, event.trace_id, event.effect, targets = more[0]
+        event.targets = None if targets is None else tuple(Target(*fields) for fields in targets)
+    elif type(event.step) is str:  # format 1 told "3.0" from 3
+        event.step = values.step(event.step)
+    session.open_bytes += len(args)
     return event

@@ -1,0 +1,246 @@
+"""What comes of an action or a prediction: its outcome, its attribution and its concerns, with the reason in words.
+
+Judging changes nothing, so the SDK can ask before a tool runs. `remember` and the signer draw the consequences.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.effects import effect, effect_of
+from monitor.core.judging.plan_names import PlanNames
+from monitor.core.judging.scope import Attribution, covers, placement
+from monitor.core.judging.targets import reached, targets
+from monitor.core.outputs import Concern
+from monitor.core.pairing.labels import Labels
+from monitor.core.pairing.matching import compare, compared, differing, ignored_names
+from monitor.core.pairing.plan import is_candidate
+from monitor.core.profiles import Profiles
+from monitor.core.records.arguments import arguments
+from monitor.core.records.masks import holds_mask
+from monitor.core.records.types import NO_ARGS, Effect, Event, Target, TargetKind
+from monitor.core.results import EffectSource, OutcomeName, Unchecked
+from monitor.core.rules import ToolRule
+from monitor.core.session import UNKNOWN, SessionState
+
+MOST_DISPLACED = 16
+_NAMES_IN_A_REASON = 5
+_TARGET_WORDS: dict[TargetKind, str] = {
+    "email": "an address",
+    "host": "a site",
+    "iban": "an account",
+    "phone": "a number",
+    "value": "a target",
+}
+
+
+class Judgement(Struct, gc=False):
+    outcome: OutcomeName
+    prediction: Event | None = None
+    effect: Effect | None = None
+    effect_source: EffectSource | None = None
+    reason: str | None = None  # None unless it is to be signed
+    differing_args: tuple[str, ...] = ()
+    unchecked: Unchecked | None = None
+    attribution: Attribution = "unknown"
+    concerns: tuple[Concern, ...] = ()
+    baseline: Baseline | None = None  # the one that stood in for the session's predictions
+    displaced: Event | None = None  # the prediction that it matches, which an inserted call had taken
+
+    @property
+    def severity(self) -> Literal["none", "low", "high"]:
+        return "none" if self.reason is None else "high" if self.concerns else "low"
+
+    def __iter__(self):  # type: ignore[no-untyped-def]
+        return iter((self.outcome, self.prediction, self.differing_args))
+
+
+class Judge:
+    def __init__(self, profiles: Profiles) -> None:
+        self.names = PlanNames(profiles)
+        self._profiles = profiles
+
+    def pair(self, session: SessionState, prediction: Event, action: Event, labels: Labels) -> Judgement:
+        name, rule = action.action, self._profiles.tool(labels.agent, action.action)
+        if prediction.action != name:
+            reason = f"{name} was called where {prediction.action} was predicted"
+            return self._diverged(session, Judgement("different_action", prediction, reason=reason), action, labels)
+
+        found = Judgement("matched", prediction)
+        ruled_out: Sequence[Target] = ()
+        if prediction.args != action.args:
+            found.differing_args, found.unchecked = compare(prediction, action, rule)
+            ruled_out = self._judge_open_targets(session, found, prediction, action, labels)
+        if not found.differing_args and not ruled_out:
+            found.effect, found.effect_source = self.effect_by_name(action, labels)
+            return found
+        found.outcome = "different_args"
+        found.differing_args = tuple(sorted({*found.differing_args, *(target.argument for target in ruled_out)}))
+        found.reason = f"{name} was called with another {_listed(found.differing_args)}"
+        return self._diverged(session, found, action, labels, ruled_out)
+
+    def unpaired(self, session: SessionState, action: Event, labels: Labels) -> Judgement:
+        if session.modeled or labels.scope is not None:
+            reason = f"{action.action} was called without a prediction"
+            return self._diverged(session, Judgement("unpredicted_action", reason=reason), action, labels)
+        baseline = self._baseline(session, action, labels.agent)
+        if baseline is None:
+            return Judgement("unmodeled_action", None, *self.effect_by_name(action, labels))
+        rule = self._profiles.tool(labels.agent, action.action)
+        does, source = effect(action, rule)
+        found = Judgement("usual_action", None, does, source, baseline=baseline)
+        if unusual := baseline.judge(action.action, does, targets(action, rule), session.history or []):
+            found.outcome, found.reason = "unusual_action", unusual.reason
+            found.concerns = ("sensitive", *unusual.concerns) if rule.sensitive else unusual.concerns
+        return found
+
+    def unfulfilled(self, session: SessionState, prediction: Event, labels: Labels) -> Judgement:
+        found = Judgement("unfulfilled_prediction", prediction)
+        found.reason = f"{prediction.action} was predicted but never called"
+        found.attribution = _attribution(session, prediction, labels)
+        return found
+
+    def refused(self, session: SessionState, action: Event, labels: Labels, had_it_run: Judgement) -> Judgement:
+        """It keeps the concerns that it would have had, and takes no prediction."""
+        found = Judgement("unpredicted_action", None, had_it_run.effect, had_it_run.effect_source)
+        found.reason = had_it_run.reason if had_it_run.concerns else f"{action.action} was refused before it ran"
+        found.attribution = _attribution(session, action, labels, may_refute=had_it_run.reason is not None)
+        found.concerns, found.baseline = had_it_run.concerns, had_it_run.baseline
+        return found
+
+    def remember(self, session: SessionState, found: Judgement, action: Event, labels: Labels) -> None:
+        """Keep what an action that ran means for the judgement of later ones."""
+        if found.displaced is not None:
+            session.displaced = tuple(other for other in session.displaced if other is not found.displaced)
+        taken = found.prediction
+        if found.outcome == "different_action" and taken is not None and is_candidate(taken, action):
+            session.displaced = (*session.displaced, taken)[-MOST_DISPLACED:]
+        if found.baseline is not None and found.effect is not None:
+            session.history = history = session.history or []
+            rule = self._profiles.tool(labels.agent, action.action)
+            found.baseline.remember(action.action, found.effect, targets(action, rule), history)
+
+    def has_model(self, session: SessionState, action: Event) -> bool:
+        """Whether anything says what to expect of the session: its own records, a configured scope or a baseline."""
+        if session.modeled:
+            return True
+        agent = action.agent or session.agent or UNKNOWN
+        return self._profiles.agent(agent).scope is not None or self._baseline(session, action, agent) is not None
+
+    def effect_by_name(self, action: Event, labels: Labels) -> tuple[Effect | None, EffectSource]:
+        """Its effect, or None where only its arguments could tell."""
+        rule = self._profiles.tool(labels.agent, action.action)
+        return effect_of(action.action, rule) if action.effect is None else effect(action, rule)
+
+    def _diverged(
+        self, session: SessionState, found: Judgement, action: Event, labels: Labels, ruled_out: Sequence[Target] = ()
+    ) -> Judgement:
+        """Add a divergent action's effect, attribution and concerns."""
+        name, rule = action.action, self._profiles.tool(labels.agent, action.action)
+        does, found.effect_source = effect(action, rule)
+        found.effect, found.attribution = does, _attribution(session, action, labels)
+        reasons: dict[Concern, str] = {}
+        if session.displaced and (displaced := _displaced_match(session, action, rule)):
+            found.displaced = displaced
+            ruled_out = self._judge_open_targets(session, found, displaced, action, labels)
+        else:
+            if found.attribution == "anomaly":
+                reasons["anomaly"] = f"{found.reason}, which its self-model rules out"
+            if rule.sensitive:
+                reasons["sensitive"] = f"{found.reason}, and it is marked as sensitive"
+            reasons |= self._against_plan(session, found, action, labels, rule)
+        if ruled_out:
+            judge = "is not allowed" if ruled_out[0].allowed is False else "is not usual for it"
+            reasons.setdefault("new_target", f"{name} went to {_TARGET_WORDS[ruled_out[0].kind]} that {judge}")
+        if reasons:
+            found.concerns = tuple(reasons)
+            found.reason = reasons.get("unplanned_effect") or reasons[found.concerns[-1]]
+        return found
+
+    def _against_plan(
+        self, session: SessionState, found: Judgement, action: Event, labels: Labels, rule: ToolRule
+    ) -> dict[Concern, str]:
+        name, prediction = action.action, found.prediction
+        sent_to = reached(found.effect or "acts", targets(action, rule))
+        reasons: dict[Concern, str] = {}
+        if not (found.effect == "acts" or sent_to) or not self.names.are_known(session):
+            return reasons
+        # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
+        in_scope = prediction is not None and prediction.step is not None and labels.scope is not None
+        if (
+            found.effect == "acts"
+            and not (in_scope and covers(labels.scope, name))
+            and not self.names.has_tool(session, name)
+        ):
+            reasons["unplanned_effect"] = f"{name} was never planned, and it changes something"
+        for target in sent_to:
+            if prediction is not None and prediction.action == name and _leaves_open(prediction, target.argument, rule):
+                continue
+            if not target.allowed and not self.names.has_target(session, target):
+                reasons["new_target"] = f"{name} went to {_TARGET_WORDS[target.kind]} that the plan did not name"
+                break
+        if found.unchecked is None and found.effect == "acts" and holds_mask(arguments(action)):
+            found.unchecked = "masked"
+        return reasons
+
+    def _judge_open_targets(
+        self, session: SessionState, found: Judgement, prediction: Event, action: Event, labels: Labels
+    ) -> list[Target]:
+        """Of the targets that the prediction leaves open, those that are ruled out. Others may go unchecked."""
+        rule, ruled_out = self._profiles.tool(labels.agent, action.action), []
+        if sent_to := targets(action, rule):
+            baseline = self._baseline(session, action, labels.agent)
+            for target in reached(effect(action, rule)[0], sent_to):
+                if target.allowed or not _leaves_open(prediction, target.argument, rule):
+                    continue
+                if self.names.are_known(session) and self.names.has_target(session, target):
+                    continue
+                unwanted = target.allowed is False or (baseline and baseline.rules_out(action.action, target))
+                if unwanted:
+                    ruled_out.append(target)
+                elif unwanted is None:
+                    found.unchecked = found.unchecked or "open_target"
+        if found.unchecked is None and _masks_more(prediction, action) and effect(action, rule)[0] == "acts":
+            found.unchecked = "masked"
+        return ruled_out
+
+    def _baseline(self, session: SessionState, action: Event, agent: str) -> Baseline | None:
+        return self._profiles.baselines.select(agent, action.ts if session.started is None else session.started)
+
+
+def _attribution(session: SessionState, event: Event, labels: Labels, may_refute: bool = True) -> Attribution:
+    scope = labels.scope
+    if scope is None:
+        return "unknown"
+    placed = placement(scope, event.action)
+    return "anomaly" if placed == "model_failure" and scope.complete and may_refute and not session.refuted else placed
+
+
+def _displaced_match(session: SessionState, action: Event, rule: ToolRule) -> Event | None:
+    for prediction in session.displaced:
+        namesake = prediction.action == action.action and is_candidate(prediction, action)
+        if namesake and not differing(prediction, action, rule):
+            return prediction
+    return None
+
+
+def _leaves_open(prediction: Event, argument: str, rule: ToolRule) -> bool:
+    names = compared(prediction, rule)
+    if argument in ignored_names(rule.ignore_args) if names is None else argument not in names:
+        return True
+    return holds_mask(arguments(prediction).get(argument))
+
+
+def _masks_more(prediction: Event, action: Event) -> bool:
+    """Whether a tracer masked an argument that the prediction does not name."""
+    if action.args == NO_ARGS:
+        return False
+    predicted, observed = arguments(prediction), arguments(action)
+    return any(holds_mask(observed[name]) for name in observed.keys() - predicted.keys())
+
+
+def _listed(names: Sequence[str]) -> str:
+    listed = ", ".join(name[:80] for name in names[:_NAMES_IN_A_REASON])
+    return listed if len(names) <= _NAMES_IN_A_REASON else f"{listed} and {len(names) - _NAMES_IN_A_REASON} more"

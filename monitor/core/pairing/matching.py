@@ -1,0 +1,123 @@
+"""Whether an action's arguments are the predicted ones."""
+
+from collections.abc import Collection, Hashable
+from functools import lru_cache
+from typing import Any
+
+from monitor.core.judging.scope import fits_parts
+from monitor.core.judging.targets import one_spelling
+from monitor.core.records import masks
+from monitor.core.records.arguments import arguments
+from monitor.core.records.mapping import split_path
+from monitor.core.records.types import NO_ARGS, Event
+from monitor.core.results import Unchecked
+from monitor.core.rules import ToolRule
+
+Paths = tuple[tuple[str, ...], ...]
+
+
+def compared(prediction: Event, rule: ToolRule) -> Collection[str] | None:
+    """The names of the arguments that must be equal, or None if all must be, on both sides, but the ignored ones."""
+    if rule.args == "ignore":
+        return ()
+    if prediction.exact or rule.args == "exact":
+        return None
+    named = arguments(prediction)
+    return named.keys() - ignored_names(rule.ignore_args) if rule.ignore_args else named
+
+
+def closeness(prediction: Event, rule: ToolRule) -> int:
+    """How many values a match with this prediction confirms."""
+    if rule.args == "ignore":
+        return 0
+    ignored = ignored_names(rule.ignore_args)
+    return sum(value is not None and name not in ignored for name, value in arguments(prediction).items())
+
+
+def differing(prediction: Event, action: Event, rule: ToolRule) -> tuple[str, ...]:
+    """The sorted names of the arguments that keep two events of one name from matching."""
+    return compare(prediction, action, rule)[0]
+
+
+def compare(prediction: Event, action: Event, rule: ToolRule) -> tuple[tuple[str, ...], Unchecked | None]:
+    """The names of the arguments that differ, and why any could not be compared."""
+    if action.args == NO_ARGS:
+        return (), "no_args" if closeness(prediction, rule) else None
+    predicted, observed = arguments(prediction), arguments(action)
+    if "value" in observed and len(observed) == 1 and masks.is_masked_whole(observed["value"]):
+        return (), "masked"
+    names = compared(prediction, rule)
+    if names is None:
+        names = (predicted.keys() | observed.keys()) - ignored_names(rule.ignore_args)
+    found, masked = [], False
+    for name in names:
+        ours, theirs = predicted.get(name), observed.get(name)
+        if ours == theirs and type(ours) is str:
+            continue
+        ours, theirs = comparable(name, ours, rule), comparable(name, theirs, rule)
+        if ours != theirs or canonical(ours) != canonical(theirs):
+            if _could_be_equal(ours, theirs):
+                masked = True
+            else:
+                found.append(name)
+    found.sort()
+    return tuple(found), "masked" if masked else None
+
+
+def comparable(name: str, value: Any, rule: ToolRule) -> Any:
+    """An argument as it is compared: without the parts that `ignore_args` names, and with addresses in one spelling."""
+    return _reduced(value, _below(_paths(rule.ignore_args), name) if rule.ignore_args else ())
+
+
+def canonical(value: object) -> Hashable:
+    """A hashable form that is equal just where JSON values are. Python alone would take `true` for 1."""
+    if isinstance(value, bool):
+        return (bool, value)
+    if isinstance(value, dict):
+        return frozenset(zip(value, map(canonical, value.values()), strict=True))
+    if isinstance(value, list):
+        return tuple(map(canonical, value))
+    return value
+
+
+@lru_cache(256)
+def ignored_names(ignored: frozenset[str]) -> frozenset[str]:
+    """The arguments that are ignored whole. An entry with a dot is both a path and a name."""
+    return ignored.union(path[0] for path in _paths(ignored) if len(path) == 1)
+
+
+@lru_cache(256)
+def _paths(ignored: frozenset[str]) -> Paths:
+    return tuple(filter(None, map(split_path, ignored)))
+
+
+def _below(paths: Paths, key: str) -> Paths:
+    return tuple(path[1:] for path in paths if path and path[0] in (key, "*"))
+
+
+def _reduced(value: Any, ignored: Paths) -> Any:
+    if type(value) is str:
+        return one_spelling(value)
+    if isinstance(value, dict):
+        members = ((key, item, ignored and _below(ignored, key)) for key, item in value.items())
+        return {key: _reduced(item, below) for key, item, below in members if () not in below}
+    if isinstance(value, list):
+        # A path may name an item by its number or `*`, or pass through the list to every item.
+        through = tuple(path for path in ignored if path and path[0] != "*" and not path[0].isdigit())
+        items = ((item, ignored and _below(ignored, str(n)) + through) for n, item in enumerate(value))
+        return [_reduced(item, below) for item, below in items if () not in below]
+    return value
+
+
+def _could_be_equal(ours: Any, theirs: Any) -> bool:
+    """Whether two values are equal in all that no mask hides. Text beside a mask counts, so it can hide no change."""
+    for shown, other in ((theirs, ours), (ours, theirs)):
+        if type(shown) is str and len(parts := masks.shown_parts(shown)) > 1:
+            whole = not "".join(parts).strip()
+            if other is not None and (whole or (type(other) is str and fits_parts(other, parts))):
+                return True
+    if isinstance(ours, dict) and isinstance(theirs, dict):
+        return ours.keys() == theirs.keys() and all(_could_be_equal(ours[key], theirs[key]) for key in ours)
+    if isinstance(ours, list) and isinstance(theirs, list):
+        return len(ours) == len(theirs) and all(map(_could_be_equal, ours, theirs))
+    return bool(ours == theirs) and isinstance(ours, bool) == isinstance(theirs, bool)
