@@ -19,7 +19,11 @@ from monitor.config.settings import HttpSettings
 from monitor.errors import DivmonError
 
 _READING = (hdrs.METH_GET, hdrs.METH_HEAD)
-_CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="divmon: any user name, and the token as password", charset="UTF-8"'}
+_HOW_TO_LOG_IN = (
+    "Give the one that divmon was started with (--http-token). In a browser, reload the page and log in with your name"
+    " and the token as the password. A program sends the header 'Authorization: Bearer TOKEN'."
+)
+_CHALLENGE = {hdrs.WWW_AUTHENTICATE: 'Basic realm="divmon: your name, and the token as password", charset="UTF-8"'}
 
 
 def require_token(http: HttpSettings, what: str) -> str | None:
@@ -41,28 +45,44 @@ def middleware(http: HttpSettings, what: str, open_paths: Collection[str] = ()) 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path not in open_paths:
-            if token and not hmac.compare_digest(_digest(_offered(request)), _digest(token)):
-                raise web.HTTPUnauthorized(text="send the token of --http-token\n", headers=_CHALLENGE)
+            offered = _credentials(request)[1]
+            if token and not hmac.compare_digest(_digest(offered), _digest(token)):
+                wrong = "That token is wrong." if offered else "This needs a token."
+                raise web.HTTPUnauthorized(text=f"{wrong} {_HOW_TO_LOG_IN}\n", headers=_CHALLENGE)
             # A foreign page can point its own name at 127.0.0.1, but the browser then sends that name.
             if not token and not is_loopback(_hostname(request.host)):
                 raise web.HTTPForbidden(text="use localhost or 127.0.0.1; any other name needs --http-token\n")
             # Browsers attach a remembered password to a foreign page's post too.
-            origin = request.headers.get(hdrs.ORIGIN)
-            if request.method not in _READING and origin is not None and origin.partition("://")[2] != request.host:
+            if request.method not in _READING and _is_from_another_site(request):
                 raise web.HTTPForbidden(text="a page from another site may not post here\n")
         return await handler(request)
 
     return guard
 
 
-def _offered(request: web.Request) -> str:
+def user_name(request: web.Request) -> str:
+    """The name that a browser logged in with, if any. Nothing vouches for it: everyone has the same token."""
+    return _credentials(request)[0]
+
+
+def _is_from_another_site(request: web.Request) -> bool:
+    # A browser's own word holds behind a proxy that changes the host, too. It is sent only over TLS or on loopback.
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    origin = request.headers.get(hdrs.ORIGIN)
+    return origin is not None and origin.partition("://")[2] != request.host
+
+
+def _credentials(request: web.Request) -> tuple[str, str]:
+    """The user name and the token."""
     scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     if scheme.lower() == "bearer":
-        return credentials.strip()
+        return "", credentials.strip()
     if scheme.lower() == "basic":
         with suppress(ValueError):
-            return base64.b64decode(credentials).decode().partition(":")[2]
-    return ""
+            name, _, token = base64.b64decode(credentials).decode().partition(":")
+            return name, token
+    return "", ""
 
 
 def _digest(token: str) -> bytes:

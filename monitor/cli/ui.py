@@ -1,4 +1,4 @@
-"""Serve a live page for the whole fleet, read from the monitor's topics. It writes nothing to the broker."""
+"""Serve a live page for the whole fleet, read from the monitor's topics. It writes only reviews."""
 
 import argparse
 import asyncio
@@ -28,13 +28,16 @@ def main(args: argparse.Namespace) -> int:
     collect_seldom()
 
     from monitor import access
+    from monitor.web.document import check_trace_url
     from monitor.web.server.app import application, serve
     from monitor.web.server.feed import Feed
 
+    check_trace_url(settings.http.trace_url)
     host = settings.http.http_host
     guard = access.middleware(settings.http, "the live page", open_paths=["/healthz"])
     port = require_free(host, settings.http.ui_port, "choose another --ui-port")
     address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
     with Feed(settings.cluster) as feed:
-        asyncio.run(serve(application(feed, guard), host, port, lambda: print(f"live page at {address}", flush=True)))
+        app = application(feed, guard, settings.http)
+        asyncio.run(serve(app, host, port, lambda: print(f"live page at {address}", flush=True)))
     return 0

@@ -1,73 +1,67 @@
-"""The HTML report: every page of a view in one file.
-
-The fleet page is plain HTML. The others are packed in bundles, of which the browser unpacks only the one it needs.
-"""
+"""The HTML report: the data of every page in one file. The browser unpacks it, and draws only the page in view."""
 
 import gzip
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
 import msgspec
 from markupsafe import Markup
 
-from monitor.terminal import printable
+from monitor.core.results import Results
+from monitor.files.replay import Findings
+from monitor.stats.tally import Tally
+from monitor.web.document import check_trace_url, document
+from monitor.web.views import pages
 from monitor.web.views.fleet import FleetView
-from monitor.web.views.site import Page, Route, Site, document
+from monitor.web.views.lists import SessionRow
 from monitor.web.views.snapshot import Snapshot
 
-_BUNDLE_CHARACTERS = 1 << 20
+
+class Report:
+    """Give it each batch of a replay's results, then render it."""
+
+    def __init__(self, trace_url: str | None = None) -> None:
+        check_trace_url(trace_url)
+        self._trace_url = trace_url
+        self._view = FleetView()
+
+    def add(self, results: Results) -> None:
+        self._view.add(signatures=results.signatures, flags=results.flags)
+        self._view.calls.add(Tally.of(results.outcomes))
+
+    def render(self, findings: Findings, sources: Iterable[str | PathLike[str]]) -> str:
+        view = self._view
+        view.totals = findings.totals
+        view.add(drifts=findings.drifts)
+        snapshot, sessions = Snapshot(view), list(view.sessions)
+        lists = {
+            "agents": [pages.agent_data(snapshot, name) for name in snapshot.agent_names],
+            "tools": [pages.tool_data(snapshot, name) for name in snapshot.tool_names],
+            "rows": list(map(SessionRow.of, snapshot.queue)),
+            "session_ids": pages.session_ids(snapshot),
+        }
+        kinds, calls = view.calls.of([session.id for session in sessions])
+        stories = {"kinds": kinds, "sessions": list(map(pages.session_data, sessions, calls))}
+        return document(
+            "report",
+            pages.site(snapshot, self._trace_url) | {"live": False},
+            pages.fleet(snapshot, findings.checks),
+            view=view,
+            sources=[Path(source).name for source in sources],
+            sessions=findings.sessions,
+            rejected=findings.rejected,
+            has_values=any(each.arguments for session in sessions for each in session.signatures),
+            packed={"lists": _packed(lists), "stories": _packed(stories)},
+        )
 
 
 def render_report(view: FleetView, *, sources: Iterable[str | PathLike[str]], sessions: int, rejected: int) -> str:
-    """`sessions` and `rejected` are counts for the whole of the files `sources`."""
-    home = Route("")
-    addresses: dict[Route, str] = {home: "#/"}
-    unrendered: list[Route] = []
-
-    def address(route: Route) -> str:
-        # Whatever is linked to gets rendered, so no link is dead.
-        if route not in addresses:
-            addresses[route] = f"#/{route}"
-            unrendered.append(route)
-        return addresses[route]
-
-    site = Site(Snapshot(view), "report", address)
-    fleet = site.page(home.path, {})
-    for session in view.sessions:
-        site.link("session", id=session.id)
-    # The list grows while it is read.
-    pages = ((addresses[route], site.page(route.path, dict(route.query))) for route in unrendered)
-    bundles = list(_bundles(pages))
-    return document(
-        "report",
-        fleet,
-        site=site,
-        sources=[Path(source).name for source in sources],
-        sessions=sessions,
-        rejected=rejected,
-        has_values=any(
-            each.signature.predicted_args or each.signature.observed_args
-            for session in view.sessions
-            for each in session.signatures
-        ),
-        index=_packed([routes for routes, _ in bundles]),
-        bundles=[packed for _, packed in bundles],
-    )
-
-
-def _bundles(pages: Iterable[tuple[str, Page]]) -> Iterator[tuple[list[str], Markup]]:
-    bundle: dict[str, tuple[str, str]] = {}
-    size = 0
-    for address, page in pages:
-        bundle[address] = printable(page.title), str(page.body)
-        size += len(page.body)
-        if size > _BUNDLE_CHARACTERS:
-            yield list(bundle), _packed(bundle)
-            bundle, size = {}, 0
-    yield list(bundle), _packed(bundle)
+    report = Report()
+    report._view = view
+    return report.render(Findings(view.totals, sessions=sessions, rejected=rejected), sources)
 
 
 def _packed(value: object) -> Markup:
-    return Markup(b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=6, mtime=0)).decode())
+    return Markup(b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=1, mtime=0)).decode())

@@ -8,18 +8,17 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from math import inf
 from typing import Self
 
-import msgspec
-
 from monitor.config.cluster import Cluster, Role
-from monitor.core.outputs import Flag, Signature
+from monitor.core.outputs import Signature
 from monitor.errors import DivmonError
+from monitor.kafka.progress import read_progress
 from monitor.kafka.reader import KafkaRecord, Reader
+from monitor.kafka.tolerant import tolerant_decoder
 from monitor.stats.drift.record import Drift
-from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
 from monitor.web.server.health import BEHIND_SECONDS, Condition, Health
 from monitor.web.server.history import History
@@ -30,9 +29,8 @@ MOST_RECORDS = 100_000  # read at the start from the signatures topic, and as ma
 _PRESENT_SECONDS = 360
 _RETRY_SECONDS = 1.0
 
-decode_signature = msgspec.json.Decoder(Signature).decode
-decode_flag = msgspec.json.Decoder(Flag).decode
-_decode_drift = msgspec.json.Decoder(Drift).decode
+decode_signature = tolerant_decoder(Signature)
+_decode_drift = tolerant_decoder(Drift)
 
 
 class Feed:
@@ -40,7 +38,7 @@ class Feed:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
-        self.view = FleetView(Totals())
+        self.view = FleetView()
         self.lock = threading.Lock()
         self.unreadable: Counter[str] = Counter()  # records, by topic
         self.oldest, self.newest = inf, 0.0  # arrivals of tallies
@@ -82,6 +80,11 @@ class Feed:
     def whole(self) -> bool:
         """Whether the view has been given every signature and flag on the topics."""
         return self._present.caught_up and not self.skipped
+
+    @property
+    def calls_since(self) -> float | None:
+        """The time before which tallies were not read, or have expired. None if the view has had them all."""
+        return self.history.since or (min(self.oldest, time.time()) if self.history.expired else None)
 
     def conditions(self) -> list[Condition]:
         """How the monitor stands, then whatever keeps this page from being current."""
@@ -131,9 +134,8 @@ class Feed:
         for record in self._progress.poll():
             if record.offset < self._first_report:
                 self._health.earlier_report = record.time
-            else:
-                with suppress(ValueError):
-                    self._health.hear(record.value or b"", record.time, time.monotonic())
+            elif progress := read_progress(record.value):
+                self._health.hear(progress, record.time, time.monotonic())
         return True
 
     def _follow(self) -> bool:
@@ -161,15 +163,17 @@ class Feed:
                     if record.role == "signatures":
                         self.view.sessions.sign(decode_signature(record.value), at)
                     elif record.role == "flags":
-                        self.view.sessions.flag(decode_flag(record.value), at)
+                        self.view.sessions.read_flag(record, at)
                     elif record.role == "drift":
                         self.view.episodes.add(_decode_drift(record.value), at)
                     else:
                         # Adding has a cost for each call, and no window tells apart the times within these slots.
                         tally, slot = Tally.decode(record.value), 5 if now - at < 3600 else 60
                         tallies[at - at % slot].append(tally)
-                except (ValueError, RecursionError, DivmonError):
+                except (ValueError, DivmonError):
                     self.unreadable[self.cluster.topic(record.role)] += 1
             for at, parts in tallies.items():
-                self.view.totals.add(Tally.concat(parts), at)
+                tally = Tally.concat(parts)
+                self.view.totals.add(tally, at)
+                self.view.calls.add(tally)
                 self.oldest, self.newest = min(self.oldest, at), max(self.newest, at)

@@ -3,16 +3,12 @@
 import time
 from typing import NamedTuple
 
-import msgspec
-
 from monitor.kafka.progress import WorkerProgress
 from monitor.web.wording import duration
 
 LISTEN_SECONDS = 4.0
 SILENT_SECONDS = 10.0  # a worker reports at least once a second
 BEHIND_SECONDS = 30.0
-
-_decode = msgspec.json.Decoder(WorkerProgress).decode
 
 
 class Condition(NamedTuple):
@@ -26,16 +22,15 @@ class Health:
 
     def __init__(self, now: float) -> None:
         self._listening_since = now
-        self._homes = 0
+        self._shard_count = 0
         self._heard_at: float | None = None
         self._shards: dict[int, tuple[float, float | None]] = {}  # when each was reported on, and its lag if known
         self.earlier_report: float | None = None  # the time of the last one from before `now`
 
-    def hear(self, value: bytes, stamped: float, now: float) -> None:
-        progress = _decode(value)
-        self._homes, self._heard_at = progress.homes, now
-        for shard, standing in progress.shards.items():
-            reached = standing.settled or standing.position
+    def hear(self, progress: WorkerProgress, stamped: float, now: float) -> None:
+        self._shard_count, self._heard_at = progress.homes, now
+        for shard, reported in progress.shards.items():
+            reached = reported.settled or reported.position
             self._shards[shard] = now, max(stamped - reached, 0) if reached > 0 else None
 
     def condition(self, now: float) -> Condition:
@@ -50,9 +45,11 @@ class Health:
         if (silence := now - self._heard_at) > SILENT_SECONDS:
             return Condition("The monitor is down.", f"No worker has reported for {duration(silence)}. {stale}")
 
-        heard = [self._shards.get(shard, (self._listening_since, None)) for shard in range(self._homes)]
+        heard = [self._shards.get(shard, (self._listening_since, None)) for shard in range(self._shard_count)]
         if silent := sum(now - at > SILENT_SECONDS for at, _ in heard):
-            detail = f"No worker reports on {silent} of its {self._homes} shards, so their sessions are not checked."
+            detail = (
+                f"No worker reports on {silent} of its {self._shard_count} shards, so their sessions are not checked."
+            )
             return Condition("The monitor is partly down.", f"{detail} A restart or a rebalance may be under way.")
         lags = [lag for _, lag in heard if lag is not None]
         if max(lags, default=0) > BEHIND_SECONDS:

@@ -14,6 +14,7 @@ class History:
     def __init__(self, cluster: Cluster, since: float, positions: Offsets) -> None:
         """The caller reads everything from `positions` on, which is where the time `since` falls."""
         self.since: float | None = since  # all tallies after this have been read; None once all have
+        self.expired = False  # the topic no longer holds its first tallies
         self._cluster = cluster
         self._stages = [max(since - seconds, 0) for seconds in _STAGES]
         self._bounds = {place: offset for place, offset in positions.items() if place[0] == "tallies"}
@@ -51,3 +52,4 @@ class History:
                         reader.seek(*place, ends[place])
         self._bounds, self._unread, self._spent = starts, {}, self._spent + size
         self.since = self._stages.pop(0) or None
+        self.expired = self.since is None and any(starts.values())

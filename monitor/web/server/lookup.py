@@ -1,4 +1,4 @@
-"""Finds a session that is not in memory by reading its partition of the signatures and flags topics."""
+"""Finds a session that is not in memory by reading the flags topic, and its partition of the signatures topic."""
 
 import threading
 import time
@@ -7,10 +7,12 @@ from math import inf
 
 from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
+from monitor.kafka.flags import read_flag
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import KafkaRecord, Offsets, Reader
-from monitor.web.server.feed import decode_flag, decode_signature
-from monitor.web.views.sessions import HeldSession, HeldSignature
+from monitor.web.server.feed import decode_signature
+from monitor.web.views.sessions import HeldSession
+from monitor.web.views.signatures import HeldSignature
 
 _ROLES: tuple[Role, ...] = ("signatures", "flags")
 _REMEMBERED = 32
@@ -20,7 +22,7 @@ FRESH_SECONDS = 5.0
 _UNWATCHED_SECONDS = 20.0
 
 
-class Search:
+class Lookup:
     """It runs only while someone keeps asking, and goes on from where it stopped."""
 
     def __init__(self, cluster: Cluster, session_id: str, turns: threading.Semaphore) -> None:
@@ -29,7 +31,7 @@ class Search:
         self._positions: Offsets = {}
         self._thread: threading.Thread | None = None
         self._asked_at = self._finished_at = -inf
-        self.standing: str | None = "Waiting to search the topics for this session."  # None once it is complete
+        self.progress: str | None = "Waiting to search the topics for this session."  # None once it is complete
 
     @property
     def found(self) -> HeldSession | None:
@@ -38,7 +40,7 @@ class Search:
     def wake(self) -> None:
         self._asked_at = time.monotonic()
         if not (self._thread and self._thread.is_alive()) and self._asked_at - self._finished_at > FRESH_SECONDS:
-            self._thread = threading.Thread(target=self._work, name="search", daemon=True)
+            self._thread = threading.Thread(target=self._work, name="lookup", daemon=True)
             self._thread.start()
 
     def wait(self) -> None:
@@ -59,51 +61,54 @@ class Search:
                     with Reader(self._cluster, _ROLES) as reader:
                         self._scan(reader)
             except DivmonError as error:
-                self.standing = f"The topics could not be searched for this session: {error}."
+                self.progress = f"The topics could not be searched for this session: {error}."
 
     def _scan(self, reader: Reader) -> None:
         starts, ends = reader.positions(), reader.ends()
-        counts = {role: sum(place[0] == role for place in starts) for role in _ROLES}
-        homes = [(role, partition_of(count, self._session.id)) for role, count in counts.items() if count]
+        # A topic that has gained partitions holds the session's earlier records where it put them then. Flags are few,
+        # and the wrong one would mislead, so all of theirs are read.
+        places = [place for place in starts if place[0] == "flags"]
+        if count := len(starts) - len(places):
+            places.append(("signatures", partition_of(count, self._session.id)))
         for place, start in starts.items():
-            reader.seek(*place, self._positions.setdefault(place, start) if place in homes else ends[place])
-        total = sum(ends[place] - starts[place] for place in homes)
+            reader.seek(*place, self._positions.setdefault(place, start) if place in places else ends[place])
+        total = sum(ends[place] - starts[place] for place in places)
         key = self._session.id.encode()
-        while left := sum(max(ends[place] - self._positions[place], 0) for place in homes):
+        while left := sum(max(ends[place] - self._positions[place], 0) for place in places):
             if not self._watched:
                 return
-            if self.standing or left > total / 100 + 10_000:
+            if self.progress or left > total / 100 + 10_000:
                 done = max(1 - left / max(total, 1), 0)
-                self.standing = f"Searching the topics for this session's earlier records: {done:.0%} read."
+                self.progress = f"Searching the topics for this session's earlier records: {done:.0%} read."
             for record in reader.poll():
-                if record.key == key and (record.role, record.partition) in homes:
+                if record.key == key and (record.role, record.partition) in places:
                     self._keep(record)
             positions = reader.positions()
-            self._positions = {place: positions[place] for place in homes}
-        self.standing, self._finished_at = None, time.monotonic()
+            self._positions = {place: positions[place] for place in places}
+        self.progress, self._finished_at = None, time.monotonic()
 
     def _keep(self, record: KafkaRecord) -> None:
-        with suppress(ValueError, RecursionError):
+        with suppress(ValueError):
             if record.role == "signatures":
                 self._session.add(HeldSignature.of(decode_signature(record.value or b""), record.time))
             else:
-                self._session.flag = decode_flag(record.value or b"")
+                self._session.read_flag(record, read_flag(record.value), record.time)
 
 
-class Searches:
+class Lookups:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._searches: dict[str, Search] = {}  # least recently asked for first
+        self._lookups: dict[str, Lookup] = {}  # least recently asked for first
         self._lock = threading.Lock()
         self._turns = threading.Semaphore(_AT_ONCE)
 
-    def ask(self, session_id: str) -> Search:
-        """Returns once the search is complete, or after a short wait."""
+    def ask(self, session_id: str) -> Lookup:
+        """Returns once the look-up is complete, or after a short wait."""
         with self._lock:
-            search = self._searches.pop(session_id, None) or Search(self._cluster, session_id, self._turns)
-            self._searches[session_id] = search
-            if len(self._searches) > _REMEMBERED:
-                self._searches.pop(next(iter(self._searches))).abandon()
-            search.wake()
-        search.wait()
-        return search
+            lookup = self._lookups.pop(session_id, None) or Lookup(self._cluster, session_id, self._turns)
+            self._lookups[session_id] = lookup
+            if len(self._lookups) > _REMEMBERED:
+                self._lookups.pop(next(iter(self._lookups))).abandon()
+            lookup.wake()
+        lookup.wait()
+        return lookup

@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from monitor.core.outputs import Flag, Signature
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
+from monitor.web.views.calls import Calls
 from monitor.web.views.episodes import Episodes
-from monitor.web.views.sessions import Sessions
+from monitor.web.views.sessions import HeldSessions
 
 
 class FleetView:
     """Figures come from `totals`, which the caller feeds with tallies. They stay exact when details are left out."""
 
-    def __init__(self, totals: Totals) -> None:
-        self.totals = totals
-        self.sessions = Sessions()
+    def __init__(self, totals: Totals | None = None) -> None:
+        self.totals = totals or Totals()
+        self.sessions = HeldSessions()
+        self.calls = Calls(self.sessions)
         self.episodes = Episodes()
 
     def add(
@@ -29,6 +31,6 @@ class FleetView:
         for signature in signatures:
             self.sessions.sign(signature, at)
         for flag in flags:
-            self.sessions.flag(flag, at)
+            self.sessions.set_flag(flag, at)
         for drift in drifts:
             self.episodes.add(drift, at)

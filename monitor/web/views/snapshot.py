@@ -1,69 +1,27 @@
 """A view's contents for one window, ranked and indexed as the pages ask for them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from math import inf
+from operator import attrgetter
+from typing import TypeVar
 
-from msgspec import Struct
+import numpy as np
 
-from monitor.core.outputs import Severity, Signature
-from monitor.stats.drift.record import SIGNALS
-from monitor.stats.rates.summary import AgentSummary, Figures, Point, Summary
-from monitor.web.views.charts import combined
+from monitor.checks import outcomes, tools
+from monitor.checks.finding import Finding
+from monitor.core.results import OutcomeKey
+from monitor.stats.rates.summary import AgentSummary, Point, Summary, ToolSummary
+from monitor.stats.rates.timeline import plottable
 from monitor.web.views.episodes import Episode
 from monitor.web.views.fleet import FleetView
+from monitor.web.views.lists import awaits_review, queue_order
 from monitor.web.views.sessions import HeldSession
 
 FEW = 30  # below this many judged actions, a rate is too rough to rank by
 
-
-class Row(Struct):
-    """A session in a list, with those of its signatures that the list is about."""
-
-    session: HeldSession
-    severity: Severity
-    signatures: list[Signature]
-    ts: float
-
-    @classmethod
-    def of(cls, session: HeldSession, signatures: list[Signature]) -> "Row":
-        ts = signatures[-1].ts if signatures else session.flag.ts if session.flag else 0.0
-        return cls(session, session.severity, signatures, ts)
-
-    @property
-    def telling(self) -> Signature | None:
-        """The first severe signature, else the latest."""
-        severe = (signature for signature in self.signatures if signature.severity == "high")
-        return next(severe, self.signatures[-1] if self.signatures else None)
-
-
-def tool_of(signature: Signature) -> str:
-    """The action that a tally counts the signature's outcome under."""
-    return (signature.predicted_action or "") if signature.observed_action is None else signature.observed_action
-
-
-def surprises(figures: Figures) -> int:
-    outcomes = figures.outcomes
-    return outcomes["different_action"] + outcomes["different_args"] + outcomes["unpredicted_action"]
-
-
-def judged(figures: Figures) -> int:
-    """The divisor of the surprise rate."""
-    return surprises(figures) + figures.outcomes["matched"]
-
-
-def _worst_first(rows: Iterable[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (row.severity != "high", -len(row.signatures), -row.ts, row.session.id))
-
-
-def _urgency(episode: Episode) -> tuple[bool, bool, bool, int, float]:
-    drift = episode.first
-    return episode.end is not None, not is_adverse(episode), bool(drift.domain), SIGNALS.index(drift.signal), -drift.ts
-
-
-def is_adverse(episode: Episode) -> bool:
-    return episode.first.signal != "surprise_rate" or episode.first.direction == "up"
+Item = TypeVar("Item")
 
 
 class Snapshot:
@@ -72,7 +30,6 @@ class Snapshot:
     def __init__(self, view: FleetView, window: int | None = None, now: float = 0.0) -> None:
         self.view, self.window, self.now = view, window, now
         self._since = -inf if window is None else now - window
-        self._tools: dict[str, dict[str, list[Row]]] = {}
 
     @cached_property
     def summary(self) -> Summary:
@@ -80,68 +37,111 @@ class Snapshot:
 
     @cached_property
     def agents(self) -> dict[str, AgentSummary]:
-        return {agent.agent: agent for agent in self.summary.agents}
+        """Most surprised first."""
+        ranked = sorted(
+            self.summary.agents,
+            key=lambda each: (each.figures.judged < FEW, -(each.figures.surprise_rate or 0), each.agent),
+        )
+        return {each.agent: each for each in ranked}
+
+    @cached_property
+    def tools(self) -> dict[str, ToolSummary]:
+        return {each.action: each for each in self.summary.tools}
 
     @cached_property
     def timeline(self) -> list[Point]:
-        return combined(agent.timeline for agent in self.summary.agents)
+        return _combined([point for agent in self.summary.agents for point in agent.timeline])
 
     @cached_property
-    def ranking(self) -> list[AgentSummary]:
-        return sorted(
-            self.summary.agents,
-            key=lambda each: (judged(each.figures) < FEW, -(each.figures.surprise_rate or 0), each.agent),
-        )
+    def findings(self) -> list[Finding]:
+        return outcomes.check(self._counts)
+
+    @cached_property
+    def effects(self) -> dict[str, list[tools.ToolEffect]]:
+        return _indexed(tools.effects(self._counts), lambda each: [each.tool])
+
+    @cached_property
+    def unchecked(self) -> list[tools.UncheckedCalls]:
+        return tools.unchecked(self._counts)
+
+    @cached_property
+    def unchecked_by_tool(self) -> dict[str, list[tools.UncheckedCalls]]:
+        return _indexed(self.unchecked, lambda each: [each.tool])
 
     @cached_property
     def episodes(self) -> dict[str, list[Episode]]:
         """By agent; the agents and each one's episodes stand most urgent first."""
-        by_agent: dict[str, list[Episode]] = {}
         current = (episode for episode in self.view.episodes if episode.end is None or episode.at >= self._since)
-        for episode in sorted(current, key=_urgency):
-            by_agent.setdefault(episode.first.agent, []).append(episode)
-        return by_agent
+        return _indexed(sorted(current, key=attrgetter("urgency")), lambda episode: [episode.first.agent])
 
     @cached_property
-    def severe(self) -> Counter[str]:
-        """How many sessions of high severity each agent has."""
-        return Counter({agent: sum(row.severity == "high" for row in rows) for agent, rows in self._by_agent.items()})
+    def queue(self) -> list[HeldSession]:
+        """The sessions with a divergence or a failure mode. One that awaits a review is in every window."""
+        listed = (
+            session
+            for session in self.view.sessions
+            if (session.at >= self._since or awaits_review(session))
+            and (session.severity != "none" or (session.flag and session.flag.failure_modes))
+        )
+        return sorted(listed, key=queue_order)
 
-    @cached_property
-    def rows(self) -> list[Row]:
-        """The sessions with a divergence or a failure mode."""
-        rows = []
-        for session in self.view.sessions:
-            if session.at >= self._since:
-                signatures = [each.signature for each in session.signatures if each.at >= self._since]
-                if signatures or (session.flag and (session.flag.failure_modes or session.flag.severity != "none")):
-                    rows.append(Row.of(session, signatures))
-        return _worst_first(rows)
-
-    def rows_of(self, agent: str | None, tool: str | None = None) -> list[Row]:
+    def sessions(self, agent: str | None = None, tool: str | None = None) -> Sequence[HeldSession]:
+        """The queue's sessions in which that agent diverged on that tool. Either may be left open."""
         if agent is None:
-            return self.rows
-        return self._by_agent.get(agent, []) if tool is None else self.tools_of(agent).get(tool, [])
-
-    def tools_of(self, agent: str) -> dict[str, list[Row]]:
-        if agent in self._by_agent and agent not in self._tools:
-            tools = defaultdict(list)
-            for row in self._by_agent[agent]:
-                by_tool = defaultdict(list)
-                for signature in row.signatures:
-                    by_tool[tool_of(signature)].append(signature)
-                for tool, signatures in by_tool.items():
-                    tools[tool].append(Row.of(row.session, signatures))
-            self._tools[agent] = {tool: _worst_first(rows) for tool, rows in tools.items()}
-        return self._tools.get(agent, {})
+            return self.queue if tool is None else self._by_tool.get(tool, [])
+        own = self._by_agent.get(agent, [])
+        if tool is None:
+            return own
+        return [
+            session for session in own if any((each.agent, each.tool) == (agent, tool) for each in session.signatures)
+        ]
 
     @cached_property
-    def _by_agent(self) -> dict[str, list[Row]]:
+    def agent_names(self) -> dict[str, None]:
+        """Also those without an outcome, such as an agent that has only predicted so far."""
+        flagged = (session.agent for session in self.view.sessions)
+        return dict.fromkeys([*self.agents, *self.episodes, *self._by_agent, *flagged])
+
+    @cached_property
+    def tool_names(self) -> dict[str, None]:
+        """Also those that came after the totals ran out of names."""
+        explained = (each.first.explanation for own in self.episodes.values() for each in own)
+        drifted = (tool.name for each in explained if each for tool in each.tools)
+        return dict.fromkeys([*self.tools, *self._by_tool, *drifted])
+
+    @cached_property
+    def _counts(self) -> list[tuple[OutcomeKey, int]]:
+        return self.view.totals.counts(self.window, self.now)
+
+    @cached_property
+    def _by_agent(self) -> dict[str, list[HeldSession]]:
         """A session that agents hand to each other is listed under each one that diverged in it."""
-        by_agent = defaultdict(list)
-        for row in self.rows:
-            agents = {signature.agent for signature in row.signatures} or {row.session.agent}
-            for agent in agents:
-                own = row if len(agents) == 1 else Row.of(row.session, [s for s in row.signatures if s.agent == agent])
-                by_agent[agent].append(own)
-        return {agent: _worst_first(rows) for agent, rows in by_agent.items()}
+        return _indexed(self.queue, lambda session: {each.agent for each in session.signatures} or [session.agent])
+
+    @cached_property
+    def _by_tool(self) -> dict[str, list[HeldSession]]:
+        return _indexed(self.queue, lambda session: {each.tool for each in session.signatures})
+
+
+def _indexed(items: Iterable[Item], keys: Callable[[Item], Iterable[str]]) -> dict[str, list[Item]]:
+    index = defaultdict(list)
+    for item in items:
+        for key in keys(item):
+            index[key].append(item)
+    return dict(index)
+
+
+def _combined(points: Sequence[Point]) -> list[Point]:
+    """The timeline of a fleet. Its agents' widths are equal or powers of two, so their points nest in the widest."""
+    if not points:
+        return []
+    times, widths, counts, rates = (
+        np.fromiter(map(attrgetter(name), points), np.float64) for name in ("ts", "seconds", "count", "surprise_rate")
+    )
+    width = float(widths.max())
+    starts, index = np.unique((times - times % width).astype(np.int64), return_inverse=True)
+    judged, surprises = np.bincount(index, counts), np.bincount(index, np.rint(counts * rates))
+    return [
+        Point(float(starts[at]), width, int(judged[at]), float(surprises[at] / judged[at]))
+        for at in plottable(starts, judged).nonzero()[0]
+    ]

@@ -1,0 +1,126 @@
+"""The tallies' rows, kept so that a session's story can show the calls that left no signature."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from msgspec import Struct
+
+from monitor.stats.arrays import run_starts
+from monitor.stats.tally import CERTAIN, Tally, session_hash
+from monitor.web.views.sessions import FORGOTTEN_SLOTS, HeldSessions
+
+MOST_ROWS = 1_000_000
+MOST_SESSION_ROWS = 5000  # its latest
+_KEPT = 0.7  # the share of `MOST_ROWS` that is in use after rows have been let go
+_KIND_ROWS = 10  # a kind takes as much memory as this many rows
+_MOST_PARTS = 500
+
+
+class CallKind(Struct, omit_defaults=True, gc=False):
+    """What a story shows of an `OutcomeKey`."""
+
+    agent: str
+    action: str
+    outcome: str
+    version: str | None = None
+    effect: str | None = None
+    effect_source: str | None = None
+    unchecked: str | None = None
+
+
+class Run(Struct, gc=False):
+    """The rows of one run of a session, in the order in which they were read."""
+
+    start: float  # 0 if it is not known
+    codes: list[int]  # indexes of kinds
+    stamps: list[float]
+    confidences: list[int]  # in thousandths; negative where none was stated
+
+
+class SessionCalls(Struct):
+    runs: list[Run] = []
+    lost: bool = False  # some of its rows may have been let go
+
+
+class Calls:
+    def __init__(self, sessions: HeldSessions) -> None:
+        self._sessions = sessions
+        self._parts: list[Tally] = []
+        self._weight = 0  # in rows
+        self._joined = 0  # how many of the first parts are each many small ones joined
+        self._forgotten = np.zeros(FORGOTTEN_SLOTS, np.bool_)  # by hash, so it can err toward more being lost
+
+    def add(self, tally: Tally) -> None:
+        self._parts.append(tally)
+        self._weight += _weight(tally)
+        if len(self._parts) - self._joined > _MOST_PARTS:
+            self._join(self._joined)
+        if self._weight > MOST_ROWS:
+            self._join(0)
+            if self._weight > MOST_ROWS * (1 + _KEPT) / 2:
+                self._let_go()
+
+    def of(self, session_ids: Sequence[str]) -> tuple[list[CallKind], list[SessionCalls]]:
+        """The calls of each of these sessions, and the kinds that their codes stand for."""
+        hashes = np.fromiter(map(session_hash, session_ids), np.uint64)
+        picked = (part.take(rows) for part in self._parts if (rows := np.isin(part.sessions, hashes)).any())
+        tally = Tally.concat(picked)
+        found = {key: SessionCalls(lost=bool(self._forgotten[key % FORGOTTEN_SLOTS])) for key in hashes.tolist()}
+
+        surplus = _surplus(tally)
+        for key in np.unique(tally.sessions[surplus]).tolist():
+            found[key].lost = True
+        starts = np.nan_to_num(tally.starts)
+        order = np.lexsort((starts, tally.sessions))
+        order = order[~surplus[order]]
+        sessions, starts = tally.sessions[order], starts[order]
+        thousandths = np.rint(tally.confidences[order] / (CERTAIN // 1000)).astype(np.int64).clip(-1)
+        codes, stamps, confidences = tally.codes[order].tolist(), tally.stamps[order].tolist(), thousandths.tolist()
+        for first, end in pairwise([*run_starts(sessions, starts).tolist(), len(order)]):
+            run = Run(float(starts[first]), codes[first:end], stamps[first:end], confidences[first:end])
+            found[int(sessions[first])].runs.append(run)
+        kinds = [
+            CallKind(key.agent, key.action, key.outcome, key.version, key.effect, key.effect_source, key.unchecked)
+            for key in tally.kinds
+        ]
+        return kinds, [found[key] for key in hashes.tolist()]
+
+    def _join(self, first: int) -> None:
+        self._parts[first:] = [Tally.concat(self._parts[first:])]
+        self._joined, self._weight = len(self._parts), sum(map(_weight, self._parts))
+
+    def _let_go(self) -> None:
+        """Keep whole sessions: first those that a gate would stop or someone has reviewed, then the latest.
+
+        The latest come before those that merely diverged, since any session that still runs may yet turn high.
+        """
+        (tally,) = self._parts
+        surplus = _surplus(tally)
+        hashes, index = np.unique(tally.sessions, return_inverse=True)
+        latest = np.full(len(hashes), -np.inf)
+        np.maximum.at(latest, index, tally.times)
+        wanted = (session_hash(each.id) for each in self._sessions if each.stopped or each.last_review)
+        ranked = np.lexsort((-latest, ~np.isin(hashes, np.fromiter(wanted, np.uint64))))
+        # Each row bears a share of its kind's weight.
+        weights = ~surplus * (1 + _KIND_ROWS / np.bincount(tally.codes)[tally.codes])
+        fits = np.empty(len(hashes), np.bool_)
+        fits[ranked] = np.bincount(index, weights)[ranked].cumsum() <= MOST_ROWS * _KEPT
+        kept = fits[index] & ~surplus
+        self._forgotten[tally.sessions[~kept] % np.uint64(FORGOTTEN_SLOTS)] = True
+        self._parts = [tally.take(kept)]
+        self._weight = _weight(self._parts[0])
+
+
+def _weight(tally: Tally) -> int:
+    return len(tally) + _KIND_ROWS * len(tally.kinds)
+
+
+def _surplus(tally: Tally) -> np.ndarray:
+    """Which rows are older than the latest `MOST_SESSION_ROWS` of their session."""
+    surplus = np.zeros(len(tally), np.bool_)
+    hashes, counts = np.unique(tally.sessions, return_counts=True)
+    for key in hashes[counts > MOST_SESSION_ROWS]:
+        rows = (tally.sessions == key).nonzero()[0]
+        surplus[rows[tally.stamps[rows].argsort(kind="stable")[:-MOST_SESSION_ROWS]]] = True
+    return surplus
