@@ -9,8 +9,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from monitor.checks import outcomes, tools
+from monitor.checks import outcomes
 from monitor.checks.finding import Finding
+from monitor.checks.tools import ToolEffect, UncheckedCalls, effects, unchecked
 from monitor.core.results import OutcomeKey
 from monitor.stats.rates.summary import AgentSummary, Point, Summary, ToolSummary
 from monitor.stats.rates.timeline import plottable
@@ -57,15 +58,15 @@ class Snapshot:
         return outcomes.check(self._counts)
 
     @cached_property
-    def effects(self) -> dict[str, list[tools.ToolEffect]]:
-        return _indexed(tools.effects(self._counts), lambda each: [each.tool])
+    def effects(self) -> dict[str, list[ToolEffect]]:
+        return _indexed(effects(self._counts), lambda each: [each.tool])
 
     @cached_property
-    def unchecked(self) -> list[tools.UncheckedCalls]:
-        return tools.unchecked(self._counts)
+    def unchecked(self) -> list[UncheckedCalls]:
+        return unchecked(self._counts)
 
     @cached_property
-    def unchecked_by_tool(self) -> dict[str, list[tools.UncheckedCalls]]:
+    def unchecked_by_tool(self) -> dict[str, list[UncheckedCalls]]:
         return _indexed(self.unchecked, lambda each: [each.tool])
 
     @cached_property
@@ -143,5 +144,5 @@ def _combined(points: Sequence[Point]) -> list[Point]:
     judged, surprises = np.bincount(index, counts), np.bincount(index, np.rint(counts * rates))
     return [
         Point(float(starts[at]), width, int(judged[at]), float(surprises[at] / judged[at]))
-        for at in plottable(starts, judged).nonzero()[0]
+        for at in plottable(starts, judged.astype(np.float64)).nonzero()[0]
     ]
