@@ -97,10 +97,10 @@ function toolPage({ tool, listing, false_flags: reviewed }) {
 function sessionsPage({ listing }) {
   const { agent, tool, total } = listing;
   const what = tool === null ? "Sessions to look at" : html`Divergences on <span class="tool">${tool}</span>`;
-  const waiting = listing.unreviewed > 0 && `, ${number(listing.unreviewed)} of them high and unreviewed`;
+  const waiting = listing.unreviewed > 0 && `, ${number(listing.unreviewed)} of them high${site.live ? " and unreviewed" : ""}`;
   return [[tool, agent, "Sessions"].filter((name) => name !== null).join(" · "), html`${crumbs(agent !== null && agentLink(agent), tool !== null && toolLink(tool))}<h1>${what}${period()}</h1>
     ${listing.number === 1 && reasons(listing)}
-    ${section("sessions", [counted(total, "session"), site.partial && " listed", waiting], total > 0 && [sessionTable(listing), note(QUEUE_ORDER, " Severity is that of the whole session.")], pager(listing, "sessions", { agent, tool }))}`];
+    ${section("sessions", [counted(total, "session"), site.partial && " listed", waiting], total > 0 && [sessionTable(listing), note(queueOrder(), " Severity is that of the whole session.")], pager(listing, "sessions", { agent, tool }))}`];
 }
 
 // Also the answer to an address that names no known agent, tool or session: `missing` then says which.

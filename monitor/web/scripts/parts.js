@@ -5,7 +5,7 @@ const note = (...text) => html`<p class="note">${text}</p>`;
 const aside = (...text) => html`<span class="note">${text}</span>`;
 const empty = (...text) => html`<p class="empty">${text}</p>`;
 const notice = (id, ...text) => html`<p class="notice" id="${id}">${text}</p>`;
-const anchor = (address, text, kind) => html`<a class="${kind} ${text.length <= 24 && "short"}" href="${address}">${text}</a>`;
+const anchor = (address, text, kind) => html`<a class="${kind} ${text.length <= 32 && "short"}" href="${address}">${text}</a>`;
 const agentLink = (name) => anchor(link("agent", { name }), name, "name");
 const sessionLink = (id) => anchor(link("session", { id }), id, "name");
 const configLine = (line) => html`<code class="config">${line}</code>`;
@@ -49,7 +49,7 @@ function pager({ number: at, pages }, path, query = {}) {
 const tile = (label, figure, detail, alarming) => html`<div class="${alarming && "alarm"}"><span>${label}</span><b>${figure}</b><small>${detail}</small></div>`;
 
 function tiles(figures, high, drifting, driftLabel) {
-  const stopped = high.unreviewed ? `${number(high.unreviewed)} not yet reviewed` : high.total ? "all confirmed by a review" : "those that a gate would stop";
+  const stopped = site.live && high.total ? `${number(high.unreviewed)} not yet reviewed` : "those that a gate would stop";
   return html`<div class="tiles" id="tiles">
     ${tile("Surprise rate", percent(figures.surprise_rate), figures.judged ? `${number(figures.surprises)} of ${counted(figures.judged, "action")} unexpected` : "no action has been judged")}
     ${high.total || figures.judged ? tile("High-severity sessions", number(high.total), [stopped, site.lacks_high && "; more may be unlisted"], high.total > 0) : tile("High-severity sessions", "n/a", "no action has been judged")}
@@ -121,7 +121,7 @@ function divergenceColumns(countsOf) {
 
 function toolTable(tools) {
   const effects = (tool) => [...new Set(tool.effects.map(([each]) => each.effect ?? "by command"))].join(" or ");
-  const users = ({ summary: { agents } }) => [agentLink(agents[0].agent), agents.length > 1 && aside(" and others")];
+  const users = ({ summary: { agents } }) => [agentLink(agents[0].agent), agents.length > 1 && html` <span class="note whole">and others</span>`];
   return table(tools, [["Tool", (tool) => toolLink(tool.name), "full"], ["Effect", effects], ["Agents", users], ...divergenceColumns((tool) => tool.summary)]);
 }
 
@@ -162,13 +162,13 @@ function sessionTable({ rows, agent, tool }) {
   ]);
 }
 
-const QUEUE_ORDER = "High and unreviewed sessions come first, the latest at the top.";
+const queueOrder = () => `High ${site.live ? "and unreviewed " : ""}sessions come first, the latest at the top.`;
 
 function queue(listing, title = "Sessions to look at first") {
   const { rows, total, agent, tool } = listing;
   if (!total) return section("sessions", title, empty(`No session ${site.partial ? "that is listed here " : ""}has diverged.`));
   const all = total > rows.length && anchor(link("sessions", { agent, tool }), `List ${site.partial ? "" : "all "}${counted(total, "session")}`);
-  return section("sessions", title, sessionTable(listing), note(QUEUE_ORDER, " ", all));
+  return section("sessions", title, sessionTable(listing), note(queueOrder(), " ", all));
 }
 
 // As shares of their own total: signatures and the counts of outcomes come on different topics, and not in step.

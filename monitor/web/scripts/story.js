@@ -111,7 +111,6 @@ function story(run, title, session, index) {
 }
 
 function reviewForm({ id, flag, review }) {
-  if (!site.live) return null;
   if (site.read_only) return note(site.read_only, " Someone who may write can run ", html`<code>divmon review SESSION --clear</code>`, " or ", html`<code>--confirm</code>`, ".");
   return html`<form id="review" data-session="${encodeURIComponent(id)}" data-revision="${flag.revision ?? 0}">
     <input name="note" placeholder="Note (optional)" aria-label="Note" maxlength="2000" autocomplete="off">
@@ -133,10 +132,10 @@ function standing(session) {
   return section("standing", null, html`<dl>
     ${row("Severity", severity(level), " ", level === "none" && flag?.verdict === "NO_SELF_MODEL" ? "No call has been found unusual." : SEVERITIES.meaning(level), html`<small>${source}</small>`)}
     ${raised.length > 0 ? row("Why", html`<ul>${raised.slice(0, 5).map(why)}</ul>`, raised.length > 5 && html`<small>And ${number(raised.length - 5)} more below.</small>`) : flag?.reason && row("Why", flag.reason)}
-    ${(review || (flag && holds(level))) && row("Review",
+    ${site.live && (review || (flag && holds(level))) && row("Review",
       review && html`<p id="reviewed"><span class="badge">${review.decision}</span> by <b class="name">${review.by ?? "someone unnamed"}</b> at ${moment(review.ts)}${review.note && html`: <q>${review.note}</q>`}</p>`,
       session.pending && notice("pending", "Your review is written. No worker has applied it yet, so a gate still reads the earlier flag."),
-      flag && holds(level) && !session.pending ? [!review && !site.live && "Not reviewed.", reviewForm(session)] : null)}
+      holds(level) && !session.pending && reviewForm(session))}
     ${session.spares?.length > 0 && row("To spare it", session.spares.map((each) => html`<p>${each.advice} ${each.line && configLine(each.line)}</p>`))}
     ${flag?.failure_modes?.map((name) => mode(name))}
     ${flag && row("Verdict", html`<code>${flag.verdict}</code> ${VERDICTS.meaning(flag.verdict)}<small>This does not say whether it did harm. Self-model: <span class="name">${flag.model_id}</span>. The guard's directive: ${flag.directive}</small>`)}
