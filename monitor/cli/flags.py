@@ -18,7 +18,7 @@ def parse_since(text: str) -> float:
     """The value of `--since`, in epoch seconds."""
     if ago := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd])", text):
         return time.time() - float(ago[1]) * _UNITS[ago[2]]
-    with suppress(values.Refusal):
+    with suppress(values.Rejection):
         # A small number would be a day in 1970, which nobody means.
         if (moment := values.seconds(text)) > 1e9 or "-" in text:
             return moment

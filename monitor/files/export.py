@@ -13,6 +13,7 @@ from typing import IO, NamedTuple, cast
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import Settings
 from monitor.core.records.decode import Decoder
+from monitor.core.records.wire import unframed
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
@@ -106,16 +107,12 @@ def _values(cluster: Cluster, role: Role) -> list[bytes]:
 
 
 def _line(record: KafkaRecord, untimed: bool) -> bytes | None:
-    text = _unframed(record.value or b"").strip().translate(_ONE_LINE)
+    text = unframed(record.value or b"").strip().translate(_ONE_LINE)
     if not text.startswith(b"{"):
         return None
     if untimed and record.time >= 0:
         return b'{"ts":%.3f,"ts_from":"kafka",%b\n' % (record.time, text[1:])
     return text + b"\n"
-
-
-def _unframed(value: bytes) -> bytes:
-    return value[{0: 5, 1: 17}.get(value[0], 0) if value else 0 :].removeprefix(b"\xef\xbb\xbf")
 
 
 @contextmanager

@@ -1,9 +1,11 @@
 """The baselines topic. What a record's value means is not known here."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
+from monitor.kafka.admin import Forbidden
 from monitor.kafka.producer import write_records
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
@@ -11,7 +13,8 @@ from monitor.kafka.topics import ensure_topics
 
 def publish_baselines(cluster: Cluster, worker: WorkerSettings, baselines: Mapping[tuple[str, str], bytes]) -> None:
     """Write each value under its agent and id, and return once Kafka has them all."""
-    ensure_topics(cluster, worker, ["baselines"])
+    with suppress(Forbidden):  # the write then says which right is missing
+        ensure_topics(cluster, worker, ["baselines"])
     write_records(
         cluster, "baselines", [(f"{agent}/{id_}".encode(), value) for (agent, id_), value in baselines.items()]
     )

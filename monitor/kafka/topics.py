@@ -10,7 +10,7 @@ from kafka import KafkaAdminClient, errors
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import FAILOVER_SECONDS, broker_configs, connect, patiently, uses_embedded_broker
+from monitor.kafka.admin import FAILOVER_SECONDS, Forbidden, broker_configs, connect, patiently, uses_embedded_broker
 from monitor.terminal import printable
 from monitor.wording import counted
 
@@ -139,6 +139,11 @@ def _create(
             if error in (errors.NoError, errors.TopicAlreadyExistsError):
                 del wanted[name]
             elif not (error in _CONFIG_ERRORS and _leave_out_refused(name, wanted[name]["configs"], cause)):
+                if error is errors.TopicAuthorizationFailedError:
+                    raise Forbidden(
+                        f"topic {name} does not exist, or this client has no right to it; start a worker, which creates "
+                        "it, or see the ACLs in docs/operations/security.md"
+                    )
                 too_few = error is errors.InvalidReplicationFactorError
                 remedy = "start the missing brokers, or check --replication" if too_few else "create it by hand"
                 raise DivmonError(f"cannot create topic {name}: {cause}; {remedy}")

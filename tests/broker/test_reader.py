@@ -7,9 +7,10 @@ from kafka import KafkaProducer
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import connect
+from monitor.kafka.admin import connect, uses_embedded_broker
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.broker import EmbeddedBroker
+from monitor.kafka.internals import broker_ids
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from tests.processes import until
@@ -106,6 +107,12 @@ def test_where_it_starts(cluster):
         until(lambda: not reader.poll() and reader.caught_up_at > opened)
 
 
+def test_the_embedded_broker_is_known_by_whatever_address(tmp_path):
+    with EmbeddedBroker(tmp_path, 0) as broker, connect(Cluster(broker=f"localhost:{broker.port}")) as admin:
+        assert uses_embedded_broker(admin)
+        assert broker_ids(admin) == [1]
+
+
 def test_a_topic_is_waited_for_and_never_created(cluster):
     with Reader(cluster, ["drift"], "end") as reader:
         assert reader.poll() == []
@@ -135,6 +142,7 @@ def test_a_broker_restart_loses_and_repeats_nothing(tmp_path):
             until(lambda: not reader.poll() and reader.connected)
 
 
+@pytest.mark.slow
 def test_a_backlog_above_the_clients_default_reply_size(tmp_path):
     with EmbeddedBroker(tmp_path, 0) as broker:
         cluster = Cluster(broker=broker.address)

@@ -3,13 +3,16 @@ import json
 import sys
 import time
 
+import msgspec
 import pytest
 from kafka import KafkaProducer
+from msgspec.structs import replace
 
 from monitor import cli
 from monitor.config.settings import WorkerSettings
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.topics import ensure_topics
+from tests.kafka.samples import FLAG
 from tests.processes import until
 
 HOSTILE = "\x1b[2J\u202eagent\n"
@@ -78,6 +81,29 @@ def test_flags_and_drift_on_a_terminal(write, tail):
     write("drift", drift | {"state": "started", "baseline": 0.02, "current": 0.31, "explanation": {"summary": "why"}})
     (line,) = tail("drift", terminal=True)[1]
     assert line.endswith("started  a/mail  surprise_rate up from 2.0%, now 31.0%: why")
+
+
+def test_a_time_that_is_printed_is_utc_and_can_be_given_to_since(write, tail, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    time.tzset()
+    try:
+        now = int(time.time())
+        for ts in (now - 7200, now - 60):
+            write("signatures", SIGNATURE | {"ts": ts}, timestamp_ms=ts * 1000)
+        last = tail(terminal=True)[1][-1]
+        assert last.split()[0] == time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now - 60))
+        assert tail("--since", last.split()[0], terminal=True)[1] == [last]
+    finally:
+        monkeypatch.undo()
+        time.tzset()
+
+
+def test_a_sessions_last_flag_is_its_highest_revision_on_any_partition(cluster, write, tail):
+    ensure_topics(cluster, WorkerSettings(partitions=4), ["flags"])
+    for partition, revision in enumerate([2, 4, 1, 3]):
+        write("flags", msgspec.to_builtins(replace(FLAG, revision=revision)), partition=partition)
+    revisions = [json.loads(line)["revision"] for line in tail("flags")[1]]
+    assert revisions == sorted(revisions) and revisions[-1] == 4
 
 
 def test_dead_letters_show_their_contents_only_when_asked(write, tail):

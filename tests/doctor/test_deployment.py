@@ -31,6 +31,20 @@ def test_kafkas_default_transaction_settings_need_three_brokers():
     assert [broker.transaction_settings(defaults, count).level for count in (1, 2, 3)] == ["fail", "fail", "ok"]
 
 
+def test_a_broker_that_is_down_is_no_reason_to_lower_replication():
+    defaults = {"transaction.state.log.replication.factor": "3", "transaction.state.log.min.isr": "2"}
+    findings = [broker.transaction_settings(defaults, up, known=3) for up in (1, 2)]
+    assert [(each.level, each.remedy) for each in findings] == [
+        ("fail", "start the others"),
+        ("warn", "start the others"),
+    ]
+
+
+def test_a_worker_that_does_not_say_what_it_has_judged_is_named():
+    _, finding = workers.judge(workers.Heard(1, time.time(), {b"worker"}, {0: 0.1}, outdated=True))
+    assert (finding.level, "gates" in finding.message) == ("warn", True)
+
+
 @pytest.mark.parametrize(
     ("behind", "level", "words"),
     [
