@@ -141,8 +141,8 @@ def _create(
             elif not (error in _CONFIG_ERRORS and _leave_out_refused(name, wanted[name]["configs"], cause)):
                 if error is errors.TopicAuthorizationFailedError:
                     raise Forbidden(
-                        f"topic {name} does not exist, or this client has no right to it; start a worker, which creates "
-                        "it, or see the ACLs in docs/operations/security.md"
+                        f"topic {name} does not exist, or this client has no right to it; start a worker, which "
+                        "creates it, or see the ACLs in docs/operations/security.md"
                     )
                 too_few = error is errors.InvalidReplicationFactorError
                 remedy = "start the missing brokers, or check --replication" if too_few else "create it by hand"

@@ -32,7 +32,13 @@ class Player:
         ensure_topics(cluster, WorkerSettings(partitions=1), ["signatures", "flags", "progress"])
         self.cluster = cluster
         self.where = {"broker": cluster.broker, "prefix": cluster.prefix}
-        self.producer = KafkaProducer(**client_options(cluster), transactional_id=cluster.prefix)
+        self.producer = None
+        self.connect()
+
+    def connect(self):
+        if self.producer:
+            self.producer.close()
+        self.producer = KafkaProducer(**client_options(self.cluster), transactional_id=self.cluster.prefix)
         self.producer.init_transactions()
 
     def write(self, role, *records, commit=True, partition=0):
@@ -51,11 +57,11 @@ class Player:
         self.write("progress", WorkerProgress(2, {shard: progress[:fields]}, {}, {}, {0: flags}, False))
         return True
 
-    def until_it_says(self, flags, text, **report):
+    def until_it_says(self, gate, text, **report):
         """The gate's first answer for which `text` is in the reason why it is unknown."""
 
         def answer():
-            standing = self.report(**report) and flags.get("s")
+            standing = self.report(**report) and gate.get("s")
             return text in str(standing.why_unknown) and standing
 
         return until(answer, 30)
@@ -123,6 +129,7 @@ def test_the_highest_revision_stands_after_the_topic_gains_partitions(player, hi
     with connect(player.cluster) as admin:
         admin.create_partitions({player.cluster.topic("flags"): 2})
     until(lambda: ensure_topics(player.cluster, WorkerSettings(), ["flags"])["flags"] == 2)
+    player.connect()
     player.write("flags", replace(FLAG, severity="high", revision=8), partition=high_on)
     player.write("flags", replace(FLAG, severity="none", revision=7), partition=1 - high_on)
     with Flags(**player.where) as flags:
