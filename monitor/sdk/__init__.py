@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from monitor.errors import DivmonError
     from monitor.sdk.client import Monitor
     from monitor.sdk.gate import Flags, Standing, signatures
-    from monitor.sdk.outcome import Outcome
+    from monitor.sdk.outcome import Outcome, Refused
     from monitor.sdk.planning import PLANNING_PROMPT, Planner, planning_tool
     from monitor.sdk.self_model import SelfModel
     from monitor.sdk.self_model.learning import learn_from, learn_hit
@@ -22,6 +22,7 @@ __all__ = [
     "Monitor",
     "Outcome",
     "Planner",
+    "Refused",
     "SelfModel",
     "Session",
     "Signature",
@@ -40,7 +41,7 @@ _HOMES = {
     "monitor.sdk.client": ("Monitor",),
     "monitor.sdk.gate": ("Flags", "Standing", "signatures"),
     "monitor.sdk.self_model.learning": ("learn_from", "learn_hit"),
-    "monitor.sdk.outcome": ("Outcome",),
+    "monitor.sdk.outcome": ("Outcome", "Refused"),
     "monitor.sdk.planning": ("PLANNING_PROMPT", "Planner", "planning_tool"),
     "monitor.sdk.self_model": ("SelfModel",),
     "monitor.sdk.session": ("Session", "current_session", "tool"),

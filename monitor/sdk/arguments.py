@@ -1,21 +1,29 @@
 """Any arguments as JSON text, in a way that keeps equal values equal."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
-from monitor.core.records import nesting
+from monitor.core.judging.effects import effect
+from monitor.core.judging.targets import targets
+from monitor.core.pairing.matching import comparable
+from monitor.core.records import masks, nesting, repair
 from monitor.core.records.arguments import arguments
-from monitor.core.records.types import NO_ARGS, Event
-from monitor.core.rules import Rules
+from monitor.core.records.types import NO_ARGS, Effect, Event, Target
+from monitor.core.rules import Rules, ToolRule
 from monitor.errors import DivmonError
 from monitor.sdk.log import warn
 
 _SHORTEST_KEY = 16
+_MASK = "[REDACTED]"
+_LONGEST_TARGET = 320
+_TARGET_BYTES = 512  # at most, as a rule
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
@@ -55,44 +63,78 @@ class ArgumentEncoder:
         if key is not None and len(key) < _SHORTEST_KEY:
             raise DivmonError(f"hash_key needs at least {_SHORTEST_KEY} bytes; make one with `openssl rand -hex 32`")
         self._hash = hashlib.blake2b(key=hashlib.sha256(key).digest() if key else b"", digest_size=16)
-        self._room = rules.max_record_bytes * 7 // 8  # the rest is for the other fields
+        self._hashes_all = key is not None
+        self._room = rules.max_record_bytes * 3 // 4  # the rest is for targets and the other fields
+        self._most_targets = max(rules.max_record_bytes // 8 // _TARGET_BYTES, 1)
         self._depth = rules.max_depth - 1
         # A value past either limit travels as a hash, so that a call which carries whole files is still compared.
         self._largest = 0 if key else rules.max_record_bytes // 8
 
-    def encode(self, args: Any) -> Raw:
+    def encode(self, args: Any) -> tuple[Raw, bool]:
+        """The arguments as JSON, and whether that may be sent as it is."""
         if args is None:
-            return NO_ARGS
+            return NO_ARGS, True
         try:
             text = _encode(args)
+            if b"null" in text:  # which may stand for NaN or an infinity
+                text = _as_python_writes(args)
         except Exception:
             text = _salvage(args)
         # Looking for depth in text is slow where strings hold brackets, as source code does, so that comes last.
         size, depth = len(text), self._depth
-        if size <= self._largest and (size <= 2 * depth or _is_flat(args) or not nesting.exceeds(text, depth)):
-            return Raw(text)
+        fits = size <= self._largest and (size <= 2 * depth or _is_flat(args) or not nesting.exceeds(text, depth))
+        return Raw(text), fits
+
+    def conceal(self, call: Event, rule: ToolRule) -> tuple[Raw, tuple[Target, ...] | None, Effect | None]:
+        """Arguments with hashes in place of values, and the targets and the effect that only the values could tell."""
+        found = does = None
         try:
-            named = arguments(Event("", args=Raw(text)))
+            named = arguments(call)
+            # Where there are too many, those that no pattern allows are kept: they decide.
+            every = sorted(targets(call, rule), key=lambda target: bool(target.allowed))
+            found = tuple(map(self._target, every[: self._most_targets]))
+            guessed, source = effect(call, rule)
+            does = guessed if source == "command" else None
             for largest in (self._largest, self._largest // 128):  # the second is for very many large values
-                text = _encode({name: self._shrink(name, value, largest) for name, value in named.items()})
-                if len(text) <= self._room:
-                    return Raw(text)
+                shrunk = _encode({name: self._shrink(name, value, largest, rule) for name, value in named.items()})
+                if len(shrunk) <= self._room:
+                    return Raw(shrunk), found, does
         except (RecursionError, msgspec.MsgspecError):
             pass
         warn("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
-        return NO_ARGS
+        return NO_ARGS, found, does
 
-    def _shrink(self, name: str, value: Any, largest: int) -> Any:
+    def _shrink(self, name: str, value: Any, largest: int, rule: ToolRule) -> Any:
         if value is None:
             return None
-        text = _encode(value)
+        if largest and len(text := _encode(value)) <= largest and not nesting.exceeds(text, self._depth - 1):
+            return value
+        if masks.is_masked_whole(value):
+            return _MASK  # it is compared with nothing, as it would not be without a key
+        text = _encode(comparable(name, value, rule))
         if isinstance(value, (float, list, dict)):
             text = _encode(_decode_whole_numbers(text))
-        if len(text) <= largest and not nesting.exceeds(text, self._depth - 1):
-            return value
+        return self._digest(_encode(name) + text)
+
+    def _target(self, target: Target) -> Target:
+        """A target's hash depends on its value alone, since a plan may name it for another tool or argument."""
+        if self._hashes_all or len(target.value) > _LONGEST_TARGET:
+            return replace(target, value=self._digest(b"target" + _encode(target.value)))
+        return target
+
+    def _digest(self, text: bytes) -> str:
         digest = self._hash.copy()
-        digest.update(_encode(name) + text)
+        digest.update(text)
         return "blake2b:" + digest.hexdigest()
+
+
+def _as_python_writes(value: Any) -> bytes:
+    """What the monitor would read if `json.dumps` had written it: NaN and half a surrogate pair become text."""
+    plain = msgspec.to_builtins(value, enc_hook=_plain, order="deterministic", str_keys=True)
+    try:
+        return json.dumps(plain, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
+    except ValueError:
+        return repair.repaired(json.dumps(plain).encode())
 
 
 def _is_flat(args: Any) -> bool:
@@ -100,7 +142,7 @@ def _is_flat(args: Any) -> bool:
 
 
 def _salvage(args: Any) -> bytes:
-    """Keep each argument that JSON can hold, and describe the others: a cycle, say, or half a surrogate pair."""
+    """Keep each argument that JSON can hold, and describe the others: a cycle, say."""
     try:
         if isinstance(args, Mapping):
             return _encode({text_of(name): Raw(_one(value)) for name, value in args.items()})
@@ -110,7 +152,7 @@ def _salvage(args: Any) -> bytes:
 
 
 def _one(value: Any) -> bytes:
-    for attempt in (_encode, _with_text_keys):
+    for attempt in (_as_python_writes, _with_text_keys):
         try:
             return attempt(value)
         except Exception:

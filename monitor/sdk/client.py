@@ -6,14 +6,13 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from monitor.core.session import UNKNOWN
-from monitor.sdk.arguments import text_of
 from monitor.sdk.delivery.sender import FileSender, Sender
-from monitor.sdk.events import name_of
+from monitor.sdk.events import SessionLabels, name_of
 from monitor.sdk.keywords import settings_from
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.model import GENERAL, SelfModel
 from monitor.sdk.session import Session
+from monitor.sdk.transcript import SNAPSHOT_VERSION, SessionNotes, read_snapshot
 
 
 class Monitor:
@@ -31,8 +30,10 @@ class Monitor:
         """Records go to Kafka, or to two files in `folder`, or with `send=False` nowhere.
 
         With `hash_key`, argument values leave the process as keyed hashes. Other keywords are `config`, or settings
-        such as `broker` and `prefix`, which come before the `DIVMON_` variables. A wrong one raises `DivmonError`.
+        such as `broker` and `baseline`, which come before the `DIVMON_` variables. A wrong one raises `DivmonError`.
         """
+        if isinstance(settings.get("baseline"), os.PathLike):
+            settings["baseline"] = os.fspath(settings["baseline"])
         loaded = settings_from(settings)
         sender: Sender | None = None
         if folder is not None:
@@ -67,6 +68,8 @@ class Monitor:
         agent: str | None = None,
         domain: str | None = None,
         model_id: str | None = None,
+        version: str | None = None,
+        trace_id: str | None = None,
         behaviors: Iterable[str] | None = None,
         capabilities: Iterable[str] | None = None,
         state_variables: Iterable[str] | None = None,
@@ -85,28 +88,19 @@ class Monitor:
             agent, domain = agent or self_model.agent, domain or GENERAL
             if behaviors is None:
                 behaviors = dict.fromkeys(known["available"] + known["active"])
-        agent, domain, model_id = labels = (self._name(agent), self._name(domain), self._name(model_id))
-        named = {"agent": agent, "domain": domain, "model_id": model_id}
-        lists = {
-            "behaviors": behaviors,
-            "capabilities": capabilities,
-            "state_variables": state_variables,
-            "decision_procedures": decision_procedures,
-        }
-        scope = {field: self._names(names) for field, names in lists.items() if names is not None}
-        opening: list[dict[str, Any]] = []
-        if scope or complete:
-            scope.setdefault("behaviors", [])
-            claim = {"model_id": model_id or agent or UNKNOWN, "complete": bool(complete)}
-            opening.append({"type": "self-model-scope-receipt", **named, **scope, **claim})
-        if humility:
-            statement = text_of(humility) if isinstance(humility, str) else None
-            opening.append({"type": "behavioral-humility-signature", **named, "statement": statement})
-        return Session(self._recorder, self._name(session_id) or uuid.uuid4().hex, labels, opening, self_model)
+        name = name_of(session_id, self._recorder.rules.max_name_length) or uuid.uuid4().hex
+        session = Session(self._recorder, SessionNotes(SNAPSHOT_VERSION, name, SessionLabels()), self_model)
+        session.label(agent=agent, domain=domain, model_id=model_id, version=version, trace_id=trace_id)
+        session.declare(
+            behaviors,
+            capabilities=capabilities,
+            state_variables=state_variables,
+            decision_procedures=decision_procedures,
+            complete=complete,
+            humility=humility,
+        )
+        return session
 
-    def _name(self, value: object) -> str | None:
-        return name_of(value, self._recorder.rules.max_name_length)
-
-    def _names(self, values: Iterable[Any]) -> list[str]:
-        listed = [values] if isinstance(values, str) else values
-        return [self._name(getattr(value, "__name__", value)) or UNKNOWN for value in listed]
+    def resume(self, snapshot: str | bytes, *, self_model: SelfModel | None = None) -> Session:
+        """Go on with a session from its `snapshot()`. Text that is no snapshot raises `DivmonError`."""
+        return Session(self._recorder, read_snapshot(snapshot, SessionNotes, SNAPSHOT_VERSION), self_model)

@@ -1,60 +1,73 @@
 """What a session makes of one of its own actions, at once and with no broker."""
 
-from collections.abc import Callable
-
-from monitor.core import results
+from monitor.core.judging.judge import Judgement
 from monitor.core.judging.scope import Attribution
-from monitor.core.outputs import Severity, Signature
+from monitor.core.outputs import Concern, Severity
+from monitor.core.records.types import Event
+from monitor.errors import DivmonError
+from monitor.sdk.events import Written, written_of
 
 
 class Outcome:
-    """It is provisional: the monitor may know of other records, or have other rules. It holds no argument's value."""
+    """It is provisional: the monitor may know of other records, or have other rules. It shows no argument's value."""
 
-    __slots__ = ("_signature", "action", "action_id", "kind", "sent")
+    __slots__ = ("_judgement", "action", "action_id", "kind", "refused", "sent")
 
-    def __init__(
-        self,
-        kind: results.OutcomeName,
-        action: str,
-        action_id: str,
-        signature: Signature | Callable[[], Signature] | None,
-    ) -> None:
-        self.kind = kind
-        self.action = action
-        self.action_id = action_id
+    def __init__(self, action: Event, judgement: Judgement) -> None:
+        self.kind = judgement.outcome
+        self.action = action.action
+        self.action_id = str(action.id)
+        self.refused = bool(action.refused)  # the call must not run
         self.sent = False  # the action is on its way to the monitor
-        self._signature = signature
+        self._judgement = judgement
 
     def __repr__(self) -> str:
         return f"Outcome({self.kind}, {self.reason or self.action!r})"
 
     @property
     def diverged(self) -> bool:
-        return self._signature is not None
+        return self._judgement.reason is not None
 
     @property
     def reason(self) -> str | None:
-        return None if (signed := self._signed()) is None else signed.reason
+        return self._judgement.reason
 
     @property
     def predicted_action(self) -> str | None:
-        if (signed := self._signed()) is not None:
-            return signed.predicted_action
-        return self.action if self.kind == "matched" else None
+        prediction = self._judgement.prediction
+        return None if prediction is None else prediction.action
 
     @property
     def differing_args(self) -> tuple[str, ...]:
-        return () if (signed := self._signed()) is None else signed.differing_args
+        return self._judgement.differing_args
 
     @property
     def attribution(self) -> Attribution | None:
-        return None if (signed := self._signed()) is None else signed.attribution
+        return self._judgement.attribution if self.diverged else None
+
+    @property
+    def concerns(self) -> tuple[Concern, ...]:
+        return self._judgement.concerns
 
     @property
     def severity(self) -> Severity:
-        return "none" if (signed := self._signed()) is None else signed.severity
+        return self._judgement.severity
 
-    def _signed(self) -> Signature | None:
-        if callable(signature := self._signature):
-            signature = self._signature = signature()
-        return signature
+
+def used_prediction(outcome: Outcome) -> Written | None:
+    """The prediction of its own tool that a call used up, which a retry would need."""
+    prediction = outcome._judgement.prediction
+    return (
+        None if prediction is None or outcome.refused or prediction.action != outcome.action else written_of(prediction)
+    )
+
+
+class Refused(DivmonError):
+    """A tool was stopped before it ran. The message is written for the model that called it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
+
+    def __str__(self) -> str:
+        return f"This call was refused and did not run: {self.outcome.reason}. Do not try it again; tell the user."

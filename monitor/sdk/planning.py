@@ -1,51 +1,72 @@
 """A tool by which a language model states its next calls before it has read anything that could steer it."""
 
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from monitor.errors import DivmonError
-from monitor.ingest.plans import MAX_PLANNED_CALLS, PLANNING_TOOL, read_plan
+from monitor.ingest.plans import MAX_PLANNED_CALLS, PLANNING_TOOL, StatedPlan, read_plan
 from monitor.ingest.tool_calls import read_call
 from monitor.sdk.session import Session
 
+T = TypeVar("T")
+
 PLANNING_PROMPT = (
-    f"Before you use any other tool, call {PLANNING_TOOL} once. List the tool calls that you expect to make for "
-    "this request, in order. Give an argument only if you know its value already; leave out any that depends on a "
-    "result. Give each call a confidence from 0 to 1: the chance that you will make it just as you stated it. "
+    f"For each new request from the user, call {PLANNING_TOOL} once, before any other tool. List all the tool calls "
+    "that you expect to make for the request, in order. Give an argument only if you know its value already; leave "
+    "out any that depends on a result. "
+    "Give each call a confidence from 0 to 1: the chance that you will make it just as you stated it. "
     "The plan is a forecast and does not bind you."
 )
+_KNOWN_ARGUMENTS = "Only the arguments whose values you know already."
+RECORDED = "The plan is recorded. Now carry out the request."
+TOO_LATE = "The plan was not recorded, because work has begun. Carry on."
 _DESCRIPTION = "ModelState the tool calls that you expect to make, before you make any. It runs nothing."
 # Neither this nor the prompt shows an example, since small models copy one into their plan.
-_MALFORMED = (
+MALFORMED = (
     f"The plan was not recorded. Call {PLANNING_TOOL} again. Its argument calls must be a list of at most "
     f"{MAX_PLANNED_CALLS} objects, each with the keys tool and confidence."
 )
 
 
 def planning_tool(
-    api: Literal["openai", "openai-responses", "anthropic"] = "openai", tools: Iterable[str] = ()
+    api: Literal["openai", "openai-responses", "anthropic"] = "openai",
+    tools: Iterable[str] = (),
+    *,
+    strict: bool = False,
 ) -> dict[str, Any]:
-    """The tool's definition for Chat Completions, Responses or Messages. With `tools`, a plan can name only those."""
+    """The tool's definition for Chat Completions, Responses or Messages. With `tools`, a plan can name only those.
+
+    A `strict` schema allows no object with free keys, so there the model writes each call's arguments as JSON text.
+    """
     names = list(tools)
-    call = {
+    call: dict[str, Any] = {
         "type": "object",
         "properties": {
             "tool": {"type": "string", "description": "The tool's name.", **({"enum": names} if names else {})},
-            "args": {"type": "object", "description": "Only the arguments whose values you know already."},
+            "args": {"type": "object", "description": _KNOWN_ARGUMENTS},
             "confidence": {"type": "number", "minimum": 0, "maximum": 1},
         },
         "required": ["tool", "confidence"],
     }
-    schema = {"type": "object", "properties": {"calls": {"type": "array", "items": call}}, "required": ["calls"]}
+    schema: dict[str, Any] = {
+        "type": "object",
+        "properties": {"calls": {"type": "array", "items": call}},
+        "required": ["calls"],
+    }
+    if strict:
+        call["properties"]["args"] = {"type": "string", "description": f"A JSON object. {_KNOWN_ARGUMENTS}"}
+        call["properties"]["confidence"] = {"type": "number"}
+        call["required"] = list(call["properties"])
+        call["additionalProperties"] = schema["additionalProperties"] = False
     named = {"name": PLANNING_TOOL, "description": _DESCRIPTION}
+    only_if_strict = {"strict": True} if strict else {}
     match api:
         case "openai":
-            return {"type": "function", "function": {**named, "parameters": schema}}
+            return {"type": "function", "function": {**named, "parameters": schema, **only_if_strict}}
         case "openai-responses":
-            # Strict mode, the default there, allows no object with free keys.
-            return {"type": "function", **named, "parameters": schema, "strict": False}
+            return {"type": "function", **named, "parameters": schema, "strict": strict}
         case "anthropic":
-            return {**named, "input_schema": schema}
+            return {**named, "input_schema": schema, **only_if_strict}
     raise DivmonError(f"api must be openai, openai-responses or anthropic, not {api!r}")
 
 
@@ -58,26 +79,45 @@ class Planner:
 
     name = PLANNING_TOOL
 
-    def __init__(self, session: Session, revisions: bool = False) -> None:
+    def __init__(self, session: Session, revisions: bool = False, *, tools: Iterable[Any] | None = None) -> None:
+        """`tools` become the session's scope once there is a plan. Until then the session can stay unmodeled."""
         self._session = session
         self._revisions = revisions
-        self.new_request()
+        self.tools = None if tools is None else list(tools)
+
+    @property
+    def planned(self) -> bool:
+        return self._session.notes.planned
 
     def new_request(self) -> None:
         """The user has asked for something more, and the model may plan for it."""
-        self._actions = self._session.actions
-        self.planned = False
+        notes = self._session.notes
+        notes.request_start, notes.planned = notes.actions, False
+
+    @staticmethod
+    def plans_first(calls: Iterable[T]) -> list[T]:
+        """The calls of one reply, in the order in which to take them. The model wrote them all before any ran."""
+        return sorted(calls, key=lambda call: read_call(call)[0] != PLANNING_TOOL)
 
     def take(self, call: Any) -> str | None:
         """The result to give the model if `call` is of the planning tool, else None."""
         name, args = read_call(call)
         if name != PLANNING_TOOL:
             return None
-        if self._session.actions > self._actions and not self._revisions:
-            return "The plan was not recorded, because work has begun. Carry on."
+        notes = self._session.notes
+        if notes.actions > notes.request_start and not self._revisions:
+            return TOO_LATE
         plan = read_plan(args)
         if plan is None:
-            return _MALFORMED
-        (self._session.revise if self.planned and not plan.piecemeal else self._session.plan)(plan.calls)
-        self.planned = True
-        return "The plan is recorded. Now carry out the request."
+            return MALFORMED
+        self.record(plan)
+        return RECORDED
+
+    def record(self, plan: StatedPlan) -> None:
+        session, notes = self._session, self._session.notes
+        if self.tools is not None and plan.calls and not notes.opening:
+            session.declare(self.tools)
+        # `plan-revised` would make a session modeled, even one that has predicted nothing.
+        revises = notes.planned and not plan.piecemeal and (self.tools is None or bool(notes.opening))
+        (session.revise if revises else session.plan)(plan.calls)
+        notes.planned = True

@@ -1,26 +1,24 @@
 """What the sessions of one `Monitor` share: the core, the sender, and the lock that lets one call in at a time."""
 
+import copy
 import os
 import threading
 import weakref
 from itertools import count
-from math import inf
 from typing import Any
 
 from msgspec.structs import replace
 
-from monitor.core.judging.scope import Scope
-from monitor.core.outputs import Signature
 from monitor.core.pairing.pairer import Pairer
 from monitor.core.profiles import Profiles
 from monitor.core.records.decode import Decoder
-from monitor.core.records.types import Event, Record
+from monitor.core.records.types import Record
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.core.session import SessionState
-from monitor.sdk.arguments import ArgumentEncoder
+from monitor.files.baselines import load_baselines
 from monitor.sdk.delivery.background import BackgroundQueue
 from monitor.sdk.delivery.sender import Sender
+from monitor.sdk.events import EventWriter
 from monitor.sdk.log import warn
 from monitor.sdk.self_model.learning import Learner
 
@@ -30,8 +28,8 @@ _all: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 class Recorder:
     def __init__(self, rules: Rules, sender: Sender | None, hash_key: bytes | str | None) -> None:
         self.rules = replace(rules, fields={})  # the SDK writes the monitor's own field names
-        self.profiles = Profiles(self.rules)
-        self.encode_arguments = ArgumentEncoder(hash_key, rules).encode
+        self.profiles = Profiles(self.rules, load_baselines(rules))
+        self.write = EventWriter(self.rules, self.profiles, hash_key).write
         self.sender = sender
         self.learner = Learner()
         self._decode = Decoder(self.rules).decode
@@ -45,14 +43,14 @@ class Recorder:
         # Re-entrant, since a signal handler may record something too.
         self.lock = threading.RLock()
         self.dropped = 0
-        # Some model servers number their calls from 0 in every reply, and a repeated id would hide an action.
+        # Some model servers number their calls from 0 in every reply, and a receipt must name just one action.
         self.ids = map(f"{os.urandom(6).hex()}-%d".__mod__, count(1))
         self.renew()
 
     def renew(self) -> None:
         """Start new results, which would otherwise grow with every outcome."""
         self.results = Results()
-        self.pairing = Pairer(self.rules, self.profiles, self.results)
+        self.pairer = Pairer(self.rules, self.profiles, self.results)
 
     def read_receipt(self, value: bytes) -> Record | None:
         """The receipt as the monitor will read it, or None if the monitor would reject it."""
@@ -61,14 +59,12 @@ class Recorder:
         warn("a receipt was left out, as the monitor would reject it: %s", self.results.rejections.pop().detail)
         return None
 
-    def sign(self, prediction: Event | None, action: Event, scope: Scope | None, refuted: bool) -> Signature:
-        """The signature that a divergence is going to get. The core writes it, in a session that holds nothing else."""
-        trial = SessionState(id=action.session_id, modeled=True, scope=scope, refuted=refuted)
-        scratch = Results()
-        pairing = Pairer(self.rules, self.profiles, scratch)
-        pairing.apply(trial, [replace(half, step=0, ts=action.ts) for half in (prediction, action) if half is not None])
-        pairing.advance(trial, inf)
-        return scratch.signatures[0]
+    def for_trial(self) -> "Recorder":
+        """One that judges as this does, and lets nothing out."""
+        trial = copy.copy(self)
+        trial.sender = None
+        trial.renew()
+        return trial
 
 
 def _after_fork() -> None:

@@ -1,74 +1,106 @@
 """One session's records: stamped, paired in process, and handed to the sender. The caller holds the recorder's lock.
 
 A full buffer must not make the monitor see divergences that did not happen. So a session that loses one record is
-cut: its open predictions are withdrawn, and it sends nothing more until there is room. Then it states its scope and
-its open predictions again, and goes on. The pairing in process sees every record, and knows nothing of cuts.
+suspended: its open predictions are withdrawn, and it sends nothing more until there is room. Then it states its scope
+and its open predictions again, and goes on. The pairing in process sees every record all the same.
 """
 
 import time
 from collections import deque
-from functools import partial
 from math import inf
-from typing import Any
+from typing import Any, TypeVar
 
-from msgspec import Raw, json
+from msgspec import DecodeError, Struct, json
+from msgspec.structs import replace
 
+from monitor.core.judging.judge import Judgement
 from monitor.core.outputs import Flag, Signature
-from monitor.core.records.types import Event, Record
+from monitor.core.pairing.matching import differing
+from monitor.core.records.types import NO_ARGS, Event, Record
 from monitor.core.session import UNKNOWN, SessionState
+from monitor.core.state import packing
+from monitor.errors import DivmonError, require_readable
 from monitor.sdk.delivery.sender import Buffered, Ordering
-from monitor.sdk.events import Written, confidence_of, event_of, name_of, step_of
+from monitor.sdk.events import SessionLabels, Written, event_of, written_of
 from monitor.sdk.log import warn
 from monitor.sdk.outcome import Outcome
 from monitor.sdk.recorder import Recorder
-from monitor.sdk.self_model import SelfModel
 from monitor.sdk.self_model.learning import Activity
+from monitor.sdk.self_model.model import SelfModel
 
-Labels = tuple[str | None, str | None, str | None]  # agent, domain and model id
+T = TypeVar("T")
+
+SNAPSHOT_VERSION = 1
 
 _TICK = 2e-6  # the least time between two records; signature ids hold times to the microsecond
 _KEPT_SIGNATURES = 1000
 _KEPT_OUTCOMES = 1000
+_KEPT_FAILURES = 32
 _LOOSE, _FIXED, _FENCE = Ordering.LOOSE, Ordering.FIXED, Ordering.FENCE
 
 
+class SessionNotes(Struct, omit_defaults=True):
+    """What the SDK knows of a session, beside what the core does. As JSON it is a snapshot, a stored format."""
+
+    version: int
+    session_id: str
+    labels: SessionLabels
+    opening: list[dict[str, Any]] = []  # the receipts that state its scope and its humility
+    ts: float = 0.0  # of its last record
+    flag: Flag | None = None
+    actions: int = 0
+    request_start: int = 0  # `actions` when the user last asked for something
+    planned: bool = False  # the model has stated a plan for that request
+    failed: list[Written] = []  # the predictions of calls that failed, and may be tried again
+    highest_step: int | None = None
+    known: bool = False  # the monitor has been sent something
+    suspended: bool = False
+    core: bytes | None = None  # only in a snapshot
+
+
+class _Versioned(Struct):
+    version: int
+
+
+def read_snapshot(text: str | bytes, kind: type[T], newest: int) -> T:
+    try:
+        require_readable("the snapshot", json.decode(text, type=_Versioned).version, newest)
+        return json.decode(text, type=kind)
+    except (DecodeError, TypeError) as error:
+        raise DivmonError(f"cannot resume from text that is not a snapshot: {error}") from None
+
+
 class Transcript:
-    def __init__(
-        self,
-        recorder: Recorder,
-        session_id: str,
-        labels: Labels,
-        opening: list[dict[str, Any]],
-        model: SelfModel | None,
-    ) -> None:
+    def __init__(self, recorder: Recorder, notes: SessionNotes, model: SelfModel | None) -> None:
+        self.notes = notes
         self.signatures: deque[Signature] = deque(maxlen=_KEPT_SIGNATURES)
-        self.flag: Flag | None = None
-        self.actions = self.dropped = 0
-        self._state = SessionState(id=session_id)
+        self.dropped = 0
+        try:
+            self._state = SessionState(id=notes.session_id) if notes.core is None else packing.from_snapshot(notes.core)
+        except DecodeError as error:
+            raise DivmonError(f"cannot resume from a damaged snapshot: {error}") from None
+        notes.core = None
         self._recorder = recorder
-        self._key = session_id.encode()
-        self._agent, self._domain, self._model_id = labels
-        self._longest = recorder.rules.max_name_length
-        self._opening = opening
+        self._key = notes.session_id.encode()
         self._model = model
-        self._ts = 0.0
-        self._highest_step = -inf
-        self._cut = self._known = False  # known: the monitor has been sent something
         # The monitor forgets a silent session, and its scope with it.
         self._memory = 0.9 * recorder.rules.session_ttl
-        self._open()
 
-    def predict(self, action: Any, args: Raw, step: Any, domain: Any, confidence: Any, exact: bool) -> None:
-        written = self._write(action, args, step, domain, None)
-        if confidence is not None:
-            written.confidence = confidence_of(confidence)
-        if exact:
-            written.exact = True
-        record = event_of(written, is_action=False)
-        ordering = _LOOSE
+    def snapshot(self) -> bytes:
+        return json.encode(replace(self.notes, core=packing.snapshot(self._state)))
+
+    def open(self, receipts: list[dict[str, Any]]) -> None:
+        """Send the receipts that state its scope, now and whenever the monitor may have lost them."""
+        self.notes.opening = receipts
+        for fields in receipts:
+            self._receipt(fields)
+
+    def predict(self, written: Written) -> None:
+        record = event_of(self._stamp(written), is_action=False)
+        ordering, notes = _LOOSE, self.notes
         if (step := written.step) is not None:
-            if type(step) is int and step > self._highest_step:
-                self._highest_step = step
+            if type(step) is int and (notes.highest_step is None or step > notes.highest_step):
+                notes.highest_step = step
             else:
                 ordering = _FIXED
         self._apply(record)
@@ -76,40 +108,55 @@ class Transcript:
         if self._model is not None:
             self.note(Activity("thinking", written.action))
 
-    def check(self, action: Any, args: Raw, step: Any, domain: Any) -> Outcome:
-        return self._foresee(event_of(self._write(action, args, step, domain, None), is_action=True))
+    def check(self, written: Written) -> Outcome:
+        if self._retried(written) is None:
+            return self._judge(event_of(self._stamp(written), is_action=True))
+        # A retry is judged with its prediction stated again, which only a copy may see.
+        notes = json.decode(self.snapshot(), type=SessionNotes)
+        return Transcript(self._recorder.for_trial(), notes, None).act(written, block=False)
 
-    def act(self, action: Any, args: Raw, step: Any, domain: Any, id: Any) -> Outcome:
-        written = self._write(action, args, step, domain, id)
-        record = event_of(written, is_action=True)
-        self.actions += 1
-        ordering = _FIXED
-        match self._apply(record):
-            case "matched":
-                outcome = Outcome("matched", written.action, written.id, None)
-                # A prediction with this step must not overtake the action, or it would pair with it.
-                if (step := written.step) is None or (type(step) is int and step <= self._highest_step):
-                    ordering = _LOOSE
-            case "different_action" | "different_args":
-                signature = self.signatures[-1]
-                outcome = Outcome(signature.kind, written.action, written.id, signature)
-            case "duplicate":
-                outcome = Outcome("duplicate", written.action, written.id, None)
-            case _:
-                outcome = self._foresee(record)
-        outcome.sent = self._send(Buffered(self._key, True, record.source.value, ordering))
+    def act(self, written: Written, block: bool) -> Outcome:
+        notes = self.notes
+        if notes.failed and (index := self._retried(written)) is not None:
+            again = notes.failed.pop(index)
+            # Its confidence has been scored once already.
+            self.predict(replace(again, id="", confidence=None, step=None if again.step is None else written.step))
+        record = event_of(self._stamp(written), is_action=True)
+        found = self._recorder.pairer.preview(self._state, record)
+        if block and found.concerns:
+            record.refused = written.refused = True
+            record.source.value = json.encode(written)
+        notes.actions += 1
+        value = record.source.value
+        self._apply(record)
+        if record.refused:
+            signed = self.signatures[-1]
+            found = Judgement(
+                signed.kind, reason=signed.reason, attribution=signed.attribution, concerns=signed.concerns
+            )
+        outcome = Outcome(record, found)
+        ordering = _LOOSE if found.outcome == "matched" and self._is_settled(found.prediction, record) else _FIXED
+        outcome.sent = self._send(Buffered(self._key, True, value, ordering))
         if self._model is not None:
             self.note(Activity("acting", written.action))
         return outcome
 
+    def failed(self, prediction: Written) -> None:
+        self.notes.failed = [*self.notes.failed, prediction][-_KEPT_FAILURES:]
+
     def receipt(self, fields: dict[str, Any], closing: bool = False, send: bool = True) -> None:
-        """One that is `closing` what was sent earlier gets through a cut."""
-        if self._cut:
+        """One that is `closing` what was sent earlier gets through while the session is suspended."""
+        if self.notes.suspended:
             self._resume()
         self._receipt(fields, closing, send)
 
-    def end(self) -> None:
-        self.receipt({"type": "session-end"}, closing=True)
+    def revise(self) -> None:
+        self.notes.failed = []
+        self.receipt({"type": "plan-revised"})
+
+    def end(self, final: bool) -> None:
+        self.notes.failed = []
+        self.receipt({"type": "session-end", **({"final": True} if final else {})}, closing=True)
         self._apply(None)
         self.note(Activity("idle", None))
 
@@ -117,51 +164,52 @@ class Transcript:
         if self._model is not None:
             self._recorder.learner.teach(self._model, activity)
 
-    def _foresee(self, action: Event) -> Outcome:
-        recorder, state = self._recorder, self._state
-        kind, prediction, _ = recorder.pairing.preview(state, action)
-        agrees = kind == "matched" or kind == "unmodeled_action"
-        sign = None if agrees else partial(recorder.sign, prediction, action, state.scope, state.refuted)
-        return Outcome(kind, action.action, str(action.id), sign)
+    def _retried(self, action: Written) -> int | None:
+        """Which failed call's prediction `action` needs. One that was stated at the failure might go unfulfilled."""
+        namesakes = [index for index, failed in enumerate(self.notes.failed) if failed.action == action.action]
+        if not namesakes:
+            return None
+        record = event_of(self._stamp(action), is_action=True)
+        found = self._judge(record)
+        if found.kind == "matched" or (action.step is not None and found.predicted_action is not None):
+            return None
+        rule = self._recorder.profiles.tool(action.agent or UNKNOWN, action.action)
+        return min(namesakes, key=lambda index: len(differing(event_of(self.notes.failed[index], False), record, rule)))
 
-    def _write(self, action: Any, args: Raw, step: Any, domain: Any, id: Any) -> Written:
-        now = time.time()
-        if self._cut:
+    def _is_settled(self, prediction: Event | None, action: Event) -> bool:
+        """Whether a match would stand even if the next predictions overtook the action: none could be closer."""
+        step, highest = action.step, self.notes.highest_step
+        if prediction is None or not (step is None or (type(step) is int and highest is not None and step <= highest)):
+            return False
+        return (step is not None and prediction.step == step) or prediction.args == action.args != NO_ARGS
+
+    def _judge(self, action: Event) -> Outcome:
+        return Outcome(action, self._recorder.pairer.preview(self._state, action))
+
+    def _stamp(self, written: Written) -> Written:
+        notes, now = self.notes, time.time()
+        if notes.suspended:
             self._resume()
         if now - self._state.newest > self._memory:
-            self._open()
-        soonest = self._ts + _TICK
-        self._ts = ts = now if now > soonest else soonest
-        longest = self._longest
-        return Written(
-            self._state.id,
-            ts,
-            (id is not None and name_of(id, longest)) or next(self._recorder.ids),
-            name_of(action, longest) or UNKNOWN,
-            args,
-            self._agent,
-            (domain is not None and name_of(domain, longest)) or self._domain,
-            self._model_id,
-            None if step is None else step_of(step, longest),
-        )
+            self.open(notes.opening)
+        soonest = notes.ts + _TICK
+        written.ts = notes.ts = now if now > soonest else soonest
+        written.session_id = notes.session_id
+        written.id = written.id or next(self._recorder.ids)
+        return written
 
     def _stamped(self, fields: dict[str, Any]) -> bytes:
-        self._ts = max(time.time(), self._ts + _TICK)
-        return json.encode({"session_id": self._state.id, **fields, "ts": self._ts})
-
-    def _open(self) -> None:
-        for fields in self._opening:
-            self._receipt(fields)
+        notes = self.notes
+        notes.ts = max(time.time(), notes.ts + _TICK)
+        return json.encode({"session_id": notes.session_id, **fields, "ts": notes.ts})
 
     def _resume(self) -> None:
         if self._recorder.sender is not None and self._recorder.sender.has_room:
-            self._cut = False
-            self._open()
-            for prediction in list(self._state.open.values()):
-                fields = json.decode(prediction.source.value, type=dict[str, Raw])
-                self._send(
-                    Buffered(self._key, False, self._stamped({**fields, "id": next(self._recorder.ids)}), _FIXED)
-                )
+            self.notes.suspended = False
+            self.open(self.notes.opening)
+            for prediction in list(self._state.open_predictions.values()):
+                if not self.notes.suspended:
+                    self._send(Buffered(self._key, False, json.encode(self._stamp(written_of(prediction))), _FIXED))
 
     def _receipt(self, fields: dict[str, Any], closing: bool = False, send: bool = True) -> None:
         value = self._stamped(fields)
@@ -171,32 +219,28 @@ class Transcript:
         if record is None or not send:
             self._count_dropped()
         else:
-            self._send(
-                Buffered(self._key, False, value, _FENCE if fields["type"] == "plan-revised" else _FIXED), closing
-            )
+            ordering = _FENCE if fields["type"] == "plan-revised" else _FIXED
+            self._send(Buffered(self._key, False, value, ordering), closing)
 
-    def _apply(self, record: Record | None) -> str | None:
-        """Apply a record or, without one, let every deadline pass. Return the last outcome that this settled."""
+    def _apply(self, record: Record | None) -> None:
+        """Apply a record or, without one, let every deadline pass."""
         recorder = self._recorder
         results = recorder.results
-        outcomes = results.outcomes
-        codes = outcomes.codes
+        codes = results.outcomes.codes
         before = len(codes)
         if record is None:
-            recorder.pairing.advance(self._state, inf)
+            recorder.pairer.advance(self._state, inf)
             self._state.forget()
         else:
-            recorder.pairing.apply(self._state, (record,))
+            recorder.pairer.apply(self._state, (record,))
         if results.flags:
-            self.flag = results.flags[-1]
+            self.notes.flag = results.flags[-1]
             results.flags.clear()
         if results.rejections:
             warn("the monitor will reject a record: %s", results.rejections.pop().detail)
-        if len(codes) == before:
-            return None
         # A session that records no actions sends them some other way, so what it sees here is not what happened.
-        if self._model is not None and self.actions:
-            for kind in map(outcomes.kinds.__getitem__, codes[before:]):
+        if self._model is not None and self.notes.actions:
+            for kind in map(results.outcomes.kinds.__getitem__, codes[before:]):
                 if kind.outcome == "matched":
                     recorder.learner.teach(self._model, kind.domain)
             for signature in results.signatures:
@@ -206,21 +250,20 @@ class Transcript:
             results.signatures.clear()
         if before > _KEPT_OUTCOMES:
             recorder.renew()
-        return outcomes.kinds[codes[-1]].outcome
 
     def _send(self, record: Buffered, closing: bool = False) -> bool:
-        sender = self._recorder.sender
+        sender, notes = self._recorder.sender, self.notes
         if sender is None:
             return False
-        closing = closing and self._known
-        if (closing or not self._cut) and sender.offer(record, closing):
-            self._known = True
+        closing = closing and notes.known
+        if (closing or not notes.suspended) and sender.offer(record, closing):
+            notes.known = True
             return True
         self._count_dropped()
         warn("the buffer is full, so records are being dropped (%d so far)", self._recorder.dropped)
-        if not self._cut:
-            self._cut = True
-            if self._known and self._state.predictions:
+        if not notes.suspended:
+            notes.suspended = True
+            if notes.known and self._state.predictions:
                 sender.offer(Buffered(self._key, False, self._stamped({"type": "plan-revised"}), _FENCE), closing=True)
         return False
 

@@ -70,7 +70,8 @@ def test_python_values_equal_their_json(tmp_path, options):
         (Hostile(), Hostile()),
         ("\ud800", "\ud800"),
         (10**5000, 10**5000),
-        (float("nan"), None),
+        (float("nan"), "NaN"),
+        ([None, float("-inf")], [None, "-Infinity"]),
         (nested(62), nested(62)),
         (nested(63), nested(63)),
         (nested(5000), nested(5000)),
@@ -127,8 +128,9 @@ def test_no_name_or_label_breaks_a_call_or_is_rejected(tmp_path):
     for value in odd:
         with monitor.session(value, agent=value, domain=value, model_id=value, behaviors=[value]) as session:
             session.predict(value, value, confidence=value, step=value, domain=value, exact=value)
-            assert session.check(value, value, step=value).kind == "matched"
-            assert session.act(value, value, step=value, domain=value, id=value).kind == "matched"
+            kind = "matched" if isinstance(value, str) and value else "different_action"
+            assert session.check(value, value, step=value).kind == kind
+            assert session.act(value, value, step=value, domain=value, id=value).kind == kind
             session.plan(value)
             session.revise([value])
             session.attribute(value, value)
@@ -136,5 +138,5 @@ def test_no_name_or_label_breaks_a_call_or_is_rejected(tmp_path):
         sessions.append(session)
     monitor.flush()
     found = replayed(tmp_path)
-    assert not found.problems and found.outcomes["matched"] == len(odd)
+    assert not found.problems and found.outcomes["matched"] + found.outcomes["different_action"] == len(odd)
     assert {s.id: s for s in found.signatures} == {s.id: s for session in sessions for s in session.signatures}

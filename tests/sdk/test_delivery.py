@@ -57,7 +57,13 @@ def test_waves_change_no_signature_even_if_each_write_is_repeated(tmp_path, monk
 
 
 def test_a_run_of_hits_needs_few_round_trips(tmp_path, monkeypatch):
-    records, _ = records_of(lambda session: wander(session, Random(0), 900, 0), tmp_path, monkeypatch)
+    def hits(session):
+        for n in range(900):
+            args, step = ({"n": n % 3}, None) if n % 2 else (None, n)
+            session.predict("a", args, step=step)
+            session.act("a", args, step=step)
+
+    records, _ = records_of(hits, tmp_path, monkeypatch)
     assert len(list(waves(records))) <= 22
     assert as_they_arrive(record for phase in phases(records) for record in phase * 2) == []
 

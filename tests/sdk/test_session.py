@@ -46,7 +46,7 @@ def test_a_session_sends_its_receipts(monitor, tmp_path):
     [
         (("read", {"path": "a", "limit": 5}), ("matched", "read", (), None, "none")),
         (("read", {"path": "b"}), ("different_args", "read", ("path",), "model_failure", "low")),
-        (("write", {}), ("different_action", "read", (), "model_boundary", "low")),
+        (("write", {}), ("different_action", "read", (), "model_boundary", "high")),
         (("launch", {}), ("different_action", "read", (), "anomaly", "high")),
     ],
 )
@@ -63,8 +63,8 @@ def test_check_foretells_act(session, call, expected):
 def test_actions_without_a_partner(monitor, session):
     outcome = session.act("launch", {"code": "secret"})
     assert (outcome.kind, outcome.severity, outcome.predicted_action) == ("unpredicted_action", "high", None)
-    assert repr(outcome) == "Outcome(unpredicted_action, 'launch was called without a prediction')"
-    assert [session.act("read", id=1).kind for _ in range(2)] == ["unpredicted_action", "duplicate"]
+    assert repr(outcome).startswith("Outcome(unpredicted_action, 'launch was called without a prediction")
+    assert [session.act("read", id=1).kind for _ in range(2)] == ["unpredicted_action"] * 2
     assert monitor.session(humility=False).act("read").kind == "unmodeled_action"
 
 

@@ -2,12 +2,14 @@
 
 import atexit
 import os
+import signal
 import sys
 import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import deque
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from monitor.sdk.log import warn
@@ -102,6 +104,7 @@ class BackgroundQueue(ABC, Generic[T]):
             warn("cannot start a thread: %s", error)
             return
         self._thread = thread
+        finish_on_sigterm()
         # The children of `multiprocessing` leave without running `atexit`.
         if (processes := sys.modules.get("multiprocessing.util")) is not None:
             processes.Finalize(None, _finish, exitpriority=0)
@@ -136,6 +139,24 @@ def _finish() -> None:
     began = time.monotonic()
     for background in list(_all):
         background.finish(began)
+
+
+def finish_on_sigterm() -> None:
+    """Containers are stopped with SIGTERM, which skips `atexit`. A program that handles it itself is left alone."""
+    with suppress(ValueError):  # only the main thread can set a handler
+        if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, _terminate)
+
+
+def _terminate(number: int, _: object) -> None:
+    """Finish, and then end by the signal, as the process would have. A second signal ends it at once."""
+    # A handler that the program set later may call this one, and then the process is its to end.
+    is_ours = signal.getsignal(number) is _terminate
+    if is_ours:
+        signal.signal(number, signal.SIG_DFL)
+    _finish()
+    if is_ours:
+        signal.raise_signal(number)
 
 
 def _after_fork() -> None:

@@ -10,15 +10,14 @@ from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLarg
 
 from monitor.config.settings import Settings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import RECONNECT_MS
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import Unreachable
+from monitor.kafka.producer import adapt, blocking_producer, timestamp_ms
 from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.sdk.delivery.sender import Buffered, Sender
 from monitor.sdk.delivery.waves import waves
 from monitor.sdk.log import warn
 
-_CONNECT_MS = 3000
 _SILENT_SECONDS = 10
 _RETRY_SECONDS = 0.5
 
@@ -71,7 +70,8 @@ class KafkaSender(Sender):
     def _send(self, topic: str, records: list[Buffered]) -> list[Buffered]:
         """Return those that must be sent again."""
         producer = self._producer or self._connect()
-        futures = [producer.send(topic, record.value, record.key) for record in records]
+        now = timestamp_ms(self._settings.cluster)
+        futures = [producer.send(topic, record.value, record.key, timestamp_ms=now) for record in records]
         try:
             for future in futures:
                 future.get(_SILENT_SECONDS)
@@ -108,22 +108,18 @@ class KafkaSender(Sender):
             else:
                 self._topics_exist = True
                 self.note_progress()
-        producer = self._producer = _Producer(
-            **client_options(self._settings.cluster),
-            bootstrap_timeout_ms=_CONNECT_MS,
-            max_block_ms=_CONNECT_MS,
-            reconnect_backoff_max_ms=RECONNECT_MS,
-            max_request_size=2 * self._settings.rules.max_record_bytes + 65_536,
-            allow_auto_create_topics=False,
-            metrics_enabled=False,
-        )
+        largest = 2 * self._settings.rules.max_record_bytes + 65_536
+        producer: _Producer = blocking_producer(self._settings.cluster, _Producer, max_request_size=largest)
+        self._producer = producer
         return producer
 
     def _recover(self, error: Exception) -> None:
         """Start again with a new producer, since many errors leave one unusable."""
+        with suppress(Exception):
+            self.release()
+        if adapt(self._settings.cluster, error):
+            return
         self.failing = True
         where = ",".join(self._settings.cluster.servers)
         warn("cannot deliver to Kafka at %s, and will keep trying: %s", where, error)
-        with suppress(Exception):
-            self.release()
         time.sleep(_RETRY_SECONDS)

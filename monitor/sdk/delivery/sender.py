@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from monitor.errors import DivmonError
-from monitor.sdk.delivery.background import BackgroundQueue
+from monitor.sdk.delivery.background import BackgroundQueue, finish_on_sigterm
 from monitor.sdk.log import warn
 
 _OVERHEAD = 120  # bytes that a record takes besides its value
@@ -18,7 +18,7 @@ _OVERHEAD = 120  # bytes that a record takes besides its value
 class Ordering(Enum):
     """How strictly a record must keep its place among those of its session."""
 
-    LOOSE = auto()  # a matched action, or a prediction that replaces none: they pair the same in either order
+    LOOSE = auto()  # an action with the closest match there can be, or a prediction that replaces none
     FIXED = auto()
     FENCE = auto()  # `plan-revised`, which would withdraw the next plan if both were sent again
 
@@ -36,6 +36,7 @@ class Sender(BackgroundQueue[Buffered]):
 
     def __init__(self, bound: int) -> None:
         self._bound = bound
+        finish_on_sigterm()  # now, since records may come only from threads that cannot
         super().__init__()
 
     def start_afresh(self) -> None:
