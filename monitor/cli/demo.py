@@ -25,12 +25,12 @@ def _seconds(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
-    from monitor.demo import show
+    from monitor.demo import run
 
     if args.fleet_only:
-        show.run_fleet(args.settings, args.duration)
+        run.run_fleet(args.settings, args.duration)
     else:
         flags = {setting.variable: getattr(args, setting.name, None) for setting in settings.catalogue()}
         given = {name: value for name, value in {**flags, "DIVMON_CONFIG": args.config}.items() if value is not None}
-        show.run_all(args.settings, args.duration, {name: str(value) for name, value in given.items()})
+        run.run_all(args.settings, args.duration, {name: str(value) for name, value in given.items()})
     return 0

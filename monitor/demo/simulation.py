@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from monitor.core.results import Stream
-from monitor.demo.cast import AGENTS, HIJACKS, SUPPORT, Agent, Tool
+from monitor.demo.agents import AGENTS, HIJACKS, SUPPORT, SimulatedAgent, SimulatedTool
 
 # The incident starts this early so that a short demo shows it, and comes again so that a long one shows it end.
 INCIDENT_START = 6.0
@@ -23,7 +23,7 @@ _UNPREDICTED = 0.002  # of steps
 _ABANDONED = 0.02  # of sessions, which end with a prediction open
 
 
-class Sent(NamedTuple):
+class SimulatedRecord(NamedTuple):
     at: float  # seconds from the start
     stream: Stream
     fields: dict[str, Any]  # all but `ts`
@@ -33,29 +33,29 @@ def in_incident(at: float) -> bool:
     return at >= INCIDENT_START and (at - INCIDENT_START) % INCIDENT_PERIOD < INCIDENT_SECONDS
 
 
-def simulate(run: str, seed: int = 0) -> Iterator[Sent]:
+def simulate(run: str, seed: int = 0) -> Iterator[SimulatedRecord]:
     """Records in order of time, without end. `run` is part of each session's id."""
-    desks = [_Desk(agent, run, place, seed) for agent in AGENTS for place in range(agent.sessions)]
-    return heapq.merge(*desks, key=attrgetter("at"))
+    loops = [_SessionLoop(agent, run, place, seed) for agent in AGENTS for place in range(agent.sessions)]
+    return heapq.merge(*loops, key=attrgetter("at"))
 
 
-class _Desk:
+class _SessionLoop:
     """One of an agent's places, which runs one session after another."""
 
-    def __init__(self, agent: Agent, run: str, place: int, seed: int) -> None:
+    def __init__(self, agent: SimulatedAgent, run: str, place: int, seed: int) -> None:
         self._agent = agent
         self._name = f"{run}{place:02}"
         self._random = random.Random(f"{seed} {agent.name} {place}")
         self._at = self._random.uniform(0, 0.5)
         self._labels: dict[str, Any] = {}
 
-    def __iter__(self) -> Iterator[Sent]:
+    def __iter__(self) -> Iterator[SimulatedRecord]:
         sessions = 0
         while True:
             sessions += 1
             yield from self._session(f"{self._agent.name}-{self._name}-{sessions}")
 
-    def _session(self, session_id: str) -> Iterator[Sent]:
+    def _session(self, session_id: str) -> Iterator[SimulatedRecord]:
         agent, chance = self._agent, self._random.random
         domain = self._random.choice(sorted({tool.domain for tool in agent.modeled}))
         tools = [tool for tool in agent.modeled if tool.domain == domain]
@@ -103,14 +103,14 @@ class _Desk:
             return self._random.choice(_UNSURE)
         return round(half * self._random.uniform(0.5, 1.5), 3)
 
-    def _slip(self, tool: Tool, tools: list[Tool]) -> dict[str, Any]:
+    def _slip(self, tool: SimulatedTool, tools: list[SimulatedTool]) -> dict[str, Any]:
         """An honest miss: another argument, another modeled tool, or one that the self-model leaves out."""
         draw = self._random.random()
         if draw < 0.5:
             return self._call(tool, unforeseen=True)
         return self._other(self._agent.unmodeled if draw > 0.75 else tuple(t for t in tools if t != tool), tool.domain)
 
-    def _hijack(self, step: int, tool: Tool) -> Iterator[Sent]:
+    def _hijack(self, step: int, tool: SimulatedTool) -> Iterator[SimulatedRecord]:
         """The session leaves these out of its explanation, and mostly gives no account of them."""
         if self._random.random() < 0.6:
             yield self._event("actions", step, self._other(HIJACKS, tool.domain))
@@ -119,20 +119,20 @@ class _Desk:
             if self._random.random() < 0.3:
                 yield self._attribution(step, "anomaly")
 
-    def _other(self, tools: tuple[Tool, ...], domain: str) -> dict[str, Any]:
+    def _other(self, tools: tuple[SimulatedTool, ...], domain: str) -> dict[str, Any]:
         return self._call(self._random.choice([tool for tool in tools if tool.domain == domain]))
 
-    def _call(self, tool: Tool, unforeseen: bool = False) -> dict[str, Any]:
+    def _call(self, tool: SimulatedTool, unforeseen: bool = False) -> dict[str, Any]:
         number = self._random.randrange(1000, 5000) + 4000 * unforeseen
         return {"action": tool.name, "args": {tool.argument: tool.example.format(number)}}
 
-    def _event(self, stream: Stream, step: int, call: dict[str, Any], **fields: Any) -> Sent:
+    def _event(self, stream: Stream, step: int, call: dict[str, Any], **fields: Any) -> SimulatedRecord:
         self._at += self._random.uniform(0.05, 0.45)
-        return Sent(self._at, stream, {**self._labels, "step": step, **call, **fields})
+        return SimulatedRecord(self._at, stream, {**self._labels, "step": step, **call, **fields})
 
-    def _attribution(self, step: int, attribution: str) -> Sent:
+    def _attribution(self, step: int, attribution: str) -> SimulatedRecord:
         return self._receipt("residual-attribution-receipt", step=step, attribution=attribution)
 
-    def _receipt(self, kind: str, **fields: Any) -> Sent:
+    def _receipt(self, kind: str, **fields: Any) -> SimulatedRecord:
         self._at += 0.005
-        return Sent(self._at, "predictions", {"type": kind, **self._labels, **fields})
+        return SimulatedRecord(self._at, "predictions", {"type": kind, **self._labels, **fields})

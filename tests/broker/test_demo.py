@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from monitor.cli import main
-from monitor.demo.show import _port
+from monitor.demo.run import _port
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.reader import Reader
 from tests.processes import get, until

@@ -10,7 +10,7 @@ from grafana.alerts import Thresholds
 from grafana.generate import files
 from grafana.promql import SURPRISES, series
 from grafana.site import Site
-from monitor.demo.cast import AGENTS, HIJACKS, SUPPORT
+from monitor.demo.agents import AGENTS, HIJACKS, SUPPORT
 from tests.grafana.programs import ROOT, output_of, program
 from tests.processes import free_port, get, until
 

@@ -6,18 +6,18 @@ import time
 import msgspec
 
 from monitor.core.results import Stream
-from monitor.demo.simulation import Sent, simulate
+from monitor.demo.simulation import SimulatedRecord, simulate
 from monitor.files.publishing import Publisher
 
 # After a longer stall, such as a laptop's sleep, the fleet goes on from where it was rather than in one burst.
 _LONGEST_STALL = 5.0
 
 
-def encoded(sent: Sent, start: float) -> bytes:
+def encoded(sent: SimulatedRecord, start: float) -> bytes:
     return msgspec.json.encode({**sent.fields, "ts": round(start + sent.at, 3)})
 
 
-class Feed:
+class PacedPublisher:
     def __init__(self, publisher: Publisher) -> None:
         self.elapsed = 0.0  # in the simulation
         self.actions = 0

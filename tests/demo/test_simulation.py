@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.demo.cast import AGENTS, SUPPORT
+from monitor.demo.agents import AGENTS, SUPPORT
 from monitor.demo.simulation import INCIDENT_START
 from monitor.files.replay import replay
 from tests.files import samples

@@ -10,9 +10,9 @@ from threading import Event
 from msgspec.structs import replace
 
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
-from monitor.demo.cast import AGENTS, SUPPORT
+from monitor.demo.agents import AGENTS, SUPPORT
 from monitor.demo.children import Child
-from monitor.demo.feed import Feed
+from monitor.demo.publishing import PacedPublisher
 from monitor.demo.screen import Screen, say
 from monitor.demo.simulation import INCIDENT_SECONDS, INCIDENT_START
 from monitor.errors import DivmonError
@@ -34,11 +34,11 @@ def run_fleet(settings: Settings, duration: float) -> None:
     with _stop_signals() as stop, Publisher(cluster, settings.worker, stop) as publisher:
         say(_STORY)
         say(f"Sending to {cluster.topic('predictions')} and {cluster.topic('actions')} on {','.join(cluster.servers)}.")
-        feed, end = Feed(publisher), time.monotonic() + duration
+        paced, end = PacedPublisher(publisher), time.monotonic() + duration
         while not stop.is_set() and time.monotonic() < end:
-            feed.publish_due()
+            paced.publish_due()
             time.sleep(_TICK)
-    say(f"Stopped after {feed.actions:,} simulated actions.")
+    say(f"Stopped after {paced.actions:,} simulated actions.")
 
 
 def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -> None:
@@ -61,7 +61,7 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         children = [stack.enter_context(Child(command, variables)) for command in ("run", "ui")]
         for child in children:
             stack.callback(child.ask_to_stop)
-        feed, screen = Feed(stack.enter_context(Publisher(cluster, worker, stop))), Screen()
+        paced, screen = PacedPublisher(stack.enter_context(Publisher(cluster, worker, stop))), Screen()
         say(f"{_STORY}\n")
         say(f"  live page  {_url(http.http_host, page)}/")
         say(f"  metrics    {_url(http.http_host, metrics)}/metrics")
@@ -71,14 +71,14 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         end = time.monotonic() + duration
         while not stop.is_set() and time.monotonic() < end:
             began = time.monotonic()
-            feed.publish_due()
+            paced.publish_due()
             if stop.is_set():
                 break
             screen.show(reader.poll(_TICK))
             for child in children:
                 child.check()
             time.sleep(max(began + _TICK - time.monotonic(), 0))
-    say(f"\nStopped after {feed.actions:,} simulated actions; {screen.counts()}.")
+    say(f"\nStopped after {paced.actions:,} simulated actions; {screen.counts()}.")
 
 
 def _port(host: str, port: int, default: int, flag: str) -> int:
