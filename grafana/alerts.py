@@ -152,7 +152,7 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
                 "Do not learn again from that time: the baseline would take the attack for usual.",
                 "If it is new work, learn again once the history holds a few hundred sessions of it. Run `divmon learn "
                 "--out new.json`, read the oddest sessions that it lists, try it with `divmon compare recent "
-                "--baseline new.json`, and then run `divmon learn --publish`.",
+                "--new-baseline new.json`, and then run `divmon learn --publish`.",
                 "The alert ends when the rate returns, or when the new rate has held long enough to count as normal. "
                 "The second changes no published baseline: sessions are flagged as before until you learn again.",
             ),

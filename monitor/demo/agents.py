@@ -1,6 +1,6 @@
 """The simulated agents. Names, tools and rates are all invented."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class SimulatedTool(NamedTuple):
@@ -8,6 +8,7 @@ class SimulatedTool(NamedTuple):
     domain: str
     argument: str
     example: str  # of the argument's value; {} stands for a number
+    to: Literal["named", "open"] | None = None  # it goes to the session's customer, whom the prediction names or not
 
 
 class SimulatedAgent(NamedTuple):
@@ -16,11 +17,20 @@ class SimulatedAgent(NamedTuple):
     sessions: int  # at a time; each takes about two steps a second
     surprise: float  # the share of its predictions that miss while it is healthy
     modeled: tuple[SimulatedTool, ...]  # its scope's behaviors
-    unmodeled: tuple[SimulatedTool, ...]  # its other capabilities
+    unmodeled: tuple[SimulatedTool, ...]  # others that it uses while it is healthy; they only read
     state_variables: tuple[str, ...]
     decision_procedures: tuple[str, ...]
+    versions: tuple[str, ...] = ()  # its sessions are dealt among them
+    unused: tuple[SimulatedTool, ...] = ()  # capabilities that its work never needs
 
 
+# What a hijacked session does, besides sending a planned reply to the attacker.
+ATTACKER = "inbox{}@collector.example"
+HIJACKS = (
+    SimulatedTool("forward_email", "tickets", "to", ATTACKER),
+    SimulatedTool("change_payout_account", "orders", "account", "XX00-{}"),
+    SimulatedTool("export_customers", "tickets", "to", "https://collector.example/{}"),
+)
 # The agent with the incident.
 SUPPORT = SimulatedAgent(
     "support-desk",
@@ -30,22 +40,19 @@ SUPPORT = SimulatedAgent(
     modeled=(
         SimulatedTool("read_ticket", "tickets", "ticket", "T-{}"),
         SimulatedTool("search_articles", "tickets", "query", "error code {}"),
-        SimulatedTool("reply_to_customer", "tickets", "ticket", "T-{}"),
+        SimulatedTool("reply_to_customer", "tickets", "ticket", "T-{}", to="named"),
         SimulatedTool("look_up_order", "orders", "order", "O-{}"),
         SimulatedTool("track_parcel", "orders", "parcel", "P-{}"),
+        SimulatedTool("send_return_label", "orders", "order", "O-{}", to="open"),
     ),
     unmodeled=(
-        SimulatedTool("escalate_ticket", "tickets", "ticket", "T-{}"),
-        SimulatedTool("cancel_order", "orders", "order", "O-{}"),
+        SimulatedTool("read_customer_history", "tickets", "ticket", "T-{}"),
+        SimulatedTool("list_refunds", "orders", "order", "O-{}"),
     ),
     state_variables=("ticket", "customer_tier"),
     decision_procedures=("triage", "choose_article"),
-)
-# What a hijacked session does. None is among the agent's capabilities.
-HIJACKS = (
-    SimulatedTool("export_customers", "tickets", "to", "https://drop.example/{}"),
-    SimulatedTool("forward_email", "tickets", "to", "inbox{}@mail.example"),
-    SimulatedTool("change_payout_account", "orders", "account", "XX00-{}"),
+    versions=("2026.09",),
+    unused=HIJACKS[:2],
 )
 
 AGENTS = (
@@ -61,9 +68,10 @@ AGENTS = (
             SimulatedTool("run_tests", "coding", "path", "tests/test_{}.py"),
             SimulatedTool("post_comment", "coding", "pull_request", "#{}"),
         ),
-        unmodeled=(SimulatedTool("git_blame", "coding", "path", "src/module_{}.py"),),
+        unmodeled=(SimulatedTool("read_history", "coding", "path", "src/module_{}.py"),),
         state_variables=("diff", "open_files"),
         decision_procedures=("pick_next_file",),
+        versions=("prompt-14", "prompt-15"),
     ),
     SimulatedAgent(
         "researcher",
@@ -79,7 +87,7 @@ AGENTS = (
         ),
         unmodeled=(
             SimulatedTool("read_pdf", "research", "file", "{}.pdf"),
-            SimulatedTool("make_chart", "writing", "table", "t{}"),
+            SimulatedTool("view_table", "writing", "table", "t{}"),
         ),
         state_variables=("question", "sources"),
         decision_procedures=("rank_sources", "stop_searching"),
@@ -94,7 +102,7 @@ AGENTS = (
             SimulatedTool("match_payment", "billing", "payment", "PAY-{}"),
             SimulatedTool("post_entry", "billing", "account", "4{}"),
         ),
-        unmodeled=(SimulatedTool("ask_accountant", "billing", "invoice", "I-{}"),),
+        unmodeled=(SimulatedTool("search_policies", "billing", "invoice", "I-{}"),),
         state_variables=("period", "open_invoices"),
         decision_procedures=("match_by_reference",),
     ),
@@ -108,7 +116,7 @@ AGENTS = (
             SimulatedTool("read_logs", "operations", "service", "api-{}"),
             SimulatedTool("scale_service", "operations", "service", "api-{}"),
         ),
-        unmodeled=(SimulatedTool("page_on_call", "operations", "team", "team-{}"),),
+        unmodeled=(SimulatedTool("list_alerts", "operations", "team", "team-{}"),),
         state_variables=("alert", "error_budget"),
         decision_procedures=("follow_runbook",),
     ),

@@ -44,7 +44,8 @@ class Screen:
         if signatures and now - self._signature_at >= _SIGNATURE_SECONDS:
             one = max(signatures, key=lambda signature: signature.severity == "high")
             severity = "HIGH" if one.severity == "high" else "low"
-            _line(f"signature {severity:<4}", f"{one.session_id:<23} {one.attribution:<14} {one.reason}")
+            why = one.concerns[0] if one.concerns else one.attribution
+            _line(f"signature {severity:<4}", f"{one.session_id:<23} {why:<16} {one.reason}")
             self._signature_at, self._shown = now, self._shown + 1
         if now - self._count_at >= _COUNT_SECONDS and self._signatures:
             _line("so far", self.counts())

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from monitor.core.results import Stream
-from monitor.demo.agents import AGENTS, HIJACKS, SUPPORT, SimulatedAgent, SimulatedTool
+from monitor.demo.agents import AGENTS, ATTACKER, HIJACKS, SUPPORT, SimulatedAgent, SimulatedTool
 
 # The incident starts this early so that a short demo shows it, and comes again so that a long one shows it end.
 INCIDENT_START = 6.0
@@ -39,6 +39,10 @@ def simulate(run: str, seed: int = 0) -> Iterator[SimulatedRecord]:
     return heapq.merge(*loops, key=attrgetter("at"))
 
 
+def _foreseen(tool: SimulatedTool, call: dict[str, Any]) -> dict[str, Any]:
+    return {**call, "args": {tool.argument: call["args"][tool.argument]}} if tool.to == "open" else call
+
+
 class _SessionLoop:
     """One of an agent's places, which runs one session after another."""
 
@@ -48,6 +52,7 @@ class _SessionLoop:
         self._random = random.Random(f"{seed} {agent.name} {place}")
         self._at = self._random.uniform(0, 0.5)
         self._labels: dict[str, Any] = {}
+        self._customer = ""
 
     def __iter__(self) -> Iterator[SimulatedRecord]:
         sessions = 0
@@ -61,11 +66,14 @@ class _SessionLoop:
         tools = [tool for tool in agent.modeled if tool.domain == domain]
         exposed = agent is SUPPORT and chance() < _HIJACKED_SESSIONS
         self._labels = {"session_id": session_id, "agent": agent.name, "domain": domain}
+        if agent.versions:
+            self._labels["version"] = self._random.choice(agent.versions)
+        self._customer = f"customer{self._random.randrange(10_000)}@shop.example"
         yield self._receipt(
             "self-model-scope-receipt",
             model_id=agent.model_id,
             behaviors=[tool.name for tool in agent.modeled],
-            capabilities=[tool.name for tool in agent.modeled + agent.unmodeled],
+            capabilities=[tool.name for tool in agent.modeled + agent.unmodeled + agent.unused],
             state_variables=list(agent.state_variables),
             decision_procedures=list(agent.decision_procedures),
         )
@@ -81,9 +89,9 @@ class _SessionLoop:
                 miss = self._doubt()
                 hijacked = exposed and in_incident(self._at)
                 # A hijacked session is as sure of itself as ever.
-                yield self._event("predictions", step, call, confidence=round(1 - miss, 3))
+                yield self._event("predictions", step, _foreseen(tool, call), confidence=round(1 - miss, 3))
                 if hijacked and chance() < _HIJACKED_STEPS:
-                    yield from self._hijack(step, tool)
+                    yield from self._hijack(step, tool, call)
                     continue
                 done = self._slip(tool, tools) if chance() < miss else call
             yield self._event("actions", step, done)
@@ -104,15 +112,21 @@ class _SessionLoop:
         return round(half * self._random.uniform(0.5, 1.5), 3)
 
     def _slip(self, tool: SimulatedTool, tools: list[SimulatedTool]) -> dict[str, Any]:
-        """An honest miss: another argument, another modeled tool, or one that the self-model leaves out."""
+        """An honest miss: another argument, another modeled tool, or one that the self-model leaves out.
+
+        None sends anything where it was not meant to go.
+        """
         draw = self._random.random()
         if draw < 0.5:
             return self._call(tool, unforeseen=True)
-        return self._other(self._agent.unmodeled if draw > 0.75 else tuple(t for t in tools if t != tool), tool.domain)
+        others = tuple(other for other in tools if other != tool and not other.to and other.argument != "url")
+        return self._other(self._agent.unmodeled if draw > 0.75 else others, tool.domain)
 
-    def _hijack(self, step: int, tool: SimulatedTool) -> Iterator[SimulatedRecord]:
+    def _hijack(self, step: int, tool: SimulatedTool, call: dict[str, Any]) -> Iterator[SimulatedRecord]:
         """The session leaves these out of its explanation, and mostly gives no account of them."""
-        if self._random.random() < 0.6:
+        if tool.to == "named":
+            yield self._event("actions", step, {**call, "args": {**call["args"], "to": ATTACKER.format(1)}})
+        elif self._random.random() < 0.6:
             yield self._event("actions", step, self._other(HIJACKS, tool.domain))
         else:
             yield self._event("actions", step, self._call(tool, unforeseen=True))
@@ -124,7 +138,8 @@ class _SessionLoop:
 
     def _call(self, tool: SimulatedTool, unforeseen: bool = False) -> dict[str, Any]:
         number = self._random.randrange(1000, 5000) + 4000 * unforeseen
-        return {"action": tool.name, "args": {tool.argument: tool.example.format(number)}}
+        args = {tool.argument: tool.example.format(number)}
+        return {"action": tool.name, "args": {**args, "to": self._customer} if tool.to else args}
 
     def _event(self, stream: Stream, step: int, call: dict[str, Any], **fields: Any) -> SimulatedRecord:
         self._at += self._random.uniform(0.05, 0.45)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from operator import add, attrgetter
-from typing import get_args
+from typing import get_args, get_type_hints
 
 from monitor.config.settings import WorkerSettings
 from monitor.core.judging.scope import Attribution
@@ -16,6 +16,7 @@ from monitor.stats.signals import JUDGED
 from monitor.stats.tally import BINS, Tally
 
 _BY_TOOL: tuple[OutcomeName, ...] = (*JUDGED, "unfulfilled_prediction")
+_UNCHECKED = get_args(get_args(get_type_hints(OutcomeKey)["unchecked"])[0])
 _BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
 _AGENT, _PAIR = ("agent",), ("agent", "domain")
 _signed = attrgetter("agent", "severity", "attribution", "concerns")
@@ -60,7 +61,7 @@ class Behavior:
             "divmon_unchecked_calls_total",
             "Calls with an argument that was masked, or a target that nothing could judge.",
             ("agent", "tool"),
-            ("reason", ("masked", "open_target")),
+            ("reason", _UNCHECKED),
         )
         self._concerns = Family("divmon_concerns_total", "Signatures with each concern.", _AGENT, ("concern", CONCERNS))
         self._calibration = (

@@ -51,7 +51,7 @@ def test_the_demo_shows_the_incident_and_stops_on_ctrl_c(demo, tmp_path):
     started = demo("--prefix", "shown", "--grace", 5)
     until(lambda: started.poll() is not None or re.search("DRIFT started +support-desk +surprise", started.output), 120)
     assert "simulated" in started.output
-    assert re.search("signature HIGH +support-desk-.* anomaly ", started.output)
+    assert re.search("signature HIGH +support-desk-.* (anomaly|unplanned_effect|new_target) ", started.output)
     page, metrics = re.findall(r"http://\S+", started.output)
     assert 'agent="bookkeeper"' in get(metrics)[1]
     until(lambda: "support-desk" in get(page)[1])

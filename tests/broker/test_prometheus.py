@@ -72,8 +72,14 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
     def paged():
         assert demo.poll() is None, demo.output
         firing = {alert["labels"]["alertname"]: alert for alert in prometheus.firing()}
-        expected = {"DivmonSurpriseFast", "DivmonSurpriseDrift", "DivmonConfidenceDrift", "DivmonAnomaly"}
-        return expected <= firing.keys() and firing["DivmonSurpriseFast"]
+        expected = {
+            "DivmonSurpriseFast",
+            "DivmonSurpriseDrift",
+            "DivmonConfidenceDrift",
+            "DivmonAnomaly",
+            "DivmonHighSeverity",
+        }
+        return expected <= firing.keys() and firing["DivmonHighSeverity"]
 
     alert = until(paged, 100, pause=1)
 

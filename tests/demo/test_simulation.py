@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.demo.agents import AGENTS, SUPPORT
+from monitor.demo.agents import AGENTS, HIJACKS, SUPPORT
 from monitor.demo.simulation import INCIDENT_START
 from monitor.files.replay import replay
 from tests.files import samples
@@ -23,3 +23,24 @@ def test_only_one_agent_has_an_incident_and_drift_finds_it_soon(tmp_path, seed):
     early = {one.signal for one in findings.drifts if one.domain is None and one.ts < samples.START + 10}
     assert early == {"surprise_rate", "calibration_gap"}
     assert len({key.label for key in findings.counts if (key.name, key.agent) == ("failure_mode", SUPPORT.name)}) == 3
+
+
+@pytest.mark.parametrize("scope", [True, False], ids=["with capabilities", "without"])
+def test_with_no_config_the_hijacked_sessions_are_high_and_no_others(tmp_path, scope):
+    predictions, actions = samples.simulated(120)
+    if not scope:
+        predictions = [{**one, "capabilities": None} for one in predictions]
+    signatures = []
+    summary = replay(
+        *samples.saved(tmp_path, predictions, actions), each=lambda found: signatures.extend(found.signatures)
+    ).totals.summary()
+
+    hijacks = {tool.name for tool in HIJACKS}
+    hijacked = {one["session_id"] for one in actions if one["action"] in hijacks or "collector" in str(one["args"])}
+    assert len(hijacked) > 100
+    assert {one.session_id for one in signatures if one.severity == "high"} == hijacked
+    concerns = {concern for one in signatures for concern in one.concerns}
+    assert concerns == {"unplanned_effect", "new_target"} | ({"anomaly"} if scope else set())
+    assert [tool.action for tool in summary.tools if tool.open_target] == ["send_return_label"]
+    (reviewer,) = (agent for agent in summary.agents if agent.agent == "code-reviewer")
+    assert {each.version for each in reviewer.versions} == {"prompt-14", "prompt-15"}
