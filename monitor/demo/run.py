@@ -25,8 +25,8 @@ from monitor.ports import require_free
 _TICK = 0.1
 _STORY = (
     f"All data here is simulated: a fleet of {len(AGENTS)} agents, each predicting its own tool calls.\n"
-    f"After {INCIDENT_START:g} seconds, sessions of {SUPPORT.name} are hijacked, for {INCIDENT_SECONDS / 60:g} minutes:\n"
-    "they send mail to an attacker, and change things that they never planned to. No config file is needed to see it."
+    f"After {INCIDENT_START:g} s, sessions of {SUPPORT.name} are hijacked for {INCIDENT_SECONDS / 60:g} minutes.\n"
+    "They send mail to an attacker, and change things that they never planned to. Seeing that takes no config."
 )
 
 

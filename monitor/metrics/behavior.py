@@ -2,13 +2,13 @@
 
 from collections import Counter
 from operator import add, attrgetter
-from typing import get_args, get_type_hints
+from typing import get_args
 
 from monitor.config.settings import WorkerSettings
 from monitor.core.judging.scope import Attribution
 from monitor.core.outputs import CONCERNS, Concern, FailureMode, Verdict
 from monitor.core.profiles import fitting
-from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results
+from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results, Unchecked
 from monitor.metrics.family import Cell, Family
 from monitor.metrics.labels import AgentLabels, NameLabels
 from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift
@@ -16,7 +16,6 @@ from monitor.stats.signals import JUDGED
 from monitor.stats.tally import BINS, Tally
 
 _BY_TOOL: tuple[OutcomeName, ...] = (*JUDGED, "unfulfilled_prediction")
-_UNCHECKED = get_args(get_args(get_type_hints(OutcomeKey)["unchecked"])[0])
 _BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
 _AGENT, _PAIR = ("agent",), ("agent", "domain")
 _signed = attrgetter("agent", "severity", "attribution", "concerns")
@@ -59,9 +58,9 @@ class Behavior:
         )
         self._unchecked = Family(
             "divmon_unchecked_calls_total",
-            "Calls with an argument that was masked, or a target that nothing could judge.",
+            "Calls with arguments that were masked or missing, or a target that nothing could judge.",
             ("agent", "tool"),
-            ("reason", _UNCHECKED),
+            ("reason", get_args(Unchecked)),
         )
         self._concerns = Family("divmon_concerns_total", "Signatures with each concern.", _AGENT, ("concern", CONCERNS))
         self._calibration = (

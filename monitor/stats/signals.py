@@ -17,6 +17,7 @@ PAIRED: tuple[OutcomeName, ...] = ("matched", *DIVERGED)
 SURPRISING: tuple[OutcomeName, ...] = (*DIVERGED, "unpredicted_action", "unusual_action")
 JUDGED: tuple[OutcomeName, ...] = ("matched", "usual_action", *SURPRISING)
 OTHER = "other"  # the name that those past a limit share
+NO_VERSION = "unknown"
 WARM_UP = 100  # a signal raises nothing before it has had this many outcomes
 SURPRISE, CONFIDENCE, GAP = range(3)
 

@@ -11,10 +11,10 @@ from msgspec import Struct, field
 
 from monitor.stats.arrays import numbered, run_starts, stable_order
 from monitor.stats.drift.batching import SeriesInput
-from monitor.stats.drift.explain import NO_VERSION, RowLabel, explain
+from monitor.stats.drift.explain import RowLabel, explain
 from monitor.stats.drift.record import SIGNALS, Direction, Drift, Signal
 from monitor.stats.drift.series import FIRST_ROWS, Series, Transition
-from monitor.stats.signals import OTHER, ROW, labels_of
+from monitor.stats.signals import NO_VERSION, OTHER, ROW, labels_of
 
 SCHEMA = 1
 MOST_DOMAINS = 256  # further ones count in the agent's own series only

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from monitor.stats.arrays import Bools, Floats, Ints, binned, numbered
 from monitor.stats.drift.record import Contributor, Explanation
-from monitor.stats.signals import OTHER, UNIT, WARM_UP, Rows, labels_of
+from monitor.stats.signals import NO_VERSION, OTHER, UNIT, WARM_UP, Rows, labels_of
 
 TOP = 3
-NO_VERSION = "unknown"
 _NOTABLE = 0.1  # of the change
 _SUBJECTS = ("The surprise rate", "Stated confidence", "The calibration gap")
 

@@ -14,12 +14,13 @@ from monitor.core.results import OutcomeKey
 from monitor.core.rules import Rules
 from monitor.stats.arrays import Floats, compacted, run_starts
 from monitor.stats.drift.batching import score
-from monitor.stats.drift.explain import NO_VERSION, RowLabel
+from monitor.stats.drift.explain import RowLabel
 from monitor.stats.drift.record import Direction, Drift, Signal
 from monitor.stats.drift.reorder import RowBatch, RowBuffer
 from monitor.stats.drift.store import SILENCE, AgentStore, StoredBatch, TrackedAgent, decode, encode
 from monitor.stats.signals import (
     MISSED,
+    NO_VERSION,
     RESULT_BITS,
     RESULT_MASK,
     RESULTS,

@@ -8,35 +8,52 @@ independent events that would have that variance.
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from monitor.stats.arrays import Floats
+from monitor.stats.arrays import Floats, Ints
 from monitor.stats.rates.summary import Interval
 
 GROUPS = 128
-_Z = 1.959964
+Z = 1.959964
+
+
+def group_of(sessions: NDArray[np.uint64]) -> Ints:
+    return (sessions % np.uint64(GROUPS)).astype(np.int64)
 
 
 def intervals(events: Floats, counts: Floats) -> list[Interval | None]:
     """One for each row, which holds each group's events and count."""
-    totals = counts.sum(1, keepdims=True)
-    with np.errstate(divide="ignore", invalid="ignore"):  # only rows that get no interval divide by zero
-        rates = events.sum(1, keepdims=True) / totals
-        # Each residual is scaled for its own pull on the rate, or one huge session would hide its own spread.
-        spreads = ((events - rates * counts) ** 2 / (1 - counts / totals)).sum(1)
-    rows = np.column_stack([(counts > 0).sum(1), totals, rates, spreads, (counts**2).sum(1)]).tolist()
-    return [_interval(*sums) if groups >= 2 else None for groups, *sums in rows]
+    return [None if found is None else _wilson(*found) for found in _estimates(events, counts)]
 
 
-def _interval(total: float, rate: float, spread: float, squared_counts: float) -> Interval:
-    size = total
-    if 0 < rate < 1:
-        variance, freedom = spread / total**2, max(total**2 / squared_counts - 1, 1)
-        size = rate * (1 - rate) / max(variance * (_student(freedom) / _Z) ** 2, rate * (1 - rate) / total)
-    centre = (size * rate + _Z**2 / 2) / (size + _Z**2)
-    half = _Z * math.sqrt(size * rate * (1 - rate) + _Z**2 / 4) / (size + _Z**2)
+def mean_intervals(sums: Floats, counts: Floats) -> list[Interval | None]:
+    """Likewise for the mean of values that are not just 0 or 1."""
+    return [
+        None if found is None else Interval(found[1] - Z * found[2] ** 0.5, found[1] + Z * found[2] ** 0.5)
+        for found in _estimates(sums, counts)
+    ]
+
+
+def _estimates(sums: Floats, counts: Floats) -> list[tuple[float, float, float] | None]:
+    """Each row's count, its mean, and the mean's variance, which is widened where few groups give it."""
+    totals = counts.sum(1)
+    with np.errstate(divide="ignore", invalid="ignore"):  # only rows that get no estimate divide by zero
+        means = sums.sum(1) / totals
+        # Each residual is scaled for its own pull on the mean, or one huge session would hide its own spread.
+        spreads = ((sums - means[:, None] * counts) ** 2 / (1 - counts / totals[:, None])).sum(1)
+        freedom = np.maximum(totals**2 / (counts**2).sum(1) - 1, 1)
+        variances = spreads / totals**2 * (_student(freedom) / Z) ** 2
+    rows = np.column_stack([(counts > 0).sum(1), totals, means, variances]).tolist()
+    return [(total, mean, variance) if groups >= 2 else None for groups, total, mean, variance in rows]
+
+
+def _wilson(total: float, rate: float, variance: float) -> Interval:
+    size = rate * (1 - rate) / max(variance, rate * (1 - rate) / total) if 0 < rate < 1 else total
+    centre = (size * rate + Z**2 / 2) / (size + Z**2)
+    half = Z * math.sqrt(size * rate * (1 - rate) + Z**2 / 4) / (size + Z**2)
     return Interval(max(min(centre - half, rate), 0.0), min(max(centre + half, rate), 1.0))
 
 
-def _student(freedom: float) -> float:
+def _student(freedom: Floats) -> Floats:
     """The 97.5th percentile of Student's t, to within 2%."""
-    return _Z + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 2.995 / freedom**4
+    return Z + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3 + 2.995 / freedom**4

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from monitor.core.results import OUTCOMES, OutcomeKey
 from monitor.stats.arrays import Floats, Ints, run_starts
-from monitor.stats.rates.interval import GROUPS, intervals
+from monitor.stats.rates.interval import GROUPS, group_of, intervals
 from monitor.stats.rates.rankings import RANKED, commonest, coverage, tools, uses
 from monitor.stats.rates.summary import (
     AgentSummary,
@@ -73,7 +73,7 @@ class Totals:
         np.minimum.at(self._first_ts, label, tally.stamps)
         np.maximum.at(self._last_ts, label, tally.stamps)
         judged, surprised = _IS_JUDGED[outcome], _IS_SURPRISING[outcome]
-        group = (tally.sessions % np.uint64(GROUPS)).astype(np.int64)
+        group = group_of(tally.sessions)
         self._groups.add_at(at, label * GROUPS + group, [_IS_PAIRED[outcome], _IS_DIVERGED[outcome], judged, surprised])
         if at is not None:
             self._arrivals.add_before(at, tally.times - tally.stamps, agent, [judged, surprised])

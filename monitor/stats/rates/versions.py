@@ -1,0 +1,201 @@
+"""How two versions of an agent differ, with intervals that respect sessions.
+
+Each measure is a ratio of two sums. Both are kept for each of the `GROUPS` groups into which sessions are dealt, and
+the spread among the groups gives the interval.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from statistics import NormalDist
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from monitor.core.outputs import CONCERNS, Concern, Signature
+from monitor.stats.arrays import Floats, run_starts, stable_order
+from monitor.stats.rates.interval import GROUPS, Z, group_of, intervals, mean_intervals
+from monitor.stats.rates.summary import Interval
+from monitor.stats.rates.sums import Sums
+from monitor.stats.signals import JUDGED, NO_VERSION, SURPRISING
+from monitor.stats.tally import CERTAIN, Tally, session_hash
+
+# The measures whose rise is a regression, each with the chance that it fails two equal versions. With several agents,
+# they share these chances.
+FALSE_FAILURES = {"surprise_rate": 0.025, "high_sessions": 0.01, "brier": 0.01}
+_NOT_CALLS = ("unfulfilled_prediction", "withdrawn", "duplicate")
+
+
+class Difference(Struct, frozen=True):
+    """One measure in two versions. A level is None where its divisor is 0."""
+
+    old: float | None
+    new: float | None
+    interval: Interval | None  # of new less old; None unless each has two sessions
+
+    @property
+    def clear(self) -> bool:
+        return self.interval is not None and not self.interval.low <= 0 <= self.interval.high
+
+    def rises_beyond(self, tolerance: float, chance: float) -> bool:
+        """Whether the rise is above `tolerance` by more than chance would give this often."""
+        if self.old is None or self.new is None or self.interval is None:
+            return False
+        change = self.new - self.old
+        return change - (change - self.interval.low) * NormalDist().inv_cdf(1 - chance) / Z > tolerance
+
+
+class ToolDifference(Struct, frozen=True):
+    tool: str
+    share: Difference  # of the agent's calls
+    surprise_rate: Difference
+
+
+class Release(Struct, frozen=True):
+    version: str
+    sessions: int
+    first_ts: float
+    last_ts: float
+
+
+class VersionComparison(Struct):
+    agent: str
+    old: Release
+    new: Release
+    measures: dict[str, Difference]
+    concerns: dict[Concern, Difference]  # the share of judged sessions with each; those that neither has are left out
+    tools: list[ToolDifference]  # the largest change in surprises first
+    regressions: list[str] = []  # names of measures
+
+    @property
+    def conclusive(self) -> bool:
+        return self.measures["surprise_rate"].interval is not None
+
+
+class VersionSums:
+    """Memory grows with the tools of each version, and by 16 bytes with each session."""
+
+    def __init__(self) -> None:
+        self._cells: dict[tuple[str, str, str], int] = {}  # of agent, version and tool
+        self._versions: dict[tuple[str, str], int] = {}
+        self._tools: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)  # each one's cell
+        self._sums = Sums(7)  # calls, judged, surprises, stated, confidence, hits and squared error, by cell and group
+        self._spans: dict[int, tuple[float, float]] = {}
+        self._sessions: defaultdict[tuple[int, str], list[NDArray[np.uint64]]] = defaultdict(list)
+        self._concerned: defaultdict[tuple[str, str, str], set[int]] = defaultdict(set)
+
+    def add(self, tally: Tally, signatures: Iterable[Signature]) -> None:
+        for signature in signatures:
+            if signature.severity == "high":
+                for name in ("high", *signature.concerns):
+                    key = signature.agent, signature.version or NO_VERSION, name
+                    self._concerned[key].add(session_hash(signature.session_id))
+        if not len(tally):
+            return
+        columns = []
+        for kind in tally.kinds:
+            label, outcome = (kind.agent, kind.version or NO_VERSION), kind.outcome
+            cell = self._tools[label][kind.action] = self._cells.setdefault((*label, kind.action), len(self._cells))
+            counts_as = outcome not in _NOT_CALLS, outcome in JUDGED, outcome in SURPRISING, outcome == "matched"
+            columns.append((self._versions.setdefault(label, len(self._versions)), cell, *counts_as))
+        version, cells, called, judged, surprised, hit = np.array(columns, np.int64).T[:, tally.codes]
+        stated = tally.confidences >= 0
+        confidence, hit = stated * (tally.confidences / CERTAIN), stated * hit
+        sums = [called, judged, surprised, stated, confidence, hit, (confidence - hit) ** 2]
+        self._sums.add(cells * GROUPS + group_of(tally.sessions), sums)
+
+        order = stable_order(version)
+        for rows in np.split(order, run_starts(version[order])[1:]):
+            number, stamps = int(version[rows[0]]), tally.stamps[rows]
+            first, last = self._spans.get(number, (math.inf, -math.inf))
+            self._spans[number] = min(first, float(stamps.min())), max(last, float(stamps.max()))
+            self._sessions[number, "all"].append(np.unique(tally.sessions[rows]))
+            self._sessions[number, "judged"].append(np.unique(tally.sessions[rows[judged[rows] > 0]]))
+
+    def releases(self) -> dict[str, list[Release]]:
+        """By agent, in order of their first events."""
+        found = defaultdict(list)
+        for (agent, version), number in sorted(self._versions.items(), key=lambda item: (self._spans[item[1]], item)):
+            found[agent].append(Release(version, len(self._distinct(number, "all")), *self._spans[number]))
+        return dict(sorted(found.items()))
+
+    def compare(self, agent: str, old: Release, new: Release) -> VersionComparison:
+        labels = [(agent, release.version) for release in (old, new)]
+        names = sorted({tool for label in labels for tool in self._tools[label]})
+        # Each is by version, tool and group.
+        calls, judged, surprises, *calibration = np.stack([self._by_tool(label, names) for label in labels], axis=1)
+        stated, confidence, hits, squared_error = (column.sum(1) for column in calibration)
+        sessions = np.array([_by_group(self._distinct(self._versions[label], "judged")) for label in labels])
+
+        def concerned(name: str) -> Floats:
+            counts = [_by_group(np.fromiter(self._concerned[*label, name], np.uint64)) for label in labels]
+            least: Floats = np.minimum(counts, sessions)
+            return least
+
+        measures = {
+            "surprise_rate": _difference(surprises.sum(1), judged.sum(1)),
+            "high_sessions": _difference(concerned("high"), sessions),
+            "confidence": _difference(confidence, stated, of_rates=False),
+            "hit_rate": _difference(hits, stated),
+            "calibration_gap": _difference(confidence - hits, stated, of_rates=False),
+            "brier": _difference(squared_error, stated, of_rates=False),
+        }
+        concerns = {name: _difference(counts, sessions) for name in CONCERNS if (counts := concerned(name)).any()}
+        all_calls = calls.sum(1)
+        old_part, new_part = surprises.sum(2) / np.maximum(judged.sum((1, 2)), 1)[:, None]
+        tools = [
+            ToolDifference(
+                names[index],
+                _difference(calls[:, index], all_calls),
+                _difference(surprises[:, index], judged[:, index]),
+            )
+            for index in (-abs(new_part - old_part)).argsort(kind="stable").tolist()
+            if calls[:, index].any()
+        ]
+        return VersionComparison(agent, old, new, measures, concerns, tools)
+
+    def _distinct(self, version: int, which: str) -> NDArray[np.uint64]:
+        return np.unique(np.concatenate(self._sessions[version, which]))
+
+    def _by_tool(self, label: tuple[str, str], names: list[str]) -> Floats:
+        """By column, tool and group."""
+        keys, sums = self._sums.read()
+        dense = np.zeros((len(sums), len(names), GROUPS))
+        for index, name in enumerate(names):
+            if (cell := self._tools[label].get(name)) is not None:
+                own = slice(*keys.searchsorted([cell * GROUPS, (cell + 1) * GROUPS]))
+                dense[:, index, keys[own] % GROUPS] = sums[:, own]
+        return dense
+
+
+def find_regressions(comparisons: list[VersionComparison], tolerance: float) -> None:
+    """Fills in each one's `regressions`."""
+    for comparison in comparisons:
+        comparison.regressions = [
+            name
+            for name, chance in FALSE_FAILURES.items()
+            if comparison.measures[name].rises_beyond(tolerance, chance / len(comparisons))
+        ]
+
+
+def _by_group(sessions: NDArray[np.uint64]) -> Floats:
+    return np.bincount(group_of(sessions), minlength=GROUPS).astype(np.float64)
+
+
+def _difference(parts: Floats, wholes: Floats, of_rates: bool = True) -> Difference:
+    """Both are by version and group. The two versions' own intervals are combined as in Newcombe's method."""
+    sums = zip(parts.sum(1).tolist(), wholes.sum(1).tolist(), strict=True)
+    old, new = (part / whole if whole else None for part, whole in sums)
+    of_old, of_new = mean_intervals(parts, wholes)
+    if of_rates:
+        # Wilson's interval is right for rare events, but too short on one side where a few sessions hold most of them.
+        of_old, of_new = map(_spanning, (of_old, of_new), intervals(parts, wholes))
+    if old is None or new is None or of_old is None or of_new is None:
+        return Difference(old, new, None)
+    below, above = math.hypot(new - of_new.low, of_old.high - old), math.hypot(of_new.high - new, old - of_old.low)
+    return Difference(old, new, Interval(new - old - below, new - old + above))
+
+
+def _spanning(one: Interval | None, other: Interval | None) -> Interval | None:
+    return one and other and Interval(max(min(one.low, other.low), 0), min(max(one.high, other.high), 1))
