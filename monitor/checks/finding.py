@@ -13,6 +13,10 @@ class Finding(NamedTuple):
     remedy: str | None = None
 
 
+def gravest_first(*findings: Finding) -> list[Finding]:
+    return sorted(findings, key=lambda finding: finding.level != "fail")
+
+
 def span(seconds: float) -> str:
     for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:

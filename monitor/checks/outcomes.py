@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from monitor.checks.finding import Finding
+from monitor.checks.finding import Finding, gravest_first
 from monitor.core.results import OutcomeKey
 from monitor.stats.signals import PAIRED
 from monitor.wording import counted
@@ -24,9 +24,18 @@ def check(counts: Iterable[tuple[OutcomeKey, int]], learn: str = LEARN) -> list[
         for own in (agents[kind.agent], fleet):
             own[kind.outcome] += count
             own["pairs"] += count * (kind.outcome in PAIRED)
-            own["no_args"] += count * (str(kind.unchecked) == "no_args")
-    found = [*_unpaired(fleet), *_unmodeled(fleet, agents, learn), *_uncompared(agents)]
-    return sorted(found, key=lambda finding: finding.level != "fail")
+            own["no_args"] += count * (kind.unchecked == "no_args")
+    # Where the two sides never met, the actions are unmodeled for that reason, and a baseline is not the remedy.
+    return gravest_first(*(list(_unpaired(fleet)) or _unmodeled(fleet, agents, learn)), *_uncompared(agents))
+
+
+def confidences(unfit: int, fit: int) -> Iterator[Finding]:
+    """From how many predictions state a confidence that cannot be used, and how many one that can."""
+    if unfit > fit:
+        message = (
+            f"{unfit:,} of {counted(unfit + fit, 'confidence')} are not from 0 to 1, so calibration leaves them out"
+        )
+        yield Finding("fail", "confidence", message, 'if they run from 0 to 100, write 80 as 0.8 or as "80%"')
 
 
 def _actions(outcomes: Counter[str]) -> int:

@@ -64,6 +64,15 @@ def effects(counts: Iterable[tuple[OutcomeKey, int]]) -> list[ToolEffect]:
     return sorted(found, key=lambda one: (one.effect == "reads", -one.calls, one.tool, one.source, one.effect or ""))
 
 
+def correction(found: list[ToolEffect]) -> str | None:
+    """How to mend a wrong guess, with the least sure one as the example."""
+    guesses = sorted((one for one in found if one.source in ("default", "name")), key=lambda one: one.source)
+    if not guesses:
+        return None
+    line = config_line(guesses[0].tool, f'effect = "{"acts" if guesses[0].effect == "reads" else "reads"}"')
+    return f"if a guess is wrong, a line in the config file mends it, such as: {line}"
+
+
 def unchecked(counts: Iterable[tuple[OutcomeKey, int]]) -> list[UncheckedCalls]:
     """The most calls come first."""
     calls: Counter[tuple[str, str]] = Counter()

@@ -4,10 +4,11 @@ import argparse
 import json
 from collections import Counter
 
+from monitor.checks.finding import Finding
 from monitor.doctor.checkup import examine
-from monitor.doctor.finding import Finding, count
 from monitor.errors import DivmonError
 from monitor.terminal import printable
+from monitor.wording import counted
 
 GROUPS = ("cluster", "rules")
 
@@ -32,8 +33,8 @@ def main(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps({"ok": not levels["fail"], "findings": [finding._asdict() for finding in findings]}))
     else:
-        skipped = f", {count(levels['skip'], 'check')} not made" if levels["skip"] else ""
-        print(f"\n{count(levels['fail'], 'failure')}, {count(levels['warn'], 'warning')}{skipped}")
+        skipped = f", {counted(levels['skip'], 'check')} not made" if levels["skip"] else ""
+        print(f"\n{counted(levels['fail'], 'failure')}, {counted(levels['warn'], 'warning')}{skipped}")
     return 1 if levels["fail"] else 0
 
 
@@ -41,4 +42,4 @@ def _show(finding: Finding) -> None:
     level = finding.level.upper() if finding.level in ("warn", "fail") else finding.level
     print(f"{level:<6}{finding.check:<14}{printable(finding.message)}", flush=True)
     if finding.remedy:
-        print(f"{'':<20}remedy: {finding.remedy}", flush=True)
+        print(f"{'':<20}{'note' if finding.level == 'ok' else 'remedy'}: {printable(finding.remedy)}", flush=True)

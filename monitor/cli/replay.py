@@ -1,16 +1,22 @@
-"""Analyse a file of predictions and a file of actions, with no broker."""
+"""Analyse files of predictions and actions, traces or conversations, with no broker."""
 
 import argparse
-import gc
 import json
 import sys
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from monitor.config.settings import catalogue
 from monitor.core.records import values
 from monitor.core.results import Results
 from monitor.errors import DivmonError
+from monitor.garbage import collect_seldom
+from monitor.terminal import printable
+
+if TYPE_CHECKING:
+    from monitor.files.replay import Findings
 
 GROUPS = ("rules",)
 _OUTPUTS = {
@@ -22,24 +28,39 @@ _OUTPUTS = {
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:
-    form = "JSON Lines or one JSON array, plain or .gz; - is standard input"
-    parser.add_argument("predictions", metavar="PREDICTIONS", help=f"predictions and receipts: {form}")
-    parser.add_argument("actions", metavar="ACTIONS", help="actions, likewise")
-    parser.add_argument(
-        "--as-given", action="store_true", help="take the files in this order even if they look swapped"
-    )
+    text = "predictions and receipts: JSON Lines, one JSON array or CSV, plain or .gz; - is standard input"
+    parser.add_argument("predictions", nargs="?", metavar="PREDICTIONS", help=text)
+    text = "actions, likewise or as OTLP JSON or conversations; given alone, it may hold rows of type prediction too"
+    parser.add_argument("actions", metavar="ACTIONS", help=text)
+    text = "take the files in this order even if they look swapped"
+    parser.add_argument("--as-given", action="store_true", help=text)
+    add_span_attributes(parser)
+
+
+def add_span_attributes(parser: argparse.ArgumentParser) -> None:
+    for setting in catalogue():
+        if setting.name in ("otlp_session_attribute", "otlp_step_attribute"):
+            parser.add_argument(setting.flag, metavar="ATTRIBUTE", help=setting.description)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_files(parser)
     parser.add_argument("--json", action="store_true", help="print the totals as one JSON object")
-    parser.add_argument("--detail", action="store_true", help="with --json: add agents, coverage, drift and the rest")
+    parser.add_argument("--detail", action="store_true", help="list every high session, tool and agent")
     for name, text in _OUTPUTS.items():
         parser.add_argument(f"--{name}", metavar="FILE", help=text)
-    parser.add_argument("--fail-over", metavar="RATE", type=_rate, help="exit 1 if the surprise rate is above this")
+    parser.add_argument(
+        "--fail-over",
+        metavar="RATE",
+        type=parse_rate,
+        help="exit 1 if the surprise rate is above this, or if the files could not be compared",
+    )
+    parser.add_argument(
+        "--trace-url", metavar="URL", help="where the report links to a trace: a URL with {trace_id} in it"
+    )
 
 
-def _rate(text: str) -> float:
+def parse_rate(text: str) -> float:
     rate = values.confidence(text)
     if rate is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a rate from 0 to 1, such as 0.05 or 5%")
@@ -47,26 +68,25 @@ def _rate(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
-    from monitor.files import outputs, summary, text
+    from monitor.files import outputs
+    from monitor.files.formats.detection import SpanAttributes
     from monitor.files.progress import OnStandardError
     from monitor.files.replay import replay
-    from monitor.stats.rates.totals import Totals
 
-    if args.detail and not args.json:
-        raise DivmonError("--detail goes with --json")
     targets = {f"--{name}": getattr(args, name) for name in _OUTPUTS if getattr(args, name) is not None}
     piped = [flag for flag, path in targets.items() if path == outputs.STANDARD_OUTPUT]
     if len(piped) + args.json > 1:
         raise DivmonError(f"{' and '.join(piped + ['--json'] * args.json)} cannot share standard output; name a file")
-    outputs.check_targets(targets, filter(None, (args.predictions, args.actions, args.config)))
+    outputs.check_targets(
+        targets, filter(None, (args.predictions, args.actions, args.config, args.settings.rules.baseline))
+    )
 
-    gc.set_threshold(50_000)  # a large fleet's figures are many objects, and in no cycle
-    totals, view = Totals(), None
+    collect_seldom()
+    report = None
     if args.html:
-        from monitor.web.report import render_report
-        from monitor.web.view import FleetView
+        from monitor.web.report import Report
 
-        view = FleetView(totals)
+        report = Report(args.settings.http.trace_url)
 
     with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
 
@@ -75,37 +95,52 @@ def main(args: argparse.Namespace) -> int:
                 signatures.add(results.signatures)
             if args.flags:
                 flags.add(results.flags)
-            if view is not None:
-                view.add(signatures=results.signatures, flags=results.flags)
+            if report is not None:
+                report.add(results)
 
         findings = replay(
             args.predictions,
             args.actions,
             args.settings.rules,
             each=keep,
-            totals=totals,
             progress=OnStandardError(),
             as_given=args.as_given,
+            spans=SpanAttributes.of(args.settings.http),
         )
         drifts = [msgspec.json.Encoder().encode_lines(findings.drifts)]
         for path, chunks in ((args.signatures, signatures), (args.flags, flags), (args.drift, drifts)):
             if path:
                 outputs.write(path, chunks)
-    if view is not None:
-        view.add(drifts=findings.drifts)
-        sources = [args.predictions, args.actions]
-        page = render_report(view, sources=sources, sessions=findings.sessions, rejected=findings.rejected)
+    if report is not None:
+        page = report.render(findings, filter(None, (args.predictions, args.actions)))
         outputs.write(args.html, [page.encode(errors="replace")])
 
-    figures = totals.summary()
+    _print(findings, args, summarise=not piped)
+    return 0 if args.fail_over is None else _judge(findings, args.fail_over)
+
+
+def _print(findings: "Findings", args: argparse.Namespace, summarise: bool) -> None:
+    from monitor.files import summary, text
+
+    figures = findings.totals.summary()
+    if summarise and not args.json:
+        print(text.render(findings, figures, args.detail))
+        return
+    for finding in findings.checks:
+        print("divmon:", printable("; ".join(filter(None, (finding.message, finding.remedy)))), file=sys.stderr)
     if args.json:
         print(json.dumps((summary.detailed if args.detail else summary.brief)(findings, figures), indent=1))
-    elif not piped:
-        print(text.render(findings, figures))
-    rate = figures.overall.surprise_rate
-    if args.fail_over is not None and rate is None:
-        print("divmon: --fail-over has no surprise rate to judge: no session both predicted and acted", file=sys.stderr)
-    elif args.fail_over is not None and rate > args.fail_over:
-        print(f"divmon: the surprise rate, {rate:.6g}, is above {args.fail_over:g}", file=sys.stderr)
-        return 1
-    return 0
+
+
+def _judge(findings: "Findings", highest: float) -> int:
+    rate = findings.totals.summary().overall.surprise_rate
+    if failed := [finding for finding in findings.checks if finding.level == "fail"]:
+        cause = f"--fail-over cannot judge these files: {printable(failed[0].message)}"
+    elif rate is None:
+        cause = "--fail-over has no surprise rate to judge: no action was compared with anything"
+    elif rate > highest:
+        cause = f"the surprise rate, {rate:.6g}, is above {highest:g}"
+    else:
+        return 0
+    print(f"divmon: {cause}", file=sys.stderr)
+    return 1

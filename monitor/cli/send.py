@@ -1,4 +1,4 @@
-"""Publish a file of predictions and a file of actions to the input topics, merged by time."""
+"""Publish files of predictions and actions, traces or conversations to the input topics, merged by time."""
 
 import argparse
 

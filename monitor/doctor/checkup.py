@@ -1,17 +1,23 @@
-"""Runs the checks, from the broker inward."""
+"""Runs the checks, from the broker inward, after naming the sessions that are high."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from kafka.errors import KafkaError
 
+from monitor.checks import pairing
+from monitor.checks.finding import Finding
+from monitor.config.cluster import Cluster
 from monitor.config.settings import Settings
+from monitor.core.judging import baseline
 from monitor.core.records.decode import Decoder
-from monitor.doctor import broker, pairing, records, topics, workers
-from monitor.doctor.finding import Finding
-from monitor.doctor.sample import take_sample
+from monitor.doctor import behavior, broker, records, topics, workers
+from monitor.doctor.sample import newest, take_sample
 from monitor.errors import DivmonError
+from monitor.files.baselines import load_baselines
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
+from monitor.kafka.baselines import read_baselines
 from monitor.kafka.probe import locate
 from monitor.kafka.topics import CONFIGS, INPUTS
 
@@ -19,35 +25,55 @@ from monitor.kafka.topics import CONFIGS, INPUTS
 def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
     """Raises `DivmonError` if the broker cannot be used at all."""
     cluster = settings.cluster
-    decoder = Decoder(settings.rules)
+    decoder, baselines = Decoder(settings.rules), load_baselines(settings.rules)
+
+    def flagged() -> Iterator[Finding]:
+        yield from behavior.high_sessions(newest(cluster, "flags", sample_size)[1])
+
     with connect(cluster) as admin:
         addresses = locate(cluster.servers, client_options(cluster))[1]
-        yield from broker.reachability(cluster, addresses)
+        reached = list(broker.reachability(cluster, addresses))
         try:
             described = topics.describe(admin, cluster)
         except KafkaError as error:
+            yield from reached
             raise DivmonError(f"cannot look at the topics ({type(error).__name__}); check the broker's log") from None
         counts = {role: len(topic.partitions) for role, topic in described.items() if topic.partitions}
+        if "flags" in counts:
+            yield from _attempt("sessions", flagged())
+        yield from reached
         yield from _attempt("transactions", broker.transactions(admin, described, len(addresses)))
         yield from topics.presence(described)
         heard = workers.Heard()
         if "progress" in counts:
             yield from _attempt("workers", workers.listen(cluster, heard))
-        homes = heard.homes or counts.get("state")
-        if homes:
-            yield from topics.partitions(described, homes)
+        shard_count = heard.homes or counts.get("state")
+        if shard_count:
+            yield from topics.partitions(described, shard_count)
         yield from topics.configuration(described)
         yield from topics.replication(described, len(addresses))
         if counts.keys() == CONFIGS.keys():
             yield from _attempt("lag", workers.lag(admin, cluster, counts))
 
+    if "baselines" in counts:
+        yield from _attempt("baselines", _add_published(cluster, baselines))
+
     def sampled() -> Iterator[Finding]:
         sample = take_sample(cluster, decoder, sample_size)
-        yield from records.check(sample, cluster, homes, heard.clock_offset)
-        yield from pairing.check(sample, settings.rules)
+        yield from records.check(sample, cluster, shard_count, heard.clock_offset, needs_predictions=not baselines)
+        yield from pairing.check(list(chain(*sample.records.values())), settings.rules, sample.covered_since())
+        yield from behavior.check(sample, settings.rules, baselines)
 
     if any(role in counts for role in INPUTS):
         yield from _attempt("records", sampled())
+
+
+def _add_published(cluster: Cluster, baselines: baseline.Baselines) -> Iterator[Finding]:
+    for value in read_baselines(cluster):
+        try:
+            baselines.add(baseline.decode(value))
+        except DivmonError as error:
+            yield Finding("warn", "baselines", str(error), "publish it again with `divmon learn --publish`")
 
 
 def _attempt(check: str, findings: Iterable[Finding]) -> Iterator[Finding]:

@@ -4,31 +4,37 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from monitor.checks.finding import Finding, span
+from monitor.checks.outcomes import confidences
 from monitor.config.cluster import Cluster
 from monitor.core.ordering.reorder import is_keyed
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Stream
-from monitor.doctor.finding import Finding, count, span
 from monitor.doctor.sample import Sample
 from monitor.kafka.partitioning import partition_of
+from monitor.wording import counted
 
 _FUTURE_SECONDS = 60
 _DISORDER_SHARE = 0.01
 
 
-def check(sample: Sample, cluster: Cluster, homes: int | None, clock_offset: float) -> Iterator[Finding]:
+def check(
+    sample: Sample, cluster: Cluster, shard_count: int | None, clock_offset: float, needs_predictions: bool = True
+) -> Iterator[Finding]:
     names = {stream: cluster.topic(stream) for stream in sample.records}
     read = sample.results.read
     if not read.total():
         yield Finding("skip", "records", "the input topics are empty", "run an agent or `divmon send`, then ask again")
         return
-    for name in (name for stream, name in names.items() if not read[stream]):
+    for name in (
+        name for stream, name in names.items() if not read[stream] and (needs_predictions or stream == "actions")
+    ):
         yield Finding("warn", "records", f"{name} is empty, so nothing pairs", "check the topic's name in its producer")
-    total = f"{count(read.total(), 'record')} sampled"
+    total = f"{counted(read.total(), 'record')} sampled"
     yield from [*_format(sample, names)] or [Finding("ok", "format", f"{total}, all valid")]
     if not any(sample.records.values()):
         return
-    keys = [each for stream in names for each in _keys(sample, stream, names[stream], homes)]
+    keys = [each for stream in names for each in _keys(sample, stream, names[stream], shard_count)]
     yield from keys or [Finding("ok", "keys", "records are keyed by session id")]
     now = time.time() + clock_offset
     clocks = [each for stream in names for each in _clocks(sample.records[stream], names[stream], now)]
@@ -47,27 +53,31 @@ def _format(sample: Sample, names: dict[Stream, str]) -> Iterator[Finding]:
     for found in first_of(sample.results.rejections):
         remedy = "mend the producer, or map its fields under [fields]; `divmon tail dead-letters --no-follow` lists all"
         yield Finding("fail", "format", f"rejected: {found}", remedy)
-    for found in first_of(sample.results.bad_confidences):
-        yield Finding("warn", "format", found, "they are paired, but left out of calibration; mend the producer")
+    predictions = [record for record in sample.records["predictions"] if isinstance(record, Event)]
+    stated = sum(prediction.confidence is not None for prediction in predictions)
+    remedy = "they are paired, but left out of calibration; mend the producer"
+    some = (Finding("warn", "format", found, remedy) for found in first_of(sample.results.bad_confidences))
+    yield from list(confidences(len(sample.results.bad_confidences), stated)) or some
 
     def confident(records: list[Record]) -> bool:
         return 2 * sum(b'"confidence"' in record.source.value for record in records) > len(records)
 
-    predictions = [record for record in sample.records["predictions"] if isinstance(record, Event)]
-    stated = any(prediction.confidence is not None for prediction in predictions)
     if predictions and not stated and confident(sample.records["actions"]):
         message = f"records of {names['actions']} state a confidence, and those of {names['predictions']} do not"
         yield Finding("warn", "format", message, "check whether the two topics are swapped")
 
 
-def _keys(sample: Sample, stream: Stream, name: str, homes: int | None) -> Iterator[Finding]:
+def _keys(sample: Sample, stream: Stream, name: str, shard_count: int | None) -> Iterator[Finding]:
     records = sample.records[stream]
     faults: Counter[str] = Counter()
     for record in records:
         if not is_keyed(record):
             faults["have no key" if record.source.key is None else "have a key that is not the session id"] += 1
         # Where the counts differ, the check of partitions has said so.
-        elif homes == sample.partitions[stream] and partition_of(homes, record.session_id) != record.partition:
+        elif (
+            shard_count == sample.partitions[stream]
+            and partition_of(shard_count, record.session_id) != record.partition
+        ):
             faults["misplaced"] += 1
     for fault, number in faults.items():
         share = f"{number:,} of {len(records):,} records of {name}"

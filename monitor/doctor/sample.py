@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import cast
 
-from monitor.config.cluster import Cluster
+from monitor.config.cluster import Cluster, Role
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import Record
 from monitor.core.results import Received, Results, Stream
-from monitor.kafka.reader import Reader
-from monitor.kafka.topics import INPUTS
+from monitor.kafka.reader import KafkaRecord, Reader
 
 # Records can be a mebibyte each. Past this, a topic's sample is as large as it gets.
 _MAX_BYTES = 128 << 20
@@ -21,27 +19,33 @@ class Sample:
     results: Results = field(default_factory=Results)  # how many were read, and which were rejected
     partitions: dict[Stream, int] = field(default_factory=dict)
 
+    def covered_since(self) -> float:
+        """The Kafka time from which both topics' records are in the sample."""
+        firsts = (min(record.source.timestamp for record in records) for records in self.records.values() if records)
+        return float(max(firsts, default=0) / 1000)
+
 
 def take_sample(cluster: Cluster, decoder: Decoder, size: int) -> Sample:
-    """About `size` records of each topic. Starting near the end keeps a backlog out of the broker's reply."""
     sample = Sample()
-    for role in INPUTS:
-        stream = cast(Stream, role)
-        with Reader(cluster, [role], "end") as reader:
-            ends = reader.positions()
-            sample.partitions[stream] = len(ends)
-            for (_, partition), end in ends.items():
-                reader.seek(role, partition, max(0, end - max(1, size // len(ends))))
-            received: dict[int, list[Received]] = defaultdict(list)
-            room = _MAX_BYTES
-            for batch in reader.backlog():
-                for record in batch:
-                    if record.offset < ends.get((role, record.partition), 0):
-                        source = Received(record.value, record.offset, record.key, round(record.time * 1000))
-                        received[record.partition].append(source)
-                        room -= len(record.value or b"")
-                if room < 0:
-                    break
+    for stream in sample.records:
+        sample.partitions[stream], records = newest(cluster, stream, size)
+        received: dict[int, list[Received]] = defaultdict(list)
+        for one in records:
+            received[one.partition].append(Received(one.value, one.offset, one.key, round(one.time * 1000)))
         for partition, sources in sorted(received.items()):
             sample.records[stream] += decoder.decode(stream, sources, sample.results, partition)
     return sample
+
+
+def newest(cluster: Cluster, role: Role, size: int) -> tuple[int, list[KafkaRecord]]:
+    """A topic's count of partitions, and about `size` records. Starting near the end keeps a backlog out of replies."""
+    records: list[KafkaRecord] = []
+    with Reader(cluster, [role], "end") as reader:
+        ends, room = reader.positions(), _MAX_BYTES
+        for (_, partition), end in ends.items():
+            reader.seek(role, partition, max(0, end - max(1, size // len(ends))))
+        for batch in reader.backlog():
+            records += (record for record in batch if record.offset < ends.get((role, record.partition), 0))
+            if (room := room - sum(len(record.value or b"") for record in batch)) < 0:
+                break
+    return len(ends), records

@@ -1,4 +1,4 @@
-"""The files that a replay writes. Their order depends on the input alone, not on how it was cut into slabs."""
+"""The files that a replay writes. Their order depends on the input alone, not on how it was cut into batches."""
 
 import gzip
 import io
@@ -11,7 +11,7 @@ from xxhash import xxh3_64_digest
 
 from monitor.core.outputs import Flag, Signature
 from monitor.errors import DivmonError
-from monitor.files.framing import STANDARD_INPUT
+from monitor.files.formats.framing import STANDARD_INPUT
 from monitor.files.sorting import Sorter
 
 STANDARD_OUTPUT = "-"

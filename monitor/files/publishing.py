@@ -8,15 +8,14 @@ from contextlib import suppress
 from threading import Event
 from typing import Any, Self
 
-from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
-from monitor.kafka.auth.options import client_options
 from monitor.kafka.partitioning import partitioner
+from monitor.kafka.producer import adapt, async_producer, timestamp_ms
 from monitor.kafka.topics import INPUTS, ensure_topics
 
 _BATCH_BYTES = 512 << 10
@@ -70,29 +69,34 @@ class Publisher:
         task.result()
 
     async def _start(self) -> None:
-        self._producer = AIOKafkaProducer(
-            **client_options(self._cluster, asynchronous=True),
-            enable_idempotence=True,
-            compression_type="zstd",
-            max_batch_size=_BATCH_BYTES,
-        )
+        self._producer = async_producer(self._cluster, max_batch_size=_BATCH_BYTES)
         await self._producer.start()
 
     async def _publish(self, stream: Stream, records: Iterable[tuple[str, bytes]]) -> None:
         partition_of = partitioner(self._partitions[stream])
-        placed = defaultdict(list)
+        unsent: dict[int, list[tuple[str, bytes]]] = defaultdict(list)
         for record in records:
-            placed[partition_of(record[0])].append(record)
+            unsent[partition_of(record[0])].append(record)
         topic = self._cluster.topic(stream)
-        await asyncio.gather(*(self._send(topic, partition, group) for partition, group in placed.items()))
+        while True:
+            sends = (self._send(topic, partition, group) for partition, group in unsent.items())
+            errors = [error for error in await asyncio.gather(*sends, return_exceptions=True) if error]
+            if not errors:
+                return
+            if not any(adapt(self._cluster, error) for error in errors):
+                raise errors[0]
+            await self._producer.stop()
+            await self._start()
 
     async def _send(self, topic: str, partition: int, records: list[tuple[str, bytes]]) -> None:
-        batches = [self._producer.create_batch()]
-        for session_id, value in records:
-            # With no timestamp a record is stamped with the present. An empty batch takes a record of any size.
-            while batches[-1].append(timestamp=None, key=session_id.encode(), value=value) is None:
-                batches.append(self._producer.create_batch())
-        for batch in batches:
+        """Takes from `records` those that the broker has acknowledged."""
+        while records:
+            batch, now = self._producer.create_batch(), timestamp_ms(self._cluster)
+            for session_id, value in records:
+                # An empty batch takes a record of any size.
+                if batch.append(timestamp=now, key=session_id.encode(), value=value) is None:
+                    break
             batch.close()
-            delivery = await self._producer.send_batch(batch, topic, partition=partition)
-            await delivery
+            count = batch.record_count()
+            await (await self._producer.send_batch(batch, topic, partition=partition))
+            del records[:count]

@@ -1,40 +1,49 @@
-"""The worker's analysis, on two files.
+"""The worker's analysis, on files.
 
 No outcome depends on another session, so records are taken session by session and each session is settled at once.
 Time and memory then do not depend on how many sessions were live together.
 """
 
+import shlex
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
+from functools import partial
 from itertools import compress
 from math import inf
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from monitor.checks.finding import Finding
+from monitor.checks import outcomes, pairing
+from monitor.checks.finding import Finding, gravest_first
 from monitor.core.engine import Engine
+from monitor.core.judging.baseline import Baselines
 from monitor.core.judging.scope import Scope
 from monitor.core.ordering.reorder import Order
+from monitor.core.records.types import Record, time_of
 from monitor.core.results import Count, Results, Stream
 from monitor.core.rules import Rules
+from monitor.files.baselines import load_baselines
 from monitor.files.drift import Backlog
+from monitor.files.formats.detection import SpanAttributes
+from monitor.files.high_sessions import HighSessions
 from monitor.files.progress import ProgressBar
-from monitor.files.recording import BY_SESSION, Path, Recording, SortedBatch, session_numbers
+from monitor.files.recording import BATCH_BYTES, BY_SESSION, Path, Recording, SortedBatch, session_numbers
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
 
-SLAB_BYTES = 8 << 20
 # To the engine all records arrive at one moment, and no time passes until a session has had them all.
 _ARRIVAL = 1.0
+_SAMPLE = 2000
 
 
 class Findings(Struct):
     """All that a replay found, but for its signatures and flags, which need not fit in memory."""
 
     totals: Totals
-    events: Counter[Stream] = field(default_factory=Counter)  # accepted, without receipts
+    events: Counter[Stream] = field(default_factory=Counter)  # that have an outcome, so without receipts
     sessions: int = 0
     rejected: int = 0
     bad_confidences: int = 0
@@ -42,21 +51,23 @@ class Findings(Struct):
     attributions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by attribution and severity
     scopes: dict[str, Scope] = {}
     drifts: list[Drift] = []
+    high: HighSessions = field(default_factory=HighSessions)
     checks: list[Finding] = []  # what could not be compared, the gravest first
 
     def add(self, results: Results) -> None:
         self.events.update(results.read)
-        self.events.subtract(problem.stream for problem in results.rejections)
+        self.events.subtract(problem.stream for problem in results.rejections if not problem.paired)
         self.events["predictions"] -= sum(count for key, count in results.counts.items() if key.name == "receipt")
         self.rejected += len(results.rejections)
         self.bad_confidences += len(results.bad_confidences)
         self.counts.update(results.counts)
         self.attributions.update((signature.attribution, signature.severity) for signature in results.signatures)
         self.scopes.update(results.scopes)
+        self.high.add(results.signatures)
 
 
 def replay(
-    predictions: Path,
+    predictions: Path | None,
     actions: Path,
     rules: Rules | None = None,
     *,
@@ -64,57 +75,84 @@ def replay(
     totals: Totals | None = None,
     progress: ProgressBar | None = None,
     as_given: bool = False,
-    slab_bytes: int = SLAB_BYTES,
+    spans: SpanAttributes | None = None,
+    baselines: Baselines | None = None,
+    drift: bool = True,
+    batch_bytes: int = BATCH_BYTES,
 ) -> Findings:
-    """Analyse two files.
+    """Analyse a file of predictions and one of actions. With None for the first, the second may hold both.
 
     `each` is called with every batch of results, which hold the signatures, flags and rejections. Those of one session
-    come in order; the sessions come in no useful order.
+    come in order; the sessions come in no useful order. `baselines` take the place of those that `rules` name.
     """
     rules, progress = rules or Rules(), progress or ProgressBar()
-    recording = Recording(predictions, [actions], rules, progress, as_given)
-    findings, sessions = Findings(totals or Totals()), _Sessions(rules)
+    recording = Recording(predictions, [actions], rules, progress, as_given, spans)
+    baselines = load_baselines(rules) if baselines is None else baselines
+    findings, sessions = Findings(totals or Totals()), _Sessions(rules, baselines)
     with (
         closing(progress),
         closing(Backlog()) as backlog,
-        closing(recording.batches("Replaying", BY_SESSION, slab_bytes)) as slabs,
+        closing(recording.batches("Replaying", BY_SESSION, batch_bytes)) as batches,
     ):
 
         def take(results: Results) -> None:
             tally = Tally.of(results.outcomes)
             findings.totals.add(tally)
-            backlog.add(tally)
+            if drift:
+                backlog.add(tally)
             findings.add(results)
             if each is not None:
                 each(results)
 
-        for slab in slabs:
-            sessions.apply(slab)
-            take(slab.results)
+        for batch in batches:
+            sessions.apply(batch)
+            take(batch.results)
         take(sessions.finish(Results()))
         findings.sessions, findings.drifts = sessions.count, backlog.drift(rules, progress)
+
+    counted = outcomes.check(findings.totals.counts(), _advice(actions, rules))
+    findings.checks = gravest_first(
+        *recording.check(needs_predictions=any(one.level == "fail" for one in counted)),
+        *(one for one in pairing.check(sessions.sample, rules) if one.level != "ok"),
+        *counted,
+        *outcomes.confidences(findings.bad_confidences, findings.totals.summary().overall.stated),
+    )
     return findings
 
 
-class _Sessions:
-    """Only the last session of a slab, with any that shares its number, can go on in the next."""
+def _advice(actions: Path, rules: Rules) -> str:
+    if rules.baseline:
+        return f"{rules.baseline} has no baseline for them; learn one from past actions with the same `agent`"
+    learn = f"divmon learn {shlex.quote(str(actions))} --out baseline.json"
+    return f"learn what is usual from past actions, as in `{learn}`, then replay with `--baseline baseline.json`"
 
-    def __init__(self, rules: Rules) -> None:
+
+class _Sessions:
+    """Only the last session of a batch, with any that shares its number, can go on in the next."""
+
+    def __init__(self, rules: Rules, baselines: Baselines) -> None:
         self.count = 0
-        self._rules = rules
-        self._engine = Engine(rules)
+        self.sample: list[Record] = []  # the first sessions, which are as good as drawn at random
+        self._new_engine = partial(Engine, rules, baselines=baselines)
+        self._engine = self._new_engine()
         self._last: float | None = None
         self._unfinished: set[str] = set()
 
-    def apply(self, slab: SortedBatch) -> None:
-        batch = Engine.by_session(slab.predictions, slab.actions)
-        self.count += len(batch.keys() - self._unfinished)
-        going_on = {name: batch.pop(name) for name in compress(list(batch), session_numbers(batch) == slab.last)}
-        if slab.last != self._last:
-            self._engine.process(batch.items(), _ARRIVAL, inf, Order.COMPLETE, slab.results)
-            self.finish(slab.results)
-            self._engine, self._last, self._unfinished = Engine(self._rules), slab.last, set()
-        self._engine.process(going_on.items(), _ARRIVAL, _ARRIVAL, Order.COMPLETE, slab.results)
+    def apply(self, batch: SortedBatch) -> None:
+        sessions = Engine.by_session(batch.predictions, batch.actions)
+        names, numbers = list(sessions), session_numbers(sessions)
+        self.count += len(sessions.keys() - self._unfinished)
+        for index in numbers.argsort().tolist() if len(self.sample) < _SAMPLE else ():
+            # Copies, since the engine takes from a record what it no longer needs.
+            self.sample += map(replace, sorted(sessions[names[index]], key=time_of)[: _SAMPLE - len(self.sample)])
+            if len(self.sample) == _SAMPLE:
+                break
+        going_on = {name: sessions.pop(name) for name in compress(names, numbers == batch.last)}
+        if batch.last != self._last:
+            self._engine.process(sessions.items(), _ARRIVAL, inf, Order.COMPLETE, batch.results)
+            self.finish(batch.results)
+            self._engine, self._last, self._unfinished = self._new_engine(), batch.last, set()
+        self._engine.process(going_on.items(), _ARRIVAL, _ARRIVAL, Order.COMPLETE, batch.results)
         self._engine.entries.take_changes()
         self._unfinished.update(going_on)
 

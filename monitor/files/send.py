@@ -1,4 +1,4 @@
-"""Publishes two files to the input topics, so that a worker finds what a replay does."""
+"""Publishes files to the input topics, so that a worker finds what a replay does."""
 
 from collections import Counter
 from contextlib import closing
@@ -6,31 +6,40 @@ from contextlib import closing
 from monitor.config.settings import Settings
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
+from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.publishing import Publisher
 from monitor.files.recording import BY_TIME, Path, Recording
+from monitor.terminal import printable
 
-# A slab's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
-# predictions of their slab by the time that it takes to send, which must stay well within the grace.
-SLAB_BYTES = 4 << 20
+# A batch's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
+# predictions of their batch by the time that it takes to send, which must stay well within the grace.
+BATCH_BYTES = 4 << 20
 
 
 def send(
-    predictions: Path, actions: Path, settings: Settings, *, progress: ProgressBar | None = None, as_given: bool = False
+    predictions: Path | None,
+    actions: Path,
+    settings: Settings,
+    *,
+    progress: ProgressBar | None = None,
+    as_given: bool = False,
 ) -> tuple[Counter[Stream], int]:
     """Returns how many records were sent on each stream, and how many were rejected."""
-    recording = Recording(predictions, [actions], settings.rules, progress or ProgressBar(), as_given)
+    progress, spans = progress or ProgressBar(), SpanAttributes.of(settings.http)
+    recording = Recording(predictions, [actions], settings.rules, progress, as_given, spans)
     sent, rejected = Counter[Stream](), 0
     with (
         Publisher(settings.cluster, settings.worker) as publisher,
-        closing(recording.batches("Sending", BY_TIME, SLAB_BYTES)) as slabs,
+        closing(recording.batches("Sending", BY_TIME, BATCH_BYTES)) as batches,
     ):
-        for slab in slabs:
-            rejected += len(slab.results.rejections)
-            for stream, records in slab.streams():
+        for batch in batches:
+            rejected += len(batch.results.rejections)
+            for stream, records in batch.streams():
                 try:
                     publisher.publish(stream, [(record.session_id, record.source.value) for record in records])
                 except DivmonError as error:
                     raise DivmonError(f"{error}; at least {sent.total():,} records had been sent") from None
                 sent[stream] += len(records)
+    progress.warn([printable(finding.message) for finding in recording.check()])
     return sent, rejected

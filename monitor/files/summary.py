@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from monitor.checks import tools
 from monitor.core.judging.scope import Attribution
 from monitor.core.outputs import FailureMode
 from monitor.files.replay import Findings
@@ -28,17 +29,22 @@ def brief(findings: Findings, summary: Summary) -> dict[str, Any]:
 
 def detailed(findings: Findings, summary: Summary) -> dict[str, Any]:
     attributions, severities = signed(findings)
-    agreement = counted(findings, "agreement")
+    agreement = by_label(findings, "agreement")
+    counts, high = findings.totals.counts(), findings.high
     extras = {
+        "checks": [finding._asdict() for finding in findings.checks],
+        "high_sessions": {"count": high.count, "reasons": dict(ranked(high.reasons)), "earliest": high.earliest()},
+        "tools": tools.effects(counts),
+        "unchecked": tools.unchecked(counts),
         "overall": summary.overall,
         "agents": [{"agent": one.agent, "figures": one.figures, "domains": one.domains} for one in summary.agents],
         "divergences": summary.divergences,
         "attributions": {name: attributions[name] for name in get_args(Attribution)},
         "severities": {name: severities[name] for name in ("low", "high")},
         "own_attributions": {name: agreement[name] for name in ("agrees", "disagrees")},
-        "failure_modes": {name: counted(findings, "failure_mode")[name] for name in get_args(FailureMode)},
-        "receipts": dict(sorted(counted(findings, "receipt").items())),
-        "stray_receipts": counted(findings, "stray_receipt").total(),
+        "failure_modes": {name: by_label(findings, "failure_mode")[name] for name in get_args(FailureMode)},
+        "receipts": dict(sorted(by_label(findings, "receipt").items())),
+        "stray_receipts": by_label(findings, "stray_receipt").total(),
         "bad_confidences": findings.bad_confidences,
         "coverage": [
             msgspec.structs.asdict(one) | {"scope": findings.scopes.get(one.model_id)} for one in summary.coverage
@@ -48,13 +54,17 @@ def detailed(findings: Findings, summary: Summary) -> dict[str, Any]:
     return {**brief(findings, summary), **_rounded(msgspec.to_builtins(extras))}
 
 
-def counted(findings: Findings, name: str) -> Counter[str]:
+def by_label(findings: Findings, name: str) -> Counter[str]:
     """One of the core's counts by its label, over all agents."""
     counts: Counter[str] = Counter()
     for key, count in findings.counts.items():
         if key.name == name:
             counts[key.label] += count
     return counts
+
+
+def ranked(counts: Counter[str]) -> list[tuple[str, int]]:
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
 def signed(findings: Findings) -> tuple[Counter[str], Counter[str]]:

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
+from monitor.checks import tools
 from monitor.core.results import OutcomeName
 from monitor.files.replay import Findings
-from monitor.files.summary import counted, signed
+from monitor.files.summary import by_label, ranked, signed
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.summary import Figures, Interval, Summary
 from monitor.terminal import printable
+from monitor.wording import counted, percent
 
 MOST_AGENTS = 25
 MOST_ROWS = 10
@@ -21,6 +23,8 @@ _OUTCOMES: dict[OutcomeName, str] = {
     "unpredicted_action": "unpredicted action",
     "unfulfilled_prediction": "unfulfilled prediction",
     "unmodeled_action": "unmodeled action",
+    "usual_action": "usual action",
+    "unusual_action": "unusual action",
     "withdrawn": "withdrawn",
     "duplicate": "duplicate",
 }
@@ -32,88 +36,158 @@ _ATTRIBUTIONS = {
 }
 
 
-def render(findings: Findings, summary: Summary) -> str:
-    sections = (_overview, _agents, _calibration, _divergences, _attributions, _failure_modes, _drift, _coverage)
-    return "\n\n".join(filter(None, ("\n".join(section(findings, summary)) for section in sections)))
+def render(findings: Findings, summary: Summary, detail: bool = False) -> str:
+    """What needs an answer comes first. With `detail`, the lists of sessions, tools and agents are not cut short."""
+    most = None if detail else MOST_ROWS
+    sections = (
+        _checks(findings),
+        _counts(findings),
+        _high_sessions(findings, most),
+        _rates(summary.overall),
+        _agents(summary, None if detail else MOST_AGENTS),
+        _unchecked(findings, most),
+        _tools(findings, most),
+        _calibration(summary.overall),
+        _divergences(summary),
+        _attributions(findings),
+        _failure_modes(findings),
+        _drift(findings, summary),
+        _coverage(findings, summary),
+    )
+    return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
-def _overview(findings: Findings, summary: Summary) -> Iterator[str]:
-    overall, events = summary.overall, findings.events
+def _checks(findings: Findings) -> Iterator[str]:
+    for finding in findings.checks:
+        yield f"{finding.level.upper()}  {printable(finding.message)}"
+        if finding.remedy:
+            yield f"      remedy: {printable(finding.remedy)}"
+
+
+def _counts(findings: Findings) -> Iterator[str]:
     yield (
-        f"{_many(events['predictions'], 'prediction')} and {_many(events['actions'], 'action')} "
-        f"in {_many(findings.sessions, 'session')}"
+        f"{counted(findings.events['predictions'], 'prediction')} and {counted(findings.events['actions'], 'action')} "
+        f"in {counted(findings.sessions, 'session')}"
     )
     if findings.rejected:
-        yield f"{_many(findings.rejected, 'record')} rejected, named on standard error"
+        yield f"{counted(findings.rejected, 'record')} rejected, named on standard error"
     if findings.bad_confidences:
-        yield f"{_many(findings.bad_confidences, 'confidence')} not understood, named on standard error"
-    if not any(overall.outcomes.values()):
+        yield f"{counted(findings.bad_confidences, 'confidence')} not understood, named on standard error"
+
+
+def _high_sessions(findings: Findings, most: int | None) -> Iterator[str]:
+    high = findings.high
+    if not high.count:
+        if findings.sessions and not any(finding.level == "fail" for finding in findings.checks):
+            yield "High severity: no session"
         return
-    yield ""
+    yield f"High severity: {high.count:,} of {counted(findings.sessions, 'session')}"
+    listed = high.earliest()[:most]
+    for one in listed:
+        others = f" (and {counted(one.signatures - 1, 'more call')})" if one.signatures > 1 else ""
+        yield f"  {printable(one.session_id)}, agent {_short(one.agent)}, {_moment(one.ts)} UTC"
+        yield f"    {printable(one.reason)}{others}"
+    yield from more(high.count - len(listed), "--detail or --html FILE" if most else "--flags FILE")
+    if high.count > MOST_ROWS:
+        reasons = ranked(high.reasons)
+        yield "\nWhat first made them high"
+        yield from table("><", [(f"{count:,}", reason) for reason, count in reasons[:most]], cut=0)
+        yield from more(len(reasons[most:]) if most else 0)
+
+
+def _rates(overall: Figures) -> Iterator[str]:
     rates = [
-        ("surprise rate", *_rate(overall.surprise_rate, overall.surprise_interval), "of actions were not as predicted"),
+        ("surprise rate", *_rate(overall.surprise_rate, overall.surprise_interval), "of actions were not as expected"),
         ("divergence rate", *_rate(overall.divergence_rate, overall.divergence_interval), "of pairs did not match"),
     ]
-    yield from _table("<><<", rates)
-    yield ""
-    yield from _table("<>", [(_OUTCOMES[name], f"{count:,}") for name, count in overall.outcomes.items() if count])
+    if known := [
+        row
+        for row, rate in zip(rates, (overall.surprise_rate, overall.divergence_rate), strict=True)
+        if rate is not None
+    ]:
+        yield from table("<><<", known)
+        yield ""
+    yield from table("<>", [(_OUTCOMES[name], f"{count:,}") for name, count in overall.outcomes.items() if count])
 
 
-def _agents(findings: Findings, summary: Summary) -> Iterator[str]:
+def _unchecked(findings: Findings, most: int | None) -> Iterator[str]:
+    gaps = tools.unchecked(findings.totals.counts())
+    if gaps:
+        calls = counted(sum(gap.calls for gap in gaps), "call")
+        yield f"Unchecked: {calls}, with the config line that settles each"
+    for why in dict.fromkeys(gap.why for gap in gaps[:most]):
+        alike = [gap for gap in gaps[:most] if gap.why == why]
+        yield f"  {why.capitalize()}: {alike[0].remedy}."
+        yield from table("<><", [(f"  {gap.tool}", f"{gap.calls:,}", printable(gap.config)) for gap in alike], cut=1)
+    yield from more(len(gaps[most:]) if most else 0)
+
+
+def _tools(findings: Findings, most: int | None) -> Iterator[str]:
+    if effects := tools.effects(findings.totals.counts()):
+        rows = [(one.tool, f"{one.calls:,}", one.effect or "either", tools.SOURCES[one.source]) for one in effects]
+        yield "Tools, those that act first"
+        yield from table("<><<", [("tool", "calls", "effect", "source"), *rows[:most]])
+        yield from more(len(rows[most:]) if most else 0)
+        if correction := tools.correction(effects):
+            yield f"  Note: {printable(correction)}"
+
+
+def _agents(summary: Summary, most: int | None) -> Iterator[str]:
     agents = sorted(summary.agents, key=lambda one: (-(one.figures.surprise_rate or 0), one.agent))
     if not agents:
         return
     rows = [["agent", "actions", "surprise", "95% interval", "divergence", "confidence", "hit rate", "Brier"]]
-    for one in agents[:MOST_AGENTS]:
+    for one in agents[:most]:
         figures = one.figures
         row = [one.agent, f"{_actions(figures):,}", *_rate(figures.surprise_rate, figures.surprise_interval)]
-        row += map(_percent, (figures.divergence_rate, figures.mean_confidence, figures.hit_rate))
-        rows.append([*row, "-" if figures.brier is None else f"{figures.brier:.3f}"])
+        row += map(percent, (figures.divergence_rate, figures.mean_confidence, figures.hit_rate))
+        rows.append([*row, "n/a" if figures.brier is None else f"{figures.brier:.3f}"])
     yield "Agents, most surprised first"
-    yield from _table("<>><>>>>" if summary.overall.stated else "<>><>", rows)
-    yield from _more(len(agents) - MOST_AGENTS)
+    yield from table(
+        "<>><>>>>"[: 8 if summary.overall.stated else 4 if summary.overall.divergence_rate is None else 5], rows
+    )
+    yield from more(len(agents[most:]) if most else 0)
 
 
-def _calibration(findings: Findings, summary: Summary) -> Iterator[str]:
-    overall = summary.overall
+def _calibration(overall: Figures) -> Iterator[str]:
     if overall.stated:
         yield (
-            f"Calibration: stated {_percent(overall.mean_confidence)} on average and hit {_percent(overall.hit_rate)}; "
+            f"Calibration: stated {percent(overall.mean_confidence)} on average and hit {percent(overall.hit_rate)}; "
             f"Brier {overall.brier:.3f}, ECE {overall.ece:.3f}"
         )
         rows = [
-            (f"{one.low:.0%}-{one.high:.0%}", f"{one.count:,}", _percent(one.mean_confidence), _percent(one.hit_rate))
+            (f"{one.low:.0%}-{one.high:.0%}", f"{one.count:,}", percent(one.mean_confidence), percent(one.hit_rate))
             for one in overall.reliability
             if one.count
         ]
-        yield from _table(">>>>", [("confidence", "predictions", "stated", "hit"), *rows])
+        yield from table(">>>>", [("confidence", "predictions", "stated", "hit"), *rows])
 
 
-def _divergences(findings: Findings, summary: Summary) -> Iterator[str]:
+def _divergences(summary: Summary) -> Iterator[str]:
     if summary.divergences:
         rows = [("agent", "action", "count", "of", "mostly")]
         for one in summary.divergences[:MOST_ROWS]:
             mostly = max(one.kinds, key=one.kinds.__getitem__)
             rows.append((one.agent, one.action, f"{one.count:,}", f"{one.of:,}", _OUTCOMES[mostly]))
         yield "Commonest divergences"
-        yield from _table("<<>><", rows)
+        yield from table("<<>><", rows)
 
 
-def _attributions(findings: Findings, summary: Summary) -> Iterator[str]:
+def _attributions(findings: Findings) -> Iterator[str]:
     attributions, severities = signed(findings)
-    if not attributions:
+    if not attributions.keys() - {"unknown"}:  # no session has a scope
         return
-    yield f"Attributions: {_many(attributions.total(), 'signature')}, {severities['high']:,} of high severity"
+    yield f"Attributions: {counted(attributions.total(), 'signature')}, {severities['high']:,} of high severity"
     rows = [(name, f"{attributions[name]:,}", text) for name, text in _ATTRIBUTIONS.items() if attributions[name]]
-    yield from _table("<><", rows)
-    if own := counted(findings, "agreement"):
-        share = _percent(own["agrees"] / own.total())
+    yield from table("<><", rows)
+    if own := by_label(findings, "agreement"):
+        share = percent(own["agrees"] / own.total())
         yield f"  Sessions' own attributions agree in {own['agrees']:,} of {own.total():,} ({share})."
-    if stray := counted(findings, "stray_receipt").total():
-        yield f"  {_many(stray, 'attribution receipt')} named no known step, action or signature."
+    if stray := by_label(findings, "stray_receipt").total():
+        yield f"  {counted(stray, 'attribution receipt')} named no known step, action or signature."
 
 
-def _failure_modes(findings: Findings, summary: Summary) -> Iterator[str]:
+def _failure_modes(findings: Findings) -> Iterator[str]:
     agents: dict[str, Counter[str]] = {}
     for key, count in sorted(findings.counts.items()):
         if key.name == "failure_mode":
@@ -121,7 +195,7 @@ def _failure_modes(findings: Findings, summary: Summary) -> Iterator[str]:
     if agents:
         yield "Failure modes"
         for mode, counts in sorted(agents.items()):
-            yield f"  {mode}: {_many(counts.total(), 'session')} ({_counted_names(counts.most_common())})"
+            yield f"  {mode}: {counted(counts.total(), 'session')} ({_counted_names(counts.most_common())})"
 
 
 def _drift(findings: Findings, summary: Summary) -> Iterator[str]:
@@ -136,17 +210,19 @@ def _drift(findings: Findings, summary: Summary) -> Iterator[str]:
     if not starts and thin == len(summary.agents):
         yield "Drift: too little data to tell"
         return
-    note = f"; too little data for {_many(thin, 'agent')}" if thin else ""
-    yield f"Drift: {_many(len(starts), 'episode') if starts else 'none'}{note}"
+    note = f"; too little data for {counted(thin, 'agent')}" if thin else ""
+    yield f"Drift: {counted(len(starts), 'episode') if starts else 'none'}{note}"
     shown = sorted(shown, key=lambda one: -abs(one.current - one.baseline))[:MOST_ROWS]
     for start in sorted(shown, key=lambda one: (one.agent, one.since, one.signal)):
         yield from _episode(start, ends.get(start.id))
-    yield from _more(len(starts) - len(shown), "--drift FILE")
+    yield from more(len(starts) - len(shown), "--drift FILE")
 
 
 def _episode(start: Drift, end: Drift | None) -> Iterator[str]:
     series = start.agent if start.domain is None else f"{start.agent} in {start.domain}"
-    change = f"{start.signal.replace('_', ' ')} {start.direction} from {start.baseline:.1%} to {start.current:.1%}"
+    change = (
+        f"{start.signal.replace('_', ' ')} {start.direction} from {percent(start.baseline)} to {percent(start.current)}"
+    )
     span = f"{_moment(start.since)} to {_moment(end.ts)}" if end else f"since {_moment(start.since)}"
     yield f"  {printable(series)}: {change}, {span} UTC"
     if start.explanation is not None:
@@ -157,14 +233,15 @@ def _coverage(findings: Findings, summary: Summary) -> Iterator[str]:
     if summary.coverage:
         yield "Scope coverage"
     for one in summary.coverage[:MOST_AGENTS]:
-        yield f"  {printable(one.model_id)}: {one.coverage:.1%} of {_many(one.actions, 'action')} inside its scope"
+        share = f"{percent(one.coverage)} of {counted(one.actions, 'action')}"
+        yield f"  {printable(one.model_id)}: {share} inside its scope"
         lists = {"not covered": _counted_names([(missed.action, missed.count) for missed in one.uncovered])}
         if (scope := findings.scopes.get(one.model_id)) is not None:
             lists["behaviors"] = _names(scope.behaviors) + (" (claimed complete)" if scope.complete else "")
             lists["state variables"] = _names(scope.state_variables)
             lists["decision procedures"] = _names(scope.decision_procedures)
         yield from (f"    {title:<21}{names}" for title, names in lists.items() if names)
-    yield from _more(len(summary.coverage) - MOST_AGENTS)
+    yield from more(len(summary.coverage) - MOST_AGENTS, "--json --detail")
 
 
 def _actions(figures: Figures) -> int:
@@ -172,9 +249,9 @@ def _actions(figures: Figures) -> int:
     return sum(count for name, count in figures.outcomes.items() if name not in without)
 
 
-def _table(alignments: str, rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Columns that have no alignment are left out."""
-    cells = [[_short(cell) if place < 2 else cell for place, cell in enumerate(row)] for row in rows]
+def table(alignments: str, rows: Sequence[Sequence[str]], cut: int = 2) -> Iterator[str]:
+    """Columns that have no alignment are left out. Long names in the first `cut` columns are cut short."""
+    cells = [[_short(cell) if place < cut else printable(cell) for place, cell in enumerate(row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         columns = zip(row, alignments, widths, strict=False)
@@ -187,29 +264,21 @@ def _short(name: str) -> str:
 
 
 def _names(names: Sequence[str]) -> str:
-    more = f" and {len(names) - MOST_ROWS:,} more" if len(names) > MOST_ROWS else ""
-    return ", ".join(map(_short, names[:MOST_ROWS])) + more
+    others = f" and {len(names) - MOST_ROWS:,} more" if len(names) > MOST_ROWS else ""
+    return ", ".join(map(_short, names[:MOST_ROWS])) + others
 
 
 def _counted_names(counts: Sequence[tuple[str, int]]) -> str:
     return ", ".join(f"{_short(name)} {count:,}" for name, count in counts[:5]) + (", ..." if len(counts) > 5 else "")
 
 
-def _more(count: int, where: str = "--json --detail") -> Iterator[str]:
+def more(count: int, where: str = "--detail") -> Iterator[str]:
     if count > 0:
         yield f"  and {count:,} more: see {where}"
 
 
 def _rate(rate: float | None, interval: Interval | None) -> tuple[str, str]:
-    return _percent(rate), "" if interval is None else f"({interval.low:.1%} to {interval.high:.1%})"
-
-
-def _percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return percent(rate), "" if interval is None else f"({percent(interval.low)} to {percent(interval.high)})"
 
 
 def _moment(ts: float) -> str:

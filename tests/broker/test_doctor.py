@@ -44,8 +44,8 @@ def test_a_healthy_deployment_and_then_one_without_a_worker(cluster, processes, 
     report = json.loads(until(lambda: "all input is read" in (out := doctor("--json")[1]) and out))
     assert report["ok"]
     assert {finding["level"] for finding in report["findings"]} == {"ok"}
-    checks = "broker transactions topics workers partitions retention replication lag format keys clocks pairing"
-    assert [finding["check"] for finding in report["findings"]] == checks.split()
+    checks = "sessions broker transactions topics workers partitions retention replication lag format keys clocks"
+    assert [finding["check"] for finding in report["findings"]] == [*checks.split(), "pairing", "tools"]
 
     worker.terminate()
     worker.wait(30)

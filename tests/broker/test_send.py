@@ -46,7 +46,7 @@ def test_records_arrive_as_they_are_keyed_placed_in_order_and_stamped_now(cluste
 
 def test_no_prediction_is_sent_after_an_action_that_it_precedes(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(sorting, "PAGE_BYTES", 2000)
-    monkeypatch.setattr(send, "SLAB_BYTES", 20_000)
+    monkeypatch.setattr(send, "BATCH_BYTES", 20_000)
     publish, newest_action, calls = Publisher.publish, [-1], []
 
     def watched(self, stream, records):

@@ -26,6 +26,8 @@ CLEAN = {
         "unpredicted_action": 0,
         "unfulfilled_prediction": 0,
         "unmodeled_action": 0,
+        "usual_action": 0,
+        "unusual_action": 0,
         "withdrawn": 0,
         "duplicate": 0,
     },
@@ -63,9 +65,9 @@ def lines(records, end="\n"):
     return "".join(json.dumps(record) + end for record in records).encode()
 
 
-def as_csv(records):
+def as_csv(records, **dialect):
     text = io.StringIO()
-    csv.writer(text).writerows([records[0], *(record.values() for record in records)])
+    csv.writer(text, **dialect).writerows([records[0], *(record.values() for record in records)])
     return text.getvalue().encode()
 
 
@@ -74,7 +76,20 @@ def test_the_recordings_give_what_is_expected(replay, recordings, name):
     folder = recordings / name
     status, out, err = replay(folder / "predictions.jsonl.gz", folder / "actions.jsonl.gz", "--json")
     assert (status, err) == (0, "")
-    assert json.loads(out) == json.loads((folder / "expected.json").read_text())
+    expected = json.loads((folder / "expected.json").read_text())
+    expected["outcomes"] |= {"usual_action": 0, "unusual_action": 0}
+    assert json.loads(out) == expected
+
+
+def test_every_case_gives_what_is_wanted(replay, cases):
+    folders = sorted(path.parent for path in cases.glob("*/actions.[jc]*"))
+    assert folders
+    for folder in folders:
+        config = [f"--config={path}" for path in folder.glob("divmon.toml")]
+        status, out, _ = replay(folder / "predictions.jsonl", *folder.glob("actions.*"), "--json", *config)
+        found = json.loads(out)
+        outcomes = {name: count for name, count in found["outcomes"].items() if count}
+        assert (status, found["rejected"], outcomes) == (0, 0, json.loads((folder / "want.json").read_text())), folder
 
 
 SPELLINGS = [
@@ -101,6 +116,23 @@ SAVED = {
     "spellings of time": lambda records: lines(
         one | {"ts": SPELLINGS[n % len(SPELLINGS)](one["ts"])} for n, one in enumerate(records)
     ),
+    "indented objects": lambda records: "\n".join(json.dumps(one, indent=2) for one in records).encode(),
+    "CSV": as_csv,
+    "CSV from a spreadsheet": lambda records: (
+        b"\xef\xbb\xbfsep=;\nPlans, 2026\n\n"
+        + as_csv(
+            [
+                {key.replace("_", " ").title(): str(value).replace(".", ",") for key, value in one.items()}
+                for one in records
+            ],
+            delimiter=";",
+        )
+        + b";;;\n"
+    ),
+    "joined tables from a data frame": lambda records: b"".join(
+        as_csv([{"": 0, **one, "step": float(one["step"]), "id": "NULL", "exact": "False"}], delimiter="\t")
+        for one in records
+    ),
     "numbers as text": lambda records: lines({key: str(value) for key, value in one.items()} for one in records),
 }
 
@@ -115,17 +147,19 @@ def test_a_file_as_people_save_it_gives_the_clean_result(replay, paths, save):
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (as_csv(PREDICTIONS), "it looks like CSV"),
+        (b"run,ts,tool\ns,1,read", "it looks like CSV, but has no column session_id"),
+        (b'session_id,ts,action\ns,1,"read\ns,2,read\n', "line 2: the row does not end"),
+        (b"session_id,ts,action,ts\n", "two columns are named ts"),
+        (b"session_id,ts,action\ns,1.76723E+09,read", "line 2: `ts` is 1.76723E+09, which a spreadsheet has rounded"),
         (lines(PREDICTIONS).decode().encode("utf-16"), "UTF-16"),
         (gzip.compress(lines(PREDICTIONS), mtime=0)[:60], "cut short"),
-        ("\n".join(json.dumps(one, indent=2) for one in PREDICTIONS).encode(), "spread over several lines"),
         ("\n".join(map(repr, PREDICTIONS)).encode(), "json.dumps"),
         (b"```json\n[\n]\n```", "Markdown"),
         (b"PK\x03\x04\x14\0", "zip"),
         (lines([{"run": "s", "ts": 1, "tool": "read"}]), "[fields.predictions]"),
         (lines([{"session_id": "s", "action": "read"}]), "line 1: `ts` is missing"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_file_with_nothing_readable_gets_one_message_that_names_the_cause(refusal, paths, data, cause):
     paths[0].write_bytes(data)
@@ -141,10 +175,10 @@ def test_bad_lines_are_named_in_order_and_the_rest_is_read(replay, paths):
     paths[1].write_bytes(lines(ACTIONS) + b'{"session_id":"s","ts":1,"action":"\xff"}')
     status, out, err = replay(*paths, "--json")
     found = json.loads(out)
-    assert (status, found["rejected"], found["predictions"], found["actions"]) == (0, 4, 9, 8)
+    assert (status, found["rejected"], found["predictions"], found["actions"]) == (0, 4, 10, 8)
     expected = [
         f"{paths[0]} line 1: the record is not JSON",
-        f"{paths[0]} line 11: the record is too large; max_record_bytes is 1,048,576",
+        f"{paths[0]} line 11: the record is too large; max_record_bytes is 1,048,576; it is paired by its name",
         f"{paths[0]} line 12: `confidence` is not",
         f"{paths[0]} line 13: `type` is '\\x1b[2J'",
         f"{paths[1]} line 9: the record is not UTF-8",
@@ -157,8 +191,115 @@ def test_empty_files_give_zeros(replay, tmp_path):
     paths = samples.saved(tmp_path, [], [])
     found = json.loads(replay(*paths, "--json", "--html", tmp_path / "report.html")[1])
     assert (found["sessions"], found["surprise_rate"]) == (0, None)
-    assert replay(*paths)[1] == "0 predictions and 0 actions in 0 sessions\n"
-    assert "no surprise rate to judge" in replay(*paths, "--fail-over", "0")[2]
+    assert replay(*paths)[1].endswith("\n0 predictions and 0 actions in 0 sessions\n")
+
+
+def fleet(**changes):
+    """Ten sessions of three calls, as predictions and actions. `changes` are made to the actions."""
+    calls = [
+        {"session_id": f"s{n // 3}", "ts": 10 * n, "agent": "steward", "action": "read", "args": {"n": n}}
+        for n in range(30)
+    ]
+    actions = [one | {"ts": one["ts"] + 1} | {key: change(one) for key, change in changes.items()} for one in calls]
+    return calls, actions
+
+
+@pytest.mark.parametrize(
+    ("streams", "words"),
+    [
+        (([], []), "second.jsonl holds no record"),
+        ((fleet()[0], []), "second.jsonl holds no record"),
+        (([], fleet()[1]), "first.jsonl holds no record"),
+        ((fleet()[1], fleet()[1]), "hold the same records"),
+        (fleet(session_id=lambda one: "run-" + one["session_id"]), "session ids never meet (predictions have 's9'"),
+        (fleet(agent=lambda _: "service"), "the two sides name different agents"),
+        (fleet(args=lambda _: None), "only names were compared (agent steward)"),
+        ((fleet()[0][:6], fleet()[1]), "24 of 30 actions had no prediction or baseline"),
+        (([one | {"confidence": 80} for one in fleet()[0]], fleet()[1]), "30 of 30 confidences are not from 0 to 1"),
+        ((PREDICTIONS, [one | {"session_id": "t"} for one in ACTIONS]), "8 predictions and 8 actions made no pair"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_when_nothing_could_be_compared_that_is_said_first_and_fails_a_job(replay, tmp_path, streams, words):
+    paths = samples.saved(tmp_path, *streams)
+    status, out, err = replay(*paths, "--fail-over", "1")
+    first = out.splitlines()[0]
+    assert (status, first[:4], words in first, "High severity: no" in out) == (1, "FAIL", True, False), out
+    assert "cannot judge" in err
+    status, out, err = replay(*paths, "--json", "--detail")
+    assert (status, words in err, words in json.loads(out)["checks"][0]["message"]) == (0, True, True)
+
+
+def test_sound_files_get_no_warning(replay, tmp_path):
+    status, out, err = replay(*samples.saved(tmp_path, *fleet()), "--fail-over", "0")
+    assert (status, err) == (0, "")
+    assert out.startswith("30 predictions and 30 actions in 10 sessions\n\nHigh severity: no session\n")
+
+
+def test_one_file_can_hold_both_streams(replay, tmp_path):
+    rows = [one | {"type": "action"} for one in ACTIONS] + [one | {"type": "prediction"} for one in PREDICTIONS]
+    end = {**dict.fromkeys(rows[-1]), "session_id": "s", "ts": samples.START + 99, "type": "session-end"}
+    for data in (lines([*rows, end]), as_csv([{key: one.get(key) for key in end} for one in (end, *rows)])):
+        (tmp_path / "both").write_bytes(data)
+        assert json.loads(replay(tmp_path / "both", "--json")[1]) == CLEAN
+
+
+def test_actions_alone_get_the_command_that_learns_from_them(replay, paths):
+    assert f"`divmon learn {paths[1]} --out baseline.json`" in replay(paths[1])[1]
+
+
+def test_a_tables_bad_rows_are_named_and_its_columns_can_be_mapped(replay, paths, tmp_path):
+    rows = [
+        {
+            "run": one["session_id"],
+            "ts": one["ts"],
+            "step": one["step"],
+            "call": json.dumps({"tool": one["action"]}, indent=1),
+        }
+        for one in ACTIONS
+    ]
+    paths[1].write_bytes(as_csv(rows) + b's,1,2,3,4\ns,1,"a"b\n')
+    (tmp_path / "c.toml").write_text('[fields.actions]\nsession_id = "run"\naction = "call.tool"')
+    _, out, err = replay(*paths, "--json", "--config", tmp_path / "c.toml")
+    assert json.loads(out) == CLEAN | {"rejected": 2}
+    assert [line.split(": ")[1] for line in err.splitlines()] == [f"{paths[1]} line {n}" for n in (26, 27)]
+
+
+def test_an_exported_record_without_a_time_is_read_as_the_worker_read_it(replay, paths):
+    record = b'{"ts":%d.250,"ts_from":"kafka","session_id":"s","step":1,"action":"read"}\n'
+    paths[0].write_bytes(record % 1)
+    paths[1].write_bytes(record % 3 + record % 2)
+    outcomes = json.loads(replay(*paths, "--json")[1])["outcomes"]
+    assert (outcomes["matched"], outcomes["duplicate"]) == (1, 1)
+
+
+def test_high_sessions_come_first_and_the_offered_config_lines_work(replay, tmp_path):
+    predictions, actions = [], []
+    for n in range(12):
+        own = {"session_id": f"s{n:02}", "agent": "steward"}
+        predictions.append(own | {"ts": 10 * n, "action": "mail.send"})
+        actions.append(own | {"ts": 10 * n + 1, "action": "mail.send", "args": {"to": "ann@example.com"}})
+        actions.append(own | {"ts": 10 * n + 2, "action": "frobnicate"})
+    paths = samples.saved(tmp_path, predictions, actions)
+    text, detail = replay(*paths)[1], json.loads(replay(*paths, "--json", "--detail")[1])
+    assert text.splitlines()[2:4] == [
+        "High severity: 12 of 12 sessions",
+        "  s00, agent steward, 1970-01-01 00:00:02 UTC",
+    ]
+    assert text.splitlines()[4].startswith("    frobnicate was never planned")
+    assert ("s11" in text, "s11" in replay(*paths, "--detail")[1], "ann@" in text) == (False, True, False)
+    assert [one["session_id"] for one in detail["high_sessions"]["earliest"]] == [f"s{n:02}" for n in range(12)]
+    assert [tuple(one.values()) for one in detail["tools"]] == [
+        ("frobnicate", "acts", "default", 12),
+        ("mail.send", "acts", "name", 12),
+    ]
+    (gap,) = detail["unchecked"]
+    assert (gap["tool"], gap["cause"], gap["calls"], gap["config"] in text) == ("mail.send", "open_target", 12, True)
+
+    offered = [gap["config"].replace("PATTERN", "*@example.com"), text.partition("such as: ")[2].splitlines()[0]]
+    (tmp_path / "c.toml").write_text("\n".join(offered))
+    detail = json.loads(replay(*paths, "--json", "--detail", "--config", tmp_path / "c.toml")[1])
+    assert (detail["high_sessions"]["count"], detail["unchecked"], detail["tools"][1]["source"]) == (0, [], "config")
 
 
 def test_swapped_files_are_refused(refusal, replay, paths, tmp_path):
@@ -214,7 +355,6 @@ def test_fail_over(replay, paths, rate, status):
 
 def test_wrong_calls(refusal, paths, tmp_path):
     assert "not a rate from 0 to 1" in refusal(*paths, "--fail-over", "5")
-    assert "goes with --json" in refusal(*paths, "--detail")
     assert "no such file" in refusal(paths[0], tmp_path / "absent")
     assert "Is a directory" in refusal(paths[0], tmp_path)
     assert "--flags and --json cannot share" in refusal(*paths, "--flags", "-", "--json")
@@ -243,7 +383,9 @@ def test_the_summary_and_the_output_files_agree(replay, tmp_path):
     signed = list(map(json.loads, gzip.decompress(signatures.read_bytes()).splitlines()))
     anomalies = sum(one["attribution"] == "anomaly" for one in signed)
     assert detail["attributions"]["anomaly"] == anomalies > 0
-    assert f"Attributions: {len(signed):,} signatures, {anomalies} of high severity" in text
+    high = [one["session_id"] for one in signed if one["severity"] == "high"]
+    assert f"Attributions: {len(signed):,} signatures, {len(high)} of high severity" in text
+    assert f"High severity: {len(set(high))} of" in text
     standing = {flag["session_id"]: flag for flag in map(json.loads, flags.read_text().splitlines())}
     for mode, count in detail["failure_modes"].items():
         assert count == sum(mode in flag["failure_modes"] for flag in standing.values())

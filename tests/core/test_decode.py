@@ -86,7 +86,7 @@ def test_an_actions_own_fields():
     assert (action.version, action.trace_id, action.effect, action.refused) == ("v2", "ab", "reads", True)
     assert action.targets == (Target("to", "email", "ann@example.com", True),)
     action = decode(text(version="v" * 5000, effect=" Acts", refused="true", targets=[]), "actions")
-    assert (action.version, action.effect, action.refused, action.targets) == ("v" * 1024, "acts", True, None)
+    assert (action.version, action.effect, action.refused, action.targets) == ("v" * 1024, "acts", True, ())
 
 
 @pytest.mark.parametrize("stream", ["predictions", "actions"])

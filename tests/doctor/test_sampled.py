@@ -6,16 +6,18 @@ import time
 
 import pytest
 
+from monitor.checks import pairing
 from monitor.config.cluster import Cluster
+from monitor.core.judging.baseline import Baselines
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received
 from monitor.core.rules import Rules
-from monitor.doctor import pairing, records
+from monitor.doctor import behavior, records
 from monitor.doctor.sample import Sample
 from monitor.kafka.partitioning import partition_of
 
 SECRET = "an argument's value"
-HOMES = 4
+SHARDS = 4
 
 
 def fleet(seed=0, sessions=12, agent="steward"):
@@ -36,14 +38,16 @@ def fleet(seed=0, sessions=12, agent="steward"):
 
 
 def findings(events):
-    sample = Sample(partitions={"predictions": HOMES, "actions": HOMES})
+    sample = Sample(partitions={"predictions": SHARDS, "actions": SHARDS})
     for offset, (stream, record) in enumerate(events):
         key = record.get("key", record["session_id"].encode())
-        partition = record.get("partition", partition_of(HOMES, record["session_id"]))
+        partition = record.get("partition", partition_of(SHARDS, record["session_id"]))
         value = json.dumps({name: value for name, value in record.items() if name != "key"}).encode()
         source = Received(value, offset, key, int(record["arrived"] * 1000))
         sample.records[stream] += Decoder(Rules()).decode(stream, [source], sample.results, partition)
-    found = [*records.check(sample, Cluster(), HOMES, 0.0), *pairing.check(sample, Rules())]
+    both = sample.records["predictions"] + sample.records["actions"]
+    found = [*records.check(sample, Cluster(), SHARDS, 0.0), *pairing.check(both, Rules(), sample.covered_since())]
+    found += behavior.check(sample, Rules(), Baselines())
     assert SECRET not in str(found)
     assert all(finding.remedy for finding in found if finding.level != "ok")
     return [f"{finding.level} {finding.message}" for finding in found if finding.level != "ok"]
@@ -85,7 +89,9 @@ def test_healthy_producers_have_no_findings(seed):
         ("predictions", lambda r: {"key": b"steward"}, "warn", "a key that is not the session id"),
         ("actions", lambda r: {"partition": 0}, "warn", "not partitioned by murmur2"),
         ("actions", lambda r: {"action": [SECRET]} if r["step"] == 1 else {}, "fail", "rejected: 12 of"),
-        ("predictions", lambda r: {"confidence": 90}, "warn", "`confidence` is not a number from 0 to 1"),
+        ("predictions", lambda r: {"confidence": 90}, "fail", "confidences are not from 0 to 1"),
+        ("predictions", lambda r: {"confidence": r.get("step") == 0 or 0.9}, "warn", "`confidence` is not a number"),
+        ("actions", lambda r: {"args": None}, "fail", "only names were compared (agent steward)"),
     ],
 )
 def test_one_fault_gives_one_finding(stream, change, level, words):
@@ -113,7 +119,7 @@ def test_one_agent_that_copies_its_calls_is_found_among_others(shape):
 def test_swapped_and_empty_topics():
     other = {"predictions": "actions", "actions": "predictions"}
     assert any("state a confidence" in each for each in findings([(other[s], record) for s, record in fleet()]))
-    assert findings([event for event in fleet() if event[0] == "actions"]) == [
-        "warn divmon.predictions is empty, so nothing pairs"
-    ]
+    empty, unmodeled = findings([event for event in fleet() if event[0] == "actions"])
+    assert empty == "warn divmon.predictions is empty, so nothing pairs"
+    assert unmodeled.endswith("had no prediction or baseline to be compared with (agent steward)")
     assert findings([]) == ["skip the input topics are empty"]

@@ -6,14 +6,14 @@ import tracemalloc
 import pytest
 
 from monitor.errors import DivmonError
-from monitor.files import framing
+from monitor.files.formats import framing
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(data, limit=1000):
         (tmp_path / "file").write_bytes(data)
-        pieces = list(framing.read(str(tmp_path / "file"), limit, lambda _: None))
+        pieces = list(framing.records(framing.blocks_of(str(tmp_path / "file"), lambda _: None), limit, "file"))
         return [(int(line), text) for texts, lines in pieces for line, text in zip(lines, texts, strict=True)]
 
     return read
@@ -76,7 +76,7 @@ def test_a_bad_piece_spoils_no_other(read, data, texts):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (b'[{"a":1},\n{"a":', "line 2: the JSON array cannot be read from here on; the file was cut short"),
+        (b'[{"a":1},\n{"a":', "line 2: the JSON cannot be read from here on; the file was cut short"),
         (b'[{"a":1}]]', "a closing bracket too many"),
         ("{}".encode("utf-16"), "is UTF-16; save it as UTF-8"),
         ('{"a":1}'.encode("utf-16-le"), "is UTF-16"),

@@ -53,7 +53,7 @@ def in_one_batch(paths, rules):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_any_slabs_give_what_the_core_does_with_everything_at_once(tmp_path, small_pieces, monkeypatch, seed):
+def test_any_batches_give_what_the_core_does_with_everything_at_once(tmp_path, small_pieces, monkeypatch, seed):
     predictions, actions = samples.untidy(seed, 300)
     paths = samples.saved(tmp_path, [*predictions, *[{**predictions[0], "action": "", "type": None}] * 30], actions)
     rules = Rules(session_ttl=70, max_open_events=(3, 10_000)[seed % 2])
@@ -62,7 +62,7 @@ def test_any_slabs_give_what_the_core_does_with_everything_at_once(tmp_path, sma
     if seed >= 4:
         # Sessions that share a number.
         monkeypatch.setattr(recording, "xxh3_64_intdigest", lambda name: sum(name) % 3 << 20)
-    assert everything(paths, rules, slab_bytes=2000) == whole
+    assert everything(paths, rules, batch_bytes=2000) == whole
     assert whole[1:] == in_one_batch(paths, rules)
     assert whole[0]["sessions"] == 12
     outcomes = whole[0]["outcomes"]
@@ -70,7 +70,7 @@ def test_any_slabs_give_what_the_core_does_with_everything_at_once(tmp_path, sma
     assert whole[0]["predictions"] + whole[0]["actions"] == paired + sum(outcomes.values())
 
 
-def test_order_and_slabs_change_no_output_drift_included(tmp_path, small_pieces):
+def test_order_and_batches_change_no_output_drift_included(tmp_path, small_pieces):
     predictions, actions = samples.simulated(20)
     whole = everything(samples.saved(tmp_path, predictions, actions))
     assert whole[0]["drift"]
@@ -82,7 +82,7 @@ def test_order_and_slabs_change_no_output_drift_included(tmp_path, small_pieces)
     small_pieces(10_000)
     for records in (predictions, actions):
         random.Random(0).shuffle(records)
-    assert everything(samples.saved(tmp_path, predictions, actions), slab_bytes=50_000) == whole
+    assert everything(samples.saved(tmp_path, predictions, actions), batch_bytes=50_000) == whole
 
 
 def test_fields_are_mapped_in_files_too(tmp_path, small_pieces):
@@ -95,7 +95,7 @@ def test_fields_are_mapped_in_files_too(tmp_path, small_pieces):
     paths = {"*": "body", "ts": "at.ms", "session_id": "run"}
     small_pieces(500)
     rules = Rules(fields={"predictions": paths, "actions": paths})
-    assert everything(samples.saved(tmp_path, *theirs), rules, slab_bytes=1) == clean
+    assert everything(samples.saved(tmp_path, *theirs), rules, batch_bytes=1) == clean
 
 
 def test_times_may_start_at_zero(tmp_path):

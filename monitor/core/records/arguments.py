@@ -3,14 +3,12 @@
 import ast
 import json
 import warnings
-from collections.abc import Hashable, Iterable
 from typing import Any
 
 import msgspec
 
 from monitor.core.records import nesting, repair
-from monitor.core.records.types import NO_ARGS, Event
-from monitor.core.rules import ToolRule
+from monitor.core.records.types import Event
 
 # An object inside a string has not been held to `max_depth`. Past that setting's ceiling it stays a string.
 _MAX_INNER_DEPTH = 256
@@ -62,41 +60,3 @@ def _literal(text: str) -> object:
 
 def _listed(value: object) -> object:
     return sorted(value, key=repr) if isinstance(value, set) else repr(value)
-
-
-def canonical(value: object) -> Hashable:
-    """A hashable form that is equal just where JSON values are. Python alone would take `true` for 1."""
-    if isinstance(value, bool):
-        return (bool, value)
-    if isinstance(value, dict):
-        return frozenset(zip(value, map(canonical, value.values()), strict=True))
-    if isinstance(value, list):
-        return tuple(map(canonical, value))
-    return value
-
-
-def compared(prediction: Event, rule: ToolRule) -> Iterable[str] | None:
-    """The names of the arguments that must be equal, or None if all must be, on both sides, but the ignored ones."""
-    if rule.args == "ignore":
-        return ()
-    if prediction.exact or rule.args == "exact":
-        return None
-    named = arguments(prediction)
-    return named.keys() - rule.ignore_args if rule.ignore_args else named
-
-
-def differing(prediction: Event, action: Event, rule: ToolRule) -> tuple[str, ...]:
-    """The sorted names of the arguments that keep two events of one name from matching."""
-    if prediction.args == action.args or action.args == NO_ARGS:
-        return ()
-    predicted, observed = arguments(prediction), arguments(action)
-    names = compared(prediction, rule)
-    if names is None:
-        names = (predicted.keys() | observed.keys()) - rule.ignore_args
-    found = []
-    for name in names:
-        ours, theirs = predicted.get(name), observed.get(name)
-        if ours != theirs or (type(ours) is not str and canonical(ours) != canonical(theirs)):
-            found.append(name)
-    found.sort()
-    return tuple(found)

@@ -9,14 +9,14 @@ from xxhash import xxh3_64_hexdigest
 from monitor.core.records import nesting, repair, values, wire
 from monitor.core.records.mapping import FieldMap
 from monitor.core.records.reading import EVENT_NAMES, FAULTS, Fault, read
-from monitor.core.records.types import NO_ARGS, Event, Record
+from monitor.core.records.types import NO_ARGS, RECEIPTS, Event, Record
 from monitor.core.records.values import MAX_SECONDS, Rejection
 from monitor.core.results import Problem, Received, Results, Source, Stream
 from monitor.core.rules import Rules
 
 _LIMITS = ("record_too_large", "too_deep", "name_too_long")
-# How a reduced event starts. Its fields have the monitor's names, so it is not mapped when it is read again.
-_REDUCED = b'{"divmon:reduced":'
+# A record that the monitor made already has the monitor's field names. One that starts so is not mapped.
+_OWN = b'{"divmon:'
 _KEPT = (*EVENT_NAMES, "ts", "type", "version", "trace_id", "confidence", "effect", "refused", "targets")
 _LONGEST_KEPT = 1 << 16
 _PARSED_DEPTH = 64  # fields are found no deeper than this in a record that is too deep
@@ -27,6 +27,12 @@ class _Placed(msgspec.Struct, gc=False):
     ts: float | int | str | None = None
 
 
+class _Typed(msgspec.Struct, gc=False):
+    type: object = None
+
+
+_PREDICTING = ("prediction", *RECEIPTS)
+_typed = msgspec.json.Decoder(_Typed).decode
 _placed = msgspec.json.Decoder(_Placed).decode
 
 
@@ -70,6 +76,23 @@ class Decoder:
             sessions.append(session)
         return sessions, times
 
+    def predicts(self, texts: list[bytes]) -> list[bool]:
+        """Whether each record's `type` says that it belongs to the predictions stream."""
+        field_map = self._maps.get("predictions")
+        if field_map is None and b'"type"' not in b"".join(texts):
+            return [False] * len(texts)
+        found = []
+        for text in texts:
+            try:
+                found.append(repair.loads(field_map(text) if field_map else text, _typed).type in _PREDICTING)
+            except FAULTS:
+                found.append(False)
+        return found
+
+    def exempt_from_map(self, stream: Stream, texts: list[bytes]) -> list[bytes]:
+        """Records that have the monitor's field names, in a form that any decoder with these rules leaves unmapped."""
+        return [_OWN + b'made":true,' + text[1:] for text in texts] if stream in self._maps else texts
+
     def _read(self, stream: Stream, sources: Sequence[Source], partition: int, faults: list[Fault]) -> list[Record]:
         texts = [source.value or b"" for source in sources]
         unwrap = None if stream not in self._maps and self._all_plain(texts) else partial(self._unwrap, stream)
@@ -93,7 +116,7 @@ class Decoder:
         text = wire.unframed(text)
         if nesting.exceeds(text, rules.max_depth):
             raise Rejection("too_deep", f"the record is nested too deeply; max_depth is {rules.max_depth}")
-        return self._maps[stream](text) if stream in self._maps and not text.startswith(_REDUCED) else text
+        return self._maps[stream](text) if stream in self._maps and not text.startswith(_OWN) else text
 
     def _reduced(self, stream: Stream, source: Source) -> Source | None:
         """An event without its arguments or any other long field, if its session and name can be read."""

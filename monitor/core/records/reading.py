@@ -79,7 +79,7 @@ def read(
                     _complete(record, w)
                 if len(text) > longest_name and len(text) - len(args) > longest_name:
                     _check_names(record, longest_name)
-                if w.targets:
+                if w.targets is not None:
                     record.targets = w.targets
                 if is_action:
                     record.is_action, record.effect, record.refused = True, w.effect, w.refused

@@ -6,36 +6,27 @@ from pathlib import PurePath
 
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem
-from monitor.core.rules import Rules
 
 _FORMATS = {
-    rb"PK\x03\x04": "it is a zip archive or a workbook",
-    rb"\x28\xb5\x2f\xfd|BZh[1-9]|\xfd7zXZ": "it is compressed, but not with gzip",
-    rb"PAR1": "it is a Parquet file",
-    rb"\{$": "its records are spread over several lines (`jq -c .` puts each on one)",
-    rb"\{'": "it holds Python's repr of records (write them with json.dumps)",
-    rb"```": "it is inside a Markdown code fence",
-    rb"#|//|/\*": "it starts with a comment, which JSON does not have",
-    rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV",
+    rb"PK\x03\x04": "it is a zip archive or a workbook; give JSON Lines or CSV, plain or .gz",
+    rb"\x28\xb5\x2f\xfd|BZh[1-9]|\xfd7zXZ": "it is compressed, but not with gzip; unpack it",
+    rb"PAR1": "it is a Parquet file; give JSON Lines or CSV, plain or .gz",
+    rb"\{'": "it holds Python's repr of records; write them with json.dumps",
+    rb"```": "it is inside a Markdown code fence; remove the fence",
+    rb"#|//|/\*": "it starts with a comment, which JSON does not have; remove that",
+    rb'\{\s*"(resource_?[sS]pans|messages)"': "it holds traces or conversations, which count as actions; give it last",
+    rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV, but has no column session_id; name one so, or map it under [fields]",
 }
 # So many sessions do not all start with an action by chance.
 _MANY = 20
 
 
-def described(problem: Problem, rules: Rules) -> str:
-    detail = problem.detail
-    if problem.reason == "record_too_large":
-        # Its length is not known: the reader did not keep it all.
-        detail = f"the record is too large; max_record_bytes is {rules.max_record_bytes:,}"
-    return f"line {problem.source.offset}: {detail}"
-
-
-def unreadable(name: str, first: Problem, rules: Rules) -> str:
+def unreadable(name: str, first: Problem) -> str:
     """The message for a file that has only bad lines."""
     for pattern, cause in _FORMATS.items():
         if re.match(pattern, first.source.value or b""):
-            return f"{name} has no readable record: {cause}; give JSON Lines or one JSON array, plain or .gz"
-    message = f"{name} has no readable record; {described(first, rules)}"
+            return f"{name} has no readable record: {cause}"
+    message = f"{name} has no readable record; line {first.source.offset}: {first.detail}"
     if "missing" in first.detail:
         message += f" (if its fields have other names, map them under [fields.{first.stream}] in --config)"
     return message

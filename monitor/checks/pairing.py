@@ -1,22 +1,25 @@
-"""Checks of the two samples together: whether predictions can meet their actions, and are predictions at all.
+"""Checks of a sample of records: whether predictions can meet their actions, and are predictions at all.
 
-Each agent is judged alone, so that healthy ones do not hide another. The samples start at different times, so only
-sessions that are in both count, and a finding needs a pattern in nearly all of them.
+Each agent is judged alone, so that healthy ones do not hide another. The two streams' samples may start at different
+times, so only sessions that are in both count, and a finding needs a pattern in nearly all of them.
 """
 
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from operator import attrgetter
 from statistics import median
 
-from monitor.core.records.arguments import arguments, canonical
-from monitor.core.records.types import NO_ARGS, Event, SessionEnd, time_of
+import msgspec
+
+from monitor.checks.finding import Finding, Level, gravest_first, span
+from monitor.core.records.arguments import arguments
+from monitor.core.records.types import NO_ARGS, Event, Record, SessionEnd, time_of
 from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
-from monitor.doctor.finding import Finding, Level, count, span
-from monitor.doctor.sample import Sample
+from monitor.wording import counted
 
 _ENOUGH_SESSIONS = 3
 _ENOUGH_ACTIONS = 20
@@ -24,24 +27,26 @@ _NEARLY_ALL = 0.9
 _COPIED_SHARE = 0.99
 _COPIED_SECONDS = 0.1  # a call that is known this shortly before it runs was not foreseen
 _MOST_FINDINGS = 10
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 @dataclass
-class _Session:
+class _SampledSession:
     predictions: list[Event] = field(default_factory=list)
     actions: list[Event] = field(default_factory=list)
     end: SessionEnd | None = None
 
 
-def check(sample: Sample, rules: Rules) -> Iterator[Finding]:
-    sessions: dict[str, _Session] = defaultdict(_Session)
-    for record in sorted(sample.records["predictions"] + sample.records["actions"], key=time_of):
+def check(sample: Sequence[Record], rules: Rules, covered_since: float = -inf) -> Iterator[Finding]:
+    """The sample has all the records of both streams that reached Kafka after `covered_since`."""
+    sessions: dict[str, _SampledSession] = defaultdict(_SampledSession)
+    for record in sorted(sample, key=time_of):
         session = sessions[record.session_id]
         if isinstance(record, Event):
             (session.actions if record.is_action else session.predictions).append(record)
         elif isinstance(record, SessionEnd):
             session.end = record
-    agents: dict[str, list[_Session]] = defaultdict(list)
+    agents: dict[str, list[_SampledSession]] = defaultdict(list)
     for session in sessions.values():
         events: list[Event] = [*session.predictions, *session.actions]
         if events:
@@ -49,23 +54,23 @@ def check(sample: Sample, rules: Rules) -> Iterator[Finding]:
 
     shared = sum(1 for session in sessions.values() if session.predictions and session.actions)
     if not shared:
-        yield from _strangers(list(sessions.values()), sample, "fail")
+        yield from _strangers(list(sessions.values()), covered_since, "fail")
         return
     found = [
         finding._replace(message=f"agent {agent}: {finding.message}")
         for agent, own in sorted(agents.items())
-        for finding in _judge(own, sample, rules)
+        for finding in _judge(own, covered_since, rules)
     ]
-    found.sort(key=lambda finding: finding.level != "fail")
-    yield from found[:_MOST_FINDINGS] or [Finding("ok", "pairing", f"no fault shows in {count(shared, 'session')}")]
+    found = gravest_first(*found)
+    yield from found[:_MOST_FINDINGS] or [Finding("ok", "pairing", f"no fault shows in {counted(shared, 'session')}")]
     if rest := found[_MOST_FINDINGS:]:
         yield Finding("warn", "pairing", f"and {len(rest):,} more findings", "mend those above, and ask again")
 
 
-def _judge(sessions: list[_Session], sample: Sample, rules: Rules) -> Iterator[Finding]:
+def _judge(sessions: list[_SampledSession], covered_since: float, rules: Rules) -> Iterator[Finding]:
     both = [session for session in sessions if session.predictions and session.actions]
     if not both:
-        yield from _strangers(sessions, sample, "warn")
+        yield from _strangers(sessions, covered_since, "warn")
         return
     if example := _never_meet(both, attrgetter("step")):
         remedy = "give a prediction and its action the same `step`, or leave it out of one of them"
@@ -84,23 +89,22 @@ def _judge(sessions: list[_Session], sample: Sample, rules: Rules) -> Iterator[F
     yield from _copies(both)
 
 
-def _strangers(sessions: list[_Session], sample: Sample, level: Level) -> Iterator[Finding]:
+def _strangers(sessions: list[_SampledSession], covered_since: float, level: Level) -> Iterator[Finding]:
     """For sessions none of which is in both samples."""
     ours = [session.predictions[0] for session in sessions if session.predictions]
     theirs = [session.actions[0] for session in sessions if session.actions]
-    if min(len(ours), len(theirs)) >= _ENOUGH_SESSIONS:
-        # Both must have begun sessions in a stretch of time that both samples cover.
-        since = max(min(record.source.timestamp for record in records) for records in sample.records.values())
-        if all(any(first.source.timestamp >= since - 60_000 for first in side) for side in (ours, theirs)):
-            example = f"predictions have {ours[-1].session_id!r}, actions {theirs[-1].session_id!r}"
-            yield Finding(level, "pairing", f"session ids never meet ({example})", "use one `session_id` on both sides")
+    # Both must have begun sessions in a stretch of time that both samples cover.
+    covered = all(any(first.ts + _delay(first) >= covered_since - 60 for first in side) for side in (ours, theirs))
+    if covered and min(len(ours), len(theirs)) >= _ENOUGH_SESSIONS:
+        example = f"predictions have {ours[-1].session_id!r}, actions {theirs[-1].session_id!r}"
+        yield Finding(level, "pairing", f"session ids never meet ({example})", "use one `session_id` on both sides")
 
 
 def _values(events: Iterable[Event], read: Callable[[Event], Hashable]) -> list[Hashable]:
     return [value for value in map(read, events) if value not in (None, "")]
 
 
-def _never_meet(sessions: list[_Session], read: Callable[[Event], Hashable]) -> str | None:
+def _never_meet(sessions: list[_SampledSession], read: Callable[[Event], Hashable]) -> str | None:
     """An example, if both sides have this field but hardly ever a value of it in common."""
     sides = [(_values(session.predictions, read), _values(session.actions, read)) for session in sessions]
     sides = [(ours, theirs) for ours, theirs in sides if ours and theirs]
@@ -111,7 +115,7 @@ def _never_meet(sessions: list[_Session], read: Callable[[Event], Hashable]) -> 
     return None
 
 
-def _shift(sessions: list[_Session]) -> int:
+def _shift(sessions: list[_SampledSession]) -> int:
     """1 or -1 if names agree far better once the predictions' steps are moved by that much."""
     agreeing = {0: 0, 1: 0, -1: 0}
     for session in sessions:
@@ -124,7 +128,7 @@ def _shift(sessions: list[_Session]) -> int:
     return best if agreeing[best] >= max(_ENOUGH_ACTIONS, 2 * agreeing[0]) else 0
 
 
-def _timing(sessions: list[_Session], rules: Rules) -> Iterator[Finding]:
+def _timing(sessions: list[_SampledSession], rules: Rules) -> Iterator[Finding]:
     pairs = [pair for session in sessions for pair in _evident_pairs(session)]
     one_clock = "stamp both from one clock, in one zone"
     if len(pairs) >= _ENOUGH_SESSIONS:
@@ -144,7 +148,7 @@ def _timing(sessions: list[_Session], rules: Rules) -> Iterator[Finding]:
         yield Finding("fail", "clocks", message, one_clock)
 
 
-def _evident_pairs(session: _Session) -> Iterator[tuple[Event, Event]]:
+def _evident_pairs(session: _SampledSession) -> Iterator[tuple[Event, Event]]:
     """Pairs that show without a clock: by a step, or failing steps by a call, that each side has just once."""
     stepped = all(_values(side, attrgetter("step")) for side in (session.predictions, session.actions))
     key = attrgetter("step") if stepped else _call
@@ -154,7 +158,7 @@ def _evident_pairs(session: _Session) -> Iterator[tuple[Event, Event]]:
             yield ours[value][0], theirs[value][0]
 
 
-def _copies(sessions: list[_Session]) -> Iterator[Finding]:
+def _copies(sessions: list[_SampledSession]) -> Iterator[Finding]:
     leads, judged = [], 0
     for session in sessions:
         calls = _grouped(session.predictions, _call)
@@ -180,8 +184,9 @@ def _grouped(events: Sequence[Event], key: Callable[[Event], Hashable]) -> dict[
 
 
 def _call(event: Event) -> Hashable:
-    return event.action, None if event.args == NO_ARGS else canonical(arguments(event))
+    return event.action, None if event.args == NO_ARGS else _encode(arguments(event))
 
 
 def _delay(event: Event) -> float:
-    return float(event.source.timestamp / 1000 - event.ts)
+    """How long it took to reach Kafka. A file does not tell."""
+    return 0.0 if event.source.timestamp is None else float(event.source.timestamp / 1000 - event.ts)

@@ -1,0 +1,1 @@
+"""The forms that a file of records may have, each turned into JSON records."""
