@@ -70,9 +70,10 @@ services:
     <<: *divmon
     command: [run, --otlp-grpc-port, "4317", --otlp-port, "4318"]
     ports: ["127.0.0.1:4317:4317", "127.0.0.1:4318:4318"]
-    environment: &with-token
+    environment:
       <<: *settings
-      DIVMON_HTTP_TOKEN: ${DIVMON_HTTP_TOKEN:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
+      # Agents hold this token, so it is not the live page's, which can review flags.
+      DIVMON_HTTP_TOKEN: ${OTLP_TOKEN:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
     networks:
       default:
         aliases: [worker] # the name by which Prometheus finds workers
@@ -82,7 +83,9 @@ services:
     <<: *divmon
     command: [ui]
     ports: ["127.0.0.1:9465:9465"]
-    environment: *with-token
+    environment:
+      <<: *settings
+      DIVMON_HTTP_TOKEN: ${DIVMON_HTTP_TOKEN:?put a secret of your own in deploy/.env; see docs/operations/deploy.md}
     depends_on:
       worker:
         condition: service_healthy

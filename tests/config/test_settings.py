@@ -1,8 +1,13 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from monitor.cli import main
 from monitor.config import settings
+from monitor.core.rules import Profile, ToolRule
 from monitor.errors import DivmonError
+from monitor.kafka.topics import CONFIGS
 
 
 @pytest.fixture
@@ -80,3 +85,15 @@ def test_a_wrong_call_gets_one_line(arguments, message, capsys):
     assert main(arguments) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_the_reference_names_every_setting_key_and_topic_and_its_example_loads(config):
+    page = (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()
+    names = {setting.name for setting in settings.catalogue()} - {"agents"}
+    names |= {*ToolRule.__struct_fields__, *Profile.__struct_fields__, *CONFIGS}
+    assert names - set(re.findall(r"`([\w-]+)`", page)) == set()
+    for setting in settings.catalogue():
+        if type(setting.default) in (int, float):
+            assert f"| `{setting.name}` | {setting.default:.10g} |" in page
+    (example,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert settings.load(config=config(example)).rules.tools["get_refund"].effect == "acts"

@@ -16,7 +16,7 @@ from monitor.cli.flags import parse_with_settings
 from monitor.config import settings
 from tests.grafana.programs import ROOT, output_of, program
 
-SECRETS = {"GRAFANA_PASSWORD": "one", "DIVMON_HTTP_TOKEN": "two"}
+SECRETS = {"GRAFANA_PASSWORD": "one", "DIVMON_HTTP_TOKEN": "two", "OTLP_TOKEN": "three"}
 CONFIG = ["--env-file", os.devnull, "-f", str(ROOT / "deploy/compose.yaml"), "config", "--format", "json"]
 DOCKERFILE = (ROOT / "deploy/Dockerfile").read_text()
 
