@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.config.settings import Settings
 from monitor.core.records.decode import Decoder
+from monitor.files.baselines import load_baselines
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
@@ -28,10 +29,11 @@ def main(args: argparse.Namespace) -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level="INFO" if args.verbose else "CRITICAL")
     logging.getLogger("monitor").setLevel("INFO")
     # Faust logs under the names of our subclasses.
-    logging.getLogger("monitor.stream.group").setLevel(logging.getLogger().level)
+    logging.getLogger("monitor.stream.membership.group").setLevel(logging.getLogger().level)
     if args.until_stdin_closes:
         stop_when_stdin_closes()
     Decoder(settings.rules)  # it refuses a wrong field mapping
+    baselines = load_baselines(settings.rules)
     http = settings.http
     http = replace(http, http_port=require_free(http.http_host, http.http_port, "choose another --http-port"))
 
@@ -51,5 +53,5 @@ def main(args: argparse.Namespace) -> int:
         log.info("reading %s and %s", cluster.topic("predictions"), cluster.topic("actions"))
         log.info("metrics at http://%s:%d/metrics", http.http_host, http.http_port)
         # Not `asyncio.run`, which would wait for tasks that are still retrying a broker that has gone.
-        asyncio.new_event_loop().run_until_complete(serve(settings, layout))
+        asyncio.new_event_loop().run_until_complete(serve(settings, layout, baselines))
     return 0

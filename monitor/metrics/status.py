@@ -12,6 +12,7 @@ class WorkerStatus(Struct):
     homes: int = 0  # shards in the whole group
     sessions: int = 0
     open_events: int = 0
+    spans_waiting: int = 0  # tool calls that wait for the rest of their trace
     lag_records: dict[str, int] = {}  # by stream
     lag_seconds: float = 0.0  # how far its slowest shard is behind the present
     open_episodes: list[tuple[str, str | None, str, str]] = []  # agent, domain, signal, direction

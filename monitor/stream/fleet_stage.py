@@ -1,24 +1,25 @@
-"""The two ends of the tallies topic: a shard's outcomes going out by agent, and its agents' coming in."""
+"""The two ends of the tallies topic: a worker's outcomes going out by agent, and a shard's agents' coming in."""
 
-import time
+from math import inf
 
 import msgspec
 
 from monitor.core.rules import Rules
 from monitor.core.state.entries import Entries
+from monitor.errors import DivmonError
 from monitor.kafka.partitioning import partitioner
 from monitor.stats.drift.fleet import Fleet
-from monitor.stats.drift.record import Drift
-from monitor.stats.tally import Tally
-from monitor.stream.frontier import Frontier
-from monitor.stream.outbox import Outbox
+from monitor.stats.tally import PIECE_BYTES, Tally
+from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
+from monitor.stream.progress.clock import monotonic
+from monitor.stream.progress.watermark import WatermarkTracker
 from monitor.stream.read.partition import PartitionReader
+from monitor.stream.routing import key_times, time_key
 
 _UNSENT = b"unsent/"
 _FLEET = b"fleet/"
 _SEND_SECONDS = 0.5
-_SEND_ROWS = 5000
-_ADVANCE_SECONDS = 0.5
+_SEND_ROWS = 20_000
 _SAVE_SECONDS = 10.0
 
 
@@ -29,53 +30,67 @@ def _under(prefix: bytes, entries: Entries) -> dict[bytes, bytes]:
 class TallySender:
     """A send to every partition in every commit would cost more than the tallies do, so they wait in the state."""
 
-    def __init__(self, homes: int, entries: Entries) -> None:
-        self.unsent = {key: Tally.decode(value) for key, value in sorted(_under(_UNSENT, entries).items())}
-        self._entries = entries
-        self._partition_of = partitioner(homes)
-        self._sent_at = 0.0
+    def __init__(self, shard_count: int) -> None:
+        self.unsent: list[tuple[Entries, bytes, Tally]] = []  # with where each is stored
+        self._partition_of = partitioner(shard_count)
+        self._arrived = 0.0
+        self._sent_at = -inf
 
-    def pass_on(self, tally: Tally | None, at: float, outbox: Outbox, *, hurry: bool) -> None:
-        """A record's key is `at`, the arrival time that the fleet stage must wait for."""
-        tallies = [*self.unsent.values(), *([] if tally is None else [tally])]
+    def resume(self, entries: Entries, arrived: float) -> None:
+        """Take on what waits in a shard that was just restored. The next commit sends it."""
+        self.unsent += [(entries, key, Tally.decode(value)) for key, value in sorted(_under(_UNSENT, entries).items())]
+        self._arrived, self._sent_at = max(self._arrived, arrived), -inf
+
+    def pass_on(
+        self, tally: Tally | None, arrived: float, entries: Entries, records: TransactionRecords, *, hurry: bool
+    ) -> None:
+        """Send it, or keep it in `entries`. A record's key is the arrival time that the fleet stage must wait for."""
+        tallies = [*(each for _, _, each in self.unsent), *([] if tally is None else [tally])]
         if not tallies:
             return
-        if hurry or time.monotonic() - self._sent_at >= _SEND_SECONDS or sum(map(len, tallies)) >= _SEND_ROWS:
-            for partition, piece in Tally.concat(tallies).split(self._partition_of):
-                outbox.add("tallies", partition, repr(at).encode(), piece.encode())
-            self._entries.update(dict.fromkeys(self.unsent))
-            self.unsent.clear()
-            self._sent_at = time.monotonic()
+        self._arrived = max(self._arrived, arrived)
+        if hurry or monotonic() - self._sent_at >= _SEND_SECONDS or sum(map(len, tallies)) >= _SEND_ROWS:
+            room = min(records.room("tallies"), PIECE_BYTES)
+            for partition, piece in Tally.concat(tallies).split(self._partition_of, room):
+                records.add("tallies", partition, time_key(self._arrived), piece.encode())
+            for kept_in, key, _ in self.unsent:
+                kept_in.delete(key)
+            self.unsent, self._arrived, self._sent_at = [], 0.0, monotonic()
         elif tally is not None:
             key = _UNSENT + b"%06d" % len(self.unsent)
-            self.unsent[key] = tally
-            self._entries.write(key, tally.encode())
+            self.unsent.append((entries, key, tally))
+            entries.write(key, tally.encode())
 
 
 class FleetStage:
     """Its state is saved seldom, and with the offset that it stands for, so a restore only reads a little again."""
 
-    def __init__(self, rules: Rules, homes: int, lane: PartitionReader, entries: Entries) -> None:
-        self.lane = lane
-        self.saved = lane.position
-        self.frontier = Frontier(homes)
+    def __init__(self, rules: Rules, shard_count: int, reader: PartitionReader, entries: Entries) -> None:
+        self.reader = reader
+        self.saved = reader.position
+        self.watermark = WatermarkTracker(shard_count)
         self.fleet = Fleet(rules)
         self.fleet.restore({key[len(_FLEET) :].decode(): value for key, value in _under(_FLEET, entries).items()})
         self._entries = entries
-        self._advanced_at = self._saved_at = time.monotonic()
+        self._saved_at = monotonic()
 
-    def run(self, outbox: Outbox, *, hurry: bool) -> list[Drift]:
-        for record in self.lane.drain():
-            self.fleet.add(Tally.decode(record.value or b""), float(record.key or 0))
-        progress = self.frontier.reached(self.lane.position)
-        now = time.monotonic()
-        drifts: list[Drift] = []
-        if self.fleet.behind or now - self._advanced_at >= _ADVANCE_SECONDS:
-            self._advanced_at = now
-            drifts = self.fleet.advance(progress)
+    def run(self, work: Uncommitted, now: float) -> None:
+        for record in self.reader.drain():
+            try:
+                (arrived,) = key_times(record)
+                tally = Tally.decode(record.value or b"")
+            except (ValueError, DivmonError):
+                work.strays["tallies"] += 1
+                self._saved_at = -inf  # so that it is counted once
+            else:
+                self.fleet.add(tally, arrived)
+        drifts = self.fleet.advance(self.watermark.reached(self.reader.position))
         for drift in drifts:
-            outbox.publish("drift", drift.agent, msgspec.json.encode(drift))
-        if drifts or hurry or now - self._saved_at >= _SAVE_SECONDS:
-            self._entries.update({_FLEET + key.encode(): value for key, value in self.fleet.changes().items()})
-            self.saved, self._saved_at = self.lane.position, now
-        return drifts
+            work.records.publish("drift", drift.agent, msgspec.json.encode(drift))
+        work.drifts += drifts
+        if drifts or self.reader.expired or now - self._saved_at >= _SAVE_SECONDS:
+            self.save(now)
+
+    def save(self, now: float) -> None:
+        self._entries.update({_FLEET + key.encode(): value for key, value in self.fleet.changes().items()})
+        self.saved, self._saved_at = self.reader.position, now

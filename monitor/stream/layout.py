@@ -1,27 +1,32 @@
-"""What a worker learns about the topics before it starts."""
+"""What a worker learns about the topics before it starts, and which topics it refuses to work on."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.errors import KafkaError
 
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import Settings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import connect
-from monitor.kafka.topics import ensure_topics
-from monitor.stream.changelog import read_head
-from monitor.stream.read.fetcher import Fetcher, Unavailable
+from monitor.kafka.admin import connect, patiently, read_configs
+from monitor.kafka.topics import CONFIGS, INPUTS, ensure_topics
+from monitor.stream.commit.changelog import Head, read_head
+from monitor.stream.connection import Unavailable
+from monitor.stream.read.fetcher import LATEST, Fetcher
 
 _DEFAULT_CAPACITY = 1 << 20
+_SMALLEST_CAPACITY = 64 << 10
+_BY_SHARD: tuple[Role, ...] = ("state", "routed", "tallies", "spans")
+# A topic that was just created, or whose leader was just killed, has no leader for a while.
+_START_SECONDS = 40
 
 
 @dataclass(frozen=True)
 class Layout:
     cluster: Cluster
-    homes: int  # the number of shards, fixed when the state is first written
+    shard_count: int  # fixed when the state is first written
     partitions: dict[Role, int]
     capacity: dict[Role, int]  # the largest batch that each topic takes
 
@@ -30,43 +35,86 @@ class Layout:
         """Create the missing topics, and refuse a set that would give wrong results."""
         cluster = settings.cluster
         partitions = ensure_topics(cluster, settings.worker)
-        homes = asyncio.run(_recorded_homes(cluster)) or partitions["state"]
-        internal: tuple[Role, ...] = ("state", "routed", "tallies")
-        for role in internal:
-            if partitions[role] < homes:
+        head = asyncio.run(_first_head_patiently(cluster))
+        shard_count = partitions["state"] if head is None else head.shard_count
+        for role in _BY_SHARD:
+            if partitions[role] < shard_count:
                 raise DivmonError(
-                    f"{cluster.topic(role)} has {partitions[role]} partitions and needs {homes}, one for each shard; "
-                    "add partitions to it"
+                    f"{cluster.topic(role)} has {partitions[role]} partitions and needs {shard_count}, one for each "
+                    "shard; add partitions to it"
                 )
-        configs = _configs(cluster, list(partitions))
+        by_name = {}
+        with connect(cluster) as admin, suppress(KafkaError):  # not every client has the right to ask
+            by_name = patiently(lambda: read_configs(admin, "TOPIC", [cluster.topic(role) for role in partitions]))
+        configs = {role: by_name.get(cluster.topic(role), {}) for role in partitions}
         if configs["state"].get("cleanup.policy", "compact") != "compact":
             raise DivmonError(
                 f"{cluster.topic('state')} would lose state as it ages; set its cleanup.policy to compact"
             )
         capacity = {role: int(found.get("max.message.bytes", _DEFAULT_CAPACITY)) for role, found in configs.items()}
-        return cls(cluster, homes, partitions, capacity)
+        for role in (*_BY_SHARD, "signatures", "flags", "dead-letters"):
+            if capacity[role] < _SMALLEST_CAPACITY:
+                raise DivmonError(f"{cluster.topic(role)} needs a max.message.bytes of at least {_SMALLEST_CAPACITY}")
+        return cls(cluster, shard_count, partitions, capacity)
 
 
-async def _recorded_homes(cluster: Cluster) -> int | None:
-    for _ in range(50):  # a topic that was just created may have no leader yet
-        try:
-            async with Fetcher.connected(cluster) as wire:
-                head = await read_head(wire, (cluster.topic("state"), 0))
-            return None if head is None else head.homes
-        except Unavailable as error:
-            cause = error
-            await asyncio.sleep(0.2)
-    raise DivmonError(f"cannot read {cluster.topic('state')}: {cause}; check the broker's advertised listeners")
+def named_topics(cluster: Cluster) -> dict[str, str]:
+    """By role, the topics whose names do not follow the prefix."""
+    return {role: cluster.topic(role) for role in CONFIGS if cluster.topic(role) != f"{cluster.prefix}.{role}"}
 
 
-def _configs(cluster: Cluster, roles: list[Role]) -> dict[Role, dict[str, str]]:
-    with connect(cluster) as admin:
-        resources = [ConfigResource(ConfigResourceType.TOPIC, cluster.topic(role)) for role in roles]
-        try:
-            found = admin.describe_configs(resources, config_filter="all").get("topic", {})
-        except KafkaError:  # not every client has the right to ask
-            found = {}
-    return {
-        role: {key: entry["value"] for key, entry in found.get(cluster.topic(role), {}).items() if entry["value"]}
-        for role in roles
-    }
+def require_same_topics(cluster: Cluster, head: Head) -> None:
+    """Two deployments that shared a prefix would share the shards, and each read only a part of its input."""
+    if head.named_topics is None:  # format 1 names only the input
+        ours, theirs = {cluster.topic(role) for role in INPUTS}, set(head.input_partitions)
+        if not theirs:
+            return
+    else:
+        ours, theirs = (
+            {f"{role}={name}" for role, name in each.items()} for each in (named_topics(cluster), head.named_topics)
+        )
+    if ours != theirs:
+        raise DivmonError(
+            f"the prefix {cluster.prefix} belongs to a deployment with other topics: it has {_listed(theirs - ours)} "
+            f"where this worker has {_listed(ours - theirs)}; name the same topics, or use another --prefix"
+        )
+
+
+async def first_head(fetcher: Fetcher, cluster: Cluster) -> Head | None:
+    """Shard 0's head, which is written before any other and speaks for the deployment. None before its first start."""
+    place = cluster.topic("state"), 0
+    if (head := await read_head(fetcher, place)) is None:
+        inputs = await fetcher.topics(map(cluster.topic, INPUTS))
+        offsets = await fetcher.group_offsets(cluster.group, {name: each.partitions for name, each in inputs.items()})
+        ends = await fetcher.offsets(offsets, LATEST)
+        # Another worker may have just begun, and it writes the head before any offset.
+        if (head := await read_head(fetcher, place)) is None:
+            if any(0 < offset <= ends[where] for where, offset in offsets.items()):
+                raise DivmonError(
+                    f"{place[0]} is empty, but workers have read this input before, and would write every signature "
+                    f"again; use a new --prefix, or delete the consumer group {cluster.group} to accept that"
+                )
+            return None
+    require_same_topics(cluster, head)
+    return head
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(sorted(names)) or "the default names"
+
+
+async def _first_head_patiently(cluster: Cluster) -> Head | None:
+    cause = "no answer"
+    try:
+        async with asyncio.timeout(_START_SECONDS):
+            while True:
+                try:
+                    async with Fetcher.connected(cluster) as fetcher:
+                        return await first_head(fetcher, cluster)
+                except Unavailable as error:
+                    cause = str(error)
+                    await asyncio.sleep(0.2)
+    except TimeoutError:
+        raise DivmonError(
+            f"cannot read {cluster.topic('state')}: {cause}; check the broker's advertised listeners"
+        ) from None

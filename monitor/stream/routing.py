@@ -2,25 +2,23 @@
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import isfinite
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from monitor.core.results import Received, Source, Stream
-from monitor.errors import DivmonError
 from monitor.kafka.partitioning import partition_of
 
 VERSION = 1
 BUNDLE_BYTES = 256 << 10
 
 
-class _Versioned(Struct, array_like=True):
-    version: int
-
-
-class Bundle(_Versioned, array_like=True):
+class Bundle(Struct, array_like=True):
     """Records of one input partition, as they were received. Its key says between which times they arrived."""
 
+    version: Literal[1]
     stream: Stream
     partition: int
     orderly: bool
@@ -29,34 +27,41 @@ class Bundle(_Versioned, array_like=True):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Bundle).decode
-_decode_version = msgspec.msgpack.Decoder(_Versioned).decode
 
 
-def pack(stream: Stream, partition: int, orderly: bool, sources: Iterable[Source]) -> Iterator[bytes]:
+def pack(stream: Stream, partition: int, orderly: bool, sources: Iterable[Source], room: int) -> Iterator[bytes]:
+    """Only a bundle of one record can be larger than `room`."""
     rows = [(source.value, source.offset, source.key, source.timestamp) for source in sources]
     pending = [rows]
     while pending:
         rows = pending.pop()
         data = _encode((VERSION, stream, partition, orderly, rows))
-        if len(data) <= BUNDLE_BYTES or len(rows) == 1:
+        if len(data) <= min(BUNDLE_BYTES, room) or len(rows) == 1:
             yield data
         else:
             pending += rows[len(rows) // 2 :], rows[: len(rows) // 2]
 
 
-def unpack(record: Source) -> Bundle:
-    if (version := _decode_version(record.value or b"").version) > VERSION:
-        raise DivmonError(f"the routed topic has format {version}, from a newer divmon; upgrade this worker")
-    return _decode(record.value or b"")
+def unpack(value: bytes | None) -> Bundle | None:
+    """None for a stray record."""
+    try:
+        return _decode(value or b"")
+    except (ValueError, RecursionError):
+        return None
 
 
-def bundle_key(earliest: float, latest: float) -> bytes:
-    return b"%.3f %.3f" % (earliest, latest)
+def time_key(*times: float) -> bytes:
+    """The key of a record on the routed or the tallies topic, which says when what it holds arrived."""
+    return b" ".join(b"%.3f" % time for time in times)
 
 
-def bundle_span(record: Source) -> tuple[float, float]:
-    earliest, latest = map(float, (record.key or b"").split())
-    return earliest, latest
+def key_times(record: Source) -> list[float]:
+    """Those of `time_key`; none for a stray record."""
+    try:
+        times = list(map(float, (record.key or b"").split()))
+    except ValueError:
+        return []
+    return times if all(map(isfinite, times)) else []
 
 
 def _fnv1a(partitions: int, key: str) -> int:

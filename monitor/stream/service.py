@@ -7,11 +7,15 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from monitor.config.settings import Settings
+from monitor.core.judging.baseline import Baselines
 from monitor.errors import DivmonError
+from monitor.garbage import collect_seldom
 from monitor.metrics.metrics import CONTENT_TYPE
-from monitor.stream.group import App
+from monitor.stream.commit.producer import Producer
+from monitor.stream.connection import Connection, Unavailable
 from monitor.stream.layout import Layout
-from monitor.stream.read.fetcher import Unavailable
+from monitor.stream.membership.group import App
+from monitor.stream.read.fetcher import Fetcher
 from monitor.stream.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -20,37 +24,38 @@ log = logging.getLogger(__name__)
 STOP_SECONDS = 8
 
 
-async def serve(settings: Settings, layout: Layout) -> None:
+async def serve(settings: Settings, layout: Layout, baselines: Baselines) -> None:
     """Run until SIGTERM or SIGINT."""
-    worker = Worker(settings, layout)
-    app = App(layout, settings.http, worker.roster)
-    _add_pages(app, worker)
-
-    asked = asyncio.Event()
+    stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, asked.set)
-
-    async def work() -> None:
-        async with AsyncExitStack() as stack:
-            if settings.http.otlp_port is not None:
-                from monitor.ingest import otlp  # slow to import
-
-                await stack.enter_async_context(otlp.serve(settings))
-            stack.push_async_callback(app.stop)
-            try:
-                await app.start()
-                await worker.run()
-            except Unavailable as error:
-                raise DivmonError(f"lost the broker while starting ({error}); check --broker") from None
-
-    working = asyncio.create_task(work())
-    waiting = asyncio.create_task(asked.wait())
-    await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
-    worker.stop()
+        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+    working = asyncio.create_task(_work(settings, layout, baselines, stopping))
+    await asyncio.wait([working, asyncio.create_task(stopping.wait())], return_when=asyncio.FIRST_COMPLETED)
     await asyncio.wait([working], timeout=STOP_SECONDS)
     if working.done():
         working.result()
     log.info("stopped")
+
+
+async def _work(settings: Settings, layout: Layout, baselines: Baselines, stopping: asyncio.Event) -> None:
+    async with AsyncExitStack() as stack:
+        try:
+            # A broker answers a connection's requests one by one, and a commit waits for replicas.
+            fetcher = await stack.enter_async_context(Fetcher.connected(layout.cluster))
+            producer = Producer(await stack.enter_async_context(Connection.opened(layout.cluster)))
+        except Unavailable as error:
+            raise DivmonError(f"lost the broker while starting ({error}); check --broker") from None
+        worker = Worker(settings, layout, baselines, fetcher, producer)
+        if settings.http.otlp_port is not None or settings.http.otlp_grpc_port is not None:
+            from monitor.ingest import otlp  # slow to import
+
+            await stack.enter_async_context(otlp.serve(settings))
+        app = App(layout, settings.http, worker.assignment)
+        _add_pages(app, worker)
+        stack.push_async_callback(app.stop)
+        await app.start()
+        collect_seldom()
+        await worker.run(stopping)
 
 
 def _add_pages(app: App, worker: Worker) -> None:

@@ -1,153 +1,82 @@
-"""One shard: the sessions whose home it is, the partitions that it reads, and its one transaction a step."""
+"""One shard: the sessions whose home it is, the partitions that it reads, and the state that it stores."""
 
-import asyncio
-import time
 from collections.abc import Mapping
-from typing import Self
+from math import inf
+from typing import NamedTuple
 
 from monitor.config.cluster import Role
+from monitor.config.settings import Settings
 from monitor.core.engine import Engine
+from monitor.core.judging.baseline import Baselines
 from monitor.core.ordering.reorder import Order
-from monitor.core.results import Results
-from monitor.core.rules import Rules
-from monitor.errors import DivmonError
-from monitor.kafka.progress import ShardProgress, WorkerProgress
+from monitor.kafka.partitioning import partition_of
+from monitor.kafka.progress import ShardProgress
 from monitor.kafka.topics import INPUTS
-from monitor.metrics.metrics import Metrics
-from monitor.stats.tally import Tally
-from monitor.stream import changelog
-from monitor.stream.changelog import Changelog
-from monitor.stream.fleet_stage import FleetStage, TallySender
-from monitor.stream.frontier import Frontier
+from monitor.stream.commit.changelog import Changelog
+from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
+from monitor.stream.connection import Place
+from monitor.stream.fleet_stage import FleetStage
 from monitor.stream.intake import Intake
 from monitor.stream.layout import Layout
-from monitor.stream.outbox import Outbox
-from monitor.stream.problem_log import complain
-from monitor.stream.read.fetcher import LATEST, Fetcher, Place
+from monitor.stream.progress.clock import monotonic
+from monitor.stream.progress.watermark import JudgedTracker, WatermarkTracker
+from monitor.stream.read.offsets import checksum
+from monitor.stream.read.operator_input import Reviews
 from monitor.stream.read.partition import PartitionReader, Slice
-from monitor.stream.read.scheduler import FetchScheduler
-from monitor.stream.routing import bundle_key
-from monitor.stream.transaction import Transactor
+from monitor.stream.read.scheduler import FetchScheduler, Slices
+from monitor.stream.routing import time_key
 
-# The group's offsets are only for tools that show lag: a shard resumes from those in its state.
-_GROUP_OFFSETS_SECONDS = 5.0
 # With no traffic only the clock changes, and losing this much of it delays a deadline and no more.
 _CLOCK_SECONDS = 10.0
 _SMALL_STATE_BYTES = 32 << 20
-_PROMISED: tuple[Role, ...] = ("routed", "tallies", "flags")
+# An internal partition that has had no record for a while is fetched less often.
+_QUIET_AFTER_SECONDS, _QUIET_FETCH_SECONDS = 10.0, 1.0
 
-Ends = dict[tuple[Role, int], int]
+
+class StepInput(NamedTuple):
+    """What one step has for all the shards."""
+
+    slices: Slices  # each shard takes its own out
+    reviews: Reviews
+    scheduler: FetchScheduler
+    counted_until: float  # up to this time, the shards read every input partition that there is
+    present: float
 
 
 class Shard:
-    def __init__(self, number: int, layout: Layout, rules: Rules, transactor: Transactor, state: Changelog) -> None:
+    def __init__(
+        self, number: int, layout: Layout, settings: Settings, baselines: Baselines, changelog: Changelog
+    ) -> None:
         self.number = number
-        self.transactor = transactor
-        self.written: Ends = {}  # all that this shard has ever committed to these partitions is before these offsets
-        self.standing = ShardProgress(0.0, 0.0, 0.0, 0.0)  # as of its last commit
+        self.changelog = changelog
+        self.progress = ShardProgress(0.0, 0.0, 0.0, 0.0, 0.0)  # as of its last commit
         self._layout = layout
-        self._rules = rules
-        self._changelog = state
-        self._head = head = state.head
+        self._rules = rules = settings.rules
+        self._head = head = changelog.head
 
         timing = [rules.grace, rules.lateness, rules.session_ttl]
-        self.engine = Engine(rules, state.entries)
+        self.engine = Engine(rules, changelog.entries, baselines)
         if timing != head.timing:
             self.engine.retime()
         head.timing = timing
         self.inputs: list[PartitionReader] = []
-        self.routed = self._lane("routed", number)
-        self._frontier = Frontier(layout.homes)
-        self._intake = Intake(rules, number, layout.homes)
-        self._sender = TallySender(layout.homes, state.entries)
-        self.fleet_stage = FleetStage(rules, layout.homes, self._lane("tallies", number), state.entries)
+        self.routed = self._reader("routed", number)
+        self.watermark = WatermarkTracker(layout.shard_count)
+        self.fleet_stage = FleetStage(rules, layout.shard_count, self._reader("tallies", number), changelog.entries)
+        self._spans = self._reader("spans", number)
+        self._intake = Intake(rules, number, layout.shard_count)
+        self._judged = JudgedTracker()
+        self._head_changed = False
+        self._stored_at = monotonic()
 
-        self._results = Results()
-        self._outbox = Outbox(layout)
-        self._read = self._settled = 0.0
-        self._repartitioned = False
-        self._group_offsets: dict[Place, int] = {}
-        self._group_offsets_at = 0.0
-        self._committed_at = 0.0
+    @property
+    def latest(self) -> float:
+        """All that it has taken had reached Kafka by this time."""
+        return self._head.clock.latest
 
-    @classmethod
-    async def restore(cls, number: int, layout: Layout, rules: Rules, turn: asyncio.Lock) -> Self:
-        """Shards take turns to read their state, since one that is being read needs three times the memory."""
-        cluster = layout.cluster
-        async with Fetcher.connected(cluster) as wire:
-            transactor = await Transactor.take_over(layout, number, wire)
-            try:
-                async with turn:
-                    state = await changelog.restore(wire, (cluster.topic("state"), number), layout.homes)
-                if state.head.homes != layout.homes:
-                    raise DivmonError(
-                        f"{cluster.topic('state')} gained partitions during the first start; use a new --prefix"
-                    )
-                state.head.generation = transactor.generation
-                shard = cls(number, layout, rules, transactor, state)
-                await shard._store(Outbox(layout), {})
-                roles = {cluster.topic(role): role for role in _PROMISED}
-                places = [(topic, n) for topic, role in roles.items() for n in range(layout.partitions[role])]
-                for (topic, partition), end in (await wire.offsets(places, LATEST)).items():
-                    shard.written[roles[topic], partition] = end
-            except BaseException:
-                await transactor.close()
-                raise
-        return shard
-
-    def cover(self, partitions: Mapping[str, int]) -> None:
-        """Read this shard's share of the input topics, which have these partition counts now."""
-        if self.inputs and partitions == self._head.input_partitions:
-            return
-        # Sessions that were live at the change have records on two partitions.
-        self._repartitioned |= bool(self._head.input_partitions) and partitions != self._head.input_partitions
-        self._head.input_partitions = dict(partitions)
-        covered = {lane.place for lane in self.inputs}
-        for role in INPUTS:
-            topic = self._layout.cluster.topic(role)
-            for partition in range(self.number, partitions[topic], self._layout.homes):
-                if (topic, partition) not in covered:
-                    self.inputs.append(self._lane(role, partition))
-
-    def hear(self, progress: WorkerProgress) -> None:
-        standings = progress.shards.items()
-        self._frontier.offer(progress.routed.get(self.number, 0), {shard: at.read for shard, at in standings})
-        self.fleet_stage.frontier.offer(
-            progress.tallies.get(self.number, 0), {shard: at.tallied for shard, at in standings}
-        )
-
-    def take(
-        self, taken: dict[PartitionReader, list[Slice]], pace: FetchScheduler, looked: float, present: float
-    ) -> None:
-        """Process this shard's part of a step's slices. Its input partitions were last counted at `looked`."""
-        head, clock = self._head, self._head.clock
-        slices = [(lane, taken.pop(lane)) for lane in (*self.inputs, self.routed) if lane in taken]
-        self._read = min([looked, *(lane.read for lane in self.inputs)])
-        if pace.deep:
-            self._read = max(self._read, pace.trailing)
-            clock.reach(max([pace.position, *(pace.latest[lane] for lane, _ in slices)]), present, estimated=True)
-        else:
-            clock.reach(max([self._read, *(lane.arrived for lane, _ in slices)]), present, estimated=False)
-        if slices:
-            if not self._intake.accept(slices, head.input_partitions) or self._repartitioned:
-                head.disorderly_until = present + self._rules.grace
-                self._repartitioned = False
-            key = bundle_key(pace.position, clock.latest)
-            batch = self._intake.batch(self.engine.entries.stored, self._results, self._outbox, key)
-            self.engine.process(batch, clock.now, clock.watermark, self._order, self._results)
-
-    def provisional(self, position: float) -> ShardProgress:
-        """Its standing within a step. Having routed nothing, it has nothing to commit before others may move on."""
-        read = self.standing.read if self._intake.routed else self._read
-        return ShardProgress(position, read, self.standing.settled, self.standing.tallied)
-
-    def wake(self) -> None:
-        """Let time pass, as far as the slowest shard has read."""
-        clock = self._head.clock
-        self._settled = min(self._frontier.reached(self.routed.position), clock.latest)
-        clock.settle(self._settled)
-        if self.engine.next_wake() < clock.watermark:
-            self.engine.process((), clock.now, clock.watermark, self._order, self._results)
+    @property
+    def next_review(self) -> int:
+        return self._offset(self._layout.cluster.topic("reviews"), 0)
 
     @property
     def may_run_ahead(self) -> bool:
@@ -156,69 +85,141 @@ class Shard:
         Not if sessions are spread over partitions, as their records would have to be held until the others caught up.
         And not if it has so many sessions that such a step would make a huge commit.
         """
-        return self._order is Order.BY_KEY and self.engine.entries.size < _SMALL_STATE_BYTES
+        return self._order(self.progress.settled) is Order.BY_KEY and self.engine.entries.size < _SMALL_STATE_BYTES
 
     @property
-    def idle_for(self) -> float:
-        """How long it has nothing to do, if no record comes."""
-        return self.engine.next_wake() - self._head.clock.watermark
+    def overdue(self) -> bool:
+        """Whether sessions that are due still wait their turn."""
+        return self.engine.next_wake() < self._head.clock.watermark
 
-    async def commit(self, position: float, metrics: Metrics, *, final: bool = False) -> None:
-        """Write a step's outputs, state changes and offsets in one transaction, and only then count them."""
-        started = time.monotonic()
-        head, results, outbox = self._head, self._results, self._outbox
-        self._results, self._outbox = Results(), Outbox(self._layout)
-        outbox.signatures(results.signatures)
-        outbox.flags(results.flags)
-        outbox.dead_letters(results.rejections)
-        tally = Tally.of(results.outcomes) if results.outcomes.codes else None
-        self._sender.pass_on(tally, head.clock.latest, outbox, hurry=final)
-        drifts = self.fleet_stage.run(outbox, hurry=final)
-        group_offsets = self._due_group_offsets(started, final)
+    @property
+    def has_more_to_do(self) -> bool:
+        return self.overdue or self.fleet_stage.fleet.behind or self.fleet_stage.reader.behind or self._spans.behind
 
-        clock_due = bool(self.engine.store) and (final or started - self._committed_at >= _CLOCK_SECONDS)
-        if self.engine.entries.changed or outbox.records or results.read or group_offsets or clock_due:
-            await asyncio.sleep(0)  # so that the other shards' work is done before this commit's time limit starts
-            await self._store(outbox, group_offsets)
-            metrics.committed(results, tally, self._committed_at - started)
-            metrics.drifted(drifts)
-            for stream, count in self._intake.routed.items():
-                metrics.routed(stream, count)
-            self._intake.routed.clear()
-            complain(results, self._layout.cluster)
+    def cover(self, partitions: Mapping[str, int], present: float) -> None:
+        """Read this shard's share of the input topics, which have these partition counts now."""
+        head = self._head
+        if self.inputs and partitions == head.input_partitions:
+            return
+        if head.input_partitions and partitions != head.input_partitions:
+            # Sessions that were live at the change have records on two partitions.
+            head.disorderly_until = present + self._rules.grace
+        head.input_partitions = dict(partitions)
+        covered = {reader.place for reader in self.inputs}
+        for role in INPUTS:
+            topic = self._layout.cluster.topic(role)
+            for partition in range(self.number, partitions[topic], self._layout.shard_count):
+                if (topic, partition) not in covered:
+                    self.inputs.append(self._reader(role, partition))
 
-        # While sessions that are due still wait their turn, the shard has not done all that this time calls for.
-        settled = self._settled if self.idle_for >= 0 else self.standing.settled
-        self.standing = ShardProgress(
-            position, self._read, settled, self.standing.tallied if self._sender.unsent else settled
+    def readers_to_fetch(self, present: float) -> list[PartitionReader]:
+        """The input, and those of its internal partitions that are known or likely to have something."""
+        routed, tallies, spans = self.routed, self.fleet_stage.reader, self._spans
+        expected = (
+            (routed, routed.position < self.watermark.promised or present - routed.arrived < _QUIET_AFTER_SECONDS),
+            (tallies, tallies.position < self.fleet_stage.watermark.promised),
+            (spans, present - spans.arrived < _QUIET_AFTER_SECONDS),
         )
+        return self.inputs + [
+            reader
+            for reader, likely in expected
+            if likely or reader.behind or not 0 <= present - reader.fetched_at < _QUIET_FETCH_SECONDS
+        ]
 
-    async def _store(self, outbox: Outbox, group_offsets: dict[Place, int]) -> None:
-        for lane in (*self.inputs, self.routed, self.fleet_stage.lane):
-            topic, partition = lane.place
-            offset = self.fleet_stage.saved if lane is self.fleet_stage.lane else lane.position
-            self._head.offsets.setdefault(topic, {})[partition] = offset
-        for key, value in self._changelog.write():
-            outbox.add("state", self.number, key, value)
-        self.written |= await self.transactor.commit(outbox, group_offsets)
-        self._changelog.end = self.written["state", self.number]
-        self._committed_at = time.monotonic()
+    def take(self, step: StepInput, work: Uncommitted) -> float:
+        """Process its part of a step. Returns the time before which all input of its partitions has been taken."""
+        head, clock, scheduler = self._head, self._head.clock, step.scheduler
+        slices = [(reader, step.slices.pop(reader)) for reader in (*self.inputs, self.routed) if reader in step.slices]
+        read = min([step.counted_until, *(reader.read for reader in self.inputs)])
+        if scheduler.deep:
+            read = max(read, scheduler.trailing)
+            arrived = max([scheduler.position, *(scheduler.latest[reader] for reader, _ in slices)])
+        else:
+            arrived = max([read, *(reader.arrived for reader, _ in slices)])
+        clock.reach(arrived, step.present, estimated=scheduler.deep)
+        if slices:
+            self._note_last_records(slices)
+            arrivals = self._intake.collect(slices, head.input_partitions, work)
+            if not arrivals.orderly:
+                head.disorderly_until = step.present + self._rules.grace
+            key = time_key(scheduler.position, clock.latest)
+            batch = self._intake.batch(arrivals, self.engine.entries.stored, key, work)
+            self.engine.process(batch, clock.now, clock.watermark, self._order(self.progress.settled), work.results)
+        self._take_reviews(step.reviews, work)
+        self.fleet_stage.run(work, monotonic())
+        self._note_offsets(work)
+        # No session may end while its calls wait among the spans.
+        return min(read, self._spans.read) if self._spans.behind else read
 
-    @property
-    def _order(self) -> Order:
-        return Order.BY_KEY if self._settled >= self._head.disorderly_until else Order.NONE
+    def wake(self, work: Uncommitted) -> float:
+        """Let time pass as far as the slowest shard has read. Returns that time."""
+        clock = self._head.clock
+        settled = min(self.watermark.reached(self.routed.position), clock.latest)
+        clock.settle(settled)
+        if self.overdue:
+            self.engine.process((), clock.now, clock.watermark, self._order(settled), work.results)
+        return settled
 
-    def _lane(self, role: Role, partition: int) -> PartitionReader:
+    def committed(self, position: float, read: float, settled: float, *, tallied: bool) -> None:
+        """All that it has done is committed. `read` and `settled` are what `take` and `wake` last returned."""
+        clock, before = self._head.clock, self.progress
+        judged = self._judged.advance(settled, clock.now, self.engine.judged_before(clock.watermark))
+        if self.overdue:
+            settled = before.settled
+        self.progress = ShardProgress(position, read, settled, settled if tallied else before.tallied, judged)
+
+    def must_store(self, now: float) -> bool:
+        clock_due = now - self._stored_at >= _CLOCK_SECONDS and min(self.engine.next_wake(), inf) < inf
+        return self._head_changed or self.engine.entries.changed or clock_due
+
+    def store(self, records: TransactionRecords, now: float) -> None:
+        """Add its state's changes to a transaction."""
+        for key, value in self.changelog.write(records.room("state")):
+            records.add("state", self.number, key, value)
+        self._head_changed, self._stored_at = False, now
+
+    def release(self) -> None:
+        """Its next commit is its last, and tells the next owner that this worker need not be fenced."""
+        self.fleet_stage.save(monotonic())
+        self._set_offset(self.fleet_stage.reader.place, self.fleet_stage.saved)
+        self._head.writer = ""
+
+    def input_offsets(self) -> dict[Place, int]:
+        return {reader.place: self._offset(*reader.place) for reader in self.inputs}
+
+    def _take_reviews(self, reviews: Reviews, work: Uncommitted) -> None:
+        first = self.next_review
+        if reviews.until > first:
+            for offset, review in reviews.records:
+                if offset >= first and partition_of(self._layout.shard_count, review.flag.session_id) == self.number:
+                    self.engine.review(review, self._head.clock.now, work.results)
+            self._set_offset((self._layout.cluster.topic("reviews"), 0), reviews.until)
+
+    def _note_last_records(self, slices: list[tuple[PartitionReader, list[Slice]]]) -> None:
+        for reader, pieces in slices:
+            topic, partition = reader.place
+            if topic not in self._head.topic_ids and (records := pieces[-1].records):
+                self._head.last_read.setdefault(topic, {})[partition] = records[-1].offset, checksum(records[-1])
+
+    def _note_offsets(self, work: Uncommitted) -> None:
+        tallies = self.fleet_stage.reader
+        for reader in (*self.inputs, self.routed, self._spans, tallies):
+            self._set_offset(reader.place, self.fleet_stage.saved if reader is tallies else reader.position)
+            if reader.expired:
+                work.expired[reader.role] += reader.expired
+                reader.expired = 0
+
+    def _order(self, settled: float) -> Order:
+        return Order.BY_KEY if settled >= self._head.disorderly_until else Order.NONE
+
+    def _reader(self, role: Role, partition: int) -> PartitionReader:
         topic = self._layout.cluster.topic(role)
-        return PartitionReader(role, (topic, partition), self._head.offsets.get(topic, {}).get(partition, 0))
+        return PartitionReader(role, (topic, partition), self._offset(topic, partition))
 
-    def _due_group_offsets(self, now: float, final: bool) -> dict[Place, int]:
-        if not final and now - self._group_offsets_at < _GROUP_OFFSETS_SECONDS:
-            return {}
-        moved = {
-            lane.place: lane.position for lane in self.inputs if self._group_offsets.get(lane.place) != lane.position
-        }
-        if moved:
-            self._group_offsets |= moved
-            self._group_offsets_at = now
-        return moved
+    def _offset(self, topic: str, partition: int) -> int:
+        return self._head.offsets.get(topic, {}).get(partition, 0)
+
+    def _set_offset(self, place: Place, offset: int) -> None:
+        offsets = self._head.offsets.setdefault(place[0], {})
+        if offsets.get(place[1]) != offset:
+            offsets[place[1]], self._head_changed = offset, True

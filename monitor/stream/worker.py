@@ -2,179 +2,235 @@
 
 import asyncio
 import logging
-import time
-from collections.abc import Iterable
 from contextlib import suppress
 from math import inf
 
+from msgspec.structs import replace
+
 from monitor.config.settings import Settings
-from monitor.kafka.progress import ShardProgress, WorkerProgress
+from monitor.core.judging.baseline import Baselines
+from monitor.kafka.progress import ShardProgress, WorkerProgress, pack_sessions
 from monitor.kafka.topics import INPUTS
 from monitor.metrics.metrics import Metrics
 from monitor.metrics.status import WorkerStatus
-from monitor.stream.clock import SharedClock
-from monitor.stream.collector import Collector
+from monitor.stream.commit.committer import Committer
+from monitor.stream.commit.producer import Producer, TransactionFailed
+from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
+from monitor.stream.connection import Unavailable
+from monitor.stream.input_faults import InputFaults
 from monitor.stream.layout import Layout
-from monitor.stream.peers import Peers
-from monitor.stream.read.fetcher import Fetcher, Unavailable
-from monitor.stream.read.partition import PartitionReader, refill
-from monitor.stream.read.scheduler import FetchScheduler
-from monitor.stream.reporter import Reporter
-from monitor.stream.roster import Roster
-from monitor.stream.shard import Shard
+from monitor.stream.membership.assignment import ShardAssignment
+from monitor.stream.membership.eviction import Evictor
+from monitor.stream.progress.clock import SharedClock, monotonic
+from monitor.stream.progress.pacing import StepPacer
+from monitor.stream.progress.reporter import QUIET_SECONDS, Reporter
+from monitor.stream.read.fetcher import Fetcher
+from monitor.stream.read.operator_input import OperatorInput
+from monitor.stream.read.partition import OffsetsInvalid, PartitionReader, refill
+from monitor.stream.read.scheduler import FetchScheduler, Slices
+from monitor.stream.read.topic_watch import TopicWatch
+from monitor.stream.shard import Shard, StepInput
 
 log = logging.getLogger(__name__)
 
-BUSY_STEP_SECONDS = 0.04
-IDLE_STEP_SECONDS = 0.25
 STUCK_SECONDS = 45.0
+# A restore counts as progress, unless it takes longer than this or the shards have failed this often in a row.
+_RESTORE_SECONDS, _MOST_FAILURES = 900.0, 3
 _BUSY_SECONDS = 1.5
+_BUSY_REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 0.5
 _LARGE_STEP_BYTES = 4 << 20
-# A new input partition is noticed this soon, which is within the default lateness.
-_RECOUNT_SECONDS = 0.3
 
 
 class Worker:
-    def __init__(self, settings: Settings, layout: Layout) -> None:
+    def __init__(
+        self, settings: Settings, layout: Layout, baselines: Baselines, fetcher: Fetcher, producer: Producer
+    ) -> None:
         self.metrics = Metrics(settings, self.status)
-        self.roster = Roster(layout, settings.rules, self.metrics)
+        self.assignment = ShardAssignment(settings, layout, baselines, self.metrics, fetcher, producer)
         self._layout = layout
-        self._clock = SharedClock()
-        self._pace = FetchScheduler(self._clock.now)
-        self._partitions: dict[str, int] = {}
-        self._counted_at = 0.0
-        self._peers = Peers(layout)
-        self._input_at = -inf
-        self._stepped_at = time.monotonic()
-        self._outage: str | None = None
-        self._stopping = asyncio.Event()
+        self._fetcher = fetcher
+        self._peers = self.assignment.peers
+        self._clock = clock = SharedClock()
+        faults = InputFaults(layout.cluster, self.metrics)
+        self._reporter = Reporter(layout, producer, clock, self.assignment.worker, faults)
+        self._operator_input = OperatorInput(layout.cluster, baselines, faults, clock.now)
+        self._topics = TopicWatch(layout.cluster, clock.now)
+        self._scheduler = FetchScheduler(clock.now, self._refill)
+        self._pacer = StepPacer(settings.rules.lateness)
+        self._evictor = Evictor(fetcher.connection, self._peers) if fetcher.connection.embedded else None
+        self._input_at = self._routed_at = -inf
+        self._stepped_at = self._restoring_at = monotonic()
+        self._failures = 0
+        self._unavailable = False
+        self._running = False
 
-    def stop(self) -> None:
-        self._stopping.set()
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Work until `stopping` is set, and then release the shards."""
+        self._running = True
+        try:
+            while not stopping.is_set():
+                next_start = await self._try_step()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout_at(max(next_start, monotonic() + 0.001)):
+                        await stopping.wait()
+            self._running = False
+            if not self._unavailable:
+                with suppress(TransactionFailed):  # the last commit stands, as after a crash
+                    await self.assignment.release(set(self.assignment.shards))
+        finally:
+            self._reporter.close()
+            await self.assignment.close()
 
-    async def run(self) -> None:
-        """Work until `stop` is called, and then commit what is left."""
-        async with Fetcher.connected(self._layout.cluster) as wire:
-            reporter = Reporter(self._layout.cluster, self._clock, self.roster.name, self._layout.homes)
-            collector = Collector()
-            try:
-                await reporter.start(wire)
-                while not self._stopping.is_set():
-                    started = time.monotonic()
-                    try:
-                        pause = await self._step(wire, reporter)
-                    except Unavailable as error:
-                        if self._outage is None:
-                            log.warning("the broker is unavailable (%s); no deadline passes until it is back", error)
-                        self._outage, pause = str(error), _RETRY_SECONDS
-                    collector.between_steps()
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(max(started + pause - time.monotonic(), 0.001)):
-                            await self._stopping.wait()
-                if self._outage is None:
-                    await self._commit(self.roster.shards.values(), final=True)
-            finally:
-                await asyncio.gather(self.roster.close(), reporter.close())
+    async def _try_step(self) -> float:
+        """Returns when the next step should start."""
+        try:
+            return await self._step()
+        except Unavailable as error:
+            if not self._unavailable:
+                log.warning("the broker is unavailable (%s); no deadline passes until it is back", error)
+            self._unavailable = True
+            return monotonic() + _RETRY_SECONDS
+        except (TransactionFailed, OffsetsInvalid) as error:
+            self.assignment.lose_all(str(error))
+            self._failures += 1
+            return monotonic()
 
-    async def _step(self, wire: Fetcher, reporter: Reporter) -> float:
-        """Returns how soon after this step's start the next should start."""
-        pace = self._pace
-        if self.roster.update():
-            pace.reset()
-        shards = list(self.roster.shards.values())
-        await self._count_partitions(wire, shards)
-        groups = [[*shard.inputs, shard.routed] for shard in shards]
-        paced = [lane for group in groups for lane in group]
-        await refill(wire, [*paced, *(shard.fleet_stage.lane for shard in shards), reporter.lane], self._clock.now)
-        if self._outage is not None:
-            log.info("the broker is back")
-            self._outage = None
-            self._peers.listen()
+    async def _step(self) -> float:
+        started = monotonic()
+        if not self._reporter.started:
+            await self._reporter.start(self._fetcher)
+        if self._unavailable or self._failures or not self._topics.input_partitions:
+            await self._topics.check(self._fetcher, thorough=True)
+        if await self.assignment.update():
+            self._scheduler.reset()
+        shards = list(self.assignment.shards.values())
+        counted_until = await self._fetch(shards)
+        slices = await self._gather(shards)
+        more = bool(slices) and any(reader.behind for shard in shards for reader in (*shard.inputs, shard.routed))
+        if shards and (committer := self.assignment.committer) is not None:
+            reviews = self._operator_input.take_reviews()
+            # A large step is committed shard by shard, since a commit holds several copies of what it writes.
+            large = sum(piece.size for pieces in slices.values() for piece in pieces) > _LARGE_STEP_BYTES
+            for together in [[shard] for shard in shards] if large else [shards]:
+                step = StepInput(slices, reviews, self._scheduler, counted_until, self._clock.now())
+                await self._process(together, step, committer)
 
-        for name, progress in reporter.heard():
-            self._hear(name, progress, shards)
-        if not reporter.lane.behind:
-            await self._peers.evict_the_dead(wire, self.roster.name, self.roster.ready)
-        # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
-        ahead = pace.deep and pace.trailing > self._peers.slowest(self.roster.shards)
-        apart = all(shard.may_run_ahead for shard in shards)
-        taken = {} if ahead else await pace.gather(wire, groups if apart else [paced])
-        if any(piece.records for pieces in taken.values() for piece in pieces):
-            self._input_at = time.monotonic()
-        hurry = bool(taken) and any(lane.behind for lane in paced)
+        now = monotonic()
+        busy = now - self._peers.busy_at < _BUSY_SECONDS or now - self._input_at < _BUSY_SECONDS
+        shared = len(shards) < self._layout.shard_count
+        self._report(QUIET_SECONDS if not busy else 0.0 if shared else _BUSY_REPORT_SECONDS)
+        if self.assignment.ready:
+            self._stepped_at, self._failures = now, 0
+        elif self.assignment.restoring and self._failures < _MOST_FAILURES:
+            self._restoring_at = min(now, self._stepped_at + _RESTORE_SECONDS)
+        if more or any(shard.has_more_to_do for shard in shards):
+            return now
+        relayed = shared or now - self._routed_at < _BUSY_SECONDS
+        return self._pacer.next_start(started, busy=busy or not self.assignment.ready, relayed=relayed)
 
-        # A large step is committed shard by shard, since a commit holds several copies of what it writes.
-        large = sum(piece.size for pieces in taken.values() for piece in pieces) > _LARGE_STEP_BYTES
-        for together in [[shard] for shard in shards] if large else [shards]:
-            for shard in together:
-                shard.take(taken, pace, self._counted_at + _RECOUNT_SECONDS, self._clock.now())
-            provisional = self._progress({shard.number: shard.provisional(pace.position) for shard in together})
-            self._hear(self.roster.name, provisional, shards)
-            await self._commit(together)
-
-        shards = list(self.roster.shards.values())
-        progress = self._progress({shard.number: shard.standing for shard in shards})
-        self._hear(self.roster.name, progress, shards)
-        now = time.monotonic()
-        busy = now - self._peers.busy_at < _BUSY_SECONDS
-        reporter.report(progress, urgent=busy and len(shards) < self._layout.homes)
-        if self.roster.ready:
-            self._stepped_at = now
-        idle_for = min((shard.idle_for for shard in shards), default=inf)
-        if hurry or idle_for < 0 or any(shard.fleet_stage.fleet.behind for shard in shards):
-            return 0.0
-        return BUSY_STEP_SECONDS if busy or not self.roster.ready else IDLE_STEP_SECONDS
-
-    async def _count_partitions(self, wire: Fetcher, shards: list[Shard]) -> None:
-        now = self._clock.now()
-        if not 0 <= now - self._counted_at < _RECOUNT_SECONDS - BUSY_STEP_SECONDS:
-            partitions = await wire.partition_counts(map(self._layout.cluster.topic, INPUTS))
-            self._counted_at = now
-            if partitions != self._partitions:
-                self._partitions = partitions
-                self._pace.reset()
-        for shard in shards:
-            shard.cover(self._partitions)
-
-    async def _commit(self, shards: Iterable[Shard], *, final: bool = False) -> None:
-        async def commit(shard: Shard) -> None:
-            shard.wake()
-            try:
-                await shard.commit(self._pace.position, self.metrics, final=final)
-            except Unavailable as error:
-                self.roster.lose(shard.number, str(error))
-
-        await asyncio.gather(*map(commit, list(shards)))
-
-    def _hear(self, name: str, progress: WorkerProgress, shards: list[Shard]) -> None:
-        self._peers.hear(name, progress)
-        for shard in shards:
-            shard.hear(progress)
-
-    def _progress(self, standings: dict[int, ShardProgress]) -> WorkerProgress:
-        written = self.roster.written
-        busy = time.monotonic() - self._input_at < _BUSY_SECONDS
-        return WorkerProgress(
-            self._layout.homes, standings, written["routed"], written["tallies"], written["flags"], busy
+    async def _fetch(self, shards: list[Shard]) -> float:
+        """Fetch, and hear the other workers. Returns up to when the shards read every input partition."""
+        present, partitions, counted_until = (
+            self._clock.now(),
+            self._topics.input_partitions,
+            self._topics.counted_until,
         )
+        for shard in shards:
+            shard.cover(partitions, present)
+        self._operator_input.read_reviews_from(min((shard.next_review for shard in shards), default=None))
+        await self._refill([reader for shard in shards for reader in shard.readers_to_fetch(present)])
+        if self._unavailable:
+            log.info("the broker is back")
+            self._unavailable = False
+            self._peers.listen()
+        for name, progress in self._reporter.heard():
+            self._hear(name, progress)
+        if self._evictor is not None and not self._reporter.reader.behind:
+            await self._evictor.run(ready=self.assignment.ready)
+        if partitions != self._topics.input_partitions:
+            self._scheduler.reset()
+            return counted_until
+        return self._topics.counted_until
+
+    async def _refill(self, readers: list[PartitionReader]) -> None:
+        """Nothing that is fetched may be taken before the two looks that follow it here."""
+        await refill(self._fetcher, readers, self._clock.now)
+        await self._operator_input.catch_up(self._fetcher, also=[self._reporter.reader])
+        await self._topics.check(self._fetcher)
+
+    async def _gather(self, shards: list[Shard]) -> Slices:
+        scheduler = self._scheduler
+        # No session ends before the slowest shard has passed it, so running far ahead would only fill memory.
+        if scheduler.deep and scheduler.trailing > self._peers.slowest(self.assignment.shards):
+            return {}
+        groups = [[*shard.inputs, shard.routed] for shard in shards]
+        if not all(shard.may_run_ahead for shard in shards):
+            groups = [[reader for group in groups for reader in group]]
+        slices = await scheduler.gather(groups)
+        if any(piece.records for pieces in slices.values() for piece in pieces):
+            self._input_at = monotonic()
+            self._pacer.took_input(self._input_at)
+        return slices
+
+    async def _process(self, shards: list[Shard], step: StepInput, committer: Committer) -> None:
+        """Take, wake and commit."""
+        work = Uncommitted(TransactionRecords(self._layout))
+        read = {shard.number: shard.take(step, work) for shard in shards}
+        if work.routed:
+            self._routed_at = monotonic()
+        else:  # nothing has to be committed and read back before the worker's shards may move on
+            self._offer_read(committer.ends("routed"), read)
+        settled = {shard.number: shard.wake(work) for shard in shards}
+        await committer.commit(work, shards)
+        tallied = not committer.tallies.unsent
+        for shard in shards:
+            shard.committed(step.scheduler.position, read[shard.number], settled[shard.number], tallied=tallied)
+        self._hear(self.assignment.worker, self._progress({shard.number: shard.progress for shard in shards}))
+
+    def _report(self, interval: float) -> None:
+        if self._reporter.due(interval):
+            shards = {
+                number: replace(shard.progress, waiting=pack_sessions(shard.engine.waiting))
+                for number, shard in self.assignment.shards.items()
+            }
+            self._reporter.report(self._progress(shards))
+            self._peers.hear(self.assignment.worker, self._progress({}))
+
+    def _progress(self, shards: dict[int, ShardProgress]) -> WorkerProgress:
+        committer, busy = self.assignment.committer, monotonic() - self._input_at < _BUSY_SECONDS
+        if committer is None:
+            return WorkerProgress(self._layout.shard_count, shards, {}, {}, {}, busy)
+        routed, tallies, flags = committer.ends("routed"), committer.ends("tallies"), committer.ends("flags")
+        return WorkerProgress(self._layout.shard_count, shards, routed, tallies, flags, busy)
+
+    def _hear(self, name: str, progress: WorkerProgress) -> None:
+        self._peers.hear(name, progress)
+        self._offer_read(progress.routed, {number: each.read for number, each in progress.shards.items()})
+        tallied = {number: each.tallied for number, each in progress.shards.items()}
+        for number, shard in self.assignment.shards.items():
+            shard.fleet_stage.watermark.offer(progress.tallies.get(number, 0), tallied)
+
+    def _offer_read(self, routed: dict[int, int], read: dict[int, float]) -> None:
+        for number, shard in self.assignment.shards.items():
+            shard.watermark.offer(routed.get(number, 0), read)
 
     def status(self) -> WorkerStatus:
-        shards = list(self.roster.shards.values())
-        lanes: list[PartitionReader] = [lane for shard in shards for lane in shard.inputs]
+        shards = list(self.assignment.shards.values())
+        readers = [reader for shard in shards for reader in shard.inputs]
         now = self._clock.now()
         return WorkerStatus(
-            ready=self.roster.ready and self._outage is None and not self._stopping.is_set(),
-            healthy=time.monotonic() - max(self._stepped_at, self.roster.restoring_at) < STUCK_SECONDS,
+            ready=self.assignment.ready and self._running and not self._unavailable,
+            healthy=monotonic() - max(self._stepped_at, self._restoring_at) < STUCK_SECONDS,
             shards=len(shards),
-            homes=self._layout.homes,
+            homes=self._layout.shard_count,
             sessions=sum(len(shard.engine.store) for shard in shards),
             open_events=sum(shard.engine.store.open_events for shard in shards),
             lag_records={
-                role: sum(max(lane.end - lane.position, 0) for lane in lanes if lane.role == role) for role in INPUTS
+                role: sum(max(each.end - each.position, 0) for each in readers if each.role == role) for role in INPUTS
             },
             lag_seconds=max(
-                (now - (shard.standing.settled or shard.standing.position or now) for shard in shards), default=0.0
+                (now - (shard.progress.settled or shard.progress.position or now) for shard in shards), default=0.0
             ),
             open_episodes=[episode for shard in shards for episode in shard.fleet_stage.fleet.open_episodes()],
         )

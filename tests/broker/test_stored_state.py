@@ -10,7 +10,7 @@ from kafka import KafkaProducer
 from monitor.config.settings import WorkerSettings
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.topics import ensure_topics
-from monitor.stream.changelog import VERSION
+from monitor.stream.commit.changelog import VERSION
 from tests.faults.audit import metric, read, values
 from tests.faults.traffic import sent
 from tests.processes import until

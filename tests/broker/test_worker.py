@@ -29,7 +29,8 @@ def test_a_fleet_gives_replays_signatures_flags_and_counts(cluster, feeder, proc
     kinds = ("different_action", "different_args", "unpredicted_action", "unfulfilled_prediction")
     assert sum(metric(worker, "divmon_outcomes_total", outcome=kind) for kind in kinds) == len(audit.signatures)
     with connect(cluster) as admin:
-        assert partition_counts(admin, cluster) == {role: 1 if role == "progress" else 2 for role in CONFIGS}
+        single = ("progress", "baselines", "reviews")
+        assert partition_counts(admin, cluster) == {role: 1 if role in single else 2 for role in CONFIGS}
 
         def committed():
             return sum(each.offset for each in admin.list_group_offsets(cluster.group)[cluster.group].values())

@@ -2,15 +2,15 @@ import inspect
 
 import pytest
 
-from monitor.stream import group
-from monitor.stream.assignor import share
+from monitor.stream.membership import group
+from monitor.stream.membership.group import share
 
 
-@pytest.mark.parametrize("homes", [1, 8, 50])
-def test_shards_are_shared_evenly(homes):
+@pytest.mark.parametrize("shard_count", [1, 8, 50])
+def test_shards_are_shared_evenly(shard_count):
     for count in range(1, 12):
-        shares = share(homes, [f"worker-{n}" for n in range(count)]).values()
-        assert sorted(shard for shards in shares for shard in shards) == list(range(homes))
+        shares = share(shard_count, [f"worker-{n}" for n in range(count)]).values()
+        assert sorted(shard for shards in shares for shard in shards) == list(range(shard_count))
         assert max(map(len, shares)) - min(map(len, shares)) <= 1
 
 

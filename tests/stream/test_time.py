@@ -1,5 +1,5 @@
-from monitor.stream.clock import LONGEST_STEP, ShardClock
-from monitor.stream.frontier import Frontier
+from monitor.stream.progress.clock import LONGEST_STEP, ShardClock
+from monitor.stream.progress.watermark import WatermarkTracker
 from monitor.stream.read.fetcher import Fetched
 from monitor.stream.read.partition import PartitionReader
 
@@ -34,19 +34,19 @@ def test_the_watermark_never_passes_what_the_shard_itself_has_seen():
 
 
 def test_a_promise_counts_once_what_was_sent_before_it_has_been_read():
-    frontier = Frontier(2)
-    frontier.offer(0, {0: 50.0})
-    assert frontier.reached(0) == 0
-    frontier.offer(7, {1: 40.0})
-    frontier.offer(9, {1: 60.0})
-    assert [frontier.reached(position) for position in (6, 7, 9)] == [0, 40, 50]
+    tracker = WatermarkTracker(2)
+    tracker.offer(0, {0: 50.0})
+    assert tracker.reached(0) == 0
+    tracker.offer(7, {1: 40.0})
+    tracker.offer(9, {1: 60.0})
+    assert [tracker.reached(position) for position in (6, 7, 9)] == [0, 40, 50]
 
 
-def test_a_lane_knows_time_only_from_its_fetches():
-    lane = PartitionReader("actions", ("topic", 0), 0)
-    lane._accept(Fetched(10, 10, iter([([], 4)])), asked=100, answered=101)
-    list(lane.drain())
-    assert (lane.read, lane.arrived, lane.behind) == (0, 101, True)
-    lane._accept(Fetched(20, 12, iter([([], 12)])), asked=200, answered=201)
-    list(lane.drain())
-    assert (lane.read, lane.arrived, lane.behind) == (100, 201, False)
+def test_a_reader_knows_time_only_from_its_fetches():
+    reader = PartitionReader("actions", ("topic", 0), 0)
+    reader.accept(Fetched(10, 10, iter([([], 4)])), asked=100, answered=101)
+    list(reader.drain())
+    assert (reader.read, reader.arrived, reader.behind) == (0, 101, True)
+    reader.accept(Fetched(20, 12, iter([([], 12)])), asked=200, answered=201)
+    list(reader.drain())
+    assert (reader.read, reader.arrived, reader.behind) == (100, 201, False)

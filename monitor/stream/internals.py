@@ -1,7 +1,9 @@
-"""Reads a batch that has a header name which is not UTF-8. Brokers accept those, and both client libraries choke."""
+"""Every private name of aiokafka that the worker uses. The library is pinned, and each use has a test."""
 
+import asyncio
 from collections.abc import Iterator
 
+from aiokafka import AIOKafkaConsumer
 from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.util import decode_varint_py as varint
 
@@ -11,8 +13,27 @@ from monitor.core.results import Received
 _OFFSET, _PREFIX = 8, 12
 
 
+def check_membership(consumer: AIOKafkaConsumer) -> None:
+    """Raise the failure that has ended a consumer's place in its group. It would show it only to whoever polls it."""
+    consumer._coordinator.check_errors()
+
+
+def request_rejoin(consumer: AIOKafkaConsumer) -> None:
+    if consumer._coordinator is not None:
+        consumer._coordinator.request_rejoin()
+
+
+async def abandon(consumer: AIOKafkaConsumer) -> None:
+    """Stop a consumer that has failed. Its own `stop` may never end, or raise before it closes the connections."""
+    await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=1)
+    await consumer._client.close()
+
+
 def without_headers(data: bytes, base_offset: int) -> Iterator[Received]:
-    """The records of that batch of `data`."""
+    """The records of that batch of `data`, one of whose header names is not UTF-8.
+
+    Brokers accept those, and the parsers of both client libraries fail on them.
+    """
     start = end = 0
     while not end or int.from_bytes(data[start : start + _OFFSET]) != base_offset:
         start = end

@@ -1,5 +1,6 @@
 """Arrival time."""
 
+import asyncio
 import time
 from collections import deque
 
@@ -9,19 +10,24 @@ from msgspec import Struct
 LONGEST_STEP = 2.0
 
 
+def monotonic() -> float:
+    """The worker reads no other clock than its event loop's, so a test can move time by hand."""
+    return asyncio.get_running_loop().time()
+
+
 class SharedClock:
     """The clock of the broker that stamps the progress topic, so that workers agree however their own are set."""
 
     def __init__(self) -> None:
         self._offsets: deque[float] = deque(maxlen=32)
-        self._offset = time.time() - time.monotonic()
+        self._offset = time.time() - monotonic()
 
     def now(self) -> float:
-        return time.monotonic() + self._offset
+        return monotonic() + self._offset
 
     def saw(self, stamp: float) -> None:
         """The broker has just answered with `stamp`. Delay makes a sample too low, so the highest is the best."""
-        self._offsets.append(stamp - time.monotonic())
+        self._offsets.append(stamp - monotonic())
         self._offset = max(self._offsets)
 
 

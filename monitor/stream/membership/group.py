@@ -6,7 +6,7 @@ Every private name of Faust that the monitor uses is in this module.
 """
 
 import asyncio
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import faust
@@ -17,17 +17,38 @@ from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import ServiceT
+from xxhash import xxh3_64_intdigest
 
 from monitor.config.settings import HttpSettings
 from monitor.kafka.auth.options import client_options
-from monitor.stream.assignor import share
+from monitor.stream import internals
+from monitor.stream.connection import REQUEST_SECONDS
 from monitor.stream.layout import Layout
-from monitor.stream.read.fetcher import REQUEST_SECONDS
-from monitor.stream.roster import Roster
+from monitor.stream.membership.assignment import ShardAssignment
 
 # How long a dead worker keeps its shards. Brokers refuse less than six seconds by default.
 SESSION_SECONDS = 7
 _NEVER = 10 * 365 * 86_400
+
+
+def share(shard_count: int, members: Collection[str]) -> dict[str, list[int]]:
+    """Even shares, of which little moves when a worker joins or leaves: rendezvous hashing with quotas.
+
+    It remembers nothing, so a returning worker gets its share.
+    """
+    shares: dict[str, list[int]] = {member: [] for member in members}
+    least, spare = divmod(shard_count, len(members))
+    bids = sorted(
+        (xxh3_64_intdigest(member.encode(), shard), shard, member) for shard in range(shard_count) for member in members
+    )
+    free = set(range(shard_count))
+    for _, shard, member in bids:
+        held = len(shares[member])
+        if shard in free and (held < least or (held == least and spare)):
+            spare -= held == least
+            shares[member].append(shard)
+            free.remove(shard)
+    return shares
 
 
 class _Assignor:
@@ -35,7 +56,7 @@ class _Assignor:
 
     def __init__(self, layout: Layout) -> None:
         self._topic = layout.cluster.topic("state")
-        self._homes = layout.homes
+        self._shard_count = layout.shard_count
 
     def metadata(self, topics: Iterable[str]) -> Any:
         return ConsumerProtocolMemberMetadata(0, list(topics), b"")
@@ -43,7 +64,7 @@ class _Assignor:
     def assign(self, _: object, members: Mapping[str, object]) -> dict[str, Any]:
         return {
             member: ConsumerProtocolMemberAssignment(0, [(self._topic, sorted(shards))] if shards else [], b"")
-            for member, shards in share(self._homes, members).items()
+            for member, shards in share(self._shard_count, members).items()
         }
 
     def on_assignment(self, _: object) -> None:
@@ -63,25 +84,24 @@ class _Thread(driver.AIOKafkaConsumerThread):
         await super().on_thread_stop()
 
     async def _stay_in_group(self) -> None:
-        # A consumer shows a failure of its coordination only to whoever polls it, and may not recover from it.
+        # A consumer may not recover from a failure of its coordination.
         while True:
             consumer = self._consumer = self._create_worker_consumer(self.transport)
             try:
                 await consumer.start()
                 while True:
                     await asyncio.sleep(1)
-                    consumer._coordinator.check_errors()
+                    internals.check_membership(consumer)
             except KafkaError as error:
-                self.parent_loop.call_soon_threadsafe(self.app.roster.failed, error)
-                await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=1)
-                await consumer._client.close()
+                self.parent_loop.call_soon_threadsafe(self.app.assignment.joining_failed, error)
+                await internals.abandon(consumer)
                 await asyncio.sleep(1)
 
     def _create_worker_consumer(self, transport: Any) -> Any:
         layout = self.app.layout
         consumer = AIOKafkaConsumer(
             **client_options(layout.cluster, asynchronous=True),
-            client_id=self.app.roster.name,
+            client_id=self.app.assignment.worker,
             group_id=layout.cluster.group,
             partition_assignment_strategy=[_Assignor(layout)],
             enable_auto_commit=False,
@@ -100,8 +120,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
         await super().on_partitions_assigned(assigned, generation_id)
 
     def rejoin(self) -> None:
-        if self._consumer is not None and self._consumer._coordinator is not None:
-            self.thread_loop.call_soon_threadsafe(self._consumer._coordinator.request_rejoin)
+        if self._consumer is not None:
+            self.thread_loop.call_soon_threadsafe(internals.request_rejoin, self._consumer)
 
 
 class _Consumer(driver.Consumer):
@@ -121,7 +141,7 @@ class _Boot(BootStrategy):
 class App(faust.App):
     BootStrategy = _Boot
 
-    def __init__(self, layout: Layout, http: HttpSettings, roster: Roster) -> None:
+    def __init__(self, layout: Layout, http: HttpSettings, assignment: ShardAssignment) -> None:
         super().__init__(
             layout.cluster.group,
             web_bind=http.http_host,
@@ -131,8 +151,8 @@ class App(faust.App):
             topic_disable_leader=True,
         )
         self.layout = layout
-        self.roster = roster
-        roster.rejoin = self.rejoin
+        self.assignment = assignment
+        assignment.rejoin = self.rejoin
         self.finalize()
         self.transport = _Transport(self.conf.broker_consumer, self)
         self.web.blueprints._enabled.clear()
@@ -143,7 +163,7 @@ class App(faust.App):
 
     async def _on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         self.on_rebalance_end()
-        self.roster.assign(frozenset(each.partition for each in assigned))
+        self.assignment.assign(frozenset(each.partition for each in assigned))
 
     async def _on_partitions_revoked(self, revoked: set[TP]) -> None:
         pass

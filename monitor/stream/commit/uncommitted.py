@@ -1,19 +1,20 @@
-"""The records of one transaction, made to fit their topics."""
+"""What the shards have made since the last commit, and its records, made to fit their topics."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import UNSET
 
 from monitor.config.cluster import Role
 from monitor.core.outputs import Flag, Signature
-from monitor.core.results import Problem
+from monitor.core.results import Problem, Results, Stream
 from monitor.kafka.partitioning import partition_of
+from monitor.stats.drift.record import Drift
 from monitor.stream.layout import Layout
 
-Headers = list[tuple[str, bytes]] | None
-Outgoing = tuple[bytes | None, bytes | memoryview | None, Headers]
+OutgoingRecord = tuple[bytes | None, bytes | memoryview | None, list[tuple[str, bytes]]]  # a key, a value and headers
 
 # What a batch of one record needs besides that record's key and value.
 FRAMING = 2048
@@ -22,19 +23,19 @@ _NAMES_KEPT = 100
 _encode = msgspec.json.Encoder().encode
 
 
-class Outbox:
+class TransactionRecords:
     def __init__(self, layout: Layout) -> None:
-        self.records: dict[tuple[Role, int], list[Outgoing]] = defaultdict(list)
+        self.by_partition: dict[tuple[Role, int], list[OutgoingRecord]] = defaultdict(list)
         self._layout = layout
 
     def room(self, role: Role) -> int:
         return self._layout.capacity[role] - FRAMING
 
     def add(self, role: Role, partition: int, key: bytes | None, value: bytes | memoryview | None) -> None:
-        self.records[role, partition].append((key, value, None))
+        self.by_partition[role, partition].append((key, value, []))
 
     def publish(self, role: Role, key: str, value: bytes) -> None:
-        self.records[role, partition_of(self._layout.partitions[role], key)].append((key.encode(), value, None))
+        self.by_partition[role, partition_of(self._layout.partitions[role], key)].append((key.encode(), value, []))
 
     def signatures(self, signatures: Iterable[Signature]) -> None:
         room = self.room("signatures") - FRAMING * 2
@@ -78,4 +79,16 @@ class Outbox:
                 value = value and value[: room - len(key or b"")]
             headers = [(name, str(text).encode()) for name, text in about.items()]
             partition = problem.partition % self._layout.partitions["dead-letters"]
-            self.records["dead-letters", partition].append((key, value, headers))
+            self.by_partition["dead-letters", partition].append((key, value, headers))
+
+
+@dataclass(slots=True)
+class Uncommitted:
+    """The shards fill it, and the committer writes it. Nothing in it is counted or logged before then."""
+
+    records: TransactionRecords
+    results: Results = field(default_factory=Results)
+    drifts: list[Drift] = field(default_factory=list)
+    routed: Counter[Stream] = field(default_factory=Counter)
+    strays: Counter[Role] = field(default_factory=Counter)  # unreadable records on internal topics
+    expired: Counter[Role] = field(default_factory=Counter)  # offsets that were deleted before they were read

@@ -7,7 +7,7 @@ deleted. So the log, and the time to restore it, stay within about twice the siz
 """
 
 import asyncio
-import time
+import re
 from collections import deque
 from typing import NamedTuple
 
@@ -16,18 +16,23 @@ from msgspec import Struct
 
 from monitor.core.state import store as state
 from monitor.core.state.entries import Entries
-from monitor.errors import DivmonError
-from monitor.stream.clock import ShardClock
-from monitor.stream.read.fetcher import EARLIEST, LATEST, Fetcher, Place
+from monitor.errors import DivmonError, require_readable
+from monitor.stream.connection import Place, Unavailable
+from monitor.stream.progress.clock import ShardClock, monotonic
+from monitor.stream.read.fetcher import EARLIEST, LATEST, Fetcher
 from monitor.stream.read.partition import PartitionReader, refill
 
-# It covers the entries too.
-VERSION = state.VERSION
+# It covers the entries and the other internal topics too: a worker stores a head before it writes anything else.
+VERSION = max(state.VERSION, 2)
 
 HEAD = b"head"
 PART_BYTES = 512 << 10
 SLACK_BYTES = 1 << 20
 _SEGMENT_OVERHEAD = 1024
+_SEGMENT_KEY = re.compile(rb"(\d{1,18})\.\d{1,9}\.(\d{1,9})")
+# A restore goes on from where it was through a failure that is shorter than this.
+_PATIENCE_SECONDS = 60.0
+_RETRY_SECONDS = 0.05
 
 Written = tuple[bytes, bytes | memoryview | None]
 
@@ -37,9 +42,13 @@ class _Versioned(Struct):
 
 
 class Head(_Versioned):
-    homes: int
-    generation: int = 0  # of the transactional id that wrote this
+    shard_count: int = msgspec.field(name="homes")
+    generation: int = 0  # how many times the shard has been taken over
+    writer: str = ""  # the transactional id that its owner commits with; empty once the owner has released it
+    named_topics: dict[str, str] | None = None  # by role, those whose names do not follow the prefix; None in format 1
     offsets: dict[str, dict[int, int]] = {}  # by topic and partition: where to go on reading
+    topic_ids: dict[str, str] = {}  # of the topics that those offsets are of
+    last_read: dict[str, dict[int, tuple[int, int]]] = {}  # for topics without an id: a record's offset and checksum
     input_partitions: dict[str, int] = {}
     clock: ShardClock = msgspec.field(default_factory=ShardClock)
     timing: list[float] = []  # the settings that the sessions' wake times were worked out with
@@ -63,15 +72,15 @@ class Changelog:
         self._segments: deque[_Segment] = deque()
         self._logged_bytes = 0
 
-    def write(self) -> list[Written]:
+    def write(self, room: int = PART_BYTES) -> list[Written]:
         """The records that store the changes and the head. If they are not committed, this object must be dropped."""
-        head, records = self.head, list[Written]()
+        head, records, part_bytes = self.head, list[Written](), min(room, PART_BYTES)
         # What is written again goes in small segments, and a little at a time, so that no commit holds the whole state.
-        allowance = 2 * self._log_changes(records) + SLACK_BYTES
+        allowance = 2 * self._log_changes(records, part_bytes) + SLACK_BYTES
         if self._excess_bytes > SLACK_BYTES:
             while self._excess_bytes > SLACK_BYTES // 2 and allowance > 0:
                 self._delete_oldest(records)
-                allowance -= self._log_changes(records)
+                allowance -= self._log_changes(records, part_bytes)
         head.version = VERSION
         head.start = self._segments[0].offset if self._segments else self.end
         return [*records, (HEAD, msgspec.json.encode(head))]
@@ -79,7 +88,7 @@ class Changelog:
     def load(self, parts: dict[bytes, bytes], where: str) -> None:
         """Take in the live segments, given the records that were read from `head.start` on."""
         head = self.head
-        counts = {int(segment): int(count) for segment, _, count in (key.split(b".") for key in parts)}
+        counts = {int(key[1]): int(key[2]) for key in map(_SEGMENT_KEY.fullmatch, parts) if key}
         last, head.next = head.next, head.first
         while head.next < last:
             count = counts.get(head.next, 1)
@@ -99,14 +108,14 @@ class Changelog:
         """How far the log is over twice the size of the state."""
         return self._logged_bytes - 2 * self.entries.size
 
-    def _log_changes(self, records: list[Written]) -> int:
+    def _log_changes(self, records: list[Written], part_bytes: int) -> int:
         changes = self.entries.take_changes()
         if not changes:
             return 0
         data = memoryview(msgspec.msgpack.encode(changes))
-        starts = range(0, len(data), PART_BYTES)
+        starts = range(0, len(data), part_bytes)
         for part, start in enumerate(starts):
-            records.append((_key(self.head.next, part, len(starts)), data[start : start + PART_BYTES]))
+            records.append((_key(self.head.next, part, len(starts)), data[start : start + part_bytes]))
         self._append(len(starts), len(data), self.end)
         return len(data)
 
@@ -131,14 +140,14 @@ def _key(segment: int, part: int, parts: int) -> bytes:
     return b"%d.%d.%d" % (segment, part, parts)
 
 
-async def read_head(wire: Fetcher, place: Place) -> Head | None:
+async def read_head(fetcher: Fetcher, place: Place) -> Head | None:
     """The last committed head. It is near the end, unless transactions were aborted after it."""
-    earliest = (await wire.offsets([place], EARLIEST))[place]
-    end = (await wire.offsets([place], LATEST))[place]
+    earliest = (await fetcher.offsets([place], EARLIEST))[place]
+    end = (await fetcher.offsets([place], LATEST))[place]
     reach = 4
     while True:
         start = max(end - reach, earliest)
-        data = (await _read(wire, place, start, end, settled_only=True)).get(HEAD)
+        data = (await _read(fetcher, place, start, end, settled_only=True)).get(HEAD)
         if data is not None:
             return _parse_head(data, place)
         if start == earliest:
@@ -146,16 +155,15 @@ async def read_head(wire: Fetcher, place: Place) -> Head | None:
         reach *= 4
 
 
-async def restore(wire: Fetcher, place: Place, homes: int) -> Changelog:
+async def restore(fetcher: Fetcher, place: Place, shard_count: int) -> Changelog:
     """Read a shard's state. Its former owner must have been fenced."""
-    end = (await wire.offsets([place], LATEST))[place]
+    end = (await fetcher.offsets([place], LATEST))[place]
     # Reading to the very end waits for the former owner's last transaction to be decided.
-    await _read(wire, place, max(end - 1, (await wire.offsets([place], EARLIEST))[place]), end)
-    head = await read_head(wire, place)
+    await _read(fetcher, place, max(end - 1, (await fetcher.offsets([place], EARLIEST))[place]), end)
+    head = await read_head(fetcher, place)
     if head is None:
-        return Changelog(Head(VERSION, homes), end)
-    parts = await _read(wire, place, head.start, end)
-    parts.pop(HEAD, None)
+        return Changelog(Head(VERSION, shard_count), end)
+    parts = await _read(fetcher, place, head.start, end)
     changelog = Changelog(head, end)
     changelog.load(parts, _name(place))
     return changelog
@@ -163,34 +171,39 @@ async def restore(wire: Fetcher, place: Place, homes: int) -> Changelog:
 
 def _parse_head(data: bytes, place: Place) -> Head:
     try:
-        version = msgspec.json.decode(data, type=_Versioned).version
-        if version <= VERSION:
-            return msgspec.json.decode(data, type=Head)
-    except msgspec.DecodeError:
+        require_readable(_name(place), msgspec.json.decode(data, type=_Versioned).version, VERSION)
+        return msgspec.json.decode(data, type=Head)
+    except ValueError:
         raise DivmonError(f"{_name(place)} does not hold divmon's state; use another --prefix") from None
-    raise DivmonError(
-        f"{_name(place)} has state of format {version}, and this divmon reads up to {VERSION}; upgrade this worker"
-    )
 
 
 def _name(place: Place) -> str:
     return f"partition {place[1]} of {place[0]}"
 
 
-async def _read(wire: Fetcher, place: Place, start: int, end: int, *, settled_only: bool = False) -> dict[bytes, bytes]:
+async def _read(
+    fetcher: Fetcher, place: Place, start: int, end: int, *, settled_only: bool = False
+) -> dict[bytes, bytes]:
     """The last value of each key. With `settled_only`, it stops at a transaction that is open."""
-    lane = PartitionReader("state", place, start)
+    reader = PartitionReader("state", place, start)
     found: dict[bytes, bytes] = {}
-    while lane.position < end:
-        before = lane.position
-        await refill(wire, [lane], time.monotonic)
-        for record in lane.drain():
+    moved_at = monotonic()
+    while (before := reader.position) < end:
+        try:
+            answered = await refill(fetcher, [reader], monotonic)
+        except Unavailable:
+            if monotonic() - moved_at > _PATIENCE_SECONDS:
+                raise
+            answered = False
+        for record in reader.drain():
             if record.value is None:
                 found.pop(record.key or b"", None)
             else:
                 found[record.key or b""] = record.value
-        if lane.position == before:
-            if settled_only and not lane.behind:
-                break
-            await asyncio.sleep(0.05)
+        if reader.position > before:
+            moved_at = monotonic()
+        elif settled_only and answered and not reader.behind:
+            break
+        else:
+            await asyncio.sleep(_RETRY_SECONDS)
     return found

@@ -1,0 +1,1 @@
+"""Writes outputs, state and offsets in one transaction for all of a worker's shards."""

@@ -1,0 +1,1 @@
+"""Which worker owns which shard, and how a shard changes hands."""

@@ -1,0 +1,1 @@
+"""Arrival time: how far each shard has come, and how the workers tell each other."""
