@@ -28,7 +28,7 @@ case $role in
     $(topics baselines) --operation Write" ;;
   doctor) grants="
     $every_topic --operation Describe --operation DescribeConfigs
-    $(topics predictions actions baselines progress) --operation Read
+    $(topics predictions actions baselines flags progress) --operation Read
     --group $prefix --operation Describe
     --cluster --operation DescribeConfigs" ;;
   *) echo "$0: there is no role $role" >&2; exit 2 ;;
