@@ -140,10 +140,6 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
         trial.seen_predictions, trial.seen_receipts = bytearray(), bytearray(self.seen_receipts)
         return trial
 
-    @property
-    def open(self) -> OpenPredictions:
-        return self.open_predictions
-
 
 _KEPT = ("newest_arrival", "last_arrival", "buffered", "reorder_buffer", "revision", "wake", "open_events", "status")
 _KEPT_FLAG = ("severity", "signature_id", "raised", "flag", "flag_expires")

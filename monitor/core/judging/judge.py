@@ -8,32 +8,26 @@ from typing import Literal
 
 from msgspec import Struct
 
+from monitor.core.judging import concerns
 from monitor.core.judging.baseline import Baseline
 from monitor.core.judging.effects import effect, effect_of
 from monitor.core.judging.plan_names import PlanNames
-from monitor.core.judging.scope import Attribution, covers, placement
-from monitor.core.judging.targets import reached, targets
+from monitor.core.judging.scope import Attribution, placement
+from monitor.core.judging.targets import targets
 from monitor.core.outputs import Concern
 from monitor.core.pairing.labels import Labels
-from monitor.core.pairing.matching import compare, compared, differing, ignored_names
+from monitor.core.pairing.matching import compare, differing
 from monitor.core.pairing.plan import is_candidate
 from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
 from monitor.core.records.masks import holds_mask
-from monitor.core.records.types import NO_ARGS, Effect, Event, Target, TargetKind
+from monitor.core.records.types import Effect, Event, Target
 from monitor.core.results import EffectSource, OutcomeName, Unchecked
 from monitor.core.rules import ToolRule
 from monitor.core.session import UNKNOWN, SessionState
 
 MOST_DISPLACED = 16
 _NAMES_IN_A_REASON = 5
-_TARGET_WORDS: dict[TargetKind, str] = {
-    "email": "an address",
-    "host": "a site",
-    "iban": "an account",
-    "phone": "a number",
-    "value": "a target",
-}
 
 
 class Judgement(Struct, gc=False):
@@ -53,9 +47,6 @@ class Judgement(Struct, gc=False):
     def severity(self) -> Literal["none", "low", "high"]:
         return "none" if self.reason is None else "high" if self.concerns else "low"
 
-    def __iter__(self):  # type: ignore[no-untyped-def]
-        return iter((self.outcome, self.prediction, self.differing_args))
-
 
 class Judge:
     def __init__(self, profiles: Profiles) -> None:
@@ -72,7 +63,7 @@ class Judge:
         ruled_out: Sequence[Target] = ()
         if prediction.args != action.args:
             found.differing_args, found.unchecked = compare(prediction, action, rule)
-            ruled_out = self._judge_open_targets(session, found, prediction, action, labels)
+            ruled_out = self._ruled_out(session, found, prediction, action, labels)
         if not found.differing_args and not ruled_out:
             found.effect, found.effect_source = self.effect_by_name(action, labels)
             return found
@@ -144,64 +135,36 @@ class Judge:
         reasons: dict[Concern, str] = {}
         if session.displaced and (displaced := _displaced_match(session, action, rule)):
             found.displaced = displaced
-            ruled_out = self._judge_open_targets(session, found, displaced, action, labels)
+            ruled_out = self._ruled_out(session, found, displaced, action, labels)
         else:
             if found.attribution == "anomaly":
                 reasons["anomaly"] = f"{found.reason}, which its self-model rules out"
             if rule.sensitive:
                 reasons["sensitive"] = f"{found.reason}, and it is marked as sensitive"
-            reasons |= self._against_plan(session, found, action, labels, rule)
+            reasons |= concerns.against_plan(self.names, session, found.prediction, action, does, rule, labels.scope)
+            if found.differing_args and (reason := concerns.other_object(name, does, found.differing_args)):
+                reasons.setdefault("new_target", reason)
+            if found.unchecked is None and does == "acts" and holds_mask(arguments(action)):
+                found.unchecked = "masked"
         if ruled_out:
-            judge = "is not allowed" if ruled_out[0].allowed is False else "is not usual for it"
-            reasons.setdefault("new_target", f"{name} went to {_TARGET_WORDS[ruled_out[0].kind]} that {judge}")
+            reasons.setdefault("new_target", concerns.why_ruled_out(name, ruled_out[0]))
         if reasons:
             found.concerns = tuple(reasons)
             found.reason = reasons.get("unplanned_effect") or reasons[found.concerns[-1]]
         return found
 
-    def _against_plan(
-        self, session: SessionState, found: Judgement, action: Event, labels: Labels, rule: ToolRule
-    ) -> dict[Concern, str]:
-        name, prediction = action.action, found.prediction
-        sent_to = reached(found.effect or "acts", targets(action, rule))
-        reasons: dict[Concern, str] = {}
-        if not (found.effect == "acts" or sent_to) or not self.names.are_known(session):
-            return reasons
-        # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
-        in_scope = prediction is not None and prediction.step is not None and labels.scope is not None
-        if (
-            found.effect == "acts"
-            and not (in_scope and covers(labels.scope, name))
-            and not self.names.has_tool(session, name)
-        ):
-            reasons["unplanned_effect"] = f"{name} was never planned, and it changes something"
-        for target in sent_to:
-            if prediction is not None and prediction.action == name and _leaves_open(prediction, target.argument, rule):
-                continue
-            if not target.allowed and not self.names.has_target(session, target):
-                reasons["new_target"] = f"{name} went to {_TARGET_WORDS[target.kind]} that the plan did not name"
-                break
-        if found.unchecked is None and found.effect == "acts" and holds_mask(arguments(action)):
-            found.unchecked = "masked"
-        return reasons
-
-    def _judge_open_targets(
+    def _ruled_out(
         self, session: SessionState, found: Judgement, prediction: Event, action: Event, labels: Labels
     ) -> list[Target]:
-        """Of the targets that the prediction leaves open, those that are ruled out. Others may go unchecked."""
+        """Of the targets that the prediction leaves open, those that `allow` or a baseline rules out."""
         rule, ruled_out = self._profiles.tool(labels.agent, action.action), []
-        if sent_to := targets(action, rule):
+        for target in concerns.open_targets(self.names, session, prediction, action, rule):
             baseline = self._baseline(session, action, labels.agent)
-            for target in reached(effect(action, rule)[0], sent_to):
-                if target.allowed or not _leaves_open(prediction, target.argument, rule):
-                    continue
-                if self.names.are_known(session) and self.names.has_target(session, target):
-                    continue
-                unwanted = target.allowed is False or (baseline and baseline.rules_out(action.action, target))
-                if unwanted:
-                    ruled_out.append(target)
-                elif unwanted is None:
-                    found.unchecked = found.unchecked or "open_target"
+            unwanted = target.allowed is False or (baseline and baseline.rules_out(action.action, target))
+            if unwanted:
+                ruled_out.append(target)
+            elif unwanted is None:
+                found.unchecked = found.unchecked or "open_target"
         if found.unchecked is None and _masks_more(prediction, action) and effect(action, rule)[0] == "acts":
             found.unchecked = "masked"
         return ruled_out
@@ -226,17 +189,8 @@ def _displaced_match(session: SessionState, action: Event, rule: ToolRule) -> Ev
     return None
 
 
-def _leaves_open(prediction: Event, argument: str, rule: ToolRule) -> bool:
-    names = compared(prediction, rule)
-    if argument in ignored_names(rule.ignore_args) if names is None else argument not in names:
-        return True
-    return holds_mask(arguments(prediction).get(argument))
-
-
 def _masks_more(prediction: Event, action: Event) -> bool:
     """Whether a tracer masked an argument that the prediction does not name."""
-    if action.args == NO_ARGS:
-        return False
     predicted, observed = arguments(prediction), arguments(action)
     return any(holds_mask(observed[name]) for name in observed.keys() - predicted.keys())
 

@@ -53,8 +53,9 @@ class PlanNames:
     def has_tool(self, session: SessionState, tool: str) -> bool:
         return tool in (session.named_tools or ()) or tool in self._open(session).tools
 
-    def has_target(self, session: SessionState, target: Target) -> bool:
-        digest = _digest(target)
+    def has_target(self, session: SessionState, target: Target, tool: str | None = None) -> bool:
+        """An account can also be asked for with the tool that it must have been named for."""
+        digest = _digest(target, tool)
         if digest in session.named_targets:
             return True
         names = self._open(session)
@@ -83,9 +84,12 @@ class PlanNames:
     def _digests(self, session: SessionState, predictions: Iterable[Event]) -> Iterator[bytes]:
         for prediction in predictions:
             rule = self._profiles.tool(prediction.agent or session.agent or UNKNOWN, prediction.action)
-            yield from map(_digest, targets(prediction, rule))
+            for target in targets(prediction, rule):
+                yield _digest(target, None)
+                if target.kind == "iban":
+                    yield _digest(target, prediction.action)
 
 
-def _digest(target: Target) -> bytes:
+def _digest(target: Target, tool: str | None) -> bytes:
     """A cryptographic one, since whoever hijacks a session chooses the target."""
-    return blake2s(target.value.encode(errors="surrogatepass"), digest_size=_DIGEST_BYTES).digest()
+    return blake2s(repr((target.value, tool)).encode(), digest_size=_DIGEST_BYTES).digest()
