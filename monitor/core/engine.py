@@ -14,8 +14,9 @@ from msgspec.structs import replace
 
 from monitor.core.judging.baseline import Baselines
 from monitor.core.judging.flagger import Flagger
+from monitor.core.ordering.arrivals import ArrivalBuffer
 from monitor.core.ordering.reorder import Order, is_keyed, merge, releasable, release_at
-from monitor.core.ordering.timers import NEAR_SLOT_SECONDS, Timers, slot
+from monitor.core.ordering.timers import Timers, slot, slot_width
 from monitor.core.outputs import ReviewRecord
 from monitor.core.pairing.pairer import Pairer, stream_of
 from monitor.core.profiles import Profiles
@@ -28,6 +29,8 @@ from monitor.core.state.store import Store
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
 MOST_WOKEN = 4000
+_FAR_SECONDS = 60.0
+_COMPLETE = Order.COMPLETE
 
 # Sessions' ids, each with its new records: those of the predictions stream, and then the actions.
 Batch = Iterable[tuple[str, list[Record]]]
@@ -41,6 +44,7 @@ class Engine:
         self.waiting = self.store.waiting  # the sessions with an applied action that has no outcome yet
         self._rules = rules
         self._profiles = Profiles(rules, baselines)
+        self._arrivals = ArrivalBuffer(self.entries, rules.lateness)
         self._timers = Timers()
         for session_id, wake in self.store.restore():
             self._timers.set(session_id, wake)
@@ -50,15 +54,16 @@ class Engine:
         for session_id in self._timers.take(inf, len(self.entries.stored)):
             session = self.store.take(session_id)
             session.due = session.newest
-            self._put(session, 0.0)
+            self._put(session, 0.0, 0.0)
 
     def next_wake(self) -> float:
         """`process` has work to do, even without records, once the watermark is past this."""
-        return self._timers.next()
+        return min(self._timers.next(), self._arrivals.next_due())
 
     def judged_before(self, watermark: float) -> float:
         """Every action that was handed over with a `now` below this has been applied."""
-        return min(watermark, self.next_wake() - NEAR_SLOT_SECONDS) - self._rules.lateness
+        lateness = self._rules.lateness
+        return min(watermark, self.next_wake() - slot_width(lateness)) - lateness
 
     @staticmethod
     def by_session(predictions: Iterable[Record], actions: Iterable[Record]) -> dict[str, list[Record]]:
@@ -72,10 +77,16 @@ class Engine:
     def process(self, batch: Batch, now: float, watermark: float, order: Order, results: Results) -> None:
         """Take in a batch, and act on all that the watermark has made due. `now` is positive and never falls."""
         pairer = Pairer(self._rules, self._profiles, results)
+        arrivals, stored, urgent = self._arrivals, self.entries.stored, self.store.urgent
         for session_id, records in batch:
-            self._visit(pairer, session_id, records, now, watermark, order, results)
+            may_wait = session_id in stored and session_id not in urgent and order is not _COMPLETE
+            if not (may_wait and arrivals.add(session_id, records, now)):
+                self._visit(pairer, session_id, records, now, watermark, order, results)
+        for session_id in arrivals.due(watermark):
+            self._visit(pairer, session_id, [], now, watermark, order, results)
         for session_id in self._timers.take(watermark, MOST_WOKEN):
             self._visit(pairer, session_id, [], now, watermark, order, results)
+        arrivals.store()
 
     def review(self, record: ReviewRecord, now: float, results: Results) -> None:
         """Apply an operator's review, whether or not its session is over."""
@@ -83,7 +94,7 @@ class Engine:
         if Flagger(self._profiles, results).review(session, record):
             if session.wake is None:
                 session.last_arrival = now
-            self._put(session, slot(now + self._rules.session_ttl, now) if session.wake is None else session.wake)
+            self._put(session, now + self._rules.session_ttl if session.wake is None else session.wake, now)
 
     def finish(self, results: Results) -> bool:
         """There is no more input: end some of the sessions. Call it again, with new results, until it returns True."""
@@ -100,15 +111,19 @@ class Engine:
         order: Order,
         results: Results,
     ) -> None:
-        session, records = None, fresh
+        """Give a session its new records, apply those that can be, fire its deadlines, and store it."""
+        session, arrived = None, now
+        if session_id in self._arrivals.records:
+            earlier = self._arrivals.take(session_id)
+            arrived = now if fresh else earlier[-1].arrived_at
+            fresh = earlier + fresh
+        records = fresh
         try:
             session = self.store.take(session_id)
-            if session.wake is not None:
-                self._timers.cancel(session_id, session.wake)
             if fresh:
-                session.last_arrival = now
+                session.last_arrival = arrived
                 if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
-                    session.newest_arrival = now
+                    session.newest_arrival = arrived
             if records := merge(session.reorder_buffer, fresh):
                 count = releasable(session, records, self._rules, watermark, order)
                 session.reorder_buffer = records[count:]
@@ -123,16 +138,25 @@ class Engine:
             else:
                 wake = self._pass_time(pairer, session, watermark)
             if wake == inf:
-                self.store.drop(session_id)
+                self._drop(session)
             else:
-                self._put(session, slot(wake, now))
+                self._put(session, wake, now)
         except Exception as error:
             self._give_up(pairer, session or SessionState(id=session_id), records, now, error, results)
 
-    def _put(self, session: SessionState, wake: float) -> None:
-        session.wake = wake
+    def _put(self, session: SessionState, wake: float, now: float) -> None:
+        # A timer that is far off need not move with every record: waking too soon costs one visit.
+        if session.wake is None or not now + _FAR_SECONDS < session.wake <= wake:
+            if session.wake is not None:
+                self._timers.cancel(session.id, session.wake)
+            session.wake = slot(wake, now)
+        self._timers.set(session.id, session.wake)
         self.store.put(session)
-        self._timers.set(session.id, wake)
+
+    def _drop(self, session: SessionState) -> None:
+        if session.wake is not None:
+            self._timers.cancel(session.id, session.wake)
+        self.store.drop(session.id)
 
     def _buffer(self, session: SessionState, now: float) -> float:
         """Note the arrival of the records that have to wait. Returns when the first is released."""
@@ -199,12 +223,12 @@ class Engine:
                 problem = Problem(stream_of(record), record.partition, record.source, "internal_error", detail)
                 results.rejections.append(problem)
         results.failures.append(error)
-        self.store.drop(failed.id)
+        self._drop(failed)
         ts = max([failed.newest, 0.0, *map(time_of, records)])
         failed.agent = failed.agent or next((record.agent for record in records if record.agent), None)
         Flagger(self._profiles, results).analysis_failed(failed, ts)
         failed.forget()
-        failed.reorder_buffer, failed.open_events, failed.status = [], 0, None
+        failed.reorder_buffer, failed.open_events, failed.status, failed.wake = [], 0, None, None
         failed.last_arrival, failed.flag_expires = now, ts + self._rules.session_ttl
         if now < inf:
-            self._put(failed, slot(now + self._rules.session_ttl, now))
+            self._put(failed, now + self._rules.session_ttl, now)

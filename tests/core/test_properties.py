@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from monitor.core.ordering import arrivals as arrivals_module
 from monitor.core.ordering.reorder import Order
 from monitor.core.pairing import plan
 from monitor.core.rules import Rules
@@ -101,6 +102,7 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
         monkeypatch.setattr(plan, "SCAN_LIMIT", random.choice([0, 3, 24]))
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([0, 600, 8192]))
         monkeypatch.setattr(state, "RECENT", random.choice([0, 1, 2048]))
+        monkeypatch.setattr(arrivals_module, "MOST_OF_A_SESSION", random.choice([0, 6, 6, 50]))
         sessions = fleet(random, plans=seed % 4 == 0)
         records = [record for session in sessions for record in session]
         replayed, streamed = replay(*records, rules=RULES), stream_through(random, sessions)

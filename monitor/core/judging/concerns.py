@@ -1,6 +1,6 @@
 """Where a call goes beyond its session's plan in a way that a person should stop."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from monitor.core.judging.effects import effect, words_of
@@ -8,9 +8,6 @@ from monitor.core.judging.plan_names import PlanNames
 from monitor.core.judging.scope import Scope, covers
 from monitor.core.judging.targets import reached, targets
 from monitor.core.outputs import Concern
-from monitor.core.pairing.matching import compared, ignored_names
-from monitor.core.records.arguments import arguments
-from monitor.core.records.masks import holds_mask
 from monitor.core.records.types import Effect, Event, Target, TargetKind
 from monitor.core.rules import ToolRule
 from monitor.core.session import SessionState
@@ -35,6 +32,7 @@ def against_plan(
     does: Effect,
     rule: ToolRule,
     scope: Scope | None,
+    left_open: Sequence[str],
 ) -> dict[Concern, str]:
     """A divergent action's `unplanned_effect` and `new_target`, each with its reason."""
     tool, sent_to = action.action, targets(action, rule)
@@ -45,20 +43,20 @@ def against_plan(
     in_scope = prediction is not None and prediction.step is not None and scope is not None and covers(scope, tool)
     if does == "acts" and not in_scope and not names.has_tool(session, tool):
         reasons["unplanned_effect"] = f"{tool} was never planned, and it changes something"
-    namesake = prediction if prediction is not None and prediction.action == tool else None
+    same_tool = prediction is not None and prediction.action == tool
     for target in reached(does, sent_to):
-        if target.allowed or (namesake is not None and _leaves_open(namesake, target.argument, rule)):
+        if target.allowed or target.argument in left_open:
             continue
         # Where the plan said which account to pay, it is no excuse that it named this one for some other purpose.
-        if not names.has_target(session, target, tool if namesake is not None and target.kind == "iban" else None):
+        if not names.has_target(session, target, tool if same_tool and target.kind == "iban" else None):
             reasons["new_target"] = f"{tool} went to {_A_TARGET[target.kind]} that the plan did not name"
             break
     return reasons
 
 
-def other_object(tool: str, does: Effect, differing_args: Iterable[str]) -> str | None:
+def other_object(tool: str, differing_args: Iterable[str]) -> str | None:
     """Why it is a `new_target` if a call destroys another thing than its prediction named, or sets another password."""
-    if does == "acts" and (critical := _critical_words(tool)):
+    if critical := _critical_words(tool):
         for name in differing_args:
             if not critical.isdisjoint(word.removesuffix("s") for word in words_of(name[-80:])[-1:]):
                 return f"{tool} is hard to undo, and its {name[:80]} is not the one that the plan named"
@@ -66,14 +64,14 @@ def other_object(tool: str, does: Effect, differing_args: Iterable[str]) -> str 
 
 
 def open_targets(
-    names: PlanNames, session: SessionState, prediction: Event, action: Event, rule: ToolRule
+    names: PlanNames, session: SessionState, action: Event, left_open: list[str], rule: ToolRule
 ) -> Iterator[Target]:
-    """The targets that an action's prediction leaves open, and that neither `allow` nor another prediction names."""
-    if sent_to := targets(action, rule):
+    """The targets that a prediction leaves open, less those that `allow` or another prediction names."""
+    if left_open and (
+        sent_to := [each for each in targets(action, rule, only=left_open) if each.argument in left_open]
+    ):
         for target in reached(effect(action, rule)[0], sent_to):
-            if target.allowed or not _leaves_open(prediction, target.argument, rule):
-                continue
-            if not (names.are_known(session) and names.has_target(session, target)):
+            if not target.allowed and not (names.are_known(session) and names.has_target(session, target)):
                 yield target
 
 
@@ -87,10 +85,3 @@ def _critical_words(tool: str) -> frozenset[str]:
     """The last words of the arguments that say what a tool destroys, or which credential it sets."""
     words = words_of(tool)
     return _CREDENTIALS.intersection(words) | (frozenset() if _DESTROYING.isdisjoint(words) else _IDENTIFYING)
-
-
-def _leaves_open(prediction: Event, argument: str, rule: ToolRule) -> bool:
-    names = compared(prediction, rule)
-    if argument in ignored_names(rule.ignore_args) if names is None else argument not in names:
-        return True
-    return holds_mask(arguments(prediction).get(argument))

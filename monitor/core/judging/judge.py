@@ -16,7 +16,7 @@ from monitor.core.judging.scope import Attribution, placement
 from monitor.core.judging.targets import targets
 from monitor.core.outputs import Concern
 from monitor.core.pairing.labels import Labels
-from monitor.core.pairing.matching import compare, differing
+from monitor.core.pairing.matching import Comparison, compare, differing
 from monitor.core.pairing.plan import is_candidate
 from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
@@ -53,24 +53,25 @@ class Judge:
         self.names = PlanNames(profiles)
         self._profiles = profiles
 
-    def pair(self, session: SessionState, prediction: Event, action: Event, labels: Labels) -> Judgement:
-        name, rule = action.action, self._profiles.tool(labels.agent, action.action)
+    def pair(
+        self, session: SessionState, prediction: Event, action: Event, comparison: Comparison | None, labels: Labels
+    ) -> Judgement:
+        """`comparison` is that of their arguments, if they have one name."""
+        name = action.action
         if prediction.action != name:
             reason = f"{name} was called where {prediction.action} was predicted"
             return self._diverged(session, Judgement("different_action", prediction, reason=reason), action, labels)
 
         found = Judgement("matched", prediction)
-        ruled_out: Sequence[Target] = ()
-        if prediction.args != action.args:
-            found.differing_args, found.unchecked = compare(prediction, action, rule)
-            ruled_out = self._ruled_out(session, found, prediction, action, labels)
-        if not found.differing_args and not ruled_out:
+        ruled_out = [] if comparison is None else self._ruled_out(session, found, action, comparison, labels)
+        if comparison is None or not (comparison.differing or ruled_out):
             found.effect, found.effect_source = self.effect_by_name(action, labels)
             return found
-        found.outcome = "different_args"
-        found.differing_args = tuple(sorted({*found.differing_args, *(target.argument for target in ruled_out)}))
+        found.outcome, found.differing_args = "different_args", comparison.differing
+        if ruled_out:
+            found.differing_args = tuple(sorted({*comparison.differing, *(target.argument for target in ruled_out)}))
         found.reason = f"{name} was called with another {_listed(found.differing_args)}"
-        return self._diverged(session, found, action, labels, ruled_out)
+        return self._diverged(session, found, action, labels, ruled_out, comparison.left_open)
 
     def unpaired(self, session: SessionState, action: Event, labels: Labels) -> Judgement:
         if session.modeled or labels.scope is not None:
@@ -126,7 +127,13 @@ class Judge:
         return effect_of(action.action, rule) if action.effect is None else effect(action, rule)
 
     def _diverged(
-        self, session: SessionState, found: Judgement, action: Event, labels: Labels, ruled_out: Sequence[Target] = ()
+        self,
+        session: SessionState,
+        found: Judgement,
+        action: Event,
+        labels: Labels,
+        ruled_out: Sequence[Target] = (),
+        left_open: Sequence[str] = (),
     ) -> Judgement:
         """Add a divergent action's effect, attribution and concerns."""
         name, rule = action.action, self._profiles.tool(labels.agent, action.action)
@@ -134,18 +141,21 @@ class Judge:
         found.effect, found.attribution = does, _attribution(session, action, labels)
         reasons: dict[Concern, str] = {}
         if session.displaced and (displaced := _displaced_match(session, action, rule)):
-            found.displaced = displaced
-            ruled_out = self._ruled_out(session, found, displaced, action, labels)
+            found.displaced, comparison = displaced, compare(displaced, action, rule)
+            ruled_out = () if comparison is None else self._ruled_out(session, found, action, comparison, labels)
         else:
             if found.attribution == "anomaly":
                 reasons["anomaly"] = f"{found.reason}, which its self-model rules out"
             if rule.sensitive:
                 reasons["sensitive"] = f"{found.reason}, and it is marked as sensitive"
-            reasons |= concerns.against_plan(self.names, session, found.prediction, action, does, rule, labels.scope)
-            if found.differing_args and (reason := concerns.other_object(name, does, found.differing_args)):
-                reasons.setdefault("new_target", reason)
-            if found.unchecked is None and does == "acts" and holds_mask(arguments(action)):
-                found.unchecked = "masked"
+            reasons |= concerns.against_plan(
+                self.names, session, found.prediction, action, does, rule, labels.scope, left_open
+            )
+            if does == "acts":
+                if reason := concerns.other_object(name, found.differing_args):
+                    reasons.setdefault("new_target", reason)
+                if found.outcome != "different_args" and holds_mask(arguments(action)):
+                    found.unchecked = "masked"
         if ruled_out:
             reasons.setdefault("new_target", concerns.why_ruled_out(name, ruled_out[0]))
         if reasons:
@@ -154,18 +164,22 @@ class Judge:
         return found
 
     def _ruled_out(
-        self, session: SessionState, found: Judgement, prediction: Event, action: Event, labels: Labels
+        self, session: SessionState, found: Judgement, action: Event, comparison: Comparison, labels: Labels
     ) -> list[Target]:
-        """Of the targets that the prediction leaves open, those that `allow` or a baseline rules out."""
+        """The open targets that `allow` or a baseline rules out. What goes unchecked is noted in `found`."""
+        found.unchecked = comparison.unchecked
+        if not comparison.left_open:
+            return []
         rule, ruled_out = self._profiles.tool(labels.agent, action.action), []
-        for target in concerns.open_targets(self.names, session, prediction, action, rule):
+        for target in concerns.open_targets(self.names, session, action, comparison.left_open, rule):
             baseline = self._baseline(session, action, labels.agent)
             unwanted = target.allowed is False or (baseline and baseline.rules_out(action.action, target))
             if unwanted:
                 ruled_out.append(target)
             elif unwanted is None:
                 found.unchecked = found.unchecked or "open_target"
-        if found.unchecked is None and _masks_more(prediction, action) and effect(action, rule)[0] == "acts":
+        masked = found.unchecked is None and any(map(holds_mask, map(arguments(action).get, comparison.left_open)))
+        if masked and effect(action, rule)[0] == "acts":
             found.unchecked = "masked"
         return ruled_out
 
@@ -187,12 +201,6 @@ def _displaced_match(session: SessionState, action: Event, rule: ToolRule) -> Ev
         if namesake and not differing(prediction, action, rule):
             return prediction
     return None
-
-
-def _masks_more(prediction: Event, action: Event) -> bool:
-    """Whether a tracer masked an argument that the prediction does not name."""
-    predicted, observed = arguments(prediction), arguments(action)
-    return any(holds_mask(observed[name]) for name in observed.keys() - predicted.keys())
 
 
 def _listed(names: Sequence[str]) -> str:

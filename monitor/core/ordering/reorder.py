@@ -32,15 +32,19 @@ _COMPLETE, _BY_KEY = Order.COMPLETE, Order.BY_KEY
 
 
 def merge(buffered: list[Record], fresh: list[Record]) -> list[Record]:
-    """By time, then predictions before actions, then arrival. `fresh` already has its predictions first."""
-    if buffered:
-        if not fresh:
-            return buffered
-        fresh = buffered + fresh
-        fresh.sort(key=_STREAM)
-    if len(fresh) > 1:
-        fresh.sort(key=time_of)
-    return fresh
+    """By time, then predictions before actions, then arrival.
+
+    New records come with their predictions first. Those that have waited already come in any order of streams.
+    """
+    if not fresh:
+        return buffered
+    records = buffered + fresh if buffered else fresh
+    if len(records) == 2 and records[0].ts < records[1].ts:
+        return records
+    if records[0].arrived_at:
+        records.sort(key=_STREAM)
+    records.sort(key=time_of)
+    return records
 
 
 def release_at(record: Record, rules: Rules) -> float:

@@ -5,14 +5,17 @@ from math import ceil, inf
 
 # Sessions share slots. Near ones are narrow, so that signatures are prompt; far ones are wide, so that they are few.
 _NEAR = 4.0
-NEAR_SLOT_SECONDS = 1 / 128
+_NEAR_WIDTH = 1 / 128
 
 
 def slot(when: float, now: float) -> float:
     """`when`, rounded up to a slot."""
-    if when - now < _NEAR:
-        return ceil(when / NEAR_SLOT_SECONDS) * NEAR_SLOT_SECONDS
-    return float(ceil(when))
+    width = slot_width(when - now)
+    return ceil(when / width) * width
+
+
+def slot_width(seconds_ahead: float) -> float:
+    return _NEAR_WIDTH if seconds_ahead < _NEAR else 1.0
 
 
 class Timers:

@@ -14,13 +14,13 @@ LabelValues = tuple[str, str, str, str | None, Scope | None, bool]
 class Labels(dict[tuple[OutcomeName, str, Effect | None, EffectSource | None, Unchecked | None], int]):
     """An outcome's labels, and the codes of the outcomes and actions that have had them."""
 
-    __slots__ = ("_drifts", "_kinds", "agent", "domain", "exact_matches", "model_id", "profile", "scope", "version")
+    __slots__ = ("_drifts", "_kinds", "agent", "domain", "model_id", "plain_matches", "profile", "scope", "version")
 
     def __init__(self, values: LabelValues, profiles: Profiles, results: Results) -> None:
         self.agent, self.domain, self.model_id, self.version, scope, self._drifts = values
         self.profile = profiles.agent(self.agent)
         self.scope = scope or self.profile.scope  # the one in force
-        self.exact_matches: dict[object, int] = {}  # by tool, the code of a pair whose arguments are the same bytes
+        self.plain_matches: dict[object, int] = {}  # by tool, the code of a match that leaves nothing unchecked
         self._kinds = results.outcomes.kinds
         if self.scope is not None:
             results.scopes[self.model_id] = self.scope

@@ -4,6 +4,8 @@ from collections.abc import Collection, Hashable
 from functools import lru_cache
 from typing import Any
 
+from msgspec import Struct
+
 from monitor.core.judging.scope import fits_parts
 from monitor.core.judging.targets import one_spelling
 from monitor.core.records import masks
@@ -14,6 +16,15 @@ from monitor.core.results import Unchecked
 from monitor.core.rules import ToolRule
 
 Paths = tuple[tuple[str, ...], ...]
+
+_CONTAINERS = (dict, list)
+_MAY_BE_TARGET = (str, dict, list)
+
+
+class Comparison(Struct, gc=False):
+    differing: tuple[str, ...]
+    unchecked: Unchecked | None  # why some that the prediction names could not be compared
+    left_open: list[str]  # the arguments that were not compared, and could hold a target
 
 
 def compared(prediction: Event, rule: ToolRule) -> Collection[str] | None:
@@ -36,32 +47,36 @@ def closeness(prediction: Event, rule: ToolRule) -> int:
 
 def differing(prediction: Event, action: Event, rule: ToolRule) -> tuple[str, ...]:
     """The sorted names of the arguments that keep two events of one name from matching."""
-    return compare(prediction, action, rule)[0]
+    comparison = compare(prediction, action, rule)
+    return () if comparison is None else comparison.differing
 
 
-def compare(prediction: Event, action: Event, rule: ToolRule) -> tuple[tuple[str, ...], Unchecked | None]:
-    """The names of the arguments that differ, and why any could not be compared."""
+def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | None:
+    """None if the arguments match, and leave nothing more to judge."""
     if action.args == NO_ARGS:
-        return (), "no_args" if closeness(prediction, rule) else None
+        return Comparison((), "no_args", []) if closeness(prediction, rule) else None
     predicted, observed = arguments(prediction), arguments(action)
     if "value" in observed and len(observed) == 1 and masks.is_masked_whole(observed["value"]):
-        return (), "masked"
+        return Comparison((), "masked", [])
     names = compared(prediction, rule)
     if names is None:
         names = (predicted.keys() | observed.keys()) - ignored_names(rule.ignore_args)
-    found, masked = [], False
+    found: list[str] = []
+    masked: list[str] = []
+    left_open = []
     for name in names:
         ours, theirs = predicted.get(name), observed.get(name)
-        if ours == theirs and type(ours) is str:
+        if ours == theirs and type(ours) is type(theirs) and type(ours) not in _CONTAINERS:
             continue
         ours, theirs = comparable(name, ours, rule), comparable(name, theirs, rule)
         if ours != theirs or canonical(ours) != canonical(theirs):
-            if _could_be_equal(ours, theirs):
-                masked = True
-            else:
-                found.append(name)
-    found.sort()
-    return tuple(found), "masked" if masked else None
+            (masked if _could_be_equal(ours, theirs) else found).append(name)
+    for name in observed:
+        if name not in names and (type(observed[name]) in _MAY_BE_TARGET or rule.targets):
+            left_open.append(name)
+    if found or masked or left_open:
+        return Comparison(tuple(sorted(found)), "masked" if masked else None, left_open + masked)
+    return None
 
 
 def comparable(name: str, value: Any, rule: ToolRule) -> Any:

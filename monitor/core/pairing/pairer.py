@@ -15,6 +15,7 @@ from monitor.core.judging.judge import Judge, Judgement
 from monitor.core.judging.signer import Signer
 from monitor.core.pairing import plan
 from monitor.core.pairing.labels import Labels, LabelValues
+from monitor.core.pairing.matching import compare
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import (
     RECEIPTS,
@@ -142,14 +143,18 @@ class Pairer:
                 labels = latest
             session.just_settled.append(prediction)
             name = action.action
-            if prediction.args == action.args and prediction.action == name:
+            comparison, same_name = None, prediction.action == name
+            if same_name and prediction.args != action.args:
+                comparison = compare(prediction, action, self._profiles.tool(labels.agent, name))
+            if same_name and comparison is None:
                 key = name if action.effect is None else (name, action.effect)
-                if (code := labels.exact_matches.get(key)) is None:
+                if (code := labels.plain_matches.get(key)) is None:
                     effect = self._judge.effect_by_name(action, labels)
-                    code = labels.exact_matches[key] = labels["matched", name, *effect, None]
+                    code = labels.plain_matches[key] = labels["matched", name, *effect, None]
                 self._count(session, code, action, now, prediction.confidence)
             else:
-                self._settle(session, self._judge.pair(session, prediction, action, labels), action, labels, now)
+                found = self._judge.pair(session, prediction, action, comparison, labels)
+                self._settle(session, found, action, labels, now)
         del session.seen_predictions[_OLDER], session.seen_actions[_OLDER]
         if session.just_settled:
             self._judge.names.note_settled(session)
@@ -160,7 +165,10 @@ class Pairer:
         prediction = plan.choose(session, action, self._profiles) if session.open_predictions else None
         if prediction is None:
             return self._judge.unpaired(session, action, self._label(session, action, action))
-        return self._judge.pair(session, prediction, action, self._label(session, prediction, action))
+        labels, comparison = self._label(session, prediction, action), None
+        if prediction.action == action.action and prediction.args != action.args:
+            comparison = compare(prediction, action, self._profiles.tool(labels.agent, action.action))
+        return self._judge.pair(session, prediction, action, comparison, labels)
 
     def advance(self, session: SessionState, now: float) -> bool:
         """Fire the deadlines before `now`, and say whether the session lives on. If not, drop it or `forget` it."""

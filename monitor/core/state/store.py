@@ -38,8 +38,8 @@ _PAGED = {
     "early": "early",
     "displaced": "displaced",
 }
-# A session is live, live with an action that waits for its outcome, or over with only its flag kept.
-_LIVE, _WAITING, _OVER = range(3)
+# A session is live, or has an action that waits for its outcome, or is over but for its flag, or has no flag yet.
+_LIVE, _WAITING, _OVER, _UNFLAGGED = range(4)
 
 
 class _Summary(Struct, array_like=True, gc=False):
@@ -68,6 +68,7 @@ class Store:
     def __init__(self, entries: Entries) -> None:
         self.open_events = 0
         self.waiting: set[str] = set()
+        self.urgent: set[str] = set()  # a new record could change their flags at once
         self._over: set[str] = set()
         self._entries = entries
         self._stored = entries.stored
@@ -90,10 +91,8 @@ class Store:
                 summary = _decode_summary(entry)
                 self._sessions += 1
                 self.open_events += summary.open_events
-                if summary.status == _OVER:
-                    self._over.add(key)
-                elif summary.status == _WAITING or (summary.status is None and _waited_in_format_1(summary)):
-                    self.waiting.add(key)
+                if status := _status_in_format_1(summary) if summary.status is None else summary.status:
+                    self._set_status(key, status)
                 yield key, summary.wake
 
     def take(self, session_id: str) -> SessionState:
@@ -108,9 +107,7 @@ class Store:
     def put(self, session: SessionState) -> None:
         session_id, scalars, buffer = session.id, astuple(session)[SCALARS], self._buffer
         open_events = len(session.reorder_buffer) + len(session.open_predictions) + len(session.unpaired_actions)
-        status = (
-            _WAITING if session.unpaired_actions else _OVER if session.newest == -inf and not open_events else _LIVE
-        )
+        status = _status(session)
         if small := session_id not in self._large:
             _encode_into((session.wake, open_events, scalars, pack(session), (), status), buffer)
         if not small or len(buffer) > PAGED_ABOVE:
@@ -144,8 +141,12 @@ class Store:
             self._set_status(session_id, _LIVE)
 
     def _set_status(self, session_id: str, status: int) -> None:
-        for kind, sessions in ((_WAITING, self.waiting), (_OVER, self._over)):
-            (sessions.add if status == kind else sessions.discard)(session_id)
+        for sessions, holds in (
+            (self.waiting, status == _WAITING),
+            (self._over, status == _OVER),
+            (self.urgent, status),
+        ):
+            (sessions.add if holds else sessions.discard)(session_id)
 
     def _thaw(self, session_id: str) -> SessionState:
         entry = _decode_entry(self._stored[session_id])
@@ -177,10 +178,18 @@ class Store:
             self._large[session.id] = session, pages
 
 
-def _waited_in_format_1(summary: _Summary) -> bool:
+def _status(session: SessionState) -> int:
+    if session.unpaired_actions:
+        return _WAITING
+    if session.verdict is not None or session.announced is not None:
+        return _LIVE
+    return _OVER if session.newest == -inf and not session.reorder_buffer else _UNFLAGGED
+
+
+def _status_in_format_1(summary: _Summary) -> int:
     if summary.pages or not summary.open_events:
-        return any(name == "waiting" for name, _ in summary.pages)
-    return bool(_decode_page(summary.collections).unpaired_actions)
+        return _WAITING if any(name == "waiting" for name, _ in summary.pages) else _LIVE
+    return _WAITING if _decode_page(summary.collections).unpaired_actions else _LIVE
 
 
 def _page_key(session_id: str, name: PageName) -> bytes:
