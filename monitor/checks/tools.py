@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -35,6 +35,7 @@ _GAPS = {
         'args = "ignore"',
     ),
 }
+_READS = 'effect = "reads"'
 _WITHOUT_A_CALL = ("unfulfilled_prediction", "withdrawn", "duplicate")
 
 
@@ -64,13 +65,20 @@ def effects(counts: Iterable[tuple[OutcomeKey, int]]) -> list[ToolEffect]:
     return sorted(found, key=lambda one: (one.effect == "reads", -one.calls, one.tool, one.source, one.effect or ""))
 
 
+def grouped(found: list[ToolEffect]) -> dict[str, list[str]]:
+    """The tools' names under headings such as "acts (guessed from its name)"."""
+    groups = defaultdict(list)
+    for one in found:
+        groups[f"{one.effect or 'reads or acts'} ({SOURCES[one.source]})"].append(one.tool)
+    return groups
+
+
 def correction(found: list[ToolEffect]) -> str | None:
-    """How to mend a wrong guess, with the least sure one as the example."""
-    guesses = sorted((one for one in found if one.source in ("default", "name")), key=lambda one: one.source)
-    if not guesses:
-        return None
-    line = config_line(guesses[0].tool, f'effect = "{"acts" if guesses[0].effect == "reads" else "reads"}"')
-    return f"if a guess is wrong, a line in the config file mends it, such as: {line}"
+    """How to mend a wrong guess, if any effect was guessed. It names no tool, lest a right guess be undone."""
+    guessed = any(one.source in ("default", "name") for one in found)
+    return (
+        f'a line in the config file mends a wrong guess: {config_line("TOOL", _READS)} (or "acts")' if guessed else None
+    )
 
 
 def unchecked(counts: Iterable[tuple[OutcomeKey, int]]) -> list[UncheckedCalls]:

@@ -1,6 +1,5 @@
 """What the agents do: the sessions that are high, and what a replay of the sample can and cannot judge."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from math import inf
@@ -58,9 +57,8 @@ def check(sample: Sample, rules: Rules, baselines: Baselines) -> Iterator[Findin
             continue
         message = f"{counted(gap.calls, 'call')} of {gap.tool} went unchecked: {gap.why}"
         yield Finding("warn", "unchecked", message, f"{gap.remedy}; in the config file: {gap.config}")
-    effects, alike = tools.effects(counts), defaultdict(list)
-    for one in effects:
-        alike[f"{one.effect or 'reads or acts'} ({tools.SOURCES[one.source]})"].append(one.tool)
+    effects = tools.effects(counts)
+    alike = tools.grouped(effects)
     for number, (effect, names) in enumerate(alike.items(), 1):
         remedy = tools.correction(effects) if number == len(alike) else None
         yield Finding("ok", "tools", f"{effect}: {', '.join(names)}", remedy)

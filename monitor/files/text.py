@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from textwrap import wrap
 
 from monitor.checks import tools
 from monitor.core.results import OutcomeName
@@ -15,6 +16,8 @@ from monitor.wording import counted, percent
 
 MOST_AGENTS = 25
 MOST_ROWS = 10
+_MOST_TOOLS = 50
+_WIDTH = 110
 _WIDEST_NAME = 60
 _OUTCOMES: dict[OutcomeName, str] = {
     "matched": "matched",
@@ -46,7 +49,7 @@ def render(findings: Findings, summary: Summary, detail: bool = False) -> str:
         _rates(summary.overall),
         _agents(summary, None if detail else MOST_AGENTS),
         _unchecked(findings, most),
-        _tools(findings, most),
+        _tools(findings, detail),
         _calibration(summary.overall),
         _divergences(summary),
         _attributions(findings),
@@ -122,14 +125,20 @@ def _unchecked(findings: Findings, most: int | None) -> Iterator[str]:
     yield from more(len(gaps[most:]) if most else 0)
 
 
-def _tools(findings: Findings, most: int | None) -> Iterator[str]:
-    if effects := tools.effects(findings.totals.counts()):
+def _tools(findings: Findings, detail: bool) -> Iterator[str]:
+    effects = tools.effects(findings.totals.counts())
+    if not effects:
+        return
+    yield "Tools"
+    if detail:
         rows = [(one.tool, f"{one.calls:,}", one.effect or "either", tools.SOURCES[one.source]) for one in effects]
-        yield "Tools, those that act first"
-        yield from table("<><<", [("tool", "calls", "effect", "source"), *rows[:most]])
-        yield from more(len(rows[most:]) if most else 0)
-        if correction := tools.correction(effects):
-            yield f"  Note: {printable(correction)}"
+        yield from table("<><<", [("tool", "calls", "effect", "source"), *rows])
+    else:
+        for effect, names in tools.grouped(effects).items():
+            line = f"{effect}: {_names(names, _MOST_TOOLS)}"
+            yield from wrap(line, _WIDTH, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False)
+    if correction := tools.correction(effects):
+        yield f"  Note: {correction}"
 
 
 def _agents(summary: Summary, most: int | None) -> Iterator[str]:
@@ -263,9 +272,8 @@ def _short(name: str) -> str:
     return name if len(name) <= _WIDEST_NAME else name[: _WIDEST_NAME - 3] + "..."
 
 
-def _names(names: Sequence[str]) -> str:
-    others = f" and {len(names) - MOST_ROWS:,} more" if len(names) > MOST_ROWS else ""
-    return ", ".join(map(_short, names[:MOST_ROWS])) + others
+def _names(names: Sequence[str], most: int = MOST_ROWS) -> str:
+    return ", ".join(map(_short, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _counted_names(counts: Sequence[tuple[str, int]]) -> str:

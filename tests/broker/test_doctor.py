@@ -43,7 +43,7 @@ def test_a_healthy_deployment_and_then_one_without_a_worker(cluster, processes, 
     send_pairs(cluster, 40)
     report = json.loads(until(lambda: "all input is read" in (out := doctor("--json")[1]) and out))
     assert report["ok"]
-    assert {finding["level"] for finding in report["findings"]} == {"ok"}
+    assert [finding for finding in report["findings"] if finding["level"] != "ok"] == []
     checks = "sessions broker transactions topics workers partitions retention replication lag format keys clocks"
     assert [finding["check"] for finding in report["findings"]] == [*checks.split(), "pairing", "tools"]
 

@@ -296,7 +296,10 @@ def test_high_sessions_come_first_and_the_offered_config_lines_work(replay, tmp_
     (gap,) = detail["unchecked"]
     assert (gap["tool"], gap["cause"], gap["calls"], gap["config"] in text) == ("mail.send", "open_target", 12, True)
 
-    offered = [gap["config"].replace("PATTERN", "*@example.com"), text.partition("such as: ")[2].splitlines()[0]]
+    offered = [
+        gap["config"].replace("PATTERN", "*@example.com"),
+        text.partition("wrong guess: ")[2].partition(" (or")[0].replace("TOOL", "frobnicate"),
+    ]
     (tmp_path / "c.toml").write_text("\n".join(offered))
     detail = json.loads(replay(*paths, "--json", "--detail", "--config", tmp_path / "c.toml")[1])
     assert (detail["high_sessions"]["count"], detail["unchecked"], detail["tools"][1]["source"]) == (0, [], "config")
