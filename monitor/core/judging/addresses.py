@@ -30,6 +30,8 @@ _SCHEME = re.compile(r"(?:https?|ftp|wss?):[/\\]*+|(?:[a-z][a-z0-9+.-]{0,30}+:){
 _AUTHORITY = re.compile(r"[^/?#]*+")
 _HOST = re.compile(r"\[[^\]]*+\]|[^:\s]*+")
 _IBAN = re.compile(r"[A-Z]{2}\d{2}[A-Z\d]{11,30}", re.ASCII)
+_IBAN_START = re.compile(r"\s*+(?:IBAN[\s:]*+)?[A-Z][\s.-]?[A-Z][\s.-]*+\d", re.IGNORECASE).match
+_SEVEN_DIGITS = re.compile(r"\d{7}")
 _MOSTLY_DIGITS = re.compile(r"[A-Z]{2}\d{2}[A-Z]{0,4}\d+")
 _IBAN_SPACING = re.compile(r"[\s.-]+")
 _PHONE = re.compile(r"(?:(?:tel|sms|whatsapp):)?\s*+(\(?\+?[\d\s().-]{7,30})", re.IGNORECASE)
@@ -63,7 +65,7 @@ def email(text: str) -> str | None:
 
 def iban(text: str) -> str | None:
     """An account number of an IBAN's shape. One with wrong check digits counts, unless it could be any other code."""
-    if not 15 <= len(text) <= 100:
+    if not (15 <= len(text) <= 100 and _IBAN_START(text)):
         return None
     number = _IBAN_SPACING.sub("", text).upper().removeprefix("IBAN").removeprefix(":")
     if not _IBAN.fullmatch(number):
@@ -71,7 +73,7 @@ def iban(text: str) -> str | None:
     if _MOSTLY_DIGITS.fullmatch(number):
         return number
     checked = int("".join(str(int(character, 36)) for character in number[4:] + number[:4])) % 97 == 1
-    return number if checked and sum(map(str.isdigit, number[4:])) >= 6 and len(number) != 32 else None
+    return number if checked and _SEVEN_DIGITS.search(number) and len(number) != 32 else None
 
 
 def phone(text: str, expected: bool) -> str | None:

@@ -21,7 +21,8 @@ _READING_VERBS = word_set(
 _READING_NOUNS = word_set(
     "status info information details history diff log logs stats statistics metrics metadata schema tree snapshot "
     "screenshot summary overview docs documentation help weather forecast balance calculator time today version "
-    "retriever reader finder viewer searcher websearch webfetch wikipedia usage health"
+    "retriever reader finder viewer searcher websearch webfetch wikipedia usage health "
+    "healthcheck explorer analysis detection"
 )
 _ACTING_VERBS = word_set(
     "create add insert append put set update upsert edit modify change patch write save store delete del remove rm "
@@ -30,7 +31,7 @@ _ACTING_VERBS = word_set(
     "cancel approve reject grant revoke assign unassign enable disable start stop restart kill terminate run exec "
     "execute invoke trigger deploy install uninstall apply mark close archive manage toggle sync import register "
     "subscribe unsubscribe click press fill make generate dismiss rotate flush attach detach ban block lock unlock "
-    "record export download rebuild"
+    "record export download rebuild activate deactivate scale switch upgrade migrate place finalize"
 )
 # After these verbs, a verb that acts is only the name of what is read: `get_last_update`.
 _OBJECT_FOLLOWS = word_set("get describe show retrieve")

@@ -1,8 +1,9 @@
 """Where a call sends something, and whether the tool's `allow` patterns cover it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
+from itertools import groupby
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Literal
 
@@ -11,6 +12,7 @@ from monitor.core.judging.effects import is_shell, words_of
 from monitor.core.judging.scope import fits
 from monitor.core.judging.shell import COMMAND_ARGUMENTS, CommandLine, command_line, operands, word_set
 from monitor.core.records.arguments import arguments
+from monitor.core.records.masks import is_masked
 from monitor.core.records.types import Effect, Event, Target, TargetKind
 from monitor.core.rules import ToolRule
 
@@ -18,9 +20,17 @@ Found = tuple[TargetKind, str]
 # What the name of an argument leads one to expect of its value.
 Hint = Literal["url", "recipient", "phone", "text", ""]
 
-_URL_WORDS = ("url", "uri", "link", "href", "host", "domain", "endpoint", "site", "webhook", "server")
+TARGET_WORDS: dict[TargetKind, str] = {
+    "email": "an address",
+    "host": "a site",
+    "iban": "an account",
+    "phone": "a number",
+    "value": "a target",
+}
+
+_URL_WORDS = word_set("url uri link href host hostname domain endpoint site website webhook server")
 _HINT_WORDS: dict[Hint, str] = {
-    "url": " ".join(_URL_WORDS) + " hostname website",
+    "url": " ".join(_URL_WORDS),
     "recipient": "to cc bcc recipient email mail attendee participant invitee",
     "phone": "phone telephone tel mobile msisdn fax whatsapp",
     "text": "path file filename filepath dir directory folder cwd pattern glob query q string str content text code "
@@ -28,10 +38,15 @@ _HINT_WORDS: dict[Hint, str] = {
 }
 _HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for word in words.split()}
 
+_COMMAND_KEYS = frozenset(COMMAND_ARGUMENTS) - {"script"}  # these hold a command whatever the tool's name
+_GLANCE = 200
+_TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
+_TELLTALE = re.compile(r"[^A-Za-z _/,!?'-]")  # every target has a character that plain words have not
 _SEPARATORS = re.compile(r"[\s,;]+")
 _ADDRESS_SEPARATORS = re.compile(r"[\s,;<>()\[\]:?&=]+")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
 _URL_IN_COMMAND = re.compile(r"://(?<=[a-zA-Z0-9]://)([^\s/?#|;()<>`,]*+)|/dev/(?:tcp|udp)/([^\s/]++)")
+_LINK = re.compile(r"(?:://(?:[^\s/@]{1,200}+@)?|www\.)([\w-]++(?:\.[\w-]++)++)")
 _NETWORK_PROGRAMS = word_set("curl wget http https nc ncat netcat telnet ssh sftp ftp ping dig nslookup")
 _REMOTE_PATH = re.compile(r"(?:[\w.-]++@)?+([\w-]++(?:\.[\w-]++)++):(?!:)")
 _COPYING_PROGRAMS = frozenset({"scp", "rsync", "git"})
@@ -40,14 +55,14 @@ _PLAIN_HOST = re.compile(r"[\w.:\[\]-]+")
 _PLAIN_EMAIL = re.compile(r"[^@%!\"]+@[^@]+")
 
 
-def targets(event: Event, rule: ToolRule) -> tuple[Target, ...]:
-    """Each of a call's targets once, in the order of its arguments."""
+def targets(event: Event, rule: ToolRule, only: Collection[str] | None = None) -> tuple[Target, ...]:
+    """Each of a call's targets once, in the order of its arguments: of all, or `only` of those named."""
     if event.targets is not None:
-        return event.targets
-    if not rule.targets and not is_shell(event.action) and not may_hold_target(bytes(event.args)):
+        return event.targets if only is None else tuple(one for one in event.targets if one.argument in only)
+    if only is None and not rule.targets and not is_shell(event.action) and not may_hold_target(bytes(event.args)):
         return ()
-    found = dict.fromkeys(_in_call(event.action, arguments(event), rule))
-    return tuple(Target(name, kind, value, _allowed(kind, value, rule.allow)) for name, (kind, value) in found)
+    found, allow = _in_call(event.action, arguments(event), rule, only), rule.allow
+    return tuple([Target(name, kind, value, _allowed(kind, value, allow)) for name, (kind, value) in found])
 
 
 def reached(effect: Effect, found: Iterable[Target]) -> list[Target]:
@@ -57,27 +72,42 @@ def reached(effect: Effect, found: Iterable[Target]) -> list[Target]:
 
 def one_spelling(text: str) -> str:
     """An e-mail address or an IBAN in its one spelling. Any other text is unchanged."""
-    if len(text) > 320:
-        return text
     if "@" in text:
-        return addresses.email(text.strip()) or text
+        return (len(text) <= 320 and addresses.email(text.strip())) or text
     return addresses.iban(text) or text
 
 
-def _in_call(tool: str, args: dict[str, Any], rule: ToolRule) -> Iterator[tuple[str, Found]]:
-    command = next((name for name in COMMAND_ARGUMENTS[:-1] if name in args), None)
-    if (command or is_shell(tool)) and (line := command_line(args)):
-        name = command or ("script" if "script" in args else next(iter(args)))
-        yield from ((name, ("host", host)) for host in _in_command(line))
+def mentioned_hosts(text: str) -> list[str]:
+    """The hosts of the links in prose. They are no targets, but a message that links to a new site is unusual."""
+    return [addresses.host(name) for name in dict.fromkeys(_LINK.findall(text))]
+
+
+def _in_call(
+    tool: str, args: dict[str, Any], rule: ToolRule, only: Collection[str] | None
+) -> Iterable[tuple[str, Found]]:
+    found: dict[tuple[str, Found], None] = {}
+    if args and (is_shell(tool) or not _COMMAND_KEYS.isdisjoint(args)):
+        name = next((name for name in (*COMMAND_ARGUMENTS, "action") if name in args), next(iter(args)))
+        if (only is None or name in only) and (line := command_line(args)):
+            found |= {(name, ("host", host)): None for host in _in_command(line)}
     for name, value in args.items():
-        for hint, leaf in _leaves(value, _hint(name)):
-            if isinstance(leaf, str) and (found := _in_text(leaf, hint)):
-                yield from ((name, one) for one in found)
+        if only is None or name in only:
+            for hint, leaf in ((_hint(name), value),) if type(value) is str else _leaves(value, _hint(name)):
+                for one in _in_text(leaf, hint) if isinstance(leaf, str) else ():
+                    if not _hidden(one):
+                        found[name, one] = None
     for path in sorted(rule.targets):
         steps = [path] if path in args else path.replace("[]", "").replace("[*]", "").split(".")
-        for hint, leaf in _leaves(_at(args, steps), _hint(steps[-1])):
+        for hint, leaf in _leaves(_at(args, steps), _hint(steps[-1])) if only is None or steps[0] in only else ():
             if leaf is not None and leaf != "":
-                yield from ((steps[0], one) for one in _named_target(leaf, hint))
+                found |= {(steps[0], one): None for one in _named_target(leaf, hint) if not _hidden(one)}
+    return found
+
+
+def _hidden(found: Found) -> bool:
+    """A mask elsewhere in the value hides nothing: `https://evil.test/[REDACTED]` still goes to evil.test."""
+    kind, value = found
+    return is_masked(value if kind == "value" else value.upper())
 
 
 def _named_target(value: object, hint: Hint) -> list[Found]:
@@ -89,7 +119,8 @@ def _named_target(value: object, hint: Hint) -> list[Found]:
 @lru_cache(maxsize=4096)
 def _short_hint(name: str) -> Hint:
     words = [word for word in words_of(name) if word not in ("address", "addresses", "number", "numbers", "list")]
-    return _HINTS.get(words[-1]) or _HINTS.get(words[-1].removesuffix("s"), "") if words else ""
+    hint = _HINTS.get(words[-1]) or _HINTS.get(words[-1].removesuffix("s"), "") if words else ""
+    return "" if hint == "url" and not may_hold_target(f'"{name}":'.encode()) else hint
 
 
 def _hint(name: str) -> Hint:
@@ -126,12 +157,18 @@ def _at(args: dict[str, Any], steps: list[str]) -> list[object]:
 
 def _in_text(text: str, hint: Hint) -> list[Found]:
     """The targets of a value that is one, or a list of them. Prose has none, whatever it mentions."""
+    if len(text) > _GLANCE and hint not in ("url", "recipient") and _is_prose(text[:_GLANCE]):
+        return []
     text = addresses.visible(text)
     if hint == "url":
         # Clients drop line breaks and tabs from a URL, and encode its spaces.
         joined = text.replace("\n", "").replace("\r", "").replace("\t", "")
         found = [one for part in _SEPARATORS.split(text) if "://" in part for one in _in_word(part, hint)]
         return _in_word(joined, hint) + found
+    if "@" in text and (address := addresses.email(text)):
+        return [("email", address)]
+    if not _TELLTALE.search(text):
+        return []
     if number := addresses.iban(text):
         return [("iban", number)]
     if number := addresses.phone(text, expected=hint == "phone" or (hint == "recipient" and len(text) >= 10)):
@@ -141,6 +178,11 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         if emails := [address for word in words if (address := addresses.email(word))]:
             return [("email", address) for address in emails]
     return _in_list(_DISPLAY_NAME.sub(r"\1", text) if "<" in text and "@" in text else text, hint)
+
+
+def _is_prose(start: str) -> bool:
+    """Whether text that starts so is no list of targets, and no one target with spaces in it."""
+    return bool(_TWO_WORDS.match(start)) and "@" not in start
 
 
 def _in_list(text: str, hint: Hint) -> list[Found]:
@@ -246,19 +288,31 @@ def _covers_domain(pattern: str, name: str) -> bool:
     return len(labels) == len(wanted) and all(map(fits, labels, wanted))
 
 
-# The filter below sees JSON with its letters in lower case, each digit as 0, and nothing that can space out a number.
-_FOLD = bytes.maketrans((ascii_uppercase + digits).encode(), (ascii_lowercase + "0" * 10).encode())
-_SPACING = b" ()-"
-_URL_NAMES = b"|".join(word.encode() for word in _URL_WORDS)
-_ENDINGS = b"|".join(sorted(ending.encode() for ending in addresses.COMMON_ENDINGS))
-_DOTTED = re.compile(rb"\.(?:(?<=www\.)|(?:%b)(?![a-z_])|0[0.]{5})" % _ENDINGS).search
-_NUMBERED = re.compile(rb"00(?:(?<=[a-z][a-z]00)[a-z0.]{11}|0{5})").search
-_NAMED = re.compile(rb"%b|command|cmd" % _URL_NAMES).search
+# The filter sees JSON with its letters in lower case, each digit as 0, one kind of quote and no spacing.
+_FOLD = bytes.maketrans(f"{ascii_uppercase}{digits}'".encode(), f'{ascii_lowercase}{"0" * 10}"'.encode())
+_SPACING = b" \t\r\n()-"
+_AT, _BACKSLASH, _PERCENT = b"@\\%"
+
+
+def _any_of(words: Iterable[str]) -> str:
+    """Alternatives by their first letter, which the regular expression engine would otherwise try one by one."""
+    groups = groupby(sorted(words), key=lambda word: word[0])
+    return "|".join(f"{first}(?:{'|'.join(word[1:] for word in group)})" for first, group in groups)
+
+
+# A search is quick only behind a literal. So names are looked for in the reversed text, where their colon comes first.
+_KEYS = _any_of(word[::-1] for word in (*_URL_WORDS, "command", "cmd", "commandline", "command_line"))
+_key_or_scheme = re.compile(
+    rf':(?:"(?:tsil_?|s?e?sserdda_?|0++_?)?s?(?:{_KEYS})|s?ptth|ptf|s?sw|(?<=//:))'.encode()
+).search
+_dotted = re.compile(
+    rf"\.(?:(?:{_any_of(addresses.COMMON_ENDINGS)})(?![a-z_])|0(?<=[0.]\.0)|(?<=www\.))".encode()
+).search
 
 
 def may_hold_target(raw_json: bytes) -> bool:
-    """False only if these arguments hold no target. It does not know of a tool's `targets` in the config file."""
-    if b"@" in raw_json or b"\\" in raw_json or b"%" in raw_json or not raw_json.isascii():
+    """False only if these arguments hold no target. It knows nothing of shell tools, or of `targets` in the config."""
+    if _AT in raw_json or _BACKSLASH in raw_json or _PERCENT in raw_json or not raw_json.isascii():
         return True
     text = raw_json.translate(_FOLD, _SPACING)
-    return bool(b":/" in text or _DOTTED(text) or _NUMBERED(text) or _NAMED(text) or b"http" in text)
+    return bool(_dotted(text) or _key_or_scheme(text[::-1]) or text.find(b"0000000") >= 0)

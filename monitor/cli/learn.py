@@ -1,0 +1,123 @@
+"""Learn what is usual for each agent from its past actions, so that sessions without predictions can be judged."""
+
+import argparse
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from monitor.baseline import report
+from monitor.baseline.learner import DEFAULT_BUDGET, FEWEST_SESSIONS, learn
+from monitor.cli.flags import SINCE_HELP, parse_since
+from monitor.core.judging.baseline import Baseline
+from monitor.core.records import values
+from monitor.core.records.types import Event
+from monitor.errors import DivmonError
+from monitor.files import baselines, outputs
+from monitor.files.progress import OnStandardError
+from monitor.files.recording import actions_by_session
+from monitor.wording import counted
+
+GROUPS = ("rules", "cluster", "worker")
+# A published baseline is valid from this far ahead, so that every running worker has read it by then.
+PUBLISH_AHEAD = 10.0
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "actions", metavar="ACTIONS", nargs="*", help="actions, traces or conversations (default: the actions topic)"
+    )
+    parser.add_argument("--out", metavar="FILE", help="write the baselines to this file, for --baseline")
+    parser.add_argument("--publish", action="store_true", help="give the baselines to the running workers")
+    parser.add_argument("--publish-file", metavar="FILE", help="learn nothing, and publish a file that --out wrote")
+    parser.add_argument(
+        "--budget",
+        metavar="RATE",
+        type=_budget,
+        default=DEFAULT_BUDGET,
+        help="share of sessions like these that may be flagged high (default: 2%%)",
+    )
+    parser.add_argument("--since", metavar="WHEN", help=SINCE_HELP)
+    parser.add_argument(
+        "--without", metavar="SESSION", action="append", default=[], help="leave out this session; may be repeated"
+    )
+
+
+def _budget(text: str) -> float:
+    rate = values.confidence(text)
+    if rate is None or not 1e-6 <= rate <= 0.5:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a rate above 0 and up to 50%, such as 0.02 or 2%")
+    return rate
+
+
+def main(args: argparse.Namespace) -> int:
+    if args.publish_file:
+        if args.actions or args.out:
+            raise DivmonError("--publish-file learns nothing, so it takes no actions and no --out")
+        _publish(args, baselines.read_file(args.publish_file))
+        return 0
+    if args.out == outputs.STANDARD_OUTPUT:
+        raise DivmonError("--out needs the name of a file, since the report goes to standard output")
+    if args.out is not None:
+        outputs.check_targets({"--out": args.out}, filter(None, (*args.actions, args.config)))
+
+    learned = learn(_actions(args), args.settings.rules, args.budget)
+    found = [one.baseline for one in learned if one.baseline]
+    if not found:
+        most = max((one.sessions for one in learned), default=0)
+        raise DivmonError(
+            f"too little history: a baseline needs at least {FEWEST_SESSIONS} sessions of one agent, "
+            + (f"and the most here is {most}" if most else "and there are no actions here")
+        )
+    print(report.render(learned), end="\n\n")
+    if args.out:
+        baselines.write_file(args.out, found)
+        print(f"Wrote {counted(len(found), 'baseline')} to {args.out}. The file holds targets, so keep it private.")
+        print(f"To judge other sessions: divmon replay ACTIONS --baseline {shlex.quote(args.out)}")
+    if args.publish:
+        _publish(args, found)
+    elif not args.out:
+        print("Nothing was saved. Add --out FILE to keep the baselines, or --publish to give them to the workers.")
+    return 0
+
+
+def _actions(args: argparse.Namespace) -> Iterator[Event]:
+    since = None if args.since is None else parse_since(args.since)
+    without, missing = set(args.without), set(args.without)
+    with tempfile.TemporaryDirectory() as folder:
+        paths = args.actions or [_export_actions(Path(folder), args, since)]
+        for action in actions_by_session(paths, args.settings.rules, OnStandardError()):
+            if action.session_id in without:
+                missing.discard(action.session_id)
+            elif since is None or not args.actions or action.ts >= since:
+                yield action
+    if missing:
+        raise DivmonError(f"--without names {min(missing)!r}, and these actions have no such session")
+
+
+def _export_actions(folder: Path, args: argparse.Namespace, since: float | None) -> Path:
+    from monitor.files.export import ACTIONS, export
+
+    export(folder, args.settings, since)
+    return folder / ACTIONS
+
+
+def _publish(args: argparse.Namespace, found: list[Baseline]) -> None:
+    from monitor.kafka.baselines import publish_baselines
+
+    if len({baseline.agent for baseline in found}) != len(found) or not found:
+        raise DivmonError("only a file with one baseline for each of its agents can be published")
+    valid_from = round(time.time() + PUBLISH_AHEAD, 3)
+    # The time is in the key, so that publishing a baseline again keeps the record of when it was valid before.
+    records = {
+        (one.agent, f"{one.id}@{valid_from}"): msgspec.json.encode(msgspec.structs.replace(one, valid_from=valid_from))
+        for one in found
+    }
+    publish_baselines(args.settings.cluster, args.settings.worker, records)
+    moment = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(valid_from))
+    print(f"Published {counted(len(found), 'baseline')}, for sessions that start from {moment} on.", flush=True)
+    # Once the command has ended, every new session is judged by them.
+    time.sleep(max(0.0, valid_from - time.time()))
