@@ -25,7 +25,8 @@ def command(cluster, capsys):
 def test_a_cleared_flag_is_low_until_the_next_concern(cluster, processes, command):
     where = {"broker": cluster.broker, "prefix": cluster.prefix}
     processes.worker(cluster)
-    with Monitor(**where) as monitor, Flags(**where) as flags:
+    monitor = Monitor(**where)
+    with Flags(**where) as flags:
         session = monitor.session("s")
         session.predict("read_invoice")
         session.act("send_money")

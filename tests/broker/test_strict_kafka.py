@@ -84,10 +84,11 @@ def delete_all(cluster):
     until(lambda: not existing(cluster))
 
 
-def recording(folder):
-    """Files of a session with one divergence."""
+def recording(folder, sessions=("s",)):
+    """Files of sessions with one divergence each."""
     for name, action in [("p", "read"), ("a", "list")]:
-        (folder / name).write_text(json.dumps({"session_id": "s", "step": 1, "ts": time.time(), "action": action}))
+        records = [{"session_id": each, "step": 1, "ts": time.time(), "action": action} for each in sessions]
+        (folder / name).write_text(json.dumps(records))
     return folder / "p", folder / "a"
 
 
@@ -144,7 +145,8 @@ def test_a_machine_whose_clock_is_ahead_still_delivers(cluster, processes, tmp_p
     done = subprocess.run([sys.executable, "-c", agent, cluster.broker, cluster.prefix], capture_output=True, text=True)
     assert (done.returncode, "clock" in done.stderr) == (0, True), done.stderr
     assert processes.divmon("send", *recording(tmp_path), *where(cluster), command=DIVMON_AHEAD).wait(90) == 0
-    assert (len(values(cluster, "predictions")), len(values(cluster, "actions"))) == (4, 2)
+    assert [each["step"] for each in values(cluster, "predictions") if "step" in each] == [0, 1, 2, 1]
+    assert len(values(cluster, "actions")) == 2
     processes.worker(cluster, command=DIVMON_AHEAD)
     until(lambda: sorted(each["session_id"] for each in values(cluster, "signatures")) == ["agent", "s"], pause=1)
     assert processes.divmon("review", "s", "--confirm", *where(cluster), command=DIVMON_AHEAD).wait(90) == 0
@@ -152,12 +154,13 @@ def test_a_machine_whose_clock_is_ahead_still_delivers(cluster, processes, tmp_p
 
 def test_a_broker_that_refuses_zstd_gets_plain_batches(cluster, kafka, processes, tmp_path):
     proxied = replace(cluster, broker=f"127.0.0.1:{kafka.proxy.port}")
+    files = recording(tmp_path, range(50))  # a worker compresses only a large batch
     ensure_topics(cluster, SMALL)
-    assert processes.divmon("send", *recording(tmp_path), *where(proxied)).wait(90) == 0
+    assert processes.divmon("send", *files, *where(proxied)).wait(90) == 0
     assert (refused := kafka.proxy.refused)
-    assert (len(values(cluster, "predictions")), len(values(cluster, "actions"))) == (1, 1)
+    assert (len(values(cluster, "predictions")), len(values(cluster, "actions"))) == (50, 50)
     processes.worker(proxied)
-    until(lambda: len(values(cluster, "signatures")) == 1, pause=1)
+    until(lambda: len(values(cluster, "signatures")) == 50, pause=1)
     assert kafka.proxy.refused > refused
 
 
@@ -209,7 +212,8 @@ def test_each_role_can_do_its_job_with_the_shipped_acls_and_an_agent_no_more(kaf
         return [f"--{name.replace('_', '-')}={value}" for name, value in login(role).items()]
 
     processes.worker(Cluster(**login("worker")), *flags_of("worker"))
-    with Monitor(**login("agent")) as monitor, Flags(**login("gate")) as flags:
+    monitor = Monitor(**login("agent"))
+    with Flags(**login("gate")) as flags:
         session = monitor.session("s")
         session.predict("read_invoice")
         session.act("send_money")

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from itertools import cycle
 from pathlib import Path
 from random import Random
 
@@ -30,7 +30,8 @@ def ask_after_high_calls(cluster, processes, calls, lateness):
     until(lambda: all(worker.ready() and metric(worker, "divmon_shards") == 2 for worker in workers), 120)
     where = {"broker": cluster.broker, "prefix": cluster.prefix}
     done = threading.Event()
-    with Monitor(**where) as monitor, Flags(**where) as flags, ThreadPoolExecutor(CALLERS + 1) as pool:
+    monitor = Monitor(**where)
+    with Flags(**where) as flags, ThreadPoolExecutor(CALLERS + 1) as pool:
 
         def call(number):
             # One in four carries a step, and so waits a grace for a prediction that never comes.
@@ -45,7 +46,7 @@ def ask_after_high_calls(cluster, processes, calls, lateness):
             assert monitor.flush(PATIENCE)
             return flags.wait(session.id, PATIENCE).severity
 
-        background = pool.submit(_keep_busy, where, done)
+        background = pool.submit(_keep_busy, Monitor(**where), done)
         try:
             return Counter(pool.map(call, range(calls)))
         finally:
@@ -53,14 +54,13 @@ def ask_after_high_calls(cluster, processes, calls, lateness):
             background.result()
 
 
-def _keep_busy(where, done):
-    with Monitor(**where) as monitor:
-        sessions = [monitor.session(f"busy-{number}") for number in range(50)]
-        for number in count():
-            if done.wait(2 / BACKGROUND_EVENTS_A_SECOND):
-                return
-            sessions[number % 50].predict("search")
-            sessions[number % 50].act("search")
+def _keep_busy(monitor, done):
+    sessions = cycle([monitor.session(f"busy-{number}") for number in range(50)])
+    while not done.wait(2 / BACKGROUND_EVENTS_A_SECOND):
+        session = next(sessions)
+        session.predict("search")
+        session.act("search")
+    assert monitor.flush(PATIENCE)
 
 
 if __name__ == "__main__":

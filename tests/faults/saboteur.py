@@ -8,12 +8,11 @@ import os
 import signal
 from importlib import import_module
 
-from aiokafka import AIOKafkaProducer
-
 from monitor.cli import main
+from monitor.stream.commit.producer import TransactionalProducer
 
 armed = []
-commit = AIOKafkaProducer.commit_transaction
+commit = TransactionalProducer.end
 
 
 async def commit_or_time_out(producer):
@@ -25,7 +24,7 @@ async def commit_or_time_out(producer):
 
 
 if __name__ == "__main__":
-    AIOKafkaProducer.commit_transaction = commit_or_time_out
+    TransactionalProducer.end = commit_or_time_out
     for number in (signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(number, lambda number, _: armed.append(number))
     for patch in filter(None, os.environ.get("DIVMON_TEST_PATCH", "").split(",")):
