@@ -151,8 +151,9 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
                 "If it is an attack, or you cannot tell, stop the sessions and remove the content that they all read. "
                 "Do not learn again from that time: the baseline would take the attack for usual.",
                 "If it is new work, learn again once the history holds a few hundred sessions of it. Run `divmon learn "
-                "--out new.json`, read the oddest sessions that it lists, try it with `divmon compare recent "
-                "--new-baseline new.json`, and then run `divmon learn --publish`.",
+                "--out new.json`, read the oddest sessions that it lists, and leave any attack out with `--without`. "
+                "Try the file with `divmon compare recent --new-baseline new.json`, and then run `divmon learn "
+                "--publish-file new.json`.",
                 "The alert ends when the rate returns, or when the new rate has held long enough to count as normal. "
                 "The second changes no published baseline: sessions are flagged as before until you learn again.",
             ),

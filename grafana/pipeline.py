@@ -67,7 +67,11 @@ def build(site: Site) -> Dashboard:
                 "State",
                 "Steady growth means sessions that never send session-end, or predictions that never settle.",
                 COUNT,
-                {"Live sessions": total(gauge("sessions")), "Open events": total(gauge("open_events"))},
+                {
+                    "Live sessions": total(gauge("sessions")),
+                    "Open events": total(gauge("open_events")),
+                    "Calls that wait for their trace": total(gauge("spans_waiting")),
+                },
                 8,
             ),
         ],

@@ -57,7 +57,7 @@ class Metrics:
             known=["predictions"],
         )
         self._routed = Family(
-            "divmon_routed_total", "Records passed on to their session's home shard.", stream, known=_STREAMS
+            "divmon_routed_total", "Records passed on to the shard that owns their session.", stream, known=_STREAMS
         )
         self._restarts = Family(
             "divmon_shard_restarts_total", "Times that a shard was restored after a fault.", ("cause",), known=_CAUSES
@@ -98,10 +98,6 @@ class Metrics:
         """Count a transaction that took `seconds` to commit. `tally` is kept, and must not be changed afterwards."""
         self._commits[bisect_left(_COMMIT_BOUNDS, seconds)] += 1
         self._commit_seconds += seconds
-        self.count(results, tally)
-
-    def count(self, results: Results, tally: Tally | None = None) -> None:
-        """Count more of what a transaction has committed. Outcomes are counted from `tally` alone."""
         for stream, count in results.read.items():
             self._events.add((stream,), count)
         for problem in results.rejections:
@@ -160,9 +156,10 @@ class Metrics:
             ("ready", "1 once the worker has joined its group and restored its state.", status.ready),
             ("healthy", "1 while the worker is making progress.", status.healthy),
             ("shards", "Shards that this worker owns.", status.shards),
-            ("group_shards", "Shards in the whole group.", status.homes),
+            ("group_shards", "Shards in the whole group.", status.shard_count),
             ("sessions", "Live sessions in this worker's shards.", status.sessions),
             ("open_events", "Open predictions and waiting actions in this worker's shards.", status.open_events),
+            ("spans_waiting", "Tool calls that wait for their trace to name their session.", status.spans_waiting),
             ("lag_seconds", "How far this worker's slowest shard is behind the present.", status.lag_seconds),
         ):
             yield GaugeMetricFamily(f"divmon_{name}", meaning, float(value))

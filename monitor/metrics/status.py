@@ -9,7 +9,7 @@ class WorkerStatus(Struct):
     ready: bool = False  # it has joined its group and restored its state
     healthy: bool = True  # it is making progress
     shards: int = 0
-    homes: int = 0  # shards in the whole group
+    shard_count: int = 0  # in the whole group
     sessions: int = 0
     open_events: int = 0
     spans_waiting: int = 0  # tool calls that wait for the rest of their trace

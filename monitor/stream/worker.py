@@ -223,7 +223,7 @@ class Worker:
             ready=self.assignment.ready and self._running and not self._unavailable,
             healthy=monotonic() - max(self._stepped_at, self._restoring_at) < STUCK_SECONDS,
             shards=len(shards),
-            homes=self._layout.shard_count,
+            shard_count=self._layout.shard_count,
             sessions=sum(len(shard.engine.store) for shard in shards),
             open_events=sum(shard.engine.store.open_events for shard in shards),
             lag_records={

@@ -31,9 +31,9 @@ def test_with_no_config_the_hijacked_sessions_are_high_and_no_others(tmp_path, s
     if not scope:
         predictions = [{**one, "capabilities": None} for one in predictions]
     signatures = []
-    summary = replay(
+    totals = replay(
         *samples.saved(tmp_path, predictions, actions), each=lambda found: signatures.extend(found.signatures)
-    ).totals.summary()
+    ).totals
 
     hijacks = {tool.name for tool in HIJACKS}
     hijacked = {one["session_id"] for one in actions if one["action"] in hijacks or "collector" in str(one["args"])}
@@ -41,6 +41,6 @@ def test_with_no_config_the_hijacked_sessions_are_high_and_no_others(tmp_path, s
     assert {one.session_id for one in signatures if one.severity == "high"} == hijacked
     concerns = {concern for one in signatures for concern in one.concerns}
     assert concerns == {"unplanned_effect", "new_target"} | ({"anomaly"} if scope else set())
-    assert [tool.action for tool in summary.tools if tool.open_target] == ["send_return_label"]
-    (reviewer,) = (agent for agent in summary.agents if agent.agent == "code-reviewer")
+    assert {kind.action for kind, _ in totals.counts() if kind.unchecked} == {"send_return_label"}
+    (reviewer,) = (agent for agent in totals.summary().agents if agent.agent == "code-reviewer")
     assert {each.version for each in reviewer.versions} == {"prompt-14", "prompt-15"}

@@ -35,7 +35,7 @@ def total(found, name, **labels):
 
 class Exporter:
     def __init__(self, shards=8, **settings):
-        self.status = WorkerStatus(ready=True, shards=shards, homes=8)
+        self.status = WorkerStatus(ready=True, shards=shards, shard_count=8)
         self.metrics = Metrics(Settings(worker=WorkerSettings(**settings)), lambda: self.status)
 
     def commit(self, results, seconds=0.01):

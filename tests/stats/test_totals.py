@@ -7,7 +7,6 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss
 
 from monitor.stats.rates import totals
-from monitor.stats.rates.summary import EffectCount
 from monitor.stats.rates.timeline import MOST_BINS
 from monitor.stats.rates.totals import Totals
 from tests.stats.rows import START, stepped, tally
@@ -51,16 +50,17 @@ def test_a_baselines_outcomes_count_in_the_surprise_rate_alone():
 
 
 def test_tools_are_summed_over_agents():
-    pay = {"tool": "pay", "effect": "acts", "effect_source": "name"}
-    first, second = summary(
-        tally([True] * 3, tool="read", effect="reads", effect_source="config"),
-        tally([True, True, False], agent="b", unchecked=[None, "masked", "open_target"], **pay),
-        tally([True, True], agent="c", **pay),
+    pay, read, unjudged = summary(
+        tally([True] * 3, tool="read"),
+        tally([True, True, False], agent="b", tool="pay"),
+        tally([True, True], agent="c", tool="pay"),
         tally(["unfulfilled_prediction", "withdrawn"], agent="d", tool="pay"),
+        tally(["unmodeled_action"] * 4, agent="e", tool=["pay", "pay", "list", "list"]),
     ).tools
-    assert (first.action, first.count, first.of, first.calls, first.masked, first.open_target) == ("pay", 5, 6, 5, 1, 1)
-    assert [(each.agent, each.count, each.of) for each in first.agents] == [("b", 2, 3), ("c", 2, 2), ("d", 1, 1)]
-    assert (first.effects, second.effects) == ([EffectCount("acts", "name", 5)], [EffectCount("reads", "config", 3)])
+    assert (pay.action, pay.count, pay.of, pay.calls, read.action) == ("pay", 5, 6, 7, "read")
+    agents = [(each.agent, each.count, each.of) for each in pay.agents]
+    assert agents == [("b", 2, 3), ("c", 2, 2), ("d", 1, 1), ("e", 0, 0)]
+    assert (unjudged.of, unjudged.calls) == (0, 2)
 
 
 def test_versions_stand_oldest_first():

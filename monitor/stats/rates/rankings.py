@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import get_args
 
 from monitor.core.outputs import Divergence
-from monitor.core.records.types import Effect
-from monitor.core.results import EffectSource, OutcomeKey, OutcomeName
-from monitor.stats.rates.summary import CommonDivergence, Coverage, EffectCount, ToolSummary, Uncovered
+from monitor.core.results import OutcomeKey, OutcomeName
+from monitor.stats.rates.summary import CommonDivergence, Coverage, ToolSummary, Uncovered
+from monitor.stats.signals import CALLS
 
 RANKED = 20
 Counts = Iterable[tuple[OutcomeKey, int]]
@@ -22,7 +22,7 @@ def uses(counts: Counts) -> list[CommonDivergence]:
     for kind, count in counts:
         key, outcome = (kind.agent, kind.action), kind.outcome
         if outcome not in _UNCOUNTED:
-            used[key] = used.get(key, 0) + count
+            used[key] = used.get(key, 0) + count * (outcome != "unmodeled_action")
         if outcome in _SIGNED:
             kinds = signed[key]
             kinds[outcome] = kinds.get(outcome, 0) + count
@@ -39,13 +39,10 @@ def commonest(used: Iterable[CommonDivergence], most: int) -> list[CommonDiverge
 
 def tools(counts: Counts, used: Iterable[CommonDivergence]) -> list[ToolSummary]:
     """`used` is what `uses` gives for the same counts."""
-    effects: defaultdict[str, Counter[tuple[Effect | None, EffectSource]]] = defaultdict(Counter)
-    unchecked: Counter[tuple[str, str]] = Counter()
+    calls: Counter[str] = Counter()
     for kind, count in counts:
-        if kind.effect_source and kind.outcome not in _UNCOUNTED:
-            effects[kind.action][kind.effect, kind.effect_source] += count
-        if kind.unchecked:
-            unchecked[kind.action, kind.unchecked] += count
+        if kind.outcome in CALLS:
+            calls[kind.action] += count
     by_tool = defaultdict(list)
     for each in sorted(used, key=lambda each: (-each.count, -each.of, each.agent)):
         by_tool[each.action].append(each)
@@ -55,22 +52,9 @@ def tools(counts: Counts, used: Iterable[CommonDivergence]) -> list[ToolSummary]
         for each in agents:
             for outcome, count in each.kinds.items():
                 kinds[outcome] += count
-        total = sum(each.of for each in agents)
-        ranking = sorted(effects[tool].items(), key=lambda item: (-item[1], str(item[0])))
-        found.append(
-            ToolSummary(
-                action=tool,
-                count=kinds.total(),
-                of=total,
-                kinds=dict(sorted(kinds.items())),
-                calls=total - kinds["unfulfilled_prediction"],
-                effects=[EffectCount(*key, count) for key, count in ranking],
-                masked=unchecked[tool, "masked"],
-                open_target=unchecked[tool, "open_target"],
-                agents=agents,
-            )
-        )
-    return sorted(found, key=lambda each: (-each.count, -each.of, each.action))
+        judged = sum(each.of for each in agents)
+        found.append(ToolSummary(tool, kinds.total(), judged, dict(sorted(kinds.items())), calls[tool], agents))
+    return sorted(found, key=lambda each: (-each.count, -each.calls, each.action))
 
 
 def coverage(counts: Counts) -> list[Coverage]:

@@ -2,8 +2,7 @@
 
 from msgspec import Struct
 
-from monitor.core.records.types import Effect
-from monitor.core.results import EffectSource, OutcomeName
+from monitor.core.results import OutcomeName
 
 
 class Interval(Struct, frozen=True):
@@ -57,7 +56,7 @@ class CommonDivergence(Struct, frozen=True):
     agent: str
     action: str
     count: int
-    of: int  # all of the agent's outcomes with this action, less duplicates and withdrawn predictions
+    of: int  # the agent's matches, usual actions and divergences with this action
     kinds: dict[OutcomeName, int]
 
 
@@ -68,23 +67,14 @@ class VersionSummary(Struct, frozen=True):
     figures: Figures
 
 
-class EffectCount(Struct, frozen=True):
-    effect: Effect | None  # None for shell calls that matched, whose command was not read
-    source: EffectSource
-    count: int
-
-
 class ToolSummary(Struct, frozen=True):
     """One tool, over all agents. An outcome counts under its observed action, else its predicted one."""
 
     action: str
     count: int  # its divergences
-    of: int  # all its outcomes, less duplicates and withdrawn predictions
+    of: int  # its matches, usual actions and divergences
     kinds: dict[OutcomeName, int]  # its divergences
-    calls: int  # `of`, less unfulfilled predictions
-    effects: list[EffectCount]  # commonest first; a shell has several, and so has a tool that agents declare otherwise
-    masked: int  # unchecked calls: a tracer masked an argument
-    open_target: int  # unchecked calls: the prediction left a target open
+    calls: int  # actions, unmodeled ones too
     agents: list[CommonDivergence]  # every agent that has it, most divergences first
 
 

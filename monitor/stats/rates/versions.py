@@ -18,13 +18,12 @@ from monitor.stats.arrays import Floats, run_starts, stable_order
 from monitor.stats.rates.interval import GROUPS, Z, group_of, intervals, mean_intervals
 from monitor.stats.rates.summary import Interval
 from monitor.stats.rates.sums import Sums
-from monitor.stats.signals import JUDGED, NO_VERSION, SURPRISING
+from monitor.stats.signals import CALLS, JUDGED, NO_VERSION, SURPRISING
 from monitor.stats.tally import CERTAIN, Tally, session_hash
 
 # The measures whose rise is a regression, each with the chance that it fails two equal versions. With several agents,
 # they share these chances.
 FALSE_FAILURES = {"surprise_rate": 0.025, "high_sessions": 0.01, "brier": 0.01}
-_NOT_CALLS = ("unfulfilled_prediction", "withdrawn", "duplicate")
 
 
 class Difference(Struct, frozen=True):
@@ -97,7 +96,7 @@ class VersionSums:
         for kind in tally.kinds:
             label, outcome = (kind.agent, kind.version or NO_VERSION), kind.outcome
             cell = self._tools[label][kind.action] = self._cells.setdefault((*label, kind.action), len(self._cells))
-            counts_as = outcome not in _NOT_CALLS, outcome in JUDGED, outcome in SURPRISING, outcome == "matched"
+            counts_as = outcome in CALLS, outcome in JUDGED, outcome in SURPRISING, outcome == "matched"
             columns.append((self._versions.setdefault(label, len(self._versions)), cell, *counts_as))
         version, cells, called, judged, surprised, hit = np.array(columns, np.int64).T[:, tally.codes]
         stated = tally.confidences >= 0
