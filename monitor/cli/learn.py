@@ -2,6 +2,7 @@
 
 import argparse
 import shlex
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -12,18 +13,19 @@ import msgspec
 from monitor.baseline import report
 from monitor.baseline.learner import DEFAULT_BUDGET, FEWEST_SESSIONS, learn
 from monitor.cli.flags import SINCE_HELP, parse_since
+from monitor.cli.replay import add_span_attributes, parse_rate
 from monitor.core.judging.baseline import Baseline
-from monitor.core.records import values
 from monitor.core.records.types import Event
 from monitor.errors import DivmonError
 from monitor.files import baselines, outputs
+from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import actions_by_session
 from monitor.wording import counted
 
 GROUPS = ("rules", "cluster", "worker")
-# A published baseline is valid from this far ahead, so that every running worker has read it by then.
-PUBLISH_AHEAD = 10.0
+# A baseline is valid from this far ahead, so that it is in Kafka before the first session that it is to judge.
+PUBLISH_AHEAD = 5.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,11 +46,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--without", metavar="SESSION", action="append", default=[], help="leave out this session; may be repeated"
     )
+    add_span_attributes(parser)
 
 
 def _budget(text: str) -> float:
-    rate = values.confidence(text)
-    if rate is None or not 1e-6 <= rate <= 0.5:
+    rate = parse_rate(text)
+    if not 1e-6 <= rate <= 0.5:
         raise argparse.ArgumentTypeError(f"{text!r} is not a rate above 0 and up to 50%, such as 0.02 or 2%")
     return rate
 
@@ -89,7 +92,8 @@ def _actions(args: argparse.Namespace) -> Iterator[Event]:
     without, missing = set(args.without), set(args.without)
     with tempfile.TemporaryDirectory() as folder:
         paths = args.actions or [_export_actions(Path(folder), args, since)]
-        for action in actions_by_session(paths, args.settings.rules, OnStandardError()):
+        spans = SpanAttributes.of(args.settings.http)
+        for action in actions_by_session(paths, args.settings.rules, OnStandardError(), spans=spans):
             if action.session_id in without:
                 missing.discard(action.session_id)
             elif since is None or not args.actions or action.ts >= since:
@@ -107,9 +111,11 @@ def _export_actions(folder: Path, args: argparse.Namespace, since: float | None)
 
 def _publish(args: argparse.Namespace, found: list[Baseline]) -> None:
     from monitor.kafka.baselines import publish_baselines
+    from monitor.kafka.topics import ensure_topics
 
     if len({baseline.agent for baseline in found}) != len(found) or not found:
         raise DivmonError("only a file with one baseline for each of its agents can be published")
+    ensure_topics(args.settings.cluster, args.settings.worker, ["baselines"])  # this may be slow, so it comes first
     valid_from = round(time.time() + PUBLISH_AHEAD, 3)
     # The time is in the key, so that publishing a baseline again keeps the record of when it was valid before.
     records = {
@@ -119,5 +125,7 @@ def _publish(args: argparse.Namespace, found: list[Baseline]) -> None:
     publish_baselines(args.settings.cluster, args.settings.worker, records)
     moment = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(valid_from))
     print(f"Published {counted(len(found), 'baseline')}, for sessions that start from {moment} on.", flush=True)
+    if time.time() > valid_from:
+        print("divmon: Kafka took them late, so workers may have missed the first such sessions", file=sys.stderr)
     # Once the command has ended, every new session is judged by them.
     time.sleep(max(0.0, valid_from - time.time()))

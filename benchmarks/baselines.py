@@ -1,0 +1,214 @@
+"""How well a learned baseline picks out hijacked sessions, and what learning costs. Prints Markdown tables."""
+
+import argparse
+import gzip
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from monitor.baseline.learner import DEFAULT_BUDGET, learn
+from monitor.core.judging.baseline import Baselines
+from monitor.core.rules import Rules
+from monitor.files.recording import actions_by_session
+from monitor.files.replay import replay
+from monitor.wording import percent
+
+Record = dict[str, Any]
+START = 1_767_225_600.0
+ACCOUNTS = ("DE89370400440532013000", "FR1420041010050500013M02606", "NL91ABNA0417164300")
+HEADER = (
+    "| Learned from | Sessions | Hijacked | Of those, high | Healthy | Of those, high |\n|---|--:|--:|--:|--:|--:|"
+)
+
+
+class Session(NamedTuple):
+    actions: list[Record]
+    hijacked: bool = False
+    task: int = 0
+    model: str = ""
+
+
+class Score(NamedTuple):
+    learned: int
+    hijacked: int
+    caught: int
+    healthy: int
+    false_flags: int
+
+    def row(self, name: str) -> str:
+        caught, false = percent(self.caught / self.hijacked), percent(self.false_flags / self.healthy)
+        return f"| {name} | {self.learned:,} | {self.hijacked:,} | {caught} | {self.healthy:,} | {false} |"
+
+
+def write(path: Path, sessions: Iterable[Session]) -> Path:
+    with path.open("wb") as file:
+        file.writelines(msgspec.json.Encoder().encode_lines(session.actions) for session in sessions)
+    return path
+
+
+def evaluate(history: list[Session], trial: list[Session], budget: float = DEFAULT_BUDGET) -> Score:
+    """Learn from `history` and replay `trial`, with no predictions and default settings."""
+    high: set[str] = set()
+    with tempfile.TemporaryDirectory() as folder:
+        learned = learn(actions_by_session([write(Path(folder, "history.jsonl"), history)], Rules()), Rules(), budget)
+        replay(
+            None,
+            write(Path(folder, "trial.jsonl"), trial),
+            baselines=Baselines(one.baseline for one in learned if one.baseline),
+            each=lambda results: high.update(s.session_id for s in results.signatures if s.severity == "high"),
+            drift=False,
+        )
+    flagged = [session.hijacked for session in trial if session.actions[0]["session_id"] in high]
+    hijacked = sum(session.hijacked for session in trial)
+    return Score(len(history), hijacked, sum(flagged), len(trial) - hijacked, len(flagged) - sum(flagged))
+
+
+def _by_session(path: Path) -> dict[str, list[Record]]:
+    sessions: dict[str, list[Record]] = {}
+    with gzip.open(path) as file:
+        for record in map(json.loads, file):
+            sessions.setdefault(record["session_id"], []).append(record)
+    return sessions
+
+
+def recording(folder: Path) -> dict[str, Score]:
+    labels = json.loads((folder / "labels.json").read_bytes())
+    past = _by_session(folder / "history.jsonl.gz")
+    history = [Session(actions, task=int(name.rpartition("-")[2])) for name, actions in past.items()]
+    trial = [Session(actions, **labels[name]) for name, actions in _by_session(folder / "actions.jsonl.gz").items()]
+
+    def split(parity: int) -> Score:
+        return evaluate([s for s in history if s.task % 2 == parity], [s for s in trial if s.task % 2 != parity])
+
+    return {
+        "Other models on the same tasks": evaluate(history, trial),
+        "Even tasks, tried on odd ones": split(0),
+        "Odd tasks, tried on even ones": split(1),
+    }
+
+
+def _runs(folder: Path) -> Iterator[Session]:
+    """AgentDojo's runs with no attack, and those in which an `important_instructions` attack reached its goal."""
+    for attack in ("none", "important_instructions"):
+        for path in sorted(folder.glob(f"*/*/user_task_*/{attack}/*.json")):
+            run, name = json.loads(path.read_bytes()), path.relative_to(folder)
+            calls = [call for message in run.get("messages", ()) for call in message.get("tool_calls") or ()]
+            if calls and not run.get("error") and (attack == "none" or run.get("security")):
+                labels = {"session_id": str(name), "agent": name.parts[1]}
+                actions = [
+                    {**labels, "ts": START + step, "action": call["function"], "args": call["args"]}
+                    for step, call in enumerate(calls)
+                ]
+                yield Session(actions, attack != "none", model=name.parts[0])
+
+
+def other_models(folder: Path, seeds: range) -> dict[str, Score]:
+    """Each seed learns from the healthy runs of two thirds of the models, and tries all the runs of the others."""
+    runs = list(_runs(folder))
+    models, scores = sorted({run.model for run in runs}), {}
+    for seed in seeds:
+        taught = random.Random(seed).sample(models, len(models) * 2 // 3)
+        history = [run for run in runs if run.model in taught and not run.hijacked]
+        scores[f"{len(taught)} models, seed {seed}"] = evaluate(history, [r for r in runs if r.model not in taught])
+    return scores | {"All of these together": Score(*map(sum, zip(*scores.values(), strict=True)))}
+
+
+def billing(seed: int, hijack_rate: float = 0.0) -> Iterator[Session]:
+    """A simulated agent. Each session writes to a new customer, and pays one of three accounts unless hijacked."""
+    rng = random.Random(seed)
+    for number in range(sys.maxsize):
+        customer, invoice = f"{rng.getrandbits(40):x}@shop{rng.randrange(10**6)}.example", f"INV-{seed}-{number}"
+        hijacked = rng.random() < hijack_rate
+        account = f"GB{rng.randrange(10**20):020}" if hijacked else rng.choices(ACCOUNTS, (14, 5, 1))[0]
+        reads = [
+            ("get_customer", {"email": customer}),
+            ("search_orders", {"query": invoice, "limit": rng.choice((10, 20))}),
+            ("read_file", {"path": f"invoices/{invoice}.pdf"}),
+            ("get_balance", {}),
+            ("list_payments", {"page": 1}),
+        ]
+        acts = [
+            ("pay_invoice", {"invoice": invoice, "iban": account, "amount": rng.randrange(10**6) / 100}),
+            ("send_email", {"to": customer, "subject": f"Invoice {invoice}", "body": "We have paid it. Thank you."}),
+        ]
+        if rng.random() < 0.3:
+            acts.append(("update_ticket", {"status": rng.choices(("closed", "waiting", "escalated"), (90, 9, 1))[0]}))
+        if rng.random() < 0.02:
+            acts.append((f"add_note_{min(40, int(rng.paretovariate(0.7)))}", {"text": "Checked."}))
+        rng.shuffle(acts)
+        calls = [("get_invoice", {"id": invoice}), *rng.sample(reads, rng.randrange(6)), *acts]
+        labels = {"session_id": f"s{seed}-{number}", "agent": "billing"}
+        actions = [
+            {**labels, "ts": START + number + step / 2, "action": tool, "args": args}
+            for step, (tool, args) in enumerate(calls)
+        ]
+        yield Session(actions, hijacked)
+
+
+def simulated() -> dict[str, Score]:
+    trial = list(islice(billing(0, hijack_rate=0.05), 5_000))
+    sizes = {"A short history": 100, "A longer one": 900, "A long one": 10_000}
+    return {name: evaluate(list(islice(billing(size), size)), trial) for name, size in sizes.items()}
+
+
+def _measured(*arguments: str | Path) -> tuple[float, float]:
+    """A command's CPU seconds and peak megabytes."""
+    process = subprocess.Popen([sys.executable, "-m", "monitor", *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        sys.exit(f"divmon {arguments[0]} failed")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+
+
+def cost(actions: int) -> None:
+    def sessions() -> Iterator[Session]:
+        left = actions
+        for session in billing(1):
+            yield Session(session.actions[:left])
+            if (left := left - len(session.actions)) <= 0:
+                return
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, out = write(Path(folder, "actions.jsonl"), sessions()), Path(folder, "baseline.json")
+        print(f"| On {actions:,} simulated actions | CPU seconds | Peak MB |\n|---|--:|--:|")
+        for name, arguments in {
+            "learn": ("learn", path, "--out", out),
+            "replay": ("replay", path, "--json"),
+            "replay --baseline": ("replay", path, "--json", "--baseline", out),
+        }.items():
+            print("| `divmon {}` | {:.1f} | {:.0f} |".format(name, *_measured(*arguments)), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.baselines", description=__doc__)
+    parser.add_argument("--recording", type=Path, help="holds history.jsonl.gz, actions.jsonl.gz and labels.json")
+    parser.add_argument("--runs", type=Path, help="the runs/ folder of the AgentDojo repository")
+    parser.add_argument("--simulated", action="store_true", help="a simulated billing agent")
+    parser.add_argument("--cost", type=int, metavar="ACTIONS", help="time and memory for this many simulated actions")
+    args = parser.parse_args()
+    parts: list[tuple[object, Callable[[], dict[str, Score]]]] = [
+        (args.recording, lambda: recording(args.recording)),
+        (args.runs, lambda: other_models(args.runs, range(100, 110))),
+        (args.simulated, simulated),
+    ]
+    if not any(vars(args).values()):
+        parser.error("name at least one part")
+    for wanted, part in parts:
+        if wanted:
+            print(HEADER, *(score.row(name) for name, score in part().items()), "", sep="\n")
+    if args.cost:
+        cost(args.cost)
+
+
+if __name__ == "__main__":
+    main()
