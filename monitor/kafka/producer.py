@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kafka import KafkaProducer, errors
+from kafka import KafkaAdminClient, KafkaProducer, errors
 from kafka.record.default_records import DefaultRecordBatch
 
 from monitor.config.cluster import Cluster, Role
@@ -64,10 +64,7 @@ def write_records(cluster: Cluster, role: Role, records: Sequence[tuple[bytes, b
     topic = cluster.topic(role)
     with connect(cluster) as admin:
         try:
-            (described,) = patiently(lambda: admin.describe_topics([topic]))
-            refusal = errors.for_code(described["error_code"])
-            if refusal in (errors.UnknownTopicOrPartitionError, errors.TopicAuthorizationFailedError):
-                raise refusal
+            _require_topic(admin, topic)
             try:
                 _write(cluster, topic, records)
             except errors.KafkaError as error:
@@ -89,6 +86,18 @@ def write_records(cluster: Cluster, role: Role, records: Sequence[tuple[bytes, b
             ) from None
         except errors.KafkaError as error:
             raise DivmonError(f"cannot write to {topic} ({type(error).__name__}); run `divmon doctor`") from None
+
+
+def _require_topic(admin: KafkaAdminClient, topic: str) -> None:
+    """A producer would only time out. A topic that was just created takes a moment to reach every broker."""
+    for _ in range(10):
+        (described,) = patiently(lambda: admin.describe_topics([topic]))
+        if described["error_code"] == errors.TopicAuthorizationFailedError.errno:
+            raise errors.TopicAuthorizationFailedError
+        if described["partitions"]:
+            return
+        time.sleep(0.1)
+    raise errors.UnknownTopicOrPartitionError
 
 
 def _write(cluster: Cluster, topic: str, records: Sequence[tuple[bytes, bytes]]) -> None:

@@ -11,7 +11,7 @@ from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka import topics
-from monitor.kafka.admin import connect
+from monitor.kafka.admin import connect, patiently
 from monitor.kafka.topics import ensure_topics
 from tests.processes import until
 
@@ -22,7 +22,7 @@ SMALL = WorkerSettings(partitions=3)
 
 def replica_counts(cluster):
     with connect(cluster) as admin:
-        ours = [topic for topic in admin.describe_topics() if topic["name"].startswith(cluster.prefix + ".")]
+        ours = [topic for topic in patiently(admin.describe_topics) if topic["name"].startswith(cluster.prefix + ".")]
     return {len(partition["replica_nodes"]) for topic in ours for partition in topic["partitions"]}
 
 
@@ -46,7 +46,7 @@ def test_a_broker_that_is_late_or_dead_costs_no_replica_and_stops_no_command(
         creating = pool.submit(ensure_topics, cluster, SMALL)
         kafka.start(2)
         creating.result()
-    assert replica_counts(cluster) == {3}
+    assert until(lambda: replica_counts(cluster)) == {3}
     first = processes.worker(cluster)  # Kafka makes its own topics of groups and transactions
 
     first.terminate()
@@ -55,7 +55,7 @@ def test_a_broker_that_is_late_or_dead_costs_no_replica_and_stops_no_command(
     worker = processes.worker(cluster, wait=False)
     tail = processes.divmon("tail", "flags", "--no-follow", *where)
     ensure_topics(later := replace(cluster, prefix="later"), SMALL, ["actions"])
-    assert replica_counts(later) == {3}
+    assert until(lambda: replica_counts(later)) == {3}
     assert tail.wait(120) == 0, tail.output
     until(worker.ready, 180)
     doctor = processes.divmon("doctor", "--json", *where)
