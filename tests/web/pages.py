@@ -1,6 +1,8 @@
 """Records for the pages, and a real browser to show them in."""
 
+import json
 import os
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -8,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
+from monitor.cli import main
 from monitor.core.outputs import Flag, Signature
 from monitor.core.results import OutcomeKey, Outcomes
 from monitor.stats.drift.record import Drift
@@ -29,22 +32,37 @@ def signature(session, step=0, agent="steward", tool="send_money", **fields):
     return replace(_SIGNATURE, session_id=session, agent=agent, observed_action=tool, **named | fields)
 
 
-def flag(session, severity="none", agent="steward"):
-    return Flag(1, session, START, agent, "planner", "RESIDUAL_INVISIBLE", "HALT", severity, None, [], {})
+def flag(session, severity="none", agent="steward", **fields):
+    plain = Flag(1, session, START, agent, "planner", "RESIDUAL_INVISIBLE", "HALT", severity, None, [], {})
+    return replace(plain, **fields)
 
 
 def drift(name, state="started", agent="steward", ts=START + 60, since=START + 30):
     return Drift(1, name, agent, None, "surprise_rate", "up", state, ts, since, 0.02, 0.3, 100)
 
 
-def tally(matched, diverged=0, agent="steward", ts=START, tool="send_money"):
-    """Outcomes a second apart, each in a session of its own."""
+def tally(matched, diverged=0, agent="steward", ts=START, tool="send_money", session=None):
+    """Outcomes a second apart, each in a session of its own unless one is named."""
     kinds = [OutcomeKey(agent, "coding", "planner", tool, name, None, True) for name in ("matched", "different_action")]
     rows = range(matched + diverged)
     codes = [0] * matched + [1] * diverged
-    sessions = [f"{agent}-{row}" for row in rows]
+    sessions = [session or f"{agent}-{row}" for row in rows]
     times = [ts + row for row in rows]
     return Tally.of(Outcomes(kinds, codes, times, [0.9] * len(rows), sessions, [row + 1 for row in rows]))
+
+
+def replayed(folder, predictions, actions, *options):
+    """The report that `divmon replay` makes of these records."""
+    for name, events in (("predictions", predictions), ("actions", actions)):
+        (folder / name).write_text("".join(json.dumps(event) + "\n" for event in events))
+    report = folder / "report.html"
+    assert main(["replay", *map(str, [folder / "predictions", folder / "actions", "--html", report, *options])]) == 0
+    return report
+
+
+def data_of(html):
+    """What a document's script draws."""
+    return json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["page"]
 
 
 @contextmanager
@@ -75,3 +93,11 @@ def tab(browser, origin, **options):
 def look_up(page, text):
     page.get_by_role("searchbox").fill(text)
     page.get_by_role("searchbox").press("Enter")
+
+
+def cut_off(page):
+    """The texts that reach past the page's right edge, or past the box that holds them."""
+    return page.evaluate("""() => [...document.querySelectorAll("header *, main :is(section, td, th, p, dd, a, h1)")]
+        .filter((node) => node.checkVisibility())
+        .filter((node) => node.getBoundingClientRect().right > innerWidth || node.scrollWidth > node.clientWidth + 1)
+        .map((node) => node.textContent.slice(0, 60))""")

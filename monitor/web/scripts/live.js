@@ -96,7 +96,7 @@ async function loop() {
 
 async function review(form, decision) {
   if (!form.reportValidity() || form.inert) return;
-  const fields = { ...Object.fromEntries(new FormData(form)), decision, session_id: decodeURIComponent(form.dataset.session), revision: Number(form.dataset.revision) };
+  const fields = { ...Object.fromEntries(new FormData(form)), decision, session_id: decodeURIComponent(form.dataset.session), revision: form.dataset.revision };
   form.inert = true;
   const response = await request("review", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) }).catch(() => null);
   say("refused", response?.ok ? "" : response ? `The review failed: ${await response.text()}` : "divmon ui did not answer, so the review may not be written.");

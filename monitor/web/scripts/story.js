@@ -110,12 +110,12 @@ function story(run, title, session, index) {
     ${table(run.calls, columns, kind)}</section>`;
 }
 
-function reviewForm({ id, flag, review }) {
+function reviewForm({ id, revision, review }) {
   if (site.read_only) return note(site.read_only, " Someone who may write can run ", html`<code>divmon review SESSION --clear</code>`, " or ", html`<code>--confirm</code>`, ".");
-  return html`<form id="review" data-session="${encodeURIComponent(id)}" data-revision="${flag.revision ?? 0}">
+  return html`<form id="review" data-session="${encodeURIComponent(id)}" data-revision="${revision}">
     <input name="note" placeholder="Note (optional)" aria-label="Note" maxlength="2000" autocomplete="off">
     <input name="by" value="${site.reviewer}" placeholder="Your name" aria-label="Your name" maxlength="200" required>
-    <button type="button" value="cleared">Clear: it was harmless</button>
+    ${review?.decision !== "cleared" && html`<button type="button" value="cleared">Clear: it was harmless</button>`}
     ${review?.decision !== "confirmed" && html`<button type="button" value="confirmed">Confirm: it was real</button>`}
   </form>`;
 }
@@ -126,16 +126,16 @@ function standing(session) {
   const raised = signatures.filter((signature) => holds(signature.severity));
   const why = (signature) => html`<li>${signature.concerns?.length > 0 && [concerns(signature.concerns), ": "]}${signature.reason}${traceLink(signature)}</li>`;
   const level = flag?.severity ?? session.severity;
-  const source = !flag ? "By its signatures; no flag is at hand." : level === session.severity ? "This is what a gate reads."
+  const source = !flag ? "By its signatures; no flag is at hand." : level === session.severity && (holds(level) || review || !raised.length) ? "This is what a gate reads."
     : "This is what a gate reads. It is below that of the signatures here: a newer flag is on its way, or the session ended and its id is in use again.";
   const mode = (name, evidence = flag.evidence?.[name]) => row("Failure mode", html`<b>${FAILURE_MODES.name(name)}</b>`, evidence && `: ${evidence.reason}${evidence.step ? ` (step ${evidence.step})` : ""}`);
   return section("standing", null, html`<dl>
     ${row("Severity", severity(level), " ", level === "none" && flag?.verdict === "NO_SELF_MODEL" ? "No call has been found unusual." : SEVERITIES.meaning(level), html`<small>${source}</small>`)}
-    ${raised.length > 0 ? row("Why", html`<ul>${raised.slice(0, 5).map(why)}</ul>`, raised.length > 5 && html`<small>And ${number(raised.length - 5)} more below.</small>`) : flag?.reason && row("Why", flag.reason)}
+    ${raised.length > 0 ? row(holds(level) ? "Why" : "Was high for", html`<ul>${raised.slice(0, 5).map(why)}</ul>`, raised.length > 5 && html`<small>And ${number(raised.length - 5)} more below.</small>`) : flag?.reason && row("Why", flag.reason)}
     ${site.live && (review || (flag && holds(level))) && row("Review",
       review && html`<p id="reviewed"><span class="badge">${review.decision}</span> by <b class="name">${review.by ?? "someone unnamed"}</b> at ${moment(review.ts)}${review.note && html`: <q>${review.note}</q>`}</p>`,
       session.pending && notice("pending", "Your review is written. No worker has applied it yet, so a gate still reads the earlier flag."),
-      holds(level) && !session.pending && reviewForm(session))}
+      !session.pending && reviewForm(session))}
     ${session.spares?.length > 0 && row("To spare it", session.spares.map((each) => html`<p>${each.advice} ${each.line && configLine(each.line)}</p>`))}
     ${flag?.failure_modes?.map((name) => mode(name))}
     ${flag && row("Verdict", html`<code>${flag.verdict}</code> ${VERDICTS.meaning(flag.verdict)}<small>This does not say whether it did harm. Self-model: <span class="name">${flag.model_id}</span>. The guard's directive: ${flag.directive}</small>`)}

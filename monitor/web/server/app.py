@@ -57,7 +57,7 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
         if request.content_type != "application/json":
             raise web.HTTPUnsupportedMediaType(text="send the review as application/json\n")
         try:
-            asked = msgspec.json.decode(await request.read(), type=_ReviewRequest)
+            asked = msgspec.json.decode(await request.read(), type=_ReviewRequest, strict=False)
         except (ValueError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"that is no review: {error}\n") from None
         try:

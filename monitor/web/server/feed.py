@@ -15,6 +15,7 @@ from typing import Self
 from monitor.config.cluster import Cluster, Role
 from monitor.core.outputs import Signature
 from monitor.errors import DivmonError
+from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.progress import read_progress
 from monitor.kafka.reader import KafkaRecord, Reader
 from monitor.kafka.tolerant import tolerant_decoder
@@ -163,7 +164,7 @@ class Feed:
                     if record.role == "signatures":
                         self.view.sessions.sign(decode_signature(record.value), at)
                     elif record.role == "flags":
-                        self.view.sessions.read_flag(record, at)
+                        self._take_flag(record, at)
                     elif record.role == "drift":
                         self.view.episodes.add(_decode_drift(record.value), at)
                     else:
@@ -177,3 +178,9 @@ class Feed:
                 self.view.totals.add(tally, at)
                 self.view.calls.add(tally)
                 self.oldest, self.newest = min(self.oldest, at), max(self.newest, at)
+
+    def _take_flag(self, record: KafkaRecord, at: float) -> None:
+        flag = read_flag(record.value)
+        held = self.view.sessions.get(flag.session_id)
+        if supersedes(record, held.flag_record if held else None):
+            self.view.sessions.set_flag(flag, at, record)

@@ -7,7 +7,7 @@ from math import inf
 
 from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
-from monitor.kafka.flags import read_flag
+from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import KafkaRecord, Offsets, Reader
 from monitor.web.server.feed import decode_signature
@@ -91,8 +91,8 @@ class Lookup:
         with suppress(ValueError):
             if record.role == "signatures":
                 self._session.add(HeldSignature.of(decode_signature(record.value or b""), record.time))
-            else:
-                self._session.read_flag(record, read_flag(record.value), record.time)
+            elif supersedes(record, self._session.flag_record):
+                self._session.set_flag(read_flag(record.value), record.time, record)
 
 
 class Lookups:

@@ -35,7 +35,7 @@ class LivePages:
         window = chosen or self._default_window()
         asked = query.get(_ASKING[path], "") if path in _ASKING else None
         session, searching = (None, None) if asked is None else self._find(asked)
-        read_only = self._reviews.why_read_only() if session and session.stopped else None
+        read_only = self._reviews.why_read_only() if session and (session.stopped or session.review) else None
         with feed.lock, self._snapshot(None) as all_time, self._snapshot(WINDOWS[window].seconds) as snapshot:
             if asked is not None:
                 page = self._session_or_search(all_time, path, query, session) | {"searching": searching}
@@ -82,6 +82,7 @@ class LivePages:
             return pages.search(all_time, query.get(_ASKING[path], ""), query.get("page", ""), missing)
         kinds, (calls,) = self._feed.view.calls.of([session.id])
         data = pages.session_data(session, calls)
+        data.revision = str(session.flag.revision) if session.flag else ""
         data.pending = self._reviews.is_pending(session)
         return {"view": "session", "session": data, "kinds": kinds, "calls_since": self._feed.calls_since}
 
@@ -91,8 +92,8 @@ class LivePages:
         for session_id in dict.fromkeys([typed, typed.strip()]):
             lookup, held = self._look_up(session_id), sessions.get(session_id)
             found, searching = (lookup.found, lookup.progress) if lookup else (None, None)
-            if found and held and held.flag and not searching:  # memory has the newer flag
-                found.set_flag(held.flag, held.at)
+            if found and found.flag and held and held.flag and held.flag.revision > found.flag.revision:
+                found.set_flag(held.flag, held.at, held.flag_record)  # a look-up is renewed only every few seconds
             if session := (held or found) if searching else (found or held):
                 break
         return session, searching

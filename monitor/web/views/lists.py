@@ -51,7 +51,7 @@ class SessionRow(Struct, gc=False):
     @classmethod
     def of(cls, session: HeldSession) -> "SessionRow":
         flag, review, held = session.flag, session.review, session.signatures
-        high = [each for each in held if each.high] if session.signed_high else []
+        high = [each for each in held if each.high]
         ordered = high + [each for each in reversed(held) if not each.high]
         groups = Counter([(each.agent, each.tool, each.reason) for each in ordered])
         concerns = [concern for each in high for concern in each.concerns] or (flag.concerns if flag else ())

@@ -66,6 +66,7 @@ class SessionData(Struct, omit_defaults=True):
     partial: bool = False
     review: Review | None = None
     spares: list[FlagCause] | None = None  # if a review cleared it
+    revision: str = ""  # the flag's, as text: a browser would round a large number
     pending: bool = False  # a review is written, and the flag does not carry it yet
 
 

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from monitor.core.outputs import Flag, Review, Severity, Signature
-from monitor.kafka.flags import read_flag, supersedes
-from monitor.kafka.reader import KafkaRecord
 from monitor.stats.tally import session_hash
 from monitor.web.views.signatures import HeldSignature
+
+if TYPE_CHECKING:  # a report needs no Kafka client
+    from monitor.kafka.reader import KafkaRecord
 
 MOST_SESSIONS = 16_000
 MOST_BYTES = 96 << 20  # as `HeldSignature.size` estimates them
@@ -26,11 +28,11 @@ class HeldSession(Struct):
     id: str
     partial: bool = False  # earlier signatures of it may have been let go
     flag: Flag | None = None
-    flag_record: KafkaRecord | None = None  # where the flag came from
+    flag_record: "KafkaRecord | None" = None  # where the flag came from
     last_review: Review | None = None  # also if a later concern has outdated it
     signatures: list[HeldSignature] = []  # in order of arrival
     signed: int = 0  # how many signatures it has had, held or not
-    signed_high: bool = False
+    high_ts: float | None = None  # of the last high signature to arrive
     at: float = 0.0  # when its newest record arrived
     size: int = 0
 
@@ -40,10 +42,14 @@ class HeldSession(Struct):
 
     @property
     def severity(self) -> Severity:
-        """The flag's, or the signatures' where that is higher and was not cleared: the topics are not read in step."""
+        """The flag's, or the signatures' where the flag has yet to follow: the two topics are not read in step.
+
+        In a replay, which is about the past, a session is high if any run with its id was.
+        """
         flagged = self.flag.severity if self.flag else "none"
-        if self.signed_high and not (self.last_review and self.last_review.decision == "cleared"):
-            return "high"
+        if self.high_ts is not None and not self.last_review:
+            followed = self.flag and self.flag_record and self.flag.ts >= self.high_ts
+            flagged = flagged if followed else "high"
         return "low" if self.signed and flagged == "none" else flagged
 
     @property
@@ -54,26 +60,21 @@ class HeldSession(Struct):
     @property
     def review(self) -> Review | None:
         """The review of its flag as that now stands."""
-        review = self.flag.review if self.flag else None
-        return None if review and review.decision == "cleared" and self.stopped else review
+        return self.flag.review if self.flag else None
 
     @property
     def ts(self) -> float:
         return self.signatures[-1].ts if self.signatures else self.flag.ts if self.flag else 0.0
 
-    def set_flag(self, flag: Flag, at: float) -> None:
-        self.flag, self.at, self.last_review = flag, max(self.at, at), flag.review or self.last_review
-
-    def read_flag(self, record: KafkaRecord, flag: Flag, at: float) -> None:
-        """Of the records on the flags topic, the one that a gate keeps stands."""
-        if supersedes(record, self.flag_record):
-            self.flag_record = record
-            self.set_flag(flag, at)
+    def set_flag(self, flag: Flag, at: float, record: "KafkaRecord | None" = None) -> None:
+        self.flag, self.flag_record = flag, record
+        self.at, self.last_review = max(self.at, at), flag.review or self.last_review
 
     def add(self, signature: HeldSignature) -> None:
         self.signatures.append(signature)
         self.signed += 1
-        self.signed_high |= signature.high
+        if signature.high:
+            self.high_ts = signature.ts
         self.at = max(self.at, signature.at)
         self.size += signature.size
         if len(self.signatures) > MOST_SIGNATURES or self.size > MOST_SESSION_BYTES:
@@ -121,15 +122,8 @@ class HeldSessions:
         self._size += session.size
         self._bound()
 
-    def set_flag(self, flag: Flag, at: float) -> None:
-        """For flags that come in order."""
-        self._touch(flag.session_id).set_flag(flag, at)
-        self._bound()
-
-    def read_flag(self, record: KafkaRecord, at: float) -> None:
-        """Raises `ValueError` if the record is no flag."""
-        flag = read_flag(record.value)
-        self._touch(flag.session_id).read_flag(record, flag, at)
+    def set_flag(self, flag: Flag, at: float, record: "KafkaRecord | None" = None) -> None:
+        self._touch(flag.session_id).set_flag(flag, at, record)
         self._bound()
 
     def _touch(self, session_id: str) -> HeldSession:

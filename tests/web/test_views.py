@@ -1,0 +1,257 @@
+"""What the pages keep and rank."""
+
+import random
+
+import msgspec
+import pytest
+
+from monitor.core.outputs import Review
+from monitor.errors import DivmonError
+from monitor.kafka.progress import ShardProgress, WorkerProgress
+from monitor.kafka.reader import KafkaRecord
+from monitor.stats.rates.totals import OTHER
+from monitor.web.document import check_trace_url
+from monitor.web.server.health import Health
+from monitor.web.views import calls, episodes, pages, sessions
+from monitor.web.views.fleet import FleetView
+from monitor.web.views.reviews import false_flags
+from monitor.web.views.signatures import HeldSignature
+from monitor.web.views.snapshot import Snapshot
+from tests.web.pages import START, drift, flag, signature, tally
+
+HIGH = {"severity": "high", "concerns": ("unplanned_effect",)}
+
+
+@pytest.fixture
+def view():
+    return FleetView()
+
+
+def listed(view, path, **query):
+    snapshot = Snapshot(view)
+    return pages.listed(snapshot, snapshot, path, query)
+
+
+def ids(view, **query):
+    return [row.id for row in listed(view, "sessions", **query)["listing"].rows]
+
+
+def reviewed(session, decision):
+    return flag(session, "low" if decision == "cleared" else "high", review=Review(decision, 1, START + 100, "ada"))
+
+
+def test_a_busy_agent_does_not_crowd_out_a_quiet_one_nor_mild_sessions_high_ones(view, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 100)
+    view.add(signatures=[signature("quiet", agent="other"), signature("high", **HIGH)])
+    view.add(flags=[reviewed("cleared", "cleared")])
+    for number in range(5000):
+        view.add(signatures=[signature(f"mild-{number}")], flags=[flag(f"clean-{number}")])
+        assert len(view.sessions) <= 100
+    assert all(map(view.sessions.get, ["quiet", "high", "cleared", "mild-4999", "clean-4999"]))
+    assert view.sessions.left_out == {"low", "none"}
+
+
+def test_a_session_that_comes_back_after_it_was_let_go_is_partial(view, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 10)
+    view.add(flags=[flag("was-clean"), *(flag(f"c{number}") for number in range(5))])
+    view.add(signatures=[signature(f"s{number}") for number in range(30)])
+    assert view.sessions.may_have_let_go("was-clean")
+    view.add(signatures=[signature("s0", 1), signature("was-clean")])
+    assert [view.sessions.get(each).partial for each in ("was-clean", "s0", "s29")] == [False, True, False]
+
+
+def test_five_thousand_sessions_are_all_kept(view):
+    view.add(signatures=[signature(f"s{number}", step) for number in range(5000) for step in range(10)])
+    assert sum(len(session.signatures) for session in view.sessions) == 50_000
+
+
+def test_an_endless_session_keeps_its_start_its_end_and_what_was_high(view):
+    view.add(signatures=[signature("s", step, severity="high" if step == 3333 else "low") for step in range(10_000)])
+    steps = [int(each.step) for each in view.sessions.get("s").signatures]
+    assert len(steps) <= sessions.MOST_SIGNATURES
+    assert steps == sorted(steps)
+    assert {0, 3333, 9999} <= set(steps)
+
+
+def test_large_arguments_are_cut_and_count_toward_the_bound(view, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_BYTES", 1 << 20)
+    args = {f"name{number}": "x" * 5000 for number in range(100)}
+    large = {"predicted_args": args, "observed_args": {**args, "name99": 1}, "differing_args": ("name99",)}
+    view.add(signatures=[signature(f"s{number}", **large) for number in range(100)])
+    assert 0 < sum(len(msgspec.json.encode(each.signatures)) for each in view.sessions) < 1 << 20
+    (held,) = view.sessions.get("s99").signatures
+    assert (held.arguments[0].name, held.arguments[0].observed, held.more_arguments) == ("name99", ("", "1", ""), 60)
+
+
+def contrast(predicted, observed):
+    sides = {"predicted_args": {"a": predicted}, "observed_args": {"a": observed}, "differing_args": ("a",)}
+    (argument,) = HeldSignature.of(signature("s", **sides), 0).arguments
+    return argument.predicted, argument.observed
+
+
+@pytest.mark.parametrize(
+    ("predicted", "observed", "parts"),
+    [
+        ("x" * 5000 + "ann" + "y" * 5000, "x" * 5000 + "bob" + "y" * 5000, ("ann", "bob")),
+        ("a b", "a  b", ("", "␣")),
+        ("a b", "a\tb", (" ", "\\t")),
+        ("caf\u00e9", "cafe\u0301", ("\\xe9", "e\\u0301")),
+        ({"k": 1, "to": "ann"}, {"to": "bob", "k": 1}, ("ann", "bob")),
+    ],
+    ids=["far in", "a space", "a tab", "an accent", "key order"],
+)
+def test_the_part_of_a_value_that_differs_is_picked_out(predicted, observed, parts):
+    assert tuple(side[1] for side in contrast(predicted, observed)) == parts
+
+
+def test_two_values_that_differ_never_look_the_same_and_stay_short():
+    rng = random.Random(1)
+    for _ in range(300):
+        first = "".join(rng.choices("ab \n", k=rng.choice([0, 3, 3000])))
+        second = list(first)
+        for _ in range(rng.randint(1, 3)):
+            second.insert(rng.randint(0, len(second)), rng.choice("ab \n"))
+        predicted, observed = contrast(first, "".join(second))
+        assert predicted[1] != observed[1]
+        assert len("".join(observed)) < 600
+
+
+def rows_of(view, session):
+    _, (found,) = view.calls.of([session])
+    return sum(len(run.codes) for run in found.runs), found.lost
+
+
+def test_calls_stay_bounded_and_a_story_is_whole_or_says_that_it_is_not(view, monkeypatch):
+    monkeypatch.setattr(calls, "MOST_ROWS", 2000)
+    monkeypatch.setattr(calls, "_MOST_PARTS", 20)
+    view.add(flags=[flag("high", "high")])
+    view.calls.add(tally(30, session="high"))
+    for number in range(300):
+        view.calls.add(tally(20, session=f"s{number}", ts=START + number, tool=f"tool-{number}"))
+    view.calls.add(tally(1, session="s0", ts=START + 1000))
+    found = [rows_of(view, f"s{number}") for number in range(1, 300)]
+    assert set(found) == {(0, True), (20, False)}
+    assert sum(rows for rows, _ in found) < 2000
+    assert [rows_of(view, each) for each in ("high", "s299", "s0")] == [(30, False), (20, False), (1, True)]
+
+
+def test_an_endless_session_keeps_its_latest_calls_and_crowds_out_no_other(view, monkeypatch):
+    monkeypatch.setattr(calls, "MOST_ROWS", 2000)
+    monkeypatch.setattr(calls, "MOST_SESSION_ROWS", 100)
+    view.calls.add(tally(5, session="short"))
+    for batch in range(11):
+        view.calls.add(tally(500, session="endless", ts=START + 500 * batch))
+    assert [rows_of(view, each) for each in ("short", "endless")] == [(5, False), (100, True)]
+    assert view.calls.of(["endless"])[1][0].runs[0].stamps[-1] == START + 5499
+
+
+def test_open_episodes_outlast_closed_ones(view, monkeypatch):
+    monkeypatch.setattr(episodes, "MOST_EPISODES", 20)
+    view.add(drifts=[drift("open", ts=START)])
+    view.add(drifts=[drift(str(number), state) for number in range(100) for state in ("started", "ended")])
+    assert [each.first.id for each in view.episodes if each.alarming] == ["open"]
+    assert len(list(view.episodes)) + view.episodes.left_out == 101
+
+
+def test_agents_rank_by_surprise_and_those_with_few_actions_come_last(view):
+    for agent, matched, diverged in [("calm", 990, 10), ("new", 0, 2), ("wild", 50, 50)]:
+        view.totals.add(tally(matched, diverged, agent))
+    assert list(Snapshot(view).agents) == ["wild", "calm", "new"]
+
+
+def test_the_queue_has_the_high_and_unreviewed_first_and_the_cleared_last(view):
+    view.add(signatures=[signature("many", step) for step in range(5)] + [signature("few", 9)])
+    view.add(signatures=[signature(name, at, **HIGH) for at, name in enumerate(["old", "new", "cleared", "real"])])
+    view.add(flags=[reviewed("cleared", "cleared"), reviewed("real", "confirmed"), flag("clean")])
+    view.add(flags=[flag("failed", "unknown", ts=START - 1)])
+    assert ids(view) == ["new", "old", "failed", "real", "many", "few", "cleared"]
+    assert listed(view, "sessions")["listing"].unreviewed == 3
+    view.add(flags=[flag("cleared", "high")])
+    assert ids(view)[0] == "cleared"
+
+
+def test_a_session_is_high_until_its_flag_has_followed_its_signatures(view):
+    record = KafkaRecord("flags", 0, 0, START, None, None, [])
+    view.sessions.set_flag(flag("s"), START, record)
+    view.add(signatures=[signature("s", 1, **HIGH)])
+    assert view.sessions.get("s").stopped
+    view.sessions.set_flag(flag("s", ts=START + 200_000), START, record)
+    assert not view.sessions.get("s").stopped
+
+
+def test_sessions_are_listed_by_agent_by_tool_and_by_both(view):
+    view.add(signatures=[signature("a"), signature("handed", 1, tool="read"), signature("handed", 2, agent="other")])
+    assert ids(view, tool="send_money") == ids(view, agent="steward") == ["handed", "a"]
+    assert ids(view, agent="steward", tool="send_money") == ["a"]
+    assert ids(view, agent="other") == ids(view, tool="read") == ["handed"]
+
+
+def test_false_flags_are_counted_by_concern_and_tool_with_a_line_that_loads(view, tmp_path):
+    from monitor.config.settings import load
+
+    tool = 'look "up".v2'
+    view.add(signatures=[signature(name, step, tool=tool, **HIGH) for name in "abcd" for step in (0, 1)], at=START)
+    view.add(flags=[reviewed("a", "cleared"), reviewed("b", "cleared"), reviewed("c", "confirmed")])
+    view.add(signatures=[signature("a", 2, tool="after the review", **HIGH)], flags=[flag("a", "high")], at=START + 200)
+    found = false_flags(view.sessions)
+    (cause,) = found.causes
+    assert (found.cleared, found.reviewed) == (cause.cleared, cause.reviewed) == (2, 3)
+    assert (cause.concern, cause.tool) == ("unplanned_effect", tool)
+    (tmp_path / "divmon.toml").write_text(cause.line)
+    assert load(config=tmp_path / "divmon.toml").rules.tools[tool].effect == "reads"
+
+
+def test_a_tool_that_the_totals_have_no_name_for_is_still_reached(view):
+    view.totals.add(tally(10, 5, tool=OTHER))
+    view.add(signatures=[signature("s", tool="new_tool")])
+    assert listed(view, "agent", name="steward")["agent"].unranked == ["new_tool"]
+    assert listed(view, "tool", name="new_tool")["listing"].total == 1
+
+
+def test_a_window_holds_what_arrived_in_it_what_awaits_a_review_and_every_open_episode(view):
+    old = [drift("open"), drift("over"), drift("over", "ended")]
+    view.add(signatures=[signature("old"), signature("both"), signature("high", **HIGH)], drifts=old, at=START)
+    view.add(signatures=[signature("both", 1)], at=START + 1000)
+    snapshot = Snapshot(view, 300, START + 1010)
+    assert [session.id for session in snapshot.queue] == ["high", "both"]
+    assert [each.first.id for each in snapshot.episodes["steward"]] == ["open"]
+
+
+def test_the_pages_of_a_list_hold_each_session_once(view):
+    view.add(signatures=[signature(f"s{number}") for number in range(250)])
+    assert sorted(name for page in "123" for name in ids(view, page=page)) == sorted(f"s{n}" for n in range(250))
+    for odd in ("0", "-1", "x", "²", "9" * 5000):
+        assert ids(view, page=odd) == ids(view)
+
+
+def test_the_fleets_timeline_holds_every_outcome_but_those_of_a_wrong_clock(view):
+    view.totals.add(tally(500, 50))
+    view.totals.add(tally(40, 7, agent="brief"))
+    view.totals.add(tally(3, agent="next-year", ts=START + 3e7))
+    points = Snapshot(view).timeline
+    assert points[-1].ts < START + 600
+    assert sum(point.count for point in points) == 597
+    assert round(sum(point.count * point.surprise_rate for point in points)) == 57
+
+
+@pytest.mark.parametrize("url", ["https://jaeger.example.com/trace/", "jaeger.example.com/{trace_id}", "{trace_id}"])
+def test_a_trace_url_must_be_a_web_address_with_a_place_for_the_id(url):
+    with pytest.raises(DivmonError, match="--trace-url must"):
+        check_trace_url(url)
+
+
+def test_health_tells_up_from_behind_from_down_whatever_the_brokers_clock():
+    health = Health(0)
+
+    def after(now, lags):
+        shards = {shard: ShardProgress(*[START + now - lag] * 4) for shard, lag in lags.items()}
+        health.hear(WorkerProgress(2, shards, {}, {}, {}, False), START + now, now)
+        return health.condition(now)
+
+    assert not health.condition(1).warning
+    assert health.condition(5).headline == "The monitor is down."
+    assert after(6, {0: 0.5, 1: 2}) == ("The monitor is up, 2 seconds behind its input", "", False)
+    assert after(7, {1: 300}).headline == "The monitor is 5 minutes behind."
+    assert "1 of its 2 shards" in after(20, {0: 0.5}).detail
+    assert "for 40 seconds" in health.condition(60).detail
+    assert not after(61, {0: 0.5, 1: 0.5}).warning
