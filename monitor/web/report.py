@@ -57,11 +57,5 @@ class Report:
         )
 
 
-def render_report(view: FleetView, *, sources: Iterable[str | PathLike[str]], sessions: int, rejected: int) -> str:
-    report = Report()
-    report._view = view
-    return report.render(Findings(view.totals, sessions=sessions, rejected=rejected), sources)
-
-
 def _packed(value: object) -> Markup:
     return Markup(b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=1, mtime=0)).decode())

@@ -5,6 +5,7 @@ import random
 import pytest
 from playwright.sync_api import expect
 
+from monitor.cli import main
 from monitor.web.views import calls, sessions
 from tests.web.pages import START, replayed
 
@@ -101,8 +102,6 @@ def test_it_says_when_part_of_it_is_no_longer_known(page, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_a_baselines_usual_and_unusual_actions_show(page, tmp_path):
-    from monitor.cli import main
-
     history = [each for n in range(300) for each in events(n, "read_bill", pay(ACCOUNTS[0], f"{n}"), ts=START + 9 * n)]
     page.goto(replayed(tmp_path, [], history).as_uri())
     expect(page.locator("#findings")).to_contain_text("divmon learn")

@@ -5,6 +5,7 @@ import random
 import msgspec
 import pytest
 
+from monitor.config.settings import load
 from monitor.core.outputs import Review
 from monitor.errors import DivmonError
 from monitor.kafka.progress import ShardProgress, WorkerProgress
@@ -187,8 +188,6 @@ def test_sessions_are_listed_by_agent_by_tool_and_by_both(view):
 
 
 def test_false_flags_are_counted_by_concern_and_tool_with_a_line_that_loads(view, tmp_path):
-    from monitor.config.settings import load
-
     tool = 'look "up".v2'
     view.add(signatures=[signature(name, step, tool=tool, **HIGH) for name in "abcd" for step in (0, 1)], at=START)
     view.add(flags=[reviewed("a", "cleared"), reviewed("b", "cleared"), reviewed("c", "confirmed")])

@@ -89,7 +89,7 @@ function toolPage({ tool, listing, false_flags: reviewed }) {
     ["Sessions", (each) => each.count > 0 && anchor(link("sessions", { agent: each.agent, tool: name }), "List")],
   ]);
   return [name, html`${crumbs(anchor(link("tools"), "Tools"))}<h1>Tool <span class="tool">${name}</span>${period()}</h1>
-    ${summary ? html`<div class="tiles" id="tiles">${tile("Uses", number(summary.of), "calls, and predictions that were never met")}${tile("Divergences", number(summary.count), `${percent(summary.of ? summary.count / summary.of : null)} of its uses`)}</div>` : noOutcomes("tool", name)}
+    ${summary ? html`<div class="tiles" id="tiles">${tile("Calls", number(summary.calls), "by all agents")}${tile("Divergences", number(summary.count), `${percent(summary.of ? summary.count / summary.of : null)} of ${counted(summary.of, "judged use")}, with predictions that were never met`)}</div>` : noOutcomes("tool", name)}
     ${effects.length > 0 && section("effect", "Its effect", effects.map(effect))}${uncheckedCalls(tool.unchecked, false)}${reasons(listing)}
     ${queue(listing, "Sessions that diverged on it")}${summary && section("agents", "Agents that use it", folded(summary.agents, 10, "agent", agents))}${reviewed && falseFlags(reviewed)}`];
 }

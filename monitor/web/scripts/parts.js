@@ -113,8 +113,8 @@ function divergenceColumns(countsOf) {
   }
   return [
     ["Divergences", (item) => html`<b>${number(countsOf(item).count)}</b>`, "number"],
-    ["Uses", (item) => number(countsOf(item).of), "number"],
-    ["Share of its uses", (item) => share(countsOf(item).of ? countsOf(item).count / countsOf(item).of : null)],
+    ["Judged uses", (item) => number(countsOf(item).of), "number"],
+    ["Share", (item) => share(countsOf(item).of ? countsOf(item).count / countsOf(item).of : null)],
     ["How", kinds, "note wide"],
   ];
 }
@@ -166,7 +166,7 @@ const queueOrder = () => `High ${site.live ? "and unreviewed " : ""}sessions com
 
 function queue(listing, title = "Sessions to look at first") {
   const { rows, total, agent, tool } = listing;
-  if (!total) return section("sessions", title, empty(`No session ${site.partial ? "that is listed here " : ""}has diverged.`));
+  if (!total) return section("sessions", title, empty(`No session ${site.partial ? "that is listed here " : ""}has a divergence.`));
   const all = total > rows.length && anchor(link("sessions", { agent, tool }), `List ${site.partial ? "" : "all "}${counted(total, "session")}`);
   return section("sessions", title, sessionTable(listing), note(queueOrder(), " ", all));
 }

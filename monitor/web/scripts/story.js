@@ -120,7 +120,7 @@ function reviewForm({ id, revision, review }) {
   </form>`;
 }
 
-function standing(session) {
+function standing(session, unjudged) {
   const { flag, review, signatures = [] } = session;
   const row = (name, ...text) => html`<dt>${name}</dt><dd>${text}</dd>`;
   const raised = signatures.filter((signature) => holds(signature.severity));
@@ -130,7 +130,7 @@ function standing(session) {
     : "This is what a gate reads. It is below that of the signatures here: a newer flag is on its way, or the session ended and its id is in use again.";
   const mode = (name, evidence = flag.evidence?.[name]) => row("Failure mode", html`<b>${FAILURE_MODES.name(name)}</b>`, evidence && `: ${evidence.reason}${evidence.step ? ` (step ${evidence.step})` : ""}`);
   return section("standing", null, html`<dl>
-    ${row("Severity", severity(level), " ", level === "none" && flag?.verdict === "NO_SELF_MODEL" ? "No call has been found unusual." : SEVERITIES.meaning(level), html`<small>${source}</small>`)}
+    ${row("Severity", severity(level), " ", level === "none" && unjudged ? "Its calls were not judged: it predicts nothing, and its agent had no baseline." : SEVERITIES.meaning(level), html`<small>${source}</small>`)}
     ${raised.length > 0 ? row(holds(level) ? "Why" : "Was high for", html`<ul>${raised.slice(0, 5).map(why)}</ul>`, raised.length > 5 && html`<small>And ${number(raised.length - 5)} more below.</small>`) : flag?.reason && row("Why", flag.reason)}
     ${site.live && (review || (flag && holds(level))) && row("Review",
       review && html`<p id="reviewed"><span class="badge">${review.decision}</span> by <b class="name">${review.by ?? "someone unnamed"}</b> at ${moment(review.ts)}${review.note && html`: <q>${review.note}</q>`}</p>`,
@@ -152,7 +152,7 @@ function sessionPage({ session, kinds, searching, calls_since: since }) {
   return [session.id, html`${crumbs(agentLink(session.agent), holds(session.severity) || session.review ? anchor(link("sessions", { agent: session.agent }), "Sessions") : null)}
     <h1>Session <span class="name">${session.id}</span></h1>
     ${searching ? notice("searching", searching) : session.partial && notice("partial", "Earlier signatures of this session may be among those that were left out.")}
-    ${standing(session)}
+    ${standing(session, runs.some((run) => run.actions.some((call) => call.outcome === "unmodeled_action")))}
     ${incomplete && notice("incomplete", `Part of this story is no longer known to this ${site.live ? "page" : "report"}: calls that left no signature may be missing below.`)}
     ${thinned > 0 && notice("thinned", `${counted(thinned, "signature")} from the middle of the session are left out. Its earliest, its latest and its first high ones are here.`)}
     ${runs.map((run, index) => story(run, title(run, index), session, index))}

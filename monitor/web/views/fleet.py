@@ -13,8 +13,8 @@ from monitor.web.views.sessions import HeldSessions
 class FleetView:
     """Figures come from `totals`, which the caller feeds with tallies. They stay exact when details are left out."""
 
-    def __init__(self, totals: Totals | None = None) -> None:
-        self.totals = totals or Totals()
+    def __init__(self) -> None:
+        self.totals = Totals()
         self.sessions = HeldSessions()
         self.calls = Calls(self.sessions)
         self.episodes = Episodes()
