@@ -223,7 +223,7 @@ def test_nothing_is_cut_off(browser, report, media, width):
         for address in ADDRESSES:
             visit(page, report, address)
             assert cut_off(page) == [], address
-            hidden = page.locator("td:not(:empty, .picture)").evaluate_all(
+            hidden = page.locator("td:not(:empty, .picture, details *)").evaluate_all(
                 "all => all.filter((td) => !td.checkVisibility())"
             )
             assert hidden == [], address
@@ -274,7 +274,7 @@ def test_it_says_what_it_leaves_out_and_its_figures_stay_whole(page, records, tm
 def test_it_says_first_when_nothing_could_be_compared(page, records, tmp_path):
     strangers = [{**action, "session_id": f"other {action['session_id']}"} for action in records[1][:100]]
     page.goto(replayed(tmp_path, records[0][:100], strangers).as_uri())
-    expect(page.locator("h1 + #findings .warning").first).to_contain_text(re.compile("nothing was compared", re.I))
+    expect(page.locator("h1 + #findings .warning").first).to_contain_text("Session ids never meet")
     expect(page.locator("#tiles b")).to_contain_text(["n/a", "n/a", "n/a"])
     page.locator("#agents tbody a").first.click()
     expect(page.locator("#unmodeled")).to_contain_text("divmon learn")

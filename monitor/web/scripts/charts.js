@@ -61,7 +61,7 @@ function bandsOf(episodes, span) {
   });
 }
 
-const gridLine = (height, label) => html`<line class="grid" x2="100%" y1="${100 - height}%" y2="${100 - height}%"/><text class="y" x="-8" y="${100 - height}%">${label}%</text>`;
+const gridLine = (height, label, margin = 8) => html`<line class="grid" x2="100%" y1="${100 - height}%" y2="${100 - height}%"/><text class="y" x="${-margin}" y="${100 - height}%">${label}%</text>`;
 const tick = (x, label) => html`<text class="x" x="${x}%" y="100%" dy="18">${label}</text>`;
 
 // `lanes` holds a label and its episodes for each bar under the chart.
@@ -98,7 +98,7 @@ function reliabilityChart(figures) {
   const dot = (bin) => html`<circle cx="${rounded(100 * bin.mean_confidence)}%" cy="${rounded(100 - 100 * bin.hit_rate)}%" r="${rounded(2.5 + 6 * Math.sqrt(bin.count / figures.stated))}"><title>stated ${percent(bin.mean_confidence)}, came true ${percent(bin.hit_rate)}: ${counted(bin.count, "prediction")}</title></circle>`;
   return section("reliability", "Is stated confidence reliable?", html`<p class="axis">↑ came true</p><div class="plot square">
     <svg class="chart" role="img" aria-label="Reliability diagram: stated confidence against the share of predictions that came true">
-      ${QUARTERS.map((at) => [gridLine(at, at), html`<text class="x" x="${at}%" y="100%" dy="22">${at}%</text>`])}<line class="ideal" y1="100%" x2="100%"/>${figures.reliability.filter((bin) => bin.count).map(dot)}
+      ${QUARTERS.map((at) => [gridLine(at, at, 11), html`<text class="x" x="${at}%" y="100%" dy="22">${at}%</text>`])}<line class="ideal" y1="100%" x2="100%"/>${figures.reliability.filter((bin) => bin.count).map(dot)}
     </svg><p class="axis along">stated confidence →</p></div>
     ${note(`Below the dashed line is overconfident; a larger dot holds more predictions. Brier score ${figures.brier.toFixed(3)}, calibration error ${figures.ece.toFixed(3)} (0 is best), over ${counted(figures.stated, "prediction")}.`)}`);
 }
