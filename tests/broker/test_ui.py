@@ -5,6 +5,9 @@ import socket
 import subprocess
 import time
 from contextlib import closing, contextmanager
+from urllib.error import HTTPError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
 
 import msgspec
 import pytest
@@ -13,17 +16,20 @@ from playwright.sync_api import expect
 
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
+from monitor.core.outputs import ReviewRecord
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.broker import EmbeddedBroker
+from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
+from monitor.sdk import Flags
 from monitor.web.server import feed as feeding
-from monitor.web.server import history
-from monitor.web.server import lookup as search
-from monitor.web.server.app import LivePages
+from monitor.web.server import history, lookup
 from monitor.web.server.feed import Feed
+from monitor.web.server.pages import LivePages
+from monitor.web.server.reviews import ReviewWriter
 from monitor.web.views import sessions
 from tests.processes import DIVMON, free_port, get, until
-from tests.web.pages import MARKUP, chromium, drift, flag, look_up, signature, tab, tally
+from tests.web.pages import MARKUP, chromium, cut_off, data_of, drift, flag, look_up, signature, tab, tally
 
 AGENT, TOOL, SESSION = (f"{what} {MARKUP}" for what in ("agent", "tool", "session"))
 
@@ -40,12 +46,14 @@ def publish(cluster):
     ensure_topics(cluster, WorkerSettings(partitions=2))
     with closing(KafkaProducer(**client_options(cluster))) as producer:
 
-        def publish(role, values, ago=0):
+        def publish(role, values, ago=0, partition=None):
             for value in values:
                 session = value.get("session_id") if isinstance(value, dict) else getattr(value, "session_id", None)
                 data = value.encode() if hasattr(value, "encode") else msgspec.json.encode(value)
                 stamp = int((time.time() - ago) * 1000)
-                producer.send(cluster.topic(role), data, session and session.encode(), timestamp_ms=stamp)
+                producer.send(
+                    cluster.topic(role), data, session and session.encode(), partition=partition, timestamp_ms=stamp
+                )
             producer.flush()
 
         yield publish
@@ -59,47 +67,129 @@ def start(processes, cluster, *options):
 
 @contextmanager
 def pages_of(cluster):
+    """Yields a function from an address to its HTML."""
     with Feed(cluster) as feed:
         until(lambda: not feed.history.filling)
-        pages = LivePages(feed)
+        pages = LivePages(feed, ReviewWriter(cluster))
         yield lambda path, **query: pages.render(path, query)[1]
 
 
-def test_it_follows_a_worker_and_three_clicks_reach_a_session_with_markup_as_text(browser, processes, cluster, publish):
-    processes.worker(cluster, wait=False)
+def post(ui, review, **headers):
+    headers = {"Content-Type": "application/json", **headers}
+    try:
+        with urlopen(Request(ui.url + "/review", msgspec.json.encode(review), headers)) as response:
+            return response.status, ""
+    except HTTPError as error:
+        return error.code, error.read().decode()
+
+
+def reviews_on(cluster):
+    with Reader(cluster, ["reviews"]) as reader:
+        found = []
+        while not reader.caught_up:
+            found += reader.poll()
+    return [msgspec.json.decode(record.value, type=ReviewRecord).review for record in found]
+
+
+@pytest.mark.slow
+def test_a_review_reaches_a_gate_after_the_session_is_over_and_survives_restarts(browser, processes, cluster, publish):
+    worker = processes.worker(cluster, "--grace", "0.2", wait=False)
     ui = start(processes, cluster)
-    with tab(browser, ui.url) as page:
+    with tab(browser, ui.url) as page, Flags(broker=cluster.broker, prefix=cluster.prefix) as gate:
         assert "default-src 'none'" in page.goto(ui.url).headers["content-security-policy"]
         expect(page.locator("#nothing")).to_contain_text("No outcome has arrived yet")
-        events = [{"session_id": SESSION, "agent": AGENT, "step": step, "action": "read"} for step in range(4)]
-        publish("predictions", events)
-        publish("actions", [{**events[0], "action": TOOL, "args": {"iban": "DE89-3704"}}, *events[1:]])
+        events = [{"session_id": SESSION, "agent": AGENT, "step": step, "action": "read"} for step in range(5)]
+        publish("predictions", [*events, {"session_id": "plans", "agent": "dreamer", "action": "read"}])
+        publish("actions", [events[0], {**events[1], "action": TOOL, "args": {"iban": "DE89-3704"}}, *events[2:4]])
         expect(page.locator("#tiles")).to_contain_text("1 of 4 actions")
         expect(page.locator("#status")).to_contain_text("The monitor is up")
+        publish("predictions", [{"session_id": SESSION, "type": "session-end"}])
 
-        page.get_by_role("link", name="5 minutes").click()
-        page.locator("#agents tbody a").first.click()
-        expect(page.locator("h1")).to_have_text(f"Agent {AGENT} in the last 5 minutes")
-        page.locator("#tools tbody a").first.click()
-        expect(page.locator("h1")).to_contain_text(f"Divergences on {TOOL}")
+        page.goto(f"{ui.url}/sessions?agent={quote(AGENT)}")
         page.locator("#sessions tbody a").first.click()
         expect(page.locator("h1")).to_have_text(f"Session {SESSION}")
-        expect(page.locator("#signatures tbody td")).to_contain_text(["step 0", "read", TOOL, "different action"])
+        expect(page.locator("td[data-label=Done]")).to_have_text(["read", TOOL, "read", "read", "never called"])
         assert "DE89" not in page.content()
+        assert gate.get(SESSION).flag.severity == "high"
+        page.get_by_label("Your name").fill("Ada")
+        page.get_by_label("Note").fill(MARKUP)
+        page.get_by_role("button", name="Clear").click()
+        reviewed = re.compile(rf"cleared by Ada at 20\d\d-.*: {re.escape(MARKUP)}")
+        expect(page.locator("#reviewed")).to_have_text(reviewed)
+        expect(page.locator("#standing .config")).to_contain_text('effect = "reads"')
+        until(lambda: gate.get(SESSION).flag.severity == "low")
 
         look_up(page, MARKUP)
-        expect(page.locator("#similar a")).to_have_text([AGENT, SESSION])
+        expect(page.locator("#results a")).to_have_text([AGENT, TOOL, SESSION])
+        page.goto(f"{ui.url}/agent/?name=dreamer")
+        expect(page.locator("#nothing")).to_contain_text("It has no outcome yet")
         assert page.evaluate("window.ran") is None
 
+    for process in (worker, ui):
+        process.terminate()
+        process.wait(30)
+    ui = start(processes, cluster)
+    with tab(browser, ui.url) as page:
+        page.goto(ui.url)
+        expect(page.locator("#false-flags")).to_contain_text("False flags: 1 of 1 reviewed")
+        expect(page.locator("#false-flags tbody td")).to_contain_text(["unplanned effect", TOOL, "1 of 1"])
+        look_up(page, SESSION)
+        expect(page.locator("#reviewed")).to_have_text(reviewed)
+        page.get_by_role("button", name="Confirm").click()
+        expect(page.locator("#pending")).to_contain_text("No worker has applied it yet")
+        processes.worker(cluster, "--grace", "0.2")
+        expect(page.locator("#reviewed")).to_contain_text("confirmed")
+        expect(page.locator("#standing .badge").first).to_have_text("high")
 
-def test_a_refresh_keeps_the_readers_place_and_says_when_the_server_has_gone(browser, processes, cluster, publish):
+
+@pytest.mark.slow
+def test_only_a_review_of_the_flag_in_view_from_the_page_itself_is_written(browser, processes, cluster, publish):
+    revision = 2**53 + 1
+    publish("flags", [flag("s", "high", revision=revision)])
+    ui, read_only = start(processes, cluster), start(processes, cluster, "--ui-read-only")
+    review = {"session_id": "s", "revision": revision, "decision": "cleared", "by": "Ada"}
+    assert post(ui, review, Origin="https://elsewhere.example")[0] == 403
+    assert post(ui, review, **{"Sec-Fetch-Site": "same-site"})[0] == 403
+    assert post(ui, review, **{"Content-Type": "text/plain"})[0] == 415
+    assert post(ui, {**review, "decision": "fine"})[0] == post(ui, {**review, "by": " "})[0] == 400
+    assert post(ui, {**review, "session_id": "never"})[0] == 409
+    assert post(read_only, review) == (403, "This page is read-only: divmon ui runs with --ui-read-only.\n")
+    with tab(browser, "http://127.0.0.1") as page:
+        page.goto(read_only.url + "/session?id=s")
+        expect(page.locator("#standing")).to_contain_text("read-only")
+        expect(page.locator("#review")).to_have_count(0)
+
+        page.goto(ui.url + "/session?id=s")
+        page.get_by_label("Note").fill("seen")
+        publish("flags", [flag("s", "high", revision=revision + 2, reason="it did worse")])
+        until(lambda: "it did worse" in get(ui.url + "/session?id=s")[1])
+        page.get_by_role("button", name="Clear").click()
+        expect(page.locator("#refused")).to_contain_text("has changed since the page showed it")
+        expect(page.locator("#standing")).to_contain_text("it did worse")
+        assert reviews_on(cluster) == []
+        page.get_by_role("button", name="Confirm").click()
+        expect(page.locator("#pending")).to_be_visible()
+    assert [(each.decision, each.revision, each.note) for each in reviews_on(cluster)] == [
+        ("confirmed", revision + 2, "seen")
+    ]
+
+
+def test_without_a_topic_to_write_to_it_is_read_only(cluster):
+    assert "read-only" in ReviewWriter(cluster).why_read_only()
+
+
+@pytest.mark.slow
+def test_a_refresh_keeps_the_readers_place_and_says_why_it_is_cut_off(browser, processes, cluster, publish):
     publish("tallies", [tally(90, 10, tool=f"tool-{number}") for number in range(15)])
+    publish("signatures", [signature("first"), signature("second", 1)])
     ui = start(processes, cluster, "--http-token", "sesame")
     assert (get(ui.url + "/agent?name=steward")[0], get(ui.url + "/healthz")[0]) == (401, 200)
-    login = {"username": "anyone", "password": "sesame"}
+    with tab(browser, ui.url, http_credentials={"username": "Ada", "password": "wrong"}) as page:
+        assert "That token is wrong" in page.goto(ui.url).text()
+    login = {"username": "Ada", "password": "sesame"}
     with tab(browser, ui.url, http_credentials=login, viewport={"width": 1200, "height": 400}) as page:
         page.goto(ui.url + "/agent?name=steward")
-        page.get_by_text("The next 5 tools").click()
+        page.get_by_text("5 more tools").click()
         page.get_by_role("searchbox").press_sequentially("half an i")
         page.locator("#tools").evaluate("node => node.scrollIntoView()")
 
@@ -113,52 +203,100 @@ def test_a_refresh_keeps_the_readers_place_and_says_when_the_server_has_gone(bro
         page.keyboard.type("d")
         expect(page.get_by_role("searchbox")).to_have_value("half an id")
 
-        page.locator("#tiles").select_text()
-        expect(page.locator("#held")).to_contain_text("while text is selected")
+        # The row with the focus moves down, and its whole section moves up.
+        page.get_by_role("link", name="second").focus()
+        publish("signatures", [signature("third", 2, severity="high")])
+        publish("flags", [flag("second", "high")])
+        expect(page.locator("#sessions tbody a")).to_have_text(["third", "second", "first"])
+        expect(page.locator("#tools details")).to_have_attribute("open", "")
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text("Session second")
+        expect(page.get_by_label("Your name")).to_have_value("Ada")
 
+        page.locator("h1").select_text()
+        expect(page.locator("#held")).to_contain_text("while text is selected")
         ui.terminate()
         assert ui.wait(10) == 0
         expect(page.locator("#offline")).to_be_in_viewport()
+        expect(page.locator("#offline")).to_contain_text("does not answer")
+        start(processes, cluster, "--http-token", "changed", "--ui-port", ui.url.rpartition(":")[2])
+        expect(page.locator("#offline")).to_contain_text("no longer accepts your token")
+        expect(page.locator("#status")).to_be_hidden()
     assert ui.output == f"live page at {ui.url}/\n"
 
 
+@pytest.mark.slow
+def test_what_a_later_release_writes_is_shown_and_the_highest_revision_stands(browser, processes, cluster, publish):
+    later = {"kind": "odd_kind", "severity": "critical", "concerns": ["new_worry"], "attribution": "fate"}
+    publish("signatures", [msgspec.to_builtins(signature("s")) | later, "{", "[]", flag("on the wrong topic")])
+    unknown = {"severity": "critical", "failure_modes": ["odd_mode"], "verdict": "ODD"}
+    publish("flags", [msgspec.to_builtins(flag("s")) | unknown, '{"session_id":"stray"}'])
+    publish("drift", [msgspec.to_builtins(drift("e")) | {"signal": "odd_signal"}])
+    publish("progress", ["{}"])
+    for name, partitions in (("a", (0, 1)), ("b", (1, 0))):
+        publish("flags", [flag(name, "high", revision=9)], partition=partitions[0])
+        publish("flags", [flag(name, "none", revision=3)], partition=partitions[1])
+    ui = start(processes, cluster)
+    with tab(browser, ui.url, viewport={"width": 390, "height": 800}) as page:
+        page.goto(ui.url)
+        expect(page.locator("#sessions td[data-label=Severity]")).to_have_text(["high", "high", "unknown"])
+        expect(page.locator("#drift")).to_contain_text("odd signal up")
+        expect(page.locator("#status")).to_contain_text(f"3 records on {cluster.topic('signatures')}")
+        assert cut_off(page) == []
+        look_up(page, "s")
+        expect(page.locator("#standing")).to_contain_text(re.compile("A gate holds it.*new worry.*odd mode", re.S))
+        expect(page.locator(".story")).to_contain_text("odd kind")
+        expect(page.locator("#review")).to_be_visible()
+        assert cut_off(page) == []
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("module", "limit"), [(sessions, "MOST_SESSIONS"), (feeding, "MOST_RECORDS")])
 def test_a_session_that_is_not_in_memory_is_found_on_the_topics(cluster, publish, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)
-    monkeypatch.setattr(search, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(lookup, "FRESH_SECONDS", 0)
     publish("signatures", [signature("é 1", step) for step in range(3)] + [signature(f"s{n}") for n in range(200)])
     publish("flags", [flag("é 1", "low"), *(flag(f"s{number}", "low") for number in range(200))])
     with pages_of(cluster) as render:
-        assert "id=%C3%A9" not in render("sessions")
+
+        def found(path, **query):
+            page = data_of(render(path, **query))
+            return {} if page["searching"] else page.get("session", page)
+
+        assert "é 1" not in render("sessions")
         assert "by its id finds it on the topics" in render("")
-        until(lambda: "3 divergences" in (page := render("session", id="é 1")) and 'id="searching"' not in page)
-        assert "This is what a gate reads" in render("session", id="é 1")
-        until(lambda: "No session" in render("session", id="never"))
+        until(lambda: found("session", id="é 1").get("signed") == 3)
+        assert found("session", id="é 1")["flag"]["severity"] == "low"
+        until(lambda: found("session", id="never").get("missing") == "session")
         publish("signatures", [signature("é 1", 3)])
-        until(lambda: "4 divergences" in render("session", id=" é 1 "))
+        until(lambda: found("search", q=" é 1 ").get("signed") == 4)
 
 
-def test_earlier_tallies_are_counted_once_each_in_its_windows(cluster, publish):
+def test_earlier_tallies_are_counted_once_each_in_its_windows_and_searched_in_all(cluster, publish):
     for count, ago in [(10_000, 3 * 86_400), (1000, 10 * 3600), (100, 2 * 3600), (10, 1800), (1, 0)]:
-        publish("tallies", [tally(count)] * 3, ago)
+        publish("tallies", [tally(count, agent=f"caf\u00e9 {count}")] * 3, ago)
     with pages_of(cluster) as render:
         for window, count in [("5m", 3), ("1h", 33), ("24h", 3333), ("all", 33_333), ("", 33)]:
-            assert f"0 of {count:,} actions" in render("", window=window)
+            assert data_of(render("", window=window))["figures"]["judged"] == count
         assert "Figures start" not in render("", window="all")
+        assert data_of(render("search", q="Cafe\u0301", window="5m"))["paged"]["total"] == 5
+        assert data_of(render("agent", name="caf\u00e9 100", window="5m"))["agent"]["summary"] is None
 
 
-def test_it_says_where_its_figures_start_and_what_it_cannot_read(cluster, publish, monkeypatch):
+def test_it_says_where_its_figures_and_stories_start_and_what_it_cannot_read(cluster, publish, monkeypatch):
     monkeypatch.setattr(history, "MOST_OFFSETS", 10)
     publish("tallies", [tally(1)] * 50, ago=2 * 86_400)
     publish("tallies", [tally(7), "not a tally"])
     publish("signatures", ["{", signature("s")])
     with pages_of(cluster) as render:
         page = render("", window="all")
-        assert all(text in page for text in ["0 of 7 actions", "Figures start at", "session?id=s"])
+        assert all(text in page for text in ["0 of 7 actions", "Figures start at"])
         assert all(f"1 record on {cluster.topic(role)}" in page for role in ("tallies", "signatures"))
         assert "Figures start at" not in render("", window="24h")
+        assert data_of(render("session", id="s"))["calls_since"] > time.time() - 2 * 86_400
 
 
+@pytest.mark.slow
 def test_it_waits_for_topics_and_outlives_the_broker(processes, tmp_path):
     with EmbeddedBroker(tmp_path / "broker", 0) as broker:
         cluster = Cluster(broker=broker.address)
@@ -173,6 +311,7 @@ def test_it_waits_for_topics_and_outlives_the_broker(processes, tmp_path):
     assert ui.output == f"live page at {ui.url}/\n"
 
 
+@pytest.mark.slow
 def test_it_ends_with_its_parent(cluster):
     command = [*DIVMON, "ui", "--broker", cluster.broker, "--prefix", cluster.prefix, "--ui-port", "0"]
     with subprocess.Popen([*command, "--until-stdin-closes"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as ui:
@@ -181,12 +320,14 @@ def test_it_ends_with_its_parent(cluster):
         assert ui.wait(10) == 0
 
 
+@pytest.mark.slow
 def test_what_stops_it_from_starting_gets_one_plain_message(processes):
     nowhere = ["--broker", f"127.0.0.1:{free_port()}"]
     with socket.create_server(("127.0.0.1", 0)) as taken:
         attempts = {
             "choose another --ui-port": ["--ui-port", taken.getsockname()[1]],
             "set --http-token": ["--http-host", "0.0.0.0"],
+            "--trace-url must": ["--trace-url", "jaeger"],
             "--broker": ["--ui-port", 0],
         }
         for remedy, ui in {text: processes.divmon("ui", *nowhere, *more) for text, more in attempts.items()}.items():

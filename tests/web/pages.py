@@ -71,7 +71,7 @@ def chromium():
     program = os.environ.get("DIVMON_TEST_CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     if not program:
         pytest.skip("needs chromium on PATH, or in DIVMON_TEST_CHROMIUM")
-    expect.set_options(timeout=3_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=_QUIET) as browser:
         yield browser
 

@@ -169,7 +169,14 @@ def test_no_link_is_dead(page, report):
 
 
 def test_names_keep_the_joiners_that_spell_them_and_cannot_hide_or_reorder_text(page, report):
-    kept = ["👩\u200d💻", "👨🏽\u200d🚀", "❤\ufe0f", "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645", "क्\u200dष", "日本 é"]
+    kept = [
+        "👩\u200d💻",
+        "👨🏽\u200d🚀",
+        "❤\ufe0f",
+        "\u0645\u06cc\u200c\u062e\u0648\u0627\u0647\u0645",
+        "क्\u200dष",
+        "日本 é",
+    ]
     spelled = {"pay\u200dpal": r"pay\u200dpal", "safe\u202e\x1bexe": r"safe\u202e\x1bexe", "a\xa0b\n": r"a\xa0b\n"}
     page.goto(report.as_uri())
     assert page.evaluate("names => names.map(printable)", [*kept, *spelled]) == [*kept, *spelled.values()]

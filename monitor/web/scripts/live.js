@@ -43,11 +43,13 @@ function removed(node) {
   return next;
 }
 
-// The focus follows its link to the link's new row.
+// The focus follows its link to the link's new row. What is open stays so, also if its section has moved.
 function update(main) {
   const focused = document.activeElement;
   const within = focused.closest("section")?.id;
+  const open = [...document.querySelectorAll("section:has(details[open])")].map((each) => each.id);
   patch(byId("main"), main);
+  for (const id of open) byId(id)?.querySelector("details")?.setAttribute("open", "");
   if (!focused.isConnected) [...(byId(within)?.querySelectorAll("a") ?? [])].find((each) => each.href === focused.href)?.focus({ preventScroll: true });
 }
 
