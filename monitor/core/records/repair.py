@@ -9,8 +9,9 @@ import msgspec
 # To a parser this is the string "NaN". No encoder spells it so, which lets a field tell it from a producer's text.
 NAN = rb'"\u004eaN"'
 
-# A string (which may be left open), a constant that JSON lacks, or a number with more digits than Python converts.
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity|-?[0-9][0-9.eE+-]{4000,}+|[0-9]++', re.DOTALL)
+# A string (which may be left open), a constant that JSON lacks, or a number.
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity|-?[0-9][0-9.eE+-]*+', re.DOTALL)
+_MOST_DIGITS = 4000  # Python refuses to convert an integer that is much longer
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.")
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 _decode = msgspec.json.Decoder(float_hook=float).decode
@@ -40,7 +41,7 @@ def _json_value(found: re.Match[bytes]) -> bytes:
         return _ESCAPE.sub(_whole_escape, token) if b"\\ud" in token.lower() else token
     if token == b"NaN":
         return NAN
-    return b'"%s"' % token if token.endswith(b"y") or len(token) > 4000 else token
+    return b'"%s"' % token if token.endswith(b"y") or len(token) > _MOST_DIGITS else token
 
 
 def _whole_escape(found: re.Match[bytes]) -> bytes:

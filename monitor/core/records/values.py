@@ -12,6 +12,7 @@ from monitor.core.results import Reason
 # Seconds reach this in the year 5138, and milliseconds passed it in 1973.
 MAX_SECONDS = 1e11
 
+_UNITS = [(unit, int(MAX_SECONDS) * unit) for unit in (1, 10**3, 10**6, 10**9)]
 _EPOCH = datetime(1970, 1, 1)
 _NUMBER = re.compile(r"[+-]?([0-9]{1,30}(\.[0-9]{0,30})?|\.[0-9]{1,30})([eE][+-]?[0-9]{1,2})?")
 _INTEGER = re.compile(r"(0|-?[1-9][0-9]{0,18})(\.0+)?")
@@ -58,11 +59,13 @@ def seconds(ts: float | str) -> float:
 
 
 def _epoch(number: float | Decimal) -> float:
-    if (2e13 < number < 2.1e13 or 2e16 < number < 2.1e16) and (digits := _COMPACT.fullmatch(str(number))):
+    if (20 * 10**12 < number < 21 * 10**12 or 20 * 10**15 < number < 21 * 10**15) and (
+        digits := _COMPACT.fullmatch(str(number))
+    ):
         with suppress(ValueError):
             return _since_epoch(datetime.fromisoformat(f"{digits[1]}T{digits[2]}.{digits[3] or digits[4] or 0}"))
-    for unit in (1, 10**3, 10**6, 10**9):
-        if 0 <= number < MAX_SECONDS * unit:
+    for unit, limit in _UNITS:
+        if 0 <= number < limit:
             return float(number / unit)
     raise Rejection("invalid_field", "`ts` is not an epoch time in seconds, milliseconds, microseconds or nanoseconds")
 
