@@ -34,8 +34,8 @@ from monitor.stream.shard import Shard, StepInput
 log = logging.getLogger(__name__)
 
 STUCK_SECONDS = 45.0
-# A restore counts as progress, unless it takes longer than this or the shards have failed this often in a row.
-_RESTORE_SECONDS, _MOST_FAILURES = 900.0, 3
+# A restore counts as progress, unless it takes longer than this or has been tried this often to no avail.
+_RESTORE_SECONDS, _MOST_ATTEMPTS = 900.0, 5
 _BUSY_SECONDS = 1.5
 _BUSY_REPORT_SECONDS = 0.2
 _RETRY_SECONDS = 0.5
@@ -61,7 +61,6 @@ class Worker:
         self._evictor = Evictor(fetcher.connection, self._peers) if fetcher.connection.embedded else None
         self._input_at = self._routed_at = -inf
         self._stepped_at = self._restoring_at = monotonic()
-        self._failures = 0
         self._unavailable = False
         self._running = False
 
@@ -90,18 +89,19 @@ class Worker:
             if not self._unavailable:
                 log.warning("the broker is unavailable (%s); no deadline passes until it is back", error)
             self._unavailable = True
+            self._topics.in_doubt = True
             return monotonic() + _RETRY_SECONDS
         except (TransactionFailed, OffsetsInvalid) as error:
             self.assignment.lose_all(str(error))
-            self._failures += 1
+            self._topics.in_doubt = True
             return monotonic()
 
     async def _step(self) -> float:
         started = monotonic()
         if not self._reporter.started:
             await self._reporter.start(self._fetcher)
-        if self._unavailable or self._failures or not self._topics.input_partitions:
-            await self._topics.check(self._fetcher, thorough=True)
+        if self._topics.in_doubt:  # a fetch from a deleted topic would only fail
+            await self._topics.check(self._fetcher)
         if await self.assignment.update():
             self._scheduler.reset()
         shards = list(self.assignment.shards.values())
@@ -121,8 +121,8 @@ class Worker:
         shared = len(shards) < self._layout.shard_count
         self._report(QUIET_SECONDS if not busy else 0.0 if shared else _BUSY_REPORT_SECONDS)
         if self.assignment.ready:
-            self._stepped_at, self._failures = now, 0
-        elif self.assignment.restoring and self._failures < _MOST_FAILURES:
+            self._stepped_at, self.assignment.attempts = now, 0
+        elif self.assignment.restoring and self.assignment.attempts < _MOST_ATTEMPTS:
             self._restoring_at = min(now, self._stepped_at + _RESTORE_SECONDS)
         if more or any(shard.has_more_to_do for shard in shards):
             return now

@@ -4,8 +4,7 @@ from random import Random
 import pytest
 
 from monitor.core.results import Received
-from monitor.stream.read import partition
-from monitor.stream.read import scheduler
+from monitor.stream.read import partition, scheduler
 from monitor.stream.read.fetcher import Fetched
 from monitor.stream.read.partition import PartitionReader
 

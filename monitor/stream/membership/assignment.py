@@ -51,6 +51,7 @@ class ShardAssignment:
         self.rejoin: Callable[[], None] = lambda: None  # asks the group for the assignment again
         self.committer: Committer | None = None  # it has the shards that are at work
         self.restoring: dict[int, asyncio.Task[TakenOver]] = {}
+        self.attempts = 0  # times that restores have begun since the worker last got through a step with all its shards
         self._settings = settings
         self._layout = layout
         self._baselines = baselines
@@ -75,7 +76,6 @@ class ShardAssignment:
     def assign(self, shards: frozenset[int]) -> None:
         self._assigned = shards
         self._lost.clear()
-        self._rejoined_at = monotonic()
 
     def joining_failed(self, error: Exception) -> None:
         """Being in the group has failed, and will be tried again."""
@@ -132,6 +132,7 @@ class ShardAssignment:
     async def _begin_restores(self, numbers: list[int]) -> None:
         log.info("restoring shards %s", numbers)
         self._announced = None
+        self.attempts += 1
         if self.committer is None:
             producer = await self._producer.start(f"{self._layout.cluster.group}-writer-{uuid.uuid4().hex}")
             self.committer = Committer(producer, self._fetcher, self._layout, self._metrics)

@@ -22,6 +22,7 @@ class TopicWatch:
     def __init__(self, cluster: Cluster, now: Callable[[], float]) -> None:
         self.input_partitions: dict[str, int] = {}
         self.counted_until = -inf  # up to this time, no input is taken to be on any other partition
+        self.in_doubt = True  # the next check looks at every topic
         self._inputs = [cluster.topic(role) for role in INPUTS]
         self._all = [cluster.topic(role) for role in CONFIGS]
         self._now = now
@@ -29,10 +30,10 @@ class TopicWatch:
         self._inputs_at = self._all_at = -inf
         self._missing_since: float | None = None
 
-    async def check(self, fetcher: Fetcher, *, thorough: bool = False) -> None:
+    async def check(self, fetcher: Fetcher) -> None:
         """Call this between fetching records and taking them, so that none is taken from another topic of that name."""
         now = self._now()
-        thorough = thorough or not 0 <= now - self._all_at < _ALL_SECONDS
+        thorough = self.in_doubt or not 0 <= now - self._all_at < _ALL_SECONDS
         if not thorough and 0 <= now - self._inputs_at < _INPUTS_SECONDS:
             return
         names = self._all if thorough else self._inputs
@@ -48,13 +49,13 @@ class TopicWatch:
         self.input_partitions = {name: found[name].partitions for name in self._inputs}
         self._inputs_at, self.counted_until = now, now + _COUNT_HOLDS_SECONDS
         if thorough:
-            self._all_at = now
+            self._all_at, self.in_doubt = now, False
         was_missing, self._missing_since = self._missing_since, None
         if replaced or (was_missing is not None and None in self._ids.values()):
             raise OffsetsInvalid(f"{replaced[0] if replaced else 'a topic'} was made again")
 
     def _missing(self, name: str, now: float) -> Exception:
-        self._all_at = -inf
+        self.in_doubt = True
         if self._missing_since is None:
             self._missing_since = now
         if now - self._missing_since < _MISSING_SECONDS:
