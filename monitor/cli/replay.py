@@ -27,11 +27,20 @@ _OUTPUTS = {
 }
 
 
+class _NextFile(argparse.Action):
+    """The last file is the actions. With `nargs="?"`, no flag could stand between the two."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, path: object, flag: object = None) -> None:
+        namespace.predictions, namespace.actions = namespace.actions, path
+
+
 def add_files(parser: argparse.ArgumentParser) -> None:
-    text = "predictions and receipts: JSON Lines, one JSON array or CSV, plain or .gz; - is standard input"
-    parser.add_argument("predictions", nargs="?", metavar="PREDICTIONS", help=text)
-    text = "actions, likewise or as OTLP JSON or conversations; given alone, it may hold rows of type prediction too"
-    parser.add_argument("actions", metavar="ACTIONS", help=text)
+    text = (
+        "JSON Lines, one JSON array or CSV, plain or .gz; - is standard input. The actions may also be OTLP JSON or "
+        "conversations. A single file may hold predictions too, in rows whose type says so"
+    )
+    parser.add_argument("actions", action=_NextFile, metavar="[PREDICTIONS] ACTIONS", help=text)
+    parser.add_argument("predictions", action=_NextFile, help=argparse.SUPPRESS).required = False
     text = "take the files in this order even if they look swapped"
     parser.add_argument("--as-given", action="store_true", help=text)
     add_span_attributes(parser)

@@ -329,6 +329,10 @@ def test_files_that_only_resemble_swapped_ones_are_read(replay, tmp_path, predic
     assert json.loads(replay(*samples.saved(tmp_path, *streams), "--json")[1])["outcomes"]["matched"] == 30
 
 
+def test_a_flag_can_stand_between_the_files(replay, paths):
+    assert json.loads(replay(paths[0], "--json", paths[1])[1]) == CLEAN
+
+
 def test_pipes_can_be_read(paths):
     command = ["bash", "-c", '"${@:2}" replay - <(gzip < "$1") --json', "bash", paths[1], *DIVMON]
     done = subprocess.run(command, input=paths[0].read_bytes(), capture_output=True, check=True)
