@@ -181,11 +181,12 @@ def test_a_restore_goes_on_from_where_a_fetch_failed(deploy, fault):
     deployment.broker.fetch_offsets, fetches = 3, []
 
     def every_other(offsets):
-        if ("divmon.state", 0) in offsets:
-            fetches.append(offsets)
-            if len(fetches) % 2 and fault != "quota":
-                raise Unavailable("KafkaConnectionError")
-            return len(fetches) % 2
+        if ("divmon.state", 0) not in offsets:
+            return False
+        fetches.append(offsets)
+        if len(fetches) % 2 and fault != "quota":
+            raise Unavailable("KafkaConnectionError")
+        return len(fetches) % 2
 
     worker = deployment.start(wait=False)
     worker.client.fetch_fault = every_other
