@@ -47,6 +47,7 @@ def running(pids):
     return alive
 
 
+@pytest.mark.slow
 def test_the_demo_shows_the_incident_and_stops_on_ctrl_c(demo, tmp_path):
     started = demo("--prefix", "shown", "--grace", 5)
     until(lambda: started.poll() is not None or re.search("DRIFT started +support-desk +surprise", started.output), 120)
@@ -65,6 +66,7 @@ def test_the_demo_shows_the_incident_and_stops_on_ctrl_c(demo, tmp_path):
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_nothing_outlives_it(demo, number):
     started = demo()
@@ -75,6 +77,7 @@ def test_nothing_outlives_it(demo, number):
     until(lambda: not running(children))
 
 
+@pytest.mark.slow
 def test_ctrl_c_works_when_the_broker_has_gone(processes, tmp_path):
     with EmbeddedBroker(tmp_path / "broker", 0) as broker:
         started = processes.divmon("demo", "--fleet-only", "--broker", broker.address)
@@ -85,6 +88,7 @@ def test_ctrl_c_works_when_the_broker_has_gone(processes, tmp_path):
     assert "Traceback" not in started.output
 
 
+@pytest.mark.slow
 def test_a_child_that_fails_ends_it_with_the_reason(demo, cluster, tmp_path):
     (tmp_path / "wrong.toml").write_text('[fields.actions]\ntool = "name"\n')
     started = demo("--broker", cluster.broker, "--prefix", cluster.prefix, "--config", "wrong.toml")

@@ -6,6 +6,8 @@ import re
 import time
 from urllib.parse import quote, urlencode
 
+import pytest
+
 from grafana.alerts import Thresholds
 from grafana.generate import files
 from grafana.promql import SURPRISES, series
@@ -60,6 +62,7 @@ class Prometheus:
         return [row["metric"] for row in rows if any(math.isfinite(float(value)) for _, value in row["values"])]
 
 
+@pytest.mark.slow
 def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_path):
     program("prometheus")
     port, page_port = free_port(), free_port()

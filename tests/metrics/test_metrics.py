@@ -168,6 +168,7 @@ def test_an_agent_that_makes_tools_up_leaves_labels_for_the_rest():
     assert total(found, "tool_outcomes_total", agent="steward", tool="read_file") == 1
 
 
+@pytest.mark.slow
 def test_endless_names_take_no_more_memory_even_with_no_scrape():
     exporter, held = Exporter(max_label_pairs=20), []
     for batch in range(3):

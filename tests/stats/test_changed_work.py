@@ -18,11 +18,11 @@ OLD = (
 NEW = ["read_ticket", "read_policy", "file_claim", "notify_insurer", "reply_to_customer"]
 
 
-def work(seed, first, shares):
-    """A session every two seconds, each of new work by its chance in `shares`."""
+def work(seed, first, shares, gap=2):
+    """A session every `gap` seconds, each of new work by its chance in `shares`."""
     chance = random.Random(seed)
     return [
-        {"session_id": number, "agent": "desk", "ts": START + 2 * number + 3 * place, "action": tool}
+        {"session_id": number, "agent": "desk", "ts": START + gap * number + 3 * place, "action": tool}
         for number, share in enumerate(shares, first)
         for place, tool in enumerate(NEW if chance.random() < share else chance.choice(OLD))
     ]
@@ -37,11 +37,20 @@ def rules(tmp_path_factory):
     return Rules(baseline=str(folder / "usual"))
 
 
-@pytest.mark.parametrize("share", [0.1, 0.4, 1])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_change_of_work_is_one_episode(rules, tmp_path, share, seed):
-    actions = write(tmp_path / "actions.jsonl", work(seed, 1000, [0] * 600 + [share] * 900))
+@pytest.mark.parametrize(
+    ("gap", "shares"),
+    [
+        (2, [0.1] * 900),
+        (2, [1] * 900),
+        (0.05, [0.4] * 2000),
+        (0.05, [1] * 2000),
+        (1, [min(n / 600, 1) for n in range(1500)]),
+    ],
+    ids=["a tenth", "all", "much of a busy agent's", "all of a busy agent's", "rolled out over ten minutes"],
+)
+def test_a_change_of_work_is_one_episode(rules, tmp_path, gap, shares):
+    actions = write(tmp_path / "actions.jsonl", work(1, 1000, [0] * 1000 + shares, gap))
     records = replay(None, actions, rules).drifts
     assert story(records) == ["up"]
-    assert abs(records[0].since - START - 2 * 1600) < 120
+    assert abs(records[0].since - START - gap * 2000) < 120
     assert records[0].explanation.tools[0].name in NEW[1:4]

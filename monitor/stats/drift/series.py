@@ -6,6 +6,7 @@ of the rows alone, never on how they were batched.
 | A signal that is | meets                                       | and the records are                    |
 |------------------|---------------------------------------------|----------------------------------------|
 | steady           | a change                                    | started                                |
+| in an episode    | more of the same, just after it started     | none                                   |
 | in an episode    | a change that leaves it off its old level   | ended (superseded), started            |
 | in an episode    | a change back, or a level like the old one  | ended (returned)                       |
 | in an episode    | no change for long                          | ended (new_baseline)                   |
@@ -19,6 +20,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from monitor.stats.arrays import Floats, Ints
@@ -36,6 +38,8 @@ FIRST_EPOCH, SHORTEST_EPOCH, LONGEST_EPOCH = 6, 4, 512  # buckets between fits
 FIRST_ROWS = FIRST_EPOCH * BUCKET
 SETTLED = ((10_000, 3600), (500, 86_400))  # predictions and seconds after which a level is the new baseline
 BEYOND = 2.0  # standard errors by which a change must exceed the floor
+# A change spreads over minutes, as sessions begin and reach their later steps, and is found before it is whole.
+RAMP_SECONDS = 900
 FURTHER = 0.3  # of an episode's size: the floor of a further change
 
 
@@ -44,7 +48,7 @@ class OpenEpisode(Struct, array_like=True):
     since: float
     started: float
     bucket: int
-    count: int  # these two are from `since` to `started`
+    count: int  # these two are from `since` to `started`, or to the end of its ramp
     level: float
     baseline: float
     steady: Floats  # sums, by column
@@ -188,6 +192,11 @@ class Series(Struct):
         steady, steady_work, now = before, work.before, max(clock(self._log), since)
         if episode := self.episodes[signal]:
             steady, steady_work, now = episode.steady, episode.steady_work, max(now, episode.started)
+            if rising == episode.rising and since - episode.started < RAMP_SECONDS:
+                count = episode.count + int(self.sums[COUNT, signal, -1])
+                self.episodes[signal] = replace(episode, count=count, level=current)
+                self._restart(signal, np.zeros(COLUMNS), np.zeros((2, 0)), current)
+                return
             away = (current - level(steady)) * (1 if episode.rising else -1)
             error = abs(current - baseline) / math.sqrt(2 * detection.evidence)
             if rising != episode.rising and away < floor(signal, level(steady)) + 2 * error:
