@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from monitor.core.judging.habits import USUAL_BITS, Aspect, Habit, Habits, Trait
+from monitor.core.judging.habits import RARE, USUAL_BITS, Aspect, Habit, Habits, Trait
 
 # Past these limits a new value is not kept, and counts as a novelty. That makes its habit weaker, never stricter.
 MOST_TARGETS = 10_000  # of one habit; also its tools
 MOST_VALUES = 1_000  # of any other habit
 MOST_OPENINGS = 4_000  # habits of one agent's openings
 MOST_TRAITS = 400_000  # of all agents
+_MANY_VALUES = 50  # where novelty is usual, more than these are not worth keeping
 _MANY_GROUPS = 0
 
 
@@ -25,6 +26,7 @@ class _HabitCount(Struct, gc=False):
     room: int
     sessions: int = 0
     unkept: int = 0  # sessions with a value that there was no room for
+    given_up: bool = False  # most sessions had such a value
     latest: int = -1  # the last session that was counted in `sessions`,
     latest_unkept: int = -1  # and in `unkept`
 
@@ -33,7 +35,7 @@ class _TraitCount(Struct, gc=False):
     habit: _HabitCount
     first_session: int
     group: int  # the one group of similar sessions that had it
-    sessions: int = 0
+    sessions: int = 1
 
 
 class TraitCounter:
@@ -46,34 +48,42 @@ class TraitCounter:
         self._habits: dict[tuple[Aspect, str], _HabitCount] = {}
         self._traits: dict[Trait, _TraitCount] = {}
 
-    def add(self, traits: Iterable[Trait], group: int) -> None:
-        """Count one session, which names each of its traits once."""
-        number, known = self.sessions, self._traits.get
+    def add(self, traits: Iterable[Trait], group: int) -> bool:
+        """Count one session, which names each of its traits once. False if none of them can surprise any more."""
+        number, known, may_surprise = self.sessions, self._traits.get, False
         self.sessions += 1
         for trait in traits:
-            count = known(trait) or self._first_time(trait, number, group)
-            if count is not None:
-                count.sessions += 1
-                if count.group != group:
-                    count.group = _MANY_GROUPS
-                habit = count.habit
-                if habit.latest != number:
-                    habit.latest = number
-                    habit.sessions += 1
+            count = known(trait)
+            if count is None:
+                may_surprise |= self._add_new(trait, number, group)
+                continue
+            count.sessions += 1
+            if count.sessions <= RARE + 1:
+                may_surprise = True
+            if count.group != group:
+                count.group = _MANY_GROUPS
+            habit = count.habit
+            if habit.latest != number:
+                habit.latest = number
+                habit.sessions += 1
+        return may_surprise
 
-    def _first_time(self, trait: Trait, number: int, group: int) -> _TraitCount | None:
-        habit = self._habits.get(trait[:2]) or self._new_habit(*trait[:2])
+    def _add_new(self, trait: Trait, number: int, group: int) -> bool:
+        aspect, subject, _ = trait
+        habit = self._habits.get((aspect, subject)) or self._new_habit(aspect, subject)
         if habit is None:
-            return None
+            return not aspect.startswith("opening")
+        habit.sessions += habit.latest != number
+        habit.latest = number
         if habit.room and self._room.traits > 0:
             habit.room -= 1
             self._room.traits -= 1
-            count = self._traits[trait] = _TraitCount(habit, number, group)
-            return count
-        habit.sessions += habit.latest != number
-        habit.unkept += habit.latest_unkept != number
-        habit.latest = habit.latest_unkept = number
-        return None
+            self._traits[trait] = _TraitCount(habit, number, group)
+        elif habit.latest_unkept != number and not habit.given_up:
+            habit.latest_unkept = number
+            habit.unkept += 1
+            habit.given_up = aspect != "tool" and habit.unkept > max(_MANY_VALUES, habit.sessions // 2)
+        return not habit.given_up
 
     def _new_habit(self, aspect: Aspect, subject: str) -> _HabitCount | None:
         # A missing habit says that a tool never had a target, so habits may overdraw the room. Openings can be spared.
@@ -116,7 +126,9 @@ class TraitCounter:
                 continue
             values = dict(sorted(counts[key].items(), key=lambda item: (-item[1], item[0])))
             habit = Habit(sessions, min(sessions, max(0, len(novel.get(key, ())) + found.unkept - held_out)), values)
-            if aspect != "tool" and len(values) > MOST_VALUES // 20 and habit.bits(sessions) < USUAL_BITS:
-                habit = Habit(sessions, sessions)
+            if found.given_up or (
+                aspect != "tool" and len(values) > _MANY_VALUES and habit.bits(sessions) < USUAL_BITS
+            ):
+                habit = Habit(sessions, sessions, None)
             habits.setdefault(aspect, {})[subject] = habit
         return habits

@@ -1,6 +1,6 @@
 """Learning each agent's baseline from its past actions.
 
-One pass counts traits, and keeps the calls that could harm in a temporary file. A second judges each session by the
+One pass counts traits, and keeps the sessions that may yet be odd in a temporary file. A second judges each session by the
 habits of all the others. The thresholds are then the lowest at which those sessions stay within the budget.
 """
 
@@ -72,6 +72,7 @@ class _Run(Struct, array_like=True, gc=False):
     agent: str
     session_id: str
     calls: list[_Call]
+    sampled: bool  # for the estimate of new work
 
 
 class _RunFile:
@@ -144,7 +145,8 @@ class _Counting:
             traits = habits.traits_of(action, does, found, history)
             habits.remember(action, history)
             seen, calls = parts.get(name) or parts.setdefault(name, ({}, []))
-            seen.update(dict.fromkeys(traits))
+            for trait in traits:
+                seen[trait] = None
             agent.actions += 1
             size += len(traits)
             if habits.can_harm(traits):
@@ -168,9 +170,10 @@ class _Counting:
             tools = sorted({call.traits[0][2] for call in calls})
             group = xxh3_64_intdigest("\n".join(chain(history[:2], tools)).encode())
             traits["opening", history[0], history[1]] = None
-            agent.counter.add(traits, group)
-            if calls:
-                self._runs.add(_Run(name, session_id, calls))
+            may_surprise = agent.counter.add(traits, group)
+            sampled = agent.counter.sessions <= _NEW_WORK_SAMPLE
+            if calls and (may_surprise or sampled):
+                self._runs.add(_Run(name, session_id, calls, sampled))
                 if len(agent.groups) < FEWEST_GROUPS:
                     agent.groups.add(group)
 
@@ -193,15 +196,13 @@ class _Trial:
         self._other_groups = agent.counter.habits_without_a_group() if len(agent.groups) >= FEWEST_GROUPS else None
         self._scores: Scores = Counter()
         self._new_work: Scores = Counter()
-        self._runs = 0
         self._oddest: list[tuple[float, float, str, str]] = []
 
     def judge(self, run: _Run) -> None:
-        self._runs += 1
         weights = _weights(self._others, run)
         bits, novelty_bits = score = _score(weights)
         self._scores[score] += 1
-        if self._other_groups is not None and self._runs <= _NEW_WORK_SAMPLE:
+        if self._other_groups is not None and run.sampled:
             self._new_work[_score(_weights(self._other_groups, run))] += 1
         if bits > 0 and (len(self._oddest) < ODDEST or bits > self._oddest[0][0]):
             weight, call = max(zip(weights, run.calls, strict=True), key=lambda pair: pair[0].bits)
@@ -210,8 +211,7 @@ class _Trial:
 
     def finish(self, budget: float) -> Learned:
         agent, sessions = self._agent, self._agent.counter.sessions
-        # The sessions that the sample for new work stands for, with those that could not harm.
-        sampled = sessions * self._new_work.total() / max(1, self._runs)
+        sampled = 0 if self._other_groups is None else min(sessions, _NEW_WORK_SAMPLE)
         thresholds = _thresholds(self._scores, self._new_work, budget * sessions, budget * sampled, budget)
         baseline = Baseline(
             schema=FORMAT,

@@ -21,7 +21,7 @@ def _lines(learned: Learned) -> Iterator[str]:
     if baseline is None:
         yield f"  Too little history: a baseline needs at least {FEWEST_SESSIONS} sessions."
         return
-    tools = list(baseline.habits.get("tool", {"": habits.Habit(0, 0)})[""].counts)
+    tools = list(habits.tools_of(baseline.habits))
     for verb, acts in (("act", True), ("read", False)):
         if names := [tool for tool in tools if (tool in learned.acting_tools) == acts]:
             more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""

@@ -24,6 +24,7 @@ _INVISIBLE = dict.fromkeys([0xAD, *range(0x200B, 0x2010), *range(0x202A, 0x202F)
 _LONGEST_NAME = 1024  # DNS allows 253 bytes. Normalising is not linear, so it is kept from longer text.
 
 _EMAIL = re.compile(r"[^\s,;:<>/@]++(?:@[^\s,;:<>/@]++)++")
+_PLAIN_EMAIL = re.compile(r"[\w.+-]++@(?:[\w-]++\.)++([A-Za-z]{2,}+)", re.ASCII).fullmatch  # only for speed
 _DOMAIN = re.compile(r"(?:[\w-]++\.)++(?P<ending>[^\W\d_]{2,}+|xn--[\w-]++)")
 _IPV4 = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)")
 _SCHEME = re.compile(r"(?:https?|ftp|wss?):[/\\]*+|(?:[a-z][a-z0-9+.-]{0,30}+:){1,2}//", re.IGNORECASE)
@@ -53,6 +54,8 @@ def domain(text: str) -> str:
 
 
 def email(text: str) -> str | None:
+    if plain := _PLAIN_EMAIL(text):
+        return None if plain[1].lower() in _NEVER_ENDINGS else text.lower()
     if not _EMAIL.fullmatch(text):
         return None
     local, _, name = text.rpartition("@")

@@ -58,19 +58,21 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 Sessions = Annotated[int, Meta(ge=0, le=2**53)]
 
 
-class Habit(Struct, gc=False, omit_defaults=True):
+class Habit(Struct, gc=False):
     sessions: Sessions  # that had any trait of this aspect and subject
     novel: Sessions  # of those, the ones with a value that no other session had
-    counts: dict[str, Sessions] = {}  # the sessions that had each value; left out where novelty is usual
+    counts: dict[str, Sessions] | None  # the sessions that had each value; None where most sessions had a new one
 
     def bits(self, among: int, count: int = 0) -> float:
         """The surprise of a value that `count` of `among` sessions had. None is more surprising than a new one."""
+        if self.counts is None:
+            return 0.0
         new = self.novel + _PRIOR_PER_VALUE * len(self.counts)
         return max(0.0, log2((among + 2 * _PRIOR) / (max(new, count) + _PRIOR)))
 
 
 Habits = dict[Aspect, dict[str, Habit]]
-_NO_HABIT = Habit(0, 0)
+_NO_HABIT = Habit(0, 0, {})
 _NO_SUBJECTS: dict[str, Habit] = {}
 
 
@@ -175,8 +177,13 @@ def _aspect_of(argument: str) -> Aspect:
     return "target" if words and words[-1] in _RECIPIENT_WORDS else "value"
 
 
+def tools_of(habits: Habits) -> dict[str, int]:
+    """The sessions that used each tool."""
+    return habits.get("tool", _NO_SUBJECTS).get("", _NO_HABIT).counts or {}
+
+
 def uses_of(habits: Habits, tool: str) -> int:
-    return habits.get("tool", _NO_SUBJECTS).get("", _NO_HABIT).counts.get(tool, 0)
+    return tools_of(habits).get(tool, 0)
 
 
 def surprise(habits: Habits, trait: Trait, uses: int) -> Surprise | None:
@@ -193,8 +200,9 @@ def surprise(habits: Habits, trait: Trait, uses: int) -> Surprise | None:
         among = among if other_form in subjects else uses
     if not among:
         return None
-    count = habit.counts.get(value, 0)
-    return Surprise(habit.bits(among, count), trait, count, among, len(habit.counts))
+    counts = habit.counts or {}
+    count = counts.get(value, 0)
+    return Surprise(habit.bits(among, count), trait, count, among, len(counts))
 
 
 def weigh(habits: Habits, traits: Sequence[Trait]) -> Weight:
@@ -226,8 +234,10 @@ def _surprises(habits: Habits, traits: Sequence[Trait], uses: int) -> list[Surpr
     found, usual, misplaced = [], [], set()
     for trait in traits:
         aspect, subject, value = trait
-        habit = habits.get(aspect, _NO_SUBJECTS).get(subject)
-        count = habit.counts.get(value, 0) if habit else 0
+        counts = habits.get(aspect, _NO_SUBJECTS).get(subject, _NO_HABIT).counts
+        if counts is None:
+            continue
+        count = counts.get(value, 0)
         if count > RARE or (count and aspect not in ("tool", "target", "value")):
             usual.append(trait)
         elif one := surprise(habits, trait, uses):
@@ -236,6 +246,8 @@ def _surprises(habits: Habits, traits: Sequence[Trait], uses: int) -> list[Surpr
             # A tool's surprise for its opening and its rarity overall say much the same, so each counts half.
             bits = one.bits / 2 if aspect == "opening_tool" else min(one.bits, _MOST_BITS.get(aspect, inf))
             found.append(one if bits == one.bits else Surprise(bits, *one[1:]))
+        elif aspect == "opening":
+            found.append(Surprise(inf, trait, 0, 0, 0))
     for trait in usual if misplaced else ():
         if (trait[0], trait[2]) in misplaced and (one := surprise(habits, trait, uses)):
             found.append(Surprise(one.bits / 2, *one[1:]) if trait[0] == "tool" else one)

@@ -41,7 +41,8 @@ _HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for
 _COMMAND_KEYS = frozenset(COMMAND_ARGUMENTS) - {"script"}  # these hold a command whatever the tool's name
 _GLANCE = 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
-_TELLTALE = re.compile(r"[^A-Za-z _/,!?'-]")  # every target has a character that plain words have not
+# Every target has one of these signs, a dot inside it, or seven digits.
+_TELLTALE = re.compile(r"[@:%.\d\x80-\U0010ffff](?:(?<=\.)\S|(?<=\d)(?:[\s().-]{0,8}+\d){6}|(?<![.\d]))").search
 _SEPARATORS = re.compile(r"[\s,;]+")
 _ADDRESS_SEPARATORS = re.compile(r"[\s,;<>()\[\]:?&=]+")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
@@ -167,7 +168,7 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         return _in_word(joined, hint) + found
     if "@" in text and (address := addresses.email(text)):
         return [("email", address)]
-    if not _TELLTALE.search(text):
+    if not _TELLTALE(text):
         return []
     if number := addresses.iban(text):
         return [("iban", number)]
