@@ -1,6 +1,8 @@
 import json
 import random
 from contextlib import closing
+from itertools import groupby
+from operator import attrgetter
 
 import pytest
 
@@ -9,7 +11,8 @@ from monitor.core.ordering.reorder import Order
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.files import drift, outputs, recording, sorting, summary
+from monitor.files import drift, high_sessions, outputs, recording, sorting, summary
+from monitor.files.progress import ProgressBar
 from monitor.files.replay import replay
 from tests.files import samples
 
@@ -96,6 +99,27 @@ def test_fields_are_mapped_in_files_too(tmp_path, small_pieces):
     small_pieces(500)
     rules = Rules(fields={"predictions": paths, "actions": paths})
     assert everything(samples.saved(tmp_path, *theirs), rules, batch_bytes=1) == clean
+
+
+def test_the_earliest_high_sessions_are_kept_and_all_are_counted(tmp_path, small_pieces, monkeypatch):
+    monkeypatch.setattr(high_sessions, "MOST_LISTED", 3)
+    small_pieces(500)
+    plans = [{"session_id": n, "ts": 100 * n, "action": "read"} for n in range(40)]
+    calls = [plan | {"ts": plan["ts"] + n, "action": "send_money"} for plan in plans for n in range(1, 9)]
+    high = replay(*samples.saved(tmp_path, plans, calls), batch_bytes=1).high
+    assert (high.count, high.reasons.total()) == (40, 40)
+    assert [(one.session_id, one.signatures) for one in high.earliest()] == [("0", 8), ("1", 8), ("2", 8)]
+
+
+def test_several_files_give_each_sessions_actions_together_and_in_order(tmp_path):
+    calls = [{"session_id": n % 5, "ts": n, "action": "read"} for n in range(30)]
+    paths = samples.saved(tmp_path, [*calls[1::2], {**calls[0], "type": "prediction"}], [*calls[::2], {"ts": 1}])
+    progress, warnings = ProgressBar(), []
+    progress.warn = warnings.extend
+    sessions = groupby(recording.actions_by_session(paths, Rules(), progress), attrgetter("session_id"))
+    found = sorted((name, [action.ts for action in actions]) for name, actions in sessions)
+    assert found == [(str(n), list(range(n, 30, 5))) for n in range(5)]
+    assert [warning.partition(": ")[0] for warning in warnings] == [f"{paths[1]} line 16"]
 
 
 def test_times_may_start_at_zero(tmp_path):
