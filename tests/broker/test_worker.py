@@ -4,16 +4,25 @@ import json
 import signal
 import socket
 import subprocess
+import time
+from itertools import count
+
+import pytest
+from msgspec.structs import replace
 
 from monitor.config.cluster import Cluster
+from monitor.core.judging.baseline import decode
 from monitor.core.rules import Rules
+from monitor.files.baselines import read_file, write_file
 from monitor.kafka.admin import connect
+from monitor.kafka.baselines import read_baselines
 from monitor.kafka.topics import CONFIGS, partition_counts
 from tests.core.driver import A, P, R, attribution, humility, scope
 from tests.faults.audit import Audit, assert_equals_replay, metric, read, values
 from tests.faults.feeder import Feeder
 from tests.faults.traffic import fleet, sent
 from tests.processes import DIVMON, free_port, get, until
+from tests.stream.unmodeled import learn, session
 
 
 def test_a_fleet_gives_replays_signatures_flags_and_counts(cluster, feeder, processes):
@@ -127,3 +136,33 @@ def test_a_port_in_use_gets_one_line(tmp_path):
         port = server.getsockname()[1]
         assert "--http-port" in refusal("--http-port", port, "--embedded-port", 0, "--data-dir", tmp_path)
         assert "--embedded-port" in refusal("--http-port", 0, "--embedded-port", port, "--data-dir", tmp_path)
+
+
+@pytest.mark.slow
+def test_a_baseline_from_a_file_and_then_a_published_one_through_a_crash(cluster, feeder, processes, tmp_path):
+    usual = [["read_invoice", "pay_invoice"], ["read_invoice", "send_email"]]
+    paths = [tmp_path / name for name in ("first.json", "second.json")]
+    for path, baseline in zip(paths, learn(tmp_path, *usual), strict=True):
+        write_file(path, [replace(baseline, agent="clerk")])
+    arguments = ["--grace", 1, "--baseline", paths[0]]
+    names = (f"s{n}" for n in count())
+
+    def send():
+        feeder.send(sent(record) for tools in usual for record in session(next(names), time.time(), tools))
+
+    worker = processes.worker(cluster, *arguments)
+    send()
+    publishing = processes.divmon(
+        "learn", "--publish-file", paths[1], "--broker", cluster.broker, "--prefix", cluster.prefix
+    )
+    until(lambda: send() or publishing.poll() is not None, pause=0.2)
+    assert publishing.returncode == 0
+    send()
+    worker.kill()
+    send()
+    processes.worker(cluster, *arguments)
+
+    both = [*read_file(paths[0]), *map(decode, read_baselines(cluster))]
+    write_file(tmp_path / "both.json", both)
+    assert_equals_replay(feeder, Rules(grace=1, baseline=str(tmp_path / "both.json")))
+    assert {signature["model_id"] for signature in values(cluster, "signatures")} == {each.id for each in both}

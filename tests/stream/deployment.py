@@ -151,7 +151,7 @@ class Deployment:
         paths = [self._folder / f"{stream}.jsonl" for stream in INPUTS]
         for path, values in zip(paths, self._sent.values(), strict=True):
             path.write_bytes(b"\n".join(values))
-        replay(*paths, self.settings.rules, each=expect, baselines=baselines, drift=False)
+        replay(*paths, self.settings.rules, each=expect, baselines=baselines, drift=False, as_given=True)
 
         def finished():
             states = [member.status for member in self.members]
