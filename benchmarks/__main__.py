@@ -12,8 +12,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.options import EVENTS, TOKEN_EVENTS, Options
-from benchmarks.parts import interfaces, latency, scale, throughput, workloads
+from benchmarks.options import EVENTS, RATES, TOKEN_EVENTS, Options
+from benchmarks.parts import interfaces, live, scale, throughput, workloads
 from benchmarks.topics import scratch
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
@@ -21,9 +21,9 @@ from monitor.kafka.admin import connect
 from monitor.kafka.embedded.broker import EmbeddedBroker
 
 PARTS = {
+    "live": live,
     "throughput": throughput,
     "workloads": workloads,
-    "latency": latency,
     "scale": scale,
     "interfaces": interfaces,
 }
@@ -45,6 +45,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--events", type=int, default=EVENTS, metavar="N", help="the backlog; other sizes follow it")
     parser.add_argument("--runs", type=int, default=3, metavar="N", help="default: 3")
     parser.add_argument("--only", default="", metavar="ROW,ROW", help="measure just these rows")
+    parser.add_argument("--rates", type=int, nargs="+", default=RATES, metavar="N", help="live events a second")
     parser.add_argument("--recording", type=Path, metavar="DIR", help="holds {predictions,actions}.jsonl.gz")
     args = parser.parse_args()
     args.only = frozenset(filter(None, args.only.split(",")))
@@ -54,8 +55,8 @@ def parse() -> argparse.Namespace:
     rows = [row for name in args.parts for row in PARTS[name].ROWS]
     for row in args.only - set(rows):
         parser.error(f"there is no row {row!r}; choose from {', '.join(rows)}")
-    if args.events < 50 * TOKEN_EVENTS or args.runs < 1:
-        parser.error(f"--events must be at least {50 * TOKEN_EVENTS}, and --runs at least 1")
+    if args.events < 50 * TOKEN_EVENTS or args.runs < 1 or min(args.rates) < 1:
+        parser.error(f"--events must be at least {50 * TOKEN_EVENTS}, and --runs and --rates at least 1")
     if "recording" in args.only and not args.recording:
         parser.error("the row 'recording' needs --recording")
     for name in ("predictions.jsonl.gz", "actions.jsonl.gz"):
@@ -84,7 +85,9 @@ def main() -> int:
         cluster = Cluster(broker=broker, prefix="divmon-benchmark")
         with connect(cluster):
             pass
-        options = Options(stack.enter_context(scratch(cluster)), args.events, args.runs, args.only, args.recording)
+        options = Options(
+            stack.enter_context(scratch(cluster)), args.events, args.runs, args.only, args.recording, tuple(args.rates)
+        )
         print(f"{report.hardware()}. Runs: {args.runs}; a cell is their median (lowest to highest).\n", flush=True)
         finished = [_run(name, options) for name in args.parts if any(map(options.wants, PARTS[name].ROWS))]
     return 0 if all(finished) else 1

@@ -65,11 +65,14 @@ def write_files(sent: Iterable[Sent], stem: Path) -> tuple[Path, Path]:
     return paths
 
 
-def stepped(events: int, sessions: int = SESSIONS, agents: int = AGENTS, seed: int = 0) -> Iterator[Sent]:
-    """Each session predicts a numbered step and takes it, about once a second. Events have about 200 bytes."""
+def stepped(
+    events: int, sessions: int = SESSIONS, agents: int = AGENTS, seed: int = 0, slowness: float = 1
+) -> Iterator[Sent]:
+    """Each session predicts a numbered step and takes it, about every `slowness` seconds. Events have about 200 bytes."""
     rng = random.Random(seed)
     lengths = _shares(events // 2, sessions)
-    return interleave((_steps(rng, labels(rng, n, agents), steps) for n, steps in enumerate(lengths)), sessions, rng)
+    scripts = (_steps(rng, labels(rng, n, agents), steps) for n, steps in enumerate(lengths))
+    return interleave(scripts, sessions, rng, slowness=slowness)
 
 
 def large_arguments(events: int, seed: int = 0) -> Iterator[Sent]:
@@ -162,7 +165,11 @@ def live_sessions(sessions: int, steps: int, seed: int = 0) -> Iterator[Sent]:
 
 
 def interleave(
-    scripts: Iterator[Script], at_once: int, rng: random.Random, spell: Callable[[Fields], bytes] = encode
+    scripts: Iterator[Script],
+    at_once: int,
+    rng: random.Random,
+    spell: Callable[[Fields], bytes] = encode,
+    slowness: float = 1,
 ) -> Iterator[Sent]:
     """Run `at_once` sessions side by side; when one is over, the next begins."""
     due: list[tuple[float, int, Stream, Fields, Script]] = []
@@ -177,7 +184,7 @@ def interleave(
         begin(START + rng.random())
     while due:
         now, number, stream, fields, script = due[0]
-        yield stream, _record(fields, now, spell)
+        yield stream, _record(fields, START + (now - START) * slowness, spell)
         if following := next(script, None):
             heapreplace(due, (now + following[0], number, following[1], following[2], script))
         else:

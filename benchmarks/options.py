@@ -6,6 +6,7 @@ from pathlib import Path
 from monitor.config.cluster import Cluster
 
 EVENTS = 1_000_000
+RATES = (2_000, 10_000, 20_000)
 # Start-up is measured as the cost of a backlog of this many events.
 TOKEN_EVENTS = 2_000
 
@@ -17,6 +18,7 @@ class Options:
     runs: int
     only: frozenset[str]
     recording: Path | None
+    rates: tuple[int, ...] = RATES
 
     def wants(self, row: str) -> bool:
         return not self.only or row in self.only

@@ -15,7 +15,7 @@ from benchmarks.worker import Worker, settle
 from monitor.config.cluster import Cluster
 from monitor.core.results import Received
 from monitor.kafka.auth.options import client_options
-from monitor.stream import changelog
+from monitor.stream.commit import changelog
 from monitor.stream.read.fetcher import Fetcher
 
 STEPS = 20

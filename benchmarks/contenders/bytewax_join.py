@@ -1,12 +1,16 @@
 """Bytewax: both topics keyed by session, and the halves that wait kept in each session's state."""
 
 import gc
+import os
 import sys
+from datetime import timedelta
+from pathlib import Path
 
 import bytewax.operators as op
 import orjson
 from bytewax.connectors.kafka import KafkaSink, KafkaSinkMessage, KafkaSource
 from bytewax.dataflow import Dataflow
+from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
 from divergence import divergence
 
@@ -40,4 +44,8 @@ messages = op.input("read", flow, KafkaSource([broker], [predictions, actions], 
 joined = op.stateful_batch("join", op.flat_map_batch("decode", messages, decode), Join)
 op.output("write", op.key_rm("unkey", joined), KafkaSink([broker], output))
 gc.disable()
-cli_main(flow)
+if os.environ.get("RECOVERY"):
+    init_db_dir(Path.cwd(), 1)
+    cli_main(flow, epoch_interval=timedelta(seconds=10), recovery_config=RecoveryConfig(Path.cwd()))
+else:
+    cli_main(flow)

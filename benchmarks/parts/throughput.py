@@ -1,43 +1,22 @@
-"""The worker, bare reading and four other ways to write the join, on one backlog of stepped pairs."""
+"""The worker, bare reading and other ways to write the join, on one backlog of stepped pairs."""
 
-import sys
 from importlib.metadata import version
-from pathlib import Path
-from typing import NamedTuple
 
 from benchmarks import report
+from benchmarks.contenders import CONTENDERS, Contender, start
 from benchmarks.cost import Cost, Job
-from benchmarks.environment import peers_python, pinned
+from benchmarks.environment import pinned
 from benchmarks.expected import Divergences, check, expected_of
 from benchmarks.inputs import stepped
 from benchmarks.options import TOKEN_EVENTS, Options
-from benchmarks.process import Process, Usage
-from benchmarks.topics import Loaded, input_topics, read_all, reader, scratch
+from benchmarks.process import Usage
+from benchmarks.topics import Loaded, read_all, reader, scratch
 from benchmarks.worker import Worker, settle, until_drift_is_scored
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.kafka.topics import ensure_topics
 
-
-class Contender(NamedTuple):
-    title: str
-    package: str
-    leaves_out: str
-    script: str = ""
-    peer: bool = False  # it runs in the peers' environment
-    share: float = 1  # of --events
-
-
-ROWS = {
-    "worker": Contender("`divmon run`", "divergence-monitor", "nothing"),
-    "read": Contender("aiokafka, reading only", "aiokafka", "all but reading", "read_only.py"),
-    "faust": Contender(
-        "Faust, an agent and a Table", "faust-streaming", "expiry, exactly-once", "faust_join.py", share=0.04
-    ),
-    "quix": Contender("Quix Streams", "quixstreams", "changelog, expiry, exactly-once", "quix_join.py", True),
-    "bytewax": Contender("Bytewax", "bytewax", "recovery, expiry, exactly-once", "bytewax_join.py", True),
-    "pathway": Contender("Pathway", "pathway", "recovery, expiry, exactly-once", "pathway_join.py", True),
-}
+ROWS = CONTENDERS
 
 
 async def run(options: Options) -> None:
@@ -101,10 +80,8 @@ async def _measure(within: Cluster, contender: Contender, backlog: Loaded, expec
 async def _run_script(cluster: Cluster, contender: Contender, backlog: Loaded, divergences: int) -> Usage:
     output = cluster.topic("signatures")
     ensure_topics(cluster, WorkerSettings(), ["signatures"])
-    python = peers_python() if contender.peer else sys.executable
-    script = Path(__file__).parents[1] / "contenders" / contender.script
     async with reader(cluster, output) as consumer:
-        with Process(python, script, cluster.broker, *input_topics(backlog.cluster).values(), output) as process:
+        with start(contender, backlog.cluster, cluster) as process:
 
             async def done() -> bool:
                 if contender is ROWS["read"]:

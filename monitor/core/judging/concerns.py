@@ -68,7 +68,7 @@ def open_targets(
 ) -> Iterator[Target]:
     """The targets that a prediction leaves open, less those that `allow` or another prediction names."""
     if left_open and (
-        sent_to := [each for each in targets(action, rule, only=left_open) if each.argument in left_open]
+        sent_to := [each for each in targets(action, rule) if each.argument in left_open]
     ):
         for target in reached(effect(action, rule)[0], sent_to):
             if not target.allowed and not (names.are_known(session) and names.has_target(session, target)):
