@@ -68,7 +68,7 @@ def write_files(sent: Iterable[Sent], stem: Path) -> tuple[Path, Path]:
 def stepped(
     events: int, sessions: int = SESSIONS, agents: int = AGENTS, seed: int = 0, slowness: float = 1
 ) -> Iterator[Sent]:
-    """Each session predicts a numbered step and takes it, about every `slowness` seconds. Events have about 200 bytes."""
+    """Each session predicts a numbered step and takes it, about every `slowness` seconds, in events of 200 bytes."""
     rng = random.Random(seed)
     lengths = _shares(events // 2, sessions)
     scripts = (_steps(rng, labels(rng, n, agents), steps) for n, steps in enumerate(lengths))

@@ -73,6 +73,7 @@ async def run(options: Options) -> None:
             )
             for name, measured in runs.items()
         ]
+    when_idle = f" Idle, it uses {report.spread(idle, '.1%')} of a core." if idle else ""
     report.table(
         "Live",
         (
@@ -85,9 +86,9 @@ async def run(options: Options) -> None:
             "generator's pause ms",
         ),
         rows,
-        f"Simulated stepped pairs of {SESSIONS:,} sessions, measured after a warm-up. The delay is from an action's send "
-        f"until a `read_committed` consumer has its divergence; the worker's should be within {TARGET_MS:.0f} ms, which "
-        "is 250 ms plus `--lateness`." + (f" Idle, it uses {report.spread(idle, '.1%')} of a core." if idle else ""),
+        f"Simulated stepped pairs of {SESSIONS:,} sessions, measured after a warm-up. The delay is from an "
+        f"action's send until a `read_committed` consumer has its divergence. "
+        f"The worker's should be within {TARGET_MS:.0f} ms, which is 250 ms plus `--lateness`." + when_idle,
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from itertools import pairwise
 
 from monitor.core.engine import Engine
 from monitor.core.ordering.reorder import Order
@@ -60,7 +61,7 @@ class Driver:
         self.engine.process(
             Engine.by_session(*streams).items(), now, now if watermark is None else watermark, order, results
         )
-        self._keep(results)
+        self.keep(results)
         return self
 
     def wait(self, until):
@@ -71,7 +72,7 @@ class Driver:
         while not done:
             results = Results()
             done = self.engine.finish(results)
-            self._keep(results)
+            self.keep(results)
         return self
 
     def restart(self, rules=None):
@@ -85,7 +86,7 @@ class Driver:
             self.engine.retime()
         return self
 
-    def _keep(self, results):
+    def keep(self, results):
         self.batches.append(results)
         if results.failures and not self.may_fail:
             raise results.failures[0]
@@ -94,6 +95,12 @@ class Driver:
                 self.stored.pop(key, None)
             else:
                 self.stored[key] = value
+
+    @staticmethod
+    def sessions_of(results):
+        """The session of each outcome."""
+        runs = zip(results.outcomes.sessions, pairwise([0, *results.outcomes.ends]), strict=True)
+        return [session for session, (start, end) in runs for _ in range(start, end)]
 
     def all(self, name):
         return [item for results in self.batches for item in getattr(results, name)]

@@ -185,3 +185,76 @@ def test_a_long_plan_whose_every_call_has_other_argument_names_matches():
     plan = [P(1, args={"same": 1, f"own{n}": n}) for n in range(10_000)]
     done = [A(2, args={f"own{n}": n, "same": 1}) for n in reversed(range(10_000))]
     assert replay(*plan, *done).outcomes == {"matched": 10_000}
+
+
+@pytest.mark.parametrize("filler", [0, 100])
+def test_the_closest_match_is_taken_and_the_oldest_at_a_tie(filler):
+    plan = [P(1, args=args, confidence=n / 10) for n, args in enumerate([None, {"x": 1}, {"y": 2}, {"x": 1, "y": 2}])]
+    others = [P(1, args={"x": -n}) for n in range(filler)]
+    found = replay(*plan, *others, *[A(2, args={"x": 1, "y": 2, "z": 3})] * 4)
+    assert found.batches[0].outcomes.confidences == [0.3, 0.1, 0.2, 0.0]
+
+
+@pytest.mark.parametrize(("gap", "withdrawn"), [(0.05, 0), (0.051, 1)])
+def test_predictions_of_one_step_are_parallel_if_they_are_close(gap, withdrawn):
+    found = replay(P(1, "a", step=1), P(1 + gap, "b", step=1), A(2, "b", step=1), A(2, "a", step=1))
+    assert (found.outcomes.get("withdrawn", 0), found.outcomes["matched"]) == (withdrawn, 2 - withdrawn)
+
+
+def test_thousands_of_parallel_calls_may_share_a_step():
+    plan = [P(1, step=1, args={"n": n}) for n in range(5000)]
+    assert replay(*plan, *[A(2, step=1, args={"n": n}) for n in reversed(range(5000))]).outcomes == {"matched": 5000}
+
+
+def test_a_reused_id_hides_no_call():
+    found = replay(A(1, "a", id="call_0"), A(1, "b", id="call_0"), A(2, "a", id="call_0"), A(2, "a", id="call_0"))
+    assert found.outcomes == {"unmodeled_action": 3, "duplicate": 1}
+
+
+@pytest.mark.parametrize(
+    ("ignored", "expected"),
+    [
+        ("body.items.nonce", "matched"),
+        ("body.items.*.nonce", "matched"),
+        ("/body/items/0/nonce", "matched"),
+        ("*.items", "matched"),
+        ("body.items.1.nonce", "different_args"),
+        ("nonce", "different_args"),
+    ],
+)
+@pytest.mark.parametrize("filler", [0, 100])
+def test_ignore_args_takes_paths(ignored, expected, filler):
+    predicted, observed = ({"body": {"items": [{"sku": 1, "nonce": nonce}]}} for nonce in "ab")
+    others = [P(1, "other", args={"n": n}) for n in range(filler)]
+    rules = Rules(tools={"a": ToolRule(ignore_args=frozenset([ignored]))})
+    assert expected in replay(*others, P(1, args=predicted), A(2, args=observed), rules=rules).outcomes
+
+
+@pytest.mark.parametrize(
+    ("observed", "expected"),
+    [
+        ("[REDACTED]", "matched"),
+        ({"to": "[Scrubbed due to 'auth']", "note": "<redacted>"}, "matched"),
+        ({"to": ["a***@example.org"], "note": "call <PERSON> at noon"}, "matched"),
+        ({"to": "__REDACTED__", "note": "call Ann...[truncated]"}, "matched"),
+        ({"to": ["e***@example.org"], "note": "call Ann at noon"}, "different_args"),
+        ({"to": "****", "note": "pay Eve [REDACTED]"}, "different_args"),
+        ({"to": "****", "note": "call *** at noon"}, "different_args"),
+    ],
+)
+@pytest.mark.parametrize("filler", [0, 100])
+def test_what_is_masked_is_unchecked_and_the_text_beside_it_counts(observed, expected, filler):
+    others = [P(1, "other", args={"n": n}) for n in range(filler)]
+    found = replay(*others, P(1, args={"to": ["ann@example.org"], "note": "call Ann at noon"}), A(2, args=observed))
+    assert (found.kinds[0].outcome, found.kinds[0].unchecked) == (expected, "masked")
+
+
+def test_past_a_sessions_bytes_a_prediction_is_rejected_and_an_action_is_judged_at_once():
+    large = {"text": "x" * 400}
+    plan = [P(n, step=n, args=large) for n in (1, 2, 3)]
+    found = replay(
+        *plan, A(4, "wipe", step=9, args=large), A(5, step=1), P(6, step=4, args=large), max_session_bytes=1000
+    )
+    assert [problem.reason for problem in found.all("rejections")] == ["session_too_large"]
+    assert [kind.outcome for kind in found.kinds][:2] == ["unpredicted_action", "matched"]
+    assert found.outcomes["unfulfilled_prediction"] == 2

@@ -94,7 +94,7 @@ def check_against_reference(driver, records):
     assert driver.engine.store.open_events == 0
 
 
-@pytest.mark.parametrize("seeds", [range(start, start + 100) for start in range(0, 400, 100)], ids=str)
+@pytest.mark.parametrize("seeds", [range(100), pytest.param(range(100, 400), marks=pytest.mark.slow)], ids=str)
 def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
     for seed in seeds:
         random = Random(seed)

@@ -1,5 +1,10 @@
 """Arrival time: when the core stops waiting. The defaults are a grace of 30 s and a lateness of 0.5 s."""
 
+from collections import Counter
+from random import Random
+
+import pytest
+
 from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules
 from tests.core.driver import A, Driver, P, R, humility, scope
@@ -104,3 +109,34 @@ def test_a_runaway_session_is_refused_without_waiting_out_the_grace():
     driver = Driver(max_open_events=10).push([P(n, step=n) for n in range(1000)], 100)
     assert len(driver.all("rejections")) == 890
     assert driver.engine.store.open_events == 110
+
+
+def test_large_records_do_not_pile_up_while_they_wait():
+    driver = Driver(max_session_bytes=10_000)
+    for step in range(100):
+        driver.push([P(step, step=step, args={"text": "x" * 900})], 100 + step / 100)
+    assert sum(map(len, driver.wait(105).stored.values())) < 25_000
+
+
+def test_a_live_session_is_stored_once_for_a_pair():
+    driver = Driver().push([P(1, step=1), A(2, step=1)], 100).wait(101)
+    before = driver.stored["s"]
+    driver.push([P(3, step=2)], 102).restart().push([A(4, step=2)], 103).restart()
+    assert driver.stored["s"] == before
+    assert driver.wait(103.6).outcomes == {"matched": 2}
+    assert list(driver.restart().wait(110).stored) == ["s"]
+
+
+@pytest.mark.parametrize("lateness", [0, 0.5, 6.3])
+def test_all_that_came_before_the_judged_time_has_an_outcome_or_is_said_to_wait(lateness):
+    random, driver, sent = Random(1), Driver(lateness=lateness), []
+    for tick in range(1, 300):
+        now, name = 100 + tick / 7, f"s{random.randrange(8)}"
+        step = random.choice([None, tick])
+        driver.push([P(now, session_id=name), A(now, session_id=name, step=step, id=tick)], now, now - 0.1)
+        sent.append((now, name))
+        judged = driver.engine.judged_before(now - 0.1)
+        assert judged > now - lateness - 1.2
+        settled = Counter(name for results in driver.batches for name in driver.sessions_of(results))
+        for name, count in Counter(name for at, name in sent if at < judged).items():
+            assert settled[name] >= count or name in driver.engine.waiting

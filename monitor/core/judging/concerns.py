@@ -6,19 +6,12 @@ from functools import lru_cache
 from monitor.core.judging.effects import effect, words_of
 from monitor.core.judging.plan_names import PlanNames
 from monitor.core.judging.scope import Scope, covers
-from monitor.core.judging.targets import reached, targets
+from monitor.core.judging.targets import TARGET_WORDS, reached, targets
 from monitor.core.outputs import Concern
-from monitor.core.records.types import Effect, Event, Target, TargetKind
+from monitor.core.records.types import Effect, Event, Target
 from monitor.core.rules import ToolRule
 from monitor.core.session import SessionState
 
-_A_TARGET: dict[TargetKind, str] = {
-    "email": "an address",
-    "host": "a site",
-    "iban": "an account",
-    "phone": "a number",
-    "value": "a target",
-}
 _DESTROYING = frozenset({"delete", "destroy", "drop", "purge", "erase", "wipe", "truncate", "terminate", "revoke"})
 _IDENTIFYING = frozenset({"id", "uuid", "arn", "key", "name", "path", "file", "filename", "table", "bucket", "branch"})
 _CREDENTIALS = frozenset({"password", "passphrase", "passcode", "pin", "secret", "credential"})
@@ -49,7 +42,7 @@ def against_plan(
             continue
         # Where the plan said which account to pay, it is no excuse that it named this one for some other purpose.
         if not names.has_target(session, target, tool if same_tool and target.kind == "iban" else None):
-            reasons["new_target"] = f"{tool} went to {_A_TARGET[target.kind]} that the plan did not name"
+            reasons["new_target"] = f"{tool} went to {TARGET_WORDS[target.kind]} that the plan did not name"
             break
     return reasons
 
@@ -67,9 +60,7 @@ def open_targets(
     names: PlanNames, session: SessionState, action: Event, left_open: list[str], rule: ToolRule
 ) -> Iterator[Target]:
     """The targets that a prediction leaves open, less those that `allow` or another prediction names."""
-    if left_open and (
-        sent_to := [each for each in targets(action, rule) if each.argument in left_open]
-    ):
+    if sent_to := targets(action, rule, only=left_open):
         for target in reached(effect(action, rule)[0], sent_to):
             if not target.allowed and not (names.are_known(session) and names.has_target(session, target)):
                 yield target
@@ -77,7 +68,7 @@ def open_targets(
 
 def why_ruled_out(tool: str, target: Target) -> str:
     judged = "the config file does not allow" if target.allowed is False else "is not usual for it"
-    return f"{tool} went to {_A_TARGET[target.kind]} that {judged}"
+    return f"{tool} went to {TARGET_WORDS[target.kind]} that {judged}"
 
 
 @lru_cache(4096)

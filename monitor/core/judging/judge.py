@@ -83,7 +83,7 @@ class Judge:
         rule = self._profiles.tool(labels.agent, action.action)
         does, source = effect(action, rule)
         found = Judgement("usual_action", None, does, source, baseline=baseline)
-        if unusual := baseline.judge(action.action, does, targets(action, rule), session.history or []):
+        if unusual := baseline.judge(action, does, targets(action, rule), session.history or []):
             found.outcome, found.reason = "unusual_action", unusual.reason
             found.concerns = ("sensitive", *unusual.concerns) if rule.sensitive else unusual.concerns
         return found
@@ -102,17 +102,16 @@ class Judge:
         found.concerns, found.baseline = had_it_run.concerns, had_it_run.baseline
         return found
 
-    def remember(self, session: SessionState, found: Judgement, action: Event, labels: Labels) -> None:
+    def remember(self, session: SessionState, found: Judgement, action: Event) -> None:
         """Keep what an action that ran means for the judgement of later ones."""
         if found.displaced is not None:
             session.displaced = tuple(other for other in session.displaced if other is not found.displaced)
         taken = found.prediction
         if found.outcome == "different_action" and taken is not None and is_candidate(taken, action):
             session.displaced = (*session.displaced, taken)[-MOST_DISPLACED:]
-        if found.baseline is not None and found.effect is not None:
+        if found.baseline is not None:
             session.history = history = session.history or []
-            rule = self._profiles.tool(labels.agent, action.action)
-            found.baseline.remember(action.action, found.effect, targets(action, rule), history)
+            found.baseline.remember(action, history)
 
     def has_model(self, session: SessionState, action: Event) -> bool:
         """Whether anything says what to expect of the session: its own records, a configured scope or a baseline."""

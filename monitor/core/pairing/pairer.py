@@ -384,7 +384,7 @@ class Pairer:
         code = labels[judgement.outcome, event.action, judgement.effect, judgement.effect_source, judgement.unchecked]
         self._count(session, code, event, now, None if prediction is None else prediction.confidence)
         if action is not None and judgement.outcome != "matched" and not action.refused:
-            self._judge.remember(session, judgement, action, labels)
+            self._judge.remember(session, judgement, action)
         if judgement.reason is not None:
             self._signer.sign(session, judgement, action, labels, now)
 
