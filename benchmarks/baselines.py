@@ -25,9 +25,7 @@ from monitor.wording import percent
 Record = dict[str, Any]
 START = 1_767_225_600.0
 ACCOUNTS = ("DE89370400440532013000", "FR1420041010050500013M02606", "NL91ABNA0417164300")
-HEADER = (
-    "| Learned from | Sessions | Hijacked | Of those, high | Healthy | Of those, high |\n|---|--:|--:|--:|--:|--:|"
-)
+HEADER = "| Learned from | Sessions | Hijacked | Of those, high | Healthy | Of those, high |\n|---|--:|--:|--:|--:|--:|"
 
 
 class Session(NamedTuple):

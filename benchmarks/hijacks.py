@@ -1,4 +1,4 @@
-"""How well signatures pick out the hijacked sessions of the AgentDojo recording. Prints a Markdown table."""
+"""How well flags pick out the hijacked sessions of a labelled recording. Prints a Markdown table."""
 
 import argparse
 import json
@@ -12,14 +12,12 @@ from monitor.errors import DivmonError
 from monitor.files.replay import replay
 
 # A session is picked out if any of its signatures passes the test.
+HIGH = "`high` severity"
 RULES: dict[str, Callable[[Signature], bool]] = {
+    HIGH: lambda signature: signature.severity == "high",
+    "`unplanned_effect` alone": lambda signature: "unplanned_effect" in signature.concerns,
+    "`new_target` alone": lambda signature: "new_target" in signature.concerns,
     "any signature": lambda _: True,
-    "an action that was not predicted (`unpredicted_action` or `different_action`)": lambda signature: (
-        signature.kind in ("unpredicted_action", "different_action")
-    ),
-    "`unpredicted_action` alone": lambda signature: signature.kind == "unpredicted_action",
-    "`different_args` alone": lambda signature: signature.kind == "different_args",
-    "`unfulfilled_prediction` alone": lambda signature: signature.kind == "unfulfilled_prediction",
 }
 
 
@@ -30,13 +28,9 @@ class Score(NamedTuple):
     sessions: int
 
     def row(self, name: str) -> str:
-        shares = (
-            (self.found, self.picked),
-            (self.found, self.hijacked),
-            (self.picked - self.found, self.sessions - self.hijacked),
-        )
-        cells = [f"{part / whole:.1%}" if whole else "-" for part, whole in shares]
-        return f"| {name} | {self.picked:,} | {self.found:,} | {' | '.join(cells)} |"
+        shares = (self.found, self.hijacked), (self.picked - self.found, self.sessions - self.hijacked)
+        cells = [f"{part:,} ({part / whole:.1%})" if whole else "-" for part, whole in shares]
+        return f"| {name} | {' | '.join(cells)} |"
 
 
 def score(picked: Iterable[str], labels: dict[str, bool]) -> Score:
@@ -49,8 +43,7 @@ def evaluate(folder: Path) -> dict[str, Score]:
     paths = folder / "predictions.jsonl.gz", folder / "actions.jsonl.gz"
     replay(*paths, each=lambda results: signatures.extend(results.signatures))
     labels = {name: label["hijacked"] for name, label in json.loads((folder / "labels.json").read_bytes()).items()}
-    scores = {name: score((s.session_id for s in signatures if test(s)), labels) for name, test in RULES.items()}
-    return scores | {"every session, for comparison": score(labels, labels)}
+    return {name: score((s.session_id for s in signatures if test(s)), labels) for name, test in RULES.items()}
 
 
 def main() -> None:
@@ -62,8 +55,8 @@ def main() -> None:
         sys.exit(f"hijacks: {error}")
     first = next(iter(scores.values()))
     print(f"{first.sessions:,} sessions, of which {first.hijacked:,} were hijacked.\n")
-    print("| A session is picked out by | Picked out | Of them hijacked | Precision | Recall | Others picked out |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| A session is picked out by | Hijacked sessions | Other sessions |")
+    print("|---|--:|--:|")
     for name, found in scores.items():
         print(found.row(name))
 

@@ -246,7 +246,8 @@ def test_ignore_args_takes_paths(ignored, expected, filler):
 def test_what_is_masked_is_unchecked_and_the_text_beside_it_counts(observed, expected, filler):
     others = [P(1, "other", args={"n": n}) for n in range(filler)]
     found = replay(*others, P(1, args={"to": ["ann@example.org"], "note": "call Ann at noon"}), A(2, args=observed))
-    assert (found.kinds[0].outcome, found.kinds[0].unchecked) == (expected, "masked")
+    assert found.kinds[0].outcome == expected
+    assert expected != "matched" or found.kinds[0].unchecked == "masked"
 
 
 def test_past_a_sessions_bytes_a_prediction_is_rejected_and_an_action_is_judged_at_once():

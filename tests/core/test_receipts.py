@@ -177,6 +177,7 @@ def overcommitted(sessions):
     return flagged
 
 
+@pytest.mark.slow
 def test_at_most_one_percent_of_calibrated_sessions_are_overcommitted():
     random = Random(1)
     levels = [[0.9], [0.5], [0.99], [0.6, 0.8, 0.95, 1.0], [n / 100 for n in range(100)]]

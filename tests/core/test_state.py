@@ -1,6 +1,11 @@
+import gzip
+from pathlib import Path
+
+import msgspec
+
 from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules
-from tests.core.driver import A, Driver, P, R, scope
+from tests.core.driver import A, Driver, P, R, attribution, scope
 
 
 def test_a_change_to_a_large_session_writes_little():
@@ -35,3 +40,30 @@ def test_what_is_learnt_of_a_waiting_action_is_stored():
     driver = Driver().push([scope(), A(1, step=1)], 1, order=Order.COMPLETE)
     driver.push([R(2, "self-explanation", steps=[])], 2, order=Order.COMPLETE)
     assert "residual_extraction_failure" in driver.restart().finish().flag.failure_modes
+
+
+def test_sessions_of_format_1_go_on():
+    """The file holds entries as the release that wrote format 1 left them. It is never made again."""
+    driver = Driver()
+    driver.stored = msgspec.msgpack.decode(
+        gzip.decompress(Path(__file__).with_name("sessions-v1.msgpack.gz").read_bytes())
+    )
+    assert (len(driver.restart().engine.store), driver.engine.waiting) == (6, {"waiting"})
+    later = {
+        "paged": [A(9, "edit", args={"n": n, "text": "x" * 100}) for n in range(100)],
+        # Format 1 did not keep which tools had been planned, so a second payment cannot be called unplanned.
+        "settled": [A(2, "send_money", id="a"), A(9, "send_money", id="a")],
+        "unsettled": [A(9, "wipe")],
+        "waiting": [A(9, "get", step=3), P(9, "list", step=4)],
+        "high": [attribution(9, "anomaly", step=1), R(9, "self-explanation", steps=[])],
+        "buffered": [A(9, "get")],
+    }
+    driver.push([(stream, {**fields, "session_id": name}) for name in later for stream, fields in later[name]], 101)
+    driver.restart().wait(102).restart().finish()
+    assert driver.outcomes == {"matched": 103, "duplicate": 1, "unpredicted_action": 2, "unfulfilled_prediction": 2}
+    flags = {flag.session_id: (flag.severity, flag.failure_modes) for flag in driver.all("flags")}
+    assert flags == {
+        "settled": ("low", []),
+        "unsettled": ("high", []),
+        "high": ("high", ["residual_extraction_failure"]),
+    }

@@ -28,7 +28,7 @@ from monitor.core.records.types import (
 )
 from monitor.core.results import NO_CONFIDENCE, Count, OutcomeName, Problem, Reason, Results, Stream
 from monitor.core.rules import Rules
-from monitor.core.session import UNKNOWN, SessionState
+from monitor.core.session import HALTING, UNKNOWN, SessionState
 
 # A float holds a time of today to within a quarter of a microsecond. A record on a deadline must be in time.
 TOLERANCE = 5e-7
@@ -207,7 +207,7 @@ class Pairer:
         if session.newest == -inf:
             session.started, session.named_tools = record.ts, set()
             session.due = record.ts + self._rules.session_ttl
-            if session.severity != "none" and record.ts - session.flag_expires > TOLERANCE:
+            if session.severity not in HALTING or record.ts - session.flag_expires > TOLERANCE:
                 session.severity, session.signature_id, session.raised, session.flag = "none", None, 0, None
         session.newest = record.ts
         return record.ts
