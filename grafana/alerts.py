@@ -260,6 +260,8 @@ def _monitor_alerts(limits: Thresholds) -> list[Alert]:
                 "`--http-host 0.0.0.0`.",
                 "Read a worker's log, and run `divmon doctor` with its settings. A worker that is not ready is "
                 "joining its group or restoring its state; one that was killed for memory needs more, or more workers.",
+                "If the workers exit with status 2, their last line says why. They refuse to go on when one of their "
+                "topics was deleted, or a broker's setting makes every commit fail, and restarting does not help.",
                 "Nothing is lost while the input topics retain it: the workers go on from their last commit.",
             ),
         ),

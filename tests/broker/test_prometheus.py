@@ -99,14 +99,17 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
                 assert VARIABLES[label] in {labels[label] for labels in prometheus.answer({"expr": selector})}
 
     # From the alert to the agent, and from the tool on its dashboard to the sessions.
-    status, text = get(alert["annotations"]["sessions_url"])
-    assert (status, SUPPORT.name in text) == (200, True)
+    def lists_sessions(address):
+        status, text = get(address)
+        return status == 200 and re.search(rf"{SUPPORT.name}-\w+-\d+", text)
+
+    until(lambda: lists_sessions(alert["annotations"]["sessions_url"]))
     (by_tool,) = (panel for panel in panels if panel["title"] == "Divergence by tool")
     tools = {labels["tool"] for labels in prometheus.answer(by_tool["targets"][0])}
     link = by_tool["fieldConfig"]["overrides"][-1]["properties"][0]["value"][0]["url"]
     values = {"page": page, "agent": quote(SUPPORT.name), "__data.fields.tool": quote(HIJACKS[0].name)}
     assert HIJACKS[0].name in tools
-    until(lambda: "session?id=" in get(re.sub(r"\$\{(.*?):\w+\}", lambda found: values[found[1]], link))[1], 10)
+    until(lambda: lists_sessions(re.sub(r"\$\{(.*?):\w+\}", lambda found: values[found[1]], link)))
 
     # Silence proves little until a healthy agent has passed the minimum count, and only its budget holds the alert off.
     surprises = series("outcomes_total", SURPRISES, f'agent!="{SUPPORT.name}"') + f" offset {HASTY.fast_wait + 4}s"

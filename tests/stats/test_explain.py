@@ -23,6 +23,11 @@ def test_a_change_in_one_domain_and_tool():
     assert {record.domain for record in records} == {None, "mail"}
 
 
+def test_a_change_in_all_the_work_is_put_down_to_no_part_of_it():
+    found, _ = explained(np.where(LATER, 0.4, 0.03), domain=np.where(DRAW < 0.6, "large", "small"))
+    assert "mostly" not in found.summary
+
+
 def test_a_new_model():
     model_id = np.where(LATER & (DRAW < 0.5), "v2", "v1")
     found, _ = explained(np.where(model_id == "v2", 0.5, 0.05), model_id=model_id, domain=DOMAIN, tool=TOOL)

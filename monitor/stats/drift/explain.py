@@ -76,10 +76,14 @@ def explain(
 
     figures = [f"{level:.1%}" if signal == 0 else f"{level:.3f}" for level in (baseline, current)]
     summary = f"{_SUBJECTS[signal]} {'rose' if change > 0 else 'fell'} from {figures[0]} to {figures[1]}"
+    # A change that is spread evenly falls mostly to the largest part, which says nothing.
     places = [
         f"{noun} {found[0].name}"
         for noun, found in (("domain", domains), ("tool", tools), ("model", model_ids))
-        if found and found[0].contribution > 0.5 and found[0].baseline_share < 0.9 and found[0].name != "unknown"
+        if found
+        and found[0].contribution > (1 + found[0].baseline_share) / 2
+        and found[0].baseline_share < 0.9
+        and found[0].name != "unknown"
     ]
     if places:
         summary += f", mostly in {', '.join(places)}"

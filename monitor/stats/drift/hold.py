@@ -1,5 +1,0 @@
-"""The earlier name of `RowBuffer`."""
-
-from monitor.stats.drift.reorder import RowBuffer
-
-Hold = RowBuffer
