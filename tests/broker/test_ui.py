@@ -230,7 +230,7 @@ def test_what_a_later_release_writes_is_shown_and_the_highest_revision_stands(br
     later = {"kind": "odd_kind", "severity": "critical", "concerns": ["new_worry"], "attribution": "fate"}
     publish("signatures", [msgspec.to_builtins(signature("s")) | later, "{", "[]", flag("on the wrong topic")])
     unknown = {"severity": "critical", "failure_modes": ["odd_mode"], "verdict": "ODD"}
-    publish("flags", [msgspec.to_builtins(flag("s")) | unknown, '{"session_id":"stray"}'])
+    publish("flags", [msgspec.to_builtins(flag("s")) | unknown, {"session_id": "stray"}])
     publish("drift", [msgspec.to_builtins(drift("e")) | {"signal": "odd_signal"}])
     publish("progress", ["{}"])
     for name, partitions in (("a", (0, 1)), ("b", (1, 0))):

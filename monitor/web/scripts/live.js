@@ -43,12 +43,14 @@ function removed(node) {
   return next;
 }
 
-// The focus follows its link to the link's new row. What is open stays so, also if its section has moved.
+// The focus follows its link to the link's new row. What is open or typed stays so, also if it has moved.
 function update(main) {
   const focused = document.activeElement;
   const within = focused.closest("section")?.id;
   const open = [...document.querySelectorAll("section:has(details[open])")].map((each) => each.id);
+  const typed = [...document.querySelectorAll("#review input")].map((input) => [input.name, input.value]);
   patch(byId("main"), main);
+  for (const [name, value] of byId("review") ? typed : []) byId("review").elements[name].value = value;
   for (const id of open) byId(id)?.querySelector("details")?.setAttribute("open", "");
   if (!focused.isConnected) [...(byId(within)?.querySelectorAll("a") ?? [])].find((each) => each.href === focused.href)?.focus({ preventScroll: true });
 }
@@ -102,6 +104,7 @@ async function review(form, decision) {
   form.inert = true;
   const response = await request("review", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) }).catch(() => null);
   say("refused", response?.ok ? "" : response ? `The review failed: ${await response.text()}` : "divmon ui did not answer, so the review may not be written.");
+  if (response?.ok) form.elements.note.value = "";
   await refresh(true);
   form.inert = false;
 }
