@@ -22,7 +22,7 @@ class HighSession(Struct):
     signatures: int = 0  # with a concern
 
 
-class HighSessions:
+class HighSessionList:
     def __init__(self) -> None:
         self.count = 0
         self.reasons: Counter[str] = Counter()  # of each session's first signature with a concern

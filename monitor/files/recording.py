@@ -22,7 +22,7 @@ from monitor.files.formats import framing, mistakes
 from monitor.files.formats.detection import LABELS, FileReader, Label, SpanAttributes
 from monitor.files.formats.framing import Pieces
 from monitor.files.progress import ProgressBar
-from monitor.files.sorting import Rows, Sorter
+from monitor.files.sorting import SortedRows, Sorter
 from monitor.stats.arrays import Floats
 from monitor.terminal import printable
 
@@ -37,7 +37,7 @@ _TRIAL = 64
 _KAFKA_TIME = re.compile(rb'\{"ts":([0-9]+)\.([0-9]{3}),"ts_from":"kafka",')
 
 
-class Ordering(NamedTuple):
+class SortOrder(NamedTuple):
     key_type: str
     keys: Callable[[list[str], list[float]], ArrayLike]  # from records' sessions and times
 
@@ -48,9 +48,9 @@ def session_numbers(sessions: Collection[str]) -> Floats:
     return (hashes >> np.uint64(11)).astype(np.float64)
 
 
-BY_TIME = Ordering("f8", lambda _, times: times)
+BY_TIME = SortOrder("f8", lambda _, times: times)
 # Complex numbers sort by their real part, then by their imaginary part.
-BY_SESSION = Ordering("c16", lambda sessions, times: session_numbers(sessions) + 1j * np.array(times))
+BY_SESSION = SortOrder("c16", lambda sessions, times: session_numbers(sessions) + 1j * np.array(times))
 
 
 class SortedBatch(NamedTuple):
@@ -95,7 +95,7 @@ class Recording:
         self._surveys: list[_Survey] = []
         self._has_kafka_times = False
 
-    def batches(self, title: str, ordering: Ordering, size: int) -> Generator[SortedBatch]:
+    def batches(self, title: str, ordering: SortOrder, size: int) -> Generator[SortedBatch]:
         """Batches of about `size` bytes. If the files cannot be used, that is raised before the first.
 
         The problems in the batches' results, with any that the caller adds, are reported at the end, in file order.
@@ -134,7 +134,7 @@ class Recording:
                 yield Finding("fail", "files", f"{survey.name} holds no record", "check what was meant to write it")
         yield from (Finding("warn", "files", warning) for warning in self._reader.warnings)
 
-    def _read(self, number: int, ordering: Ordering, sorter: Sorter[Label]) -> _Survey:
+    def _read(self, number: int, ordering: SortOrder, sorter: Sorter[Label]) -> _Survey:
         survey = _Survey(framing.name_of(self._paths[number]))
         for label, pieces in self._reader.read(self._paths[number], STREAMS[number] if self._apart else None):
             texts, offsets = pieces.texts, pieces.lines + (number * _MOST_LINES - self._first(label))
@@ -160,7 +160,7 @@ class Recording:
             if survey.readable:
                 break
             texts, lines = pieces.texts[start : start + _TRIAL], pieces.lines[start : start + _TRIAL]
-            batch = self._decoded({label: Rows(lines, texts, lines)}, self._has_kafka_times)
+            batch = self._decoded({label: SortedRows(lines, texts, lines)}, self._has_kafka_times)
             survey.readable = bool(batch.predictions or batch.actions)
             survey.problem = survey.problem or next(iter(batch.results.rejections), None)
 
@@ -174,7 +174,7 @@ class Recording:
             if survey.problem and not survey.readable:
                 raise DivmonError(printable(mistakes.unreadable(survey.name, survey.problem)))
 
-    def _decoded(self, rows: dict[Label, Rows], restore_times: bool) -> SortedBatch:
+    def _decoded(self, rows: dict[Label, SortedRows], restore_times: bool) -> SortedBatch:
         results = Results()
         records: dict[Label, list[Record]] = {"predictions": [], "actions": []}
         for label, (_, texts, lines) in rows.items():

@@ -27,7 +27,7 @@ from monitor.core.rules import Rules
 from monitor.files.baselines import load_baselines
 from monitor.files.drift import Backlog
 from monitor.files.formats.detection import SpanAttributes
-from monitor.files.high_sessions import HighSessions
+from monitor.files.high_sessions import HighSessionList
 from monitor.files.progress import ProgressBar
 from monitor.files.recording import BATCH_BYTES, BY_SESSION, Path, Recording, SortedBatch, session_numbers
 from monitor.stats.drift.record import Drift
@@ -51,7 +51,7 @@ class Findings(Struct):
     attributions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by attribution and severity
     scopes: dict[str, Scope] = {}
     drifts: list[Drift] = []
-    high: HighSessions = field(default_factory=HighSessions)
+    high: HighSessionList = field(default_factory=HighSessionList)
     checks: list[Finding] = []  # what could not be compared, the gravest first
 
     def add(self, results: Results) -> None:

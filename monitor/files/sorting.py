@@ -23,17 +23,17 @@ PAGE_BYTES = 128 << 10
 _IN_MEMORY_BYTES = 16 << 20
 _OVERHEAD = 128  # added to the length of each record, so that a batch of tiny ones is bounded too
 
-Label = TypeVar("Label")
+L = TypeVar("L")
 _decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes], bytes]).decode
 
 
-class Rows(NamedTuple):
+class SortedRows(NamedTuple):
     keys: NDArray[Any]
     texts: list[bytes]
     lines: Ints
 
-    def part(self, start: int, end: int | None = None) -> "Rows":
-        return Rows(self.keys[start:end], self.texts[start:end], self.lines[start:end])
+    def part(self, start: int, end: int | None = None) -> "SortedRows":
+        return SortedRows(self.keys[start:end], self.texts[start:end], self.lines[start:end])
 
 
 class _Page(NamedTuple):
@@ -45,34 +45,34 @@ class _Page(NamedTuple):
     weight: int
 
 
-class Sorter(Generic[Label]):
+class Sorter(Generic[L]):
     """Rows of one label come back together. At equal keys, batches follow the order of labels, then of adding."""
 
-    def __init__(self, key_type: str, labels: Iterable[Label] = ()) -> None:
+    def __init__(self, key_type: str, labels: Iterable[L] = ()) -> None:
         """Labels that are not among `labels` follow those, in the order of their first use."""
         self._key_type = key_type
         # It has no name and only this user can open it, as records hold argument values.
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._pages: list[_Page] = []
-        self._runs: dict[Label, list[Rows]] = {label: [] for label in labels}
+        self._runs: dict[L, list[SortedRows]] = {label: [] for label in labels}
         self._weight = 0
 
     def close(self) -> None:
         self._file.close()
 
-    def add(self, label: Label, keys: ArrayLike, texts: list[bytes], lines: Ints | None = None) -> None:
+    def add(self, label: L, keys: ArrayLike, texts: list[bytes], lines: Ints | None = None) -> None:
         if self._weight >= RUN_BYTES:
             self._store_runs()
         if texts:
             lines = np.zeros(len(texts), np.int64) if lines is None else lines
-            self._runs.setdefault(label, []).append(Rows(np.array(keys, self._key_type), texts, lines))
+            self._runs.setdefault(label, []).append(SortedRows(np.array(keys, self._key_type), texts, lines))
             self._weight += sum(map(len, texts)) + _OVERHEAD * len(texts)
 
-    def batches(self, size: int) -> Iterator[dict[Label, Rows]]:
+    def batches(self, size: int) -> Iterator[dict[L, SortedRows]]:
         """All the rows in order, about `size` bytes at a time."""
         self._store_runs()
         pages = sorted(self._pages)
-        waiting: list[tuple[_Page, Rows]] = []
+        waiting: list[tuple[_Page, SortedRows]] = []
         weight = 0
         for page, following in pairwise([*pages, None]):
             assert page is not None
@@ -80,7 +80,7 @@ class Sorter(Generic[Label]):
             weight += page.weight
             if following is not None and weight < size:
                 continue
-            ready: dict[Label, list[Rows]] = {}
+            ready: dict[L, list[SortedRows]] = {}
             held, waiting, weight = sorted(waiting, key=lambda item: item[0].number), [], 0
             for loaded, rows in held:
                 count = len(rows.texts)
@@ -101,7 +101,7 @@ class Sorter(Generic[Label]):
                 parts.clear()
         self._weight = 0
 
-    def _store(self, rank: int, label: Label, run: Rows) -> None:
+    def _store(self, rank: int, label: L, run: SortedRows) -> None:
         weights = np.append(0, np.cumsum(np.fromiter(map(len, run.texts), np.int64) + _OVERHEAD))
         starts = np.flatnonzero(np.diff(weights[:-1] // PAGE_BYTES, prepend=-1))
         for start, end in pairwise([*starts.tolist(), len(run.texts)]):
@@ -116,15 +116,15 @@ class Sorter(Generic[Label]):
                 where = f"a temporary file in {tempfile.gettempdir()}"
                 raise DivmonError(f"cannot write {where}: {error.strerror}; set TMPDIR to a folder with room") from None
 
-    def _load(self, page: _Page) -> Rows:
+    def _load(self, page: _Page) -> SortedRows:
         self._file.seek(page.place)
         keys, texts, lines = _decode_page(lz4.block.decompress(self._file.read(page.length)))
-        return Rows(np.frombuffer(keys, self._key_type), texts, np.frombuffer(lines, np.int64))
+        return SortedRows(np.frombuffer(keys, self._key_type), texts, np.frombuffer(lines, np.int64))
 
 
-def _sorted(parts: list[Rows]) -> Rows:
+def _sorted(parts: list[SortedRows]) -> SortedRows:
     keys = np.concatenate([part.keys for part in parts])
     lines = np.concatenate([part.lines for part in parts])
     texts = list(chain.from_iterable(part.texts for part in parts))
     order = keys.argsort(kind="stable")
-    return Rows(keys[order], list(map(texts.__getitem__, order.tolist())), lines[order])
+    return SortedRows(keys[order], list(map(texts.__getitem__, order.tolist())), lines[order])

@@ -37,9 +37,6 @@ class Rejection(Exception):
         self.reason: Reason = reason
 
 
-Refusal = Rejection
-
-
 def seconds(ts: float | str) -> float:
     """Epoch seconds. Units are told apart by size, and divided exactly, so that every spelling gives one float."""
     if not isinstance(ts, str):
