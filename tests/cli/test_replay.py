@@ -329,6 +329,14 @@ def test_files_that_only_resemble_swapped_ones_are_read(replay, tmp_path, predic
     assert json.loads(replay(*samples.saved(tmp_path, *streams), "--json")[1])["outcomes"]["matched"] == 30
 
 
+def test_sessions_that_only_say_when_they_end_are_not_swapped(replay, tmp_path):
+    ends = [{"session_id": n, "ts": 2, "type": "session-end"} for n in range(30)]
+    actions = [{"session_id": n, "ts": 1, "action": "read"} for n in range(30)]
+    assert (
+        json.loads(replay(*samples.saved(tmp_path, ends, actions), "--json")[1])["outcomes"]["unmodeled_action"] == 30
+    )
+
+
 def test_a_flag_can_stand_between_the_files(replay, paths):
     assert json.loads(replay(paths[0], "--json", paths[1])[1]) == CLEAN
 

@@ -61,7 +61,8 @@ def swapped_records(predictions: list[Record], actions: list[Record]) -> str | N
 def _starts(records: Iterable[Record]) -> dict[str, float]:
     starts: dict[str, float] = {}
     for record in records:
-        starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
+        if isinstance(record, Event):
+            starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
     return starts
 
 
