@@ -45,7 +45,7 @@ def swapped_records(predictions: list[Record], actions: list[Record]) -> str | N
 
     An action may carry any field, and a stepped one may precede its prediction, so neither is evidence alone.
     """
-    predicted, done = _starts(predictions), _starts(actions)
+    predicted, done = _starts(record for record in predictions if isinstance(record, Event)), _starts(actions)
     shared = predicted.keys() & done.keys()
     backward = sum(done[session] < predicted[session] for session in shared)
     forward = sum(done[session] > predicted[session] for session in shared)
@@ -61,8 +61,7 @@ def swapped_records(predictions: list[Record], actions: list[Record]) -> str | N
 def _starts(records: Iterable[Record]) -> dict[str, float]:
     starts: dict[str, float] = {}
     for record in records:
-        if isinstance(record, Event):
-            starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
+        starts[record.session_id] = min(record.ts, starts.get(record.session_id, record.ts))
     return starts
 
 
