@@ -333,8 +333,8 @@ def _input_alerts(limits: Thresholds) -> list[Alert]:
             condition=f"Within {loss.duration}, a partition no longer held the records that a worker was to read next. "
             "Lost actions were never judged, and an action whose prediction was lost can have a false signature.",
             steps=(
-                "Read the worker's log, which names the partition and its offsets. Distrust the flags of sessions that "
-                "were running at that time, both the high and the quiet ones.",
+                "Distrust the flags of sessions that were running at that time, both the high and the quiet ones. If "
+                "the topic is `tallies`, flags are right, and only drift and the live page's figures lack something.",
                 "If the cause is `retention`, the workers were down or behind for longer than the topic keeps its "
                 "records, and `dashboard_url` shows how many were lost. Raise the topic's `retention.ms` and "
                 "`retention.bytes`, or add workers.",
@@ -373,11 +373,9 @@ def _input_alerts(limits: Thresholds) -> list[Alert]:
             condition=f"Within {recent.duration}, a worker has skipped an unreadable record on one of the monitor's "
             "own topics.",
             steps=(
-                "Read the worker's log, which names the partition and the offset.",
-                "If workers of two releases are running, finish the upgrade: an older one cannot read all that a newer "
-                "one writes.",
-                "Otherwise another program writes to that topic. Find it and take away its right to write there, since "
+                "Another program writes to that topic. Find it and take away its right to write there, since "
                 "a record that the workers could read would change their results.",
+                "If it is a newer `divmon learn` or `divmon review`, upgrade the workers and run the command again.",
             ),
         ),
         Alert(
