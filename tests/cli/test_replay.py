@@ -265,6 +265,15 @@ def test_a_tables_bad_rows_are_named_and_its_columns_can_be_mapped(replay, paths
     assert [line.split(": ")[1] for line in err.splitlines()] == [f"{paths[1]} line {n}" for n in (26, 27)]
 
 
+def test_stray_bytes_in_a_table_hide_no_action_and_no_argument(replay, tmp_path):
+    (tmp_path / "a.csv").write_bytes(
+        b'session_id,ts,action,args,result\ns,2,mail,"{""to"":""eve"",""a"":""\xe9"",""b"":NaN}",\xff\n'
+    )
+    plan = samples.write(tmp_path / "p", [{"session_id": "s", "ts": 1, "action": "mail", "args": {"to": "ann"}}])
+    replay(plan, tmp_path / "a.csv", "--include-args", "--signatures", tmp_path / "signed")
+    assert json.loads((tmp_path / "signed").read_text())["observed_args"] == {"to": "eve", "a": "\\xe9", "b": "NaN"}
+
+
 def test_an_exported_record_without_a_time_is_read_as_the_worker_read_it(replay, paths):
     record = b'{"ts":%d.250,"ts_from":"kafka","session_id":"s","step":1,"action":"read"}\n'
     paths[0].write_bytes(record % 1)

@@ -24,7 +24,8 @@ _IDS = ("session_id", "id", "action_id")
 _WHOLE = re.compile(r"(-?[0-9]+)[.,]0")
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+ ?%?")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]{1,8})?E\+[0-9]{2}")
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_encode = msgspec.json.Encoder().encode
+_as_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class Row(NamedTuple):
@@ -69,7 +70,7 @@ def rows(blocks: Iterable[bytes], found: Header, name: str) -> Iterator[Row]:
             if cells is None:
                 return
             if cells != found.cells and (record := _record(found.names, cells)):
-                yield Row(line, "actions", _encode(record).encode(errors="surrogateescape"), None)
+                yield Row(line, "actions", _encode(record), None)
         except ValueError as error:
             yield Row(line, "actions", b"", str(error))
         except csv.Error as error:
@@ -97,7 +98,7 @@ def _record(names: list[str], cells: list[str]) -> dict[str, Any]:
 def _value(name: str, text: str) -> Any:
     if text[0] in "{[" and name not in _ESSENTIAL:
         with suppress(msgspec.DecodeError, RecursionError):
-            return repair.loads(text.encode(errors="surrogateescape"))
+            return repair.loads(text.encode(errors="surrogateescape"), _as_json)
     elif text[0].isdigit():
         if (name == "ts" or name in _IDS) and _ROUNDED.fullmatch(text):
             raise ValueError(f"`{name}` is {text}, which a spreadsheet has rounded; format the column as text")
@@ -105,4 +106,8 @@ def _value(name: str, text: str) -> Any:
             return whole[1]
         if name in ("ts", "confidence") and _DECIMAL_COMMA.fullmatch(text):
             return text.replace(",", ".")
-    return text
+    return (
+        text
+        if text.isprintable()
+        else msgspec.Raw(json.dumps(text, ensure_ascii=False).encode(errors="surrogateescape"))
+    )
