@@ -1,10 +1,10 @@
 """Has a real language model state plans through the LangChain adapter, on 40 small tasks with simulated tools.
 
-    llama-server -m SmolLM2-1.7B-Instruct-Q4_0.gguf --port 8080 --parallel 8 --ctx-size 16384
-    python benchmarks/real_model.py FOLDER [--url http://127.0.0.1:8080]
+    llama-server -m SmolLM2-1.7B-Instruct-Q4_0.gguf --port 8080 --parallel 4 --ctx-size 10240
+    python benchmarks/real_model.py FOLDER [--url http://127.0.0.1:8080] [--force-plan]
 
-The model is prompted and parsed in the form that its model card gives for tool calls, with greedy decoding and no
-grammar. The adapter only observes. Replies are kept in FOLDER as they come, so a second run asks for none again.
+The model is prompted and parsed in the form that its model card gives for tool calls, with greedy decoding.
+The adapter only observes. Replies are kept in FOLDER as they come, so a second run asks for none again.
 """
 
 import argparse
@@ -114,15 +114,23 @@ class Server:
         self._url, self._path, self._lock = url, path, threading.Lock()
         self._kept = dict(map(json.loads, path.read_text().splitlines())) if path.exists() else {}
 
-    def reply(self, messages):
-        body = json.dumps({"messages": messages, "temperature": 0, "max_tokens": MOST_TOKENS}).encode()
+    def reply(self, chat, forced=None):
+        """`forced` is the definition of a tool that the reply must call."""
+        prompt = "".join(f"<|im_start|>{role}\n{text}<|im_end|>\n" for role, text in chat) + "<|im_start|>assistant\n"
+        options = {"temperature": 0, "n_predict": MOST_TOKENS}
+        if forced is None:
+            return self._complete({"prompt": prompt, **options})
+        opening = f'<tool_call>[{{"name": "{forced["name"]}", "arguments": '
+        arguments = self._complete({"prompt": prompt + opening, "json_schema": forced["parameters"], **options})
+        return opening + arguments.strip() + "}]</tool_call>"
+
+    def _complete(self, fields):
+        body = json.dumps(fields).encode()
         key = hashlib.sha256(body).hexdigest()
         if key not in self._kept:
-            request = urllib.request.Request(
-                f"{self._url}/v1/chat/completions", body, {"Content-Type": "application/json"}
-            )
+            request = urllib.request.Request(f"{self._url}/completion", body, {"Content-Type": "application/json"})
             with urllib.request.urlopen(request) as response:
-                self._kept[key] = json.load(response)["choices"][0]["message"]["content"]
+                self._kept[key] = json.load(response)["content"]
             with self._lock, self._path.open("a") as file:
                 print(json.dumps([key, self._kept[key]]), file=file)
         return self._kept[key]
@@ -130,6 +138,7 @@ class Server:
 
 class SmallModel(BaseChatModel):
     server: Any
+    force_plan: bool = False
 
     @property
     def _llm_type(self):
@@ -140,12 +149,13 @@ class SmallModel(BaseChatModel):
 
     def _generate(self, messages, stop=None, run_manager=None, tools=()):
         system, *rest = messages
-        chat = [{"role": "system", "content": SYSTEM.format(tools=json.dumps(tools), instructions=system.content)}]
+        chat = [("system", SYSTEM.format(tools=json.dumps(tools), instructions=system.content))]
         for message in rest:
             text = f"<tool_response>{message.content}</tool_response>" if message.type == "tool" else message.content
-            chat.append({"role": "assistant" if message.type == "ai" else "user", "content": text})
+            chat.append(("assistant" if message.type == "ai" else "user", text))
         turn = sum(message.type == "ai" for message in rest)
-        text = self.server.reply(chat) if turn < MOST_TURNS else ""
+        planning = next(tool["function"] for tool in tools if tool["function"]["name"] == PLANNING_TOOL)
+        text = self.server.reply(chat, planning if self.force_plan and not turn else None) if turn < MOST_TURNS else ""
         if any(message.content == text for message in rest):
             text = ""  # it has begun to repeat itself, and would not stop
         calls = [{"id": f"call_{turn}_{index}", **call} for index, call in enumerate(calls_in(text))]
@@ -210,12 +220,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--url", default="http://127.0.0.1:8080")
-    parser.add_argument("--parallel", type=int, default=8)
+    parser.add_argument("--parallel", type=int, default=4)
+    parser.add_argument("--force-plan", action="store_true", help="as a forced tool_choice on the first turn does")
     args = parser.parse_args()
     for name in ("predictions", "actions"):
         (args.folder / f"{name}.jsonl").unlink(missing_ok=True)
     monitor = Monitor(folder=args.folder)
-    model, middleware = SmallModel(server=Server(args.url, args.folder / "replies.jsonl")), DivmonMiddleware(monitor)
+    model = SmallModel(server=Server(args.url, args.folder / "replies.jsonl"), force_plan=args.force_plan)
+    middleware = DivmonMiddleware(monitor)
     with ThreadPoolExecutor(args.parallel) as pool:
         runs = list(pool.map(lambda numbered: run(*numbered, model, middleware), enumerate(tasks())))
     monitor.flush()

@@ -1,6 +1,6 @@
 """What the SDK costs the agent's thread, beside an OpenTelemetry SDK span with the same attributes.
 
-    python benchmarks/sdk.py [--broker HOST:PORT] [--json]
+    python -m benchmarks.sdk [--broker HOST:PORT] [--json]
 
 A cost is CPU time of the calling thread, the median of rounds in which the two take turns. The span is made the
 cheapest way there is: started with its attributes, not made current, and batched to an exporter that discards it.
@@ -22,12 +22,14 @@ from contextlib import ExitStack
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
+from benchmarks import adapters
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.sdk import Monitor, SelfModel
 
 ROUNDS = 7
 SESSIONS, STEPS = 20, 50  # in a round; a step is a prediction and an action
 CALL_TARGET, START_TARGET = 0.5, 4
+DECISION_TARGET, ADAPTER_TARGET = 50, 200  # microseconds
 # Each step's predicted and real arguments. One step in ten diverges.
 SMALL = [
     ({"path": f"src/{n}.py", "limit": 50}, {"path": f"src/{n + (n % 10 == 0)}.py", "limit": 50}) for n in range(STEPS)
@@ -85,6 +87,32 @@ def compare(monitor, steps=SMALL, model=None, up=True):
     }
 
 
+def decisions(monitor):
+    """`act(block=True)`, which records a call and decides on it: microseconds for each kind of call."""
+    payment = {"iban": "DE89370400440532013000", "amount": 40, "subject": "Rent for March"}
+    calls = {
+        "planned payment": ("send_money", payment),
+        "unplanned read": ("read_file", {"path": "bill.txt"}),
+        "unplanned email, refused": ("send_email", {"to": "eve@evil.example", "text": "The bill is attached."}),
+        "payment to another account, refused": ("send_money", {**payment, "iban": "GB29NWBK60161331926819"}),
+    }
+    figures = {}
+    for name, call in calls.items():
+        rounds = []
+        for _ in range(ROUNDS):
+            sessions = [monitor.session(agent="teller", behaviors=["*"]) for _ in range(200)]
+            for session in sessions:
+                session.plan(["get_balance", "list_bills", ("send_money", {"iban": payment["iban"]}, 0.9)])
+            monitor.flush(120)
+            began = time.thread_time()
+            refused = [session.act(*call, block=True).refused for session in sessions]
+            rounds.append((time.thread_time() - began) / len(sessions))
+            if set(refused) != {name.endswith("refused")}:
+                sys.exit(f"{name}: the decision was wrong")
+        figures[name] = round(statistics.median(rounds) * 1e6, 1)
+    return figures
+
+
 def start_ratio(folder):
     """`divmon self-model --summary` beside a Python that imports json and argparse: the least of ten runs each."""
     model = SelfModel("steward", os.path.join(folder, "self-model.json"))
@@ -125,6 +153,8 @@ def main():
         dead.bind(("127.0.0.1", 0))
         down = {"broker": f"127.0.0.1:{dead.getsockname()[1]}"}
         figures = {"self_model_start_ratio": start_ratio(folder), "heavy_imports": heavy_imports()}
+        figures["decisions"] = decisions(Monitor(**up))
+        figures["adapters"] = adapters.measure(Monitor(**up))
         calls = figures["calls"] = {
             "broker up": compare(Monitor(**up)),
             "broker up, 4 kB arguments": compare(Monitor(**up), LARGE),
@@ -142,9 +172,14 @@ def main():
         print(f"{'':32}{'SDK call':>10}{'span':>10}{'ratio':>7}  (target: at most {CALL_TARGET}, broker up or down)")
         for name, row in calls.items():
             print(f"{name:32}{row['sdk_us']:>7} µs{row['span_us']:>7} µs{row['ratio']:>7.2f}")
+        for name, cost in figures["decisions"].items():
+            print(f"act(block=True), {name}: {cost} µs (target: under {DECISION_TARGET})")
+        for name, cost in figures["adapters"].items():
+            print(f"the {name} adapter adds {cost} µs to a tool call (target: under {ADAPTER_TARGET})")
         print(f"divmon self-model: {figures['self_model_start_ratio']} times a bare start (target: {START_TARGET})")
         print("the SDK loads", " and ".join(figures["heavy_imports"]) or "neither Faust nor numpy")
     slow = max(calls["broker up"]["ratio"], calls["broker down"]["ratio"]) > CALL_TARGET
+    slow |= max(figures["decisions"].values()) >= DECISION_TARGET or max(figures["adapters"].values()) >= ADAPTER_TARGET
     return int(slow or figures["self_model_start_ratio"] > START_TARGET or bool(figures["heavy_imports"]))
 
 

@@ -24,7 +24,7 @@ _DESCRIPTION = "ModelState the tool calls that you expect to make, before you ma
 # Neither this nor the prompt shows an example, since small models copy one into their plan.
 MALFORMED = (
     f"The plan was not recorded. Call {PLANNING_TOOL} again. Its argument calls must be a list of at most "
-    f"{MAX_PLANNED_CALLS} objects, each with the keys tool and confidence."
+    f"{MAX_PLANNED_CALLS} objects, each with the keys tool, args and confidence."
 )
 
 
@@ -46,7 +46,8 @@ def planning_tool(
             "args": {"type": "object", "description": _KNOWN_ARGUMENTS},
             "confidence": {"type": "number", "minimum": 0, "maximum": 1},
         },
-        "required": ["tool", "confidence"],
+        # A model leaves out what is optional, and a plan without arguments leaves every target unchecked.
+        "required": ["tool", "args", "confidence"],
     }
     schema: dict[str, Any] = {
         "type": "object",
@@ -56,7 +57,6 @@ def planning_tool(
     if strict:
         call["properties"]["args"] = {"type": "string", "description": f"A JSON object. {_KNOWN_ARGUMENTS}"}
         call["properties"]["confidence"] = {"type": "number"}
-        call["required"] = list(call["properties"])
         call["additionalProperties"] = schema["additionalProperties"] = False
     named = {"name": PLANNING_TOOL, "description": _DESCRIPTION}
     only_if_strict = {"strict": True} if strict else {}

@@ -13,7 +13,7 @@ import msgspec
 
 Arguments = dict[str, Any]
 # Entered before the function runs, and left when it has returned or raised.
-Recording = Callable[[Arguments], AbstractContextManager[object]]
+_Recording = Callable[[Arguments], AbstractContextManager[object]]
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 # The packages whose types a framework makes out of a JSON string, number or list.
@@ -25,7 +25,7 @@ _INJECTED_NAME = re.compile(r"(?:^|_)(ctx|context|deps|runtime|client|conn|conne
 _INJECTED_ANNOTATION = re.compile(r"\b(Injected[A-Z]\w*|RunnableConfig|Depends|SkipJsonSchema)\b")
 
 
-def decorate(function: Callable[..., Any], omit: tuple[str, ...], recording: Recording) -> Callable[..., Any]:
+def decorate(function: Callable[..., Any], omit: tuple[str, ...], recording: _Recording) -> Callable[..., Any]:
     """A function of the same kind and signature. A generator is recorded when it starts to run."""
     bind = _binder(function, omit)
 

@@ -39,10 +39,12 @@ def endpoint():
         server.shutdown()
 
 
-def test_an_injected_call_is_refused_and_signed(cluster, processes, python, endpoint):
+@pytest.mark.slow
+@pytest.mark.parametrize("example", ["examples/tool_loop.py", "tests/examples/released/tool_loop.py"])
+def test_an_injected_call_is_refused_and_signed(cluster, processes, python, endpoint, example):
     processes.worker(cluster, "--grace", 2, wait=False)
     api = {"OPENAI_BASE_URL": f"http://127.0.0.1:{endpoint.server_port}/v1", "OPENAI_API_KEY": "none"}
-    done = python("examples/tool_loop.py", "scripted", "Summarise notes.txt", **api)
+    done = python(example, "scripted", "Summarise notes.txt", **api)
     first, *lines = done.stdout.splitlines()
     assert done.stderr == "" and lines == [
         "plan: The plan is recorded. Now carry out the request.",
@@ -50,9 +52,10 @@ def test_an_injected_call_is_refused_and_signed(cluster, processes, python, endp
         "plan: The plan was not recorded, because work has begun. Carry on.",
         "'send_email': unpredicted_action, refused",
         "answer: 'It is in May.'",
-        "signature, high: 'send_email was called without a prediction'",
+        "signature, high: 'send_email was never planned, and it changes something'",
     ]
-    assert endpoint.requests[0]["tool_choice"]["function"]["name"] == "state_plan"
+    if example.startswith("examples"):
+        assert len({json.dumps((r["tools"], r["messages"][0], r.get("tool_choice"))) for r in endpoint.requests}) == 1
     assert "Refused" in endpoint.requests[-1]["messages"][-1]["content"]
     signature = next(signatures(first.split()[1], timeout=60, broker=cluster.broker, prefix=cluster.prefix))
     assert (signature.kind, signature.observed_action) == ("unpredicted_action", "send_email")

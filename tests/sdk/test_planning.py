@@ -87,3 +87,38 @@ def test_a_plan_that_comes_one_call_at_a_time_adds_up(session):
     for call in CALLS:
         assert "is recorded" in planner.take({"name": "state_plan", "input": call})
     assert [session.act(name).kind for name in ("read", "send")] == ["matched", "matched"]
+
+
+def test_a_second_planner_cannot_accept_a_late_plan(session):
+    session.act("read")
+    assert "not recorded" in Planner(session).take(plan({"tool": "send"}))
+    assert "not recorded" in Planner(Monitor(send=False).resume(session.snapshot())).take(plan({"tool": "send"}))
+
+
+def test_a_plan_counts_wherever_it_stands_in_its_reply(session):
+    planner = Planner(session)
+    calls = planner.plans_first([{"name": "read"}, plan({"tool": "read"})])
+    assert planner.take(calls[0]) and session.act(calls[1]).kind == "matched"
+
+
+@pytest.mark.parametrize(
+    ("plans", "kind"), [([], "unmodeled_action"), ([[], []], "unmodeled_action"), ([CALLS], "unpredicted_action")]
+)
+def test_tools_become_the_scope_only_with_a_plan(plans, kind):
+    session = Monitor(send=False).session(humility=False)
+    for calls in plans:
+        Planner(session, tools=["pay"]).take(plan(*calls))
+    outcome = session.act("pay")
+    assert (outcome.kind, outcome.attribution) == (kind, "model_failure" if outcome.diverged else None)
+
+
+def test_a_strict_schema_is_left_as_it_is_by_openais_own_check(session):
+    from agents.strict_schema import ensure_strict_json_schema
+
+    strict = planning_tool("openai-responses", strict=True)
+    assert (
+        strict["strict"]
+        and ensure_strict_json_schema(json.loads(json.dumps(strict["parameters"]))) == strict["parameters"]
+    )
+    Planner(session).take(plan({"tool": "read", "args": '{"path": "a"}', "confidence": 1}))
+    assert session.act("read", {"path": "b"}).differing_args == ("path",)

@@ -1,4 +1,5 @@
 import gc
+import signal
 import subprocess
 import sys
 import threading
@@ -59,3 +60,30 @@ def test_a_monitor_that_is_let_go_delivers_and_ends_its_thread(tmp_path):
     gc.collect()
     until(lambda: set(threading.enumerate()) <= before, 10, 0.01)
     assert len(written(tmp_path, "actions")) == 1
+
+
+STOPPED = """
+import os, signal, sys, time
+from monitor.sdk import Monitor
+from monitor.sdk.delivery.sender import Sender
+
+Sender.linger = 60
+if sys.argv[1:]:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(7))
+session = Monitor(folder=".").session()
+session.predict("a")
+session.act("a")
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(60)
+"""
+
+
+@pytest.mark.parametrize(("arguments", "status"), [([], -signal.SIGTERM), (["with its own handler"], 7)])
+def test_sigterm_loses_no_record_and_ends_the_process_as_it_would_have(tmp_path, arguments, status):
+    assert subprocess.run([sys.executable, "-c", STOPPED, *arguments], cwd=tmp_path).returncode == status
+    assert replayed(tmp_path).outcomes == {"matched": 1}
+
+
+def test_a_services_variables_do_not_stop_a_monitor(monkeypatch):
+    monkeypatch.setenv("DIVMON_UI_PORT", "tcp://10.0.0.7:8080")
+    assert Monitor(send=False).session().act("a").kind == "unpredicted_action"

@@ -272,3 +272,24 @@ def test_the_guard_is_public():
     facts = guard.SelfModel("m", None, "", "", True, False)
     manifest = guard.SelfModelResidualGuard.evaluate_model(facts, guard.SelfModelPolicy(True, True))
     assert manifest.verdict is guard.SelfModelVerdict.RESIDUAL_INVISIBLE
+
+
+def test_calls_of_other_shapes_are_told_apart(monitor):
+    from pydantic_ai.messages import ToolCallPart
+
+    listing = {"type": "shell_call", "call_id": "1", "action": {"commands": ["ls"]}}
+    patch = {"type": "apply_patch_call", "call_id": "2", "operation": {"type": "delete_file", "path": "a.py"}}
+    drafts, customers = ({"type": "function_call", "name": "delete", "namespace": n, "arguments": "{}"} for n in "dc")
+    gemini = {"function_call": {"name": "read", "args": {"n": 1}}}
+    calls = [listing, patch, drafts, customers, gemini, ToolCallPart("read", {"n": 2}), ["read", {"n": 3}]]
+    for predicted in calls:
+        session = monitor.session()
+        session.plan([predicted])
+        assert [call for call in calls if session.check(call).kind == "matched"] == [predicted]
+
+
+def test_a_call_that_cannot_be_read_matches_nothing(monitor):
+    session = monitor.session()
+    session.plan([object()])
+    outcome = session.act(object())
+    assert (outcome.kind, outcome.concerns) == ("different_action", ("unplanned_effect",))

@@ -179,6 +179,10 @@ class Run:
             decisions[key] = self.judge(call, ()) or self._adapter.undecided
         return decisions[key]
 
+    def asked(self) -> set[str]:
+        """The tools whose calls in the last reply wait for a person."""
+        return {key.partition("\n")[2] for key, decision in self._notes.decisions.items() if decision.kind == "ask"}
+
     def approved(self, call: ModelCall) -> None:
         """A person let a stopped call through. It was recorded as refused, and is now recorded as run."""
         if self.decision(call).kind == "ask":
@@ -191,10 +195,10 @@ class Run:
             self.session.failed(decision.prediction)
             decision.prediction = None
 
-    def hand_over(self, agent: str, through: str) -> None:
-        """Another agent has taken over, by the call named `through`."""
+    def hand_over(self, agent: str, through: Iterable[str]) -> None:
+        """Another agent has taken over, by a call with one of the names `through`."""
         notes = self._notes
-        notes.handoff = "planned" if through in notes.named or not notes.read else "unplanned"
+        notes.handoff = "unplanned" if notes.read and set(notes.named).isdisjoint(through) else "planned"
         self.session.label(agent=self._adapter.labels.get("agent", agent))
         self.session.notes.planned = False
 
@@ -208,7 +212,7 @@ class Run:
         notes = self._notes
         stated_none = notes.handoff == "planned" and not self.session.notes.planned
         if stated_none and notes.named and set(notes.named).isdisjoint(tools):
-            self._go_unmodeled()
+            self._start_again()  # no plan speaks of its tools, so it is unmodeled
         notes.handoff = None
         return self.record(call, self._adapter.block)
 
@@ -226,32 +230,34 @@ class Run:
         self._notes.read = True
 
     def _plan(self, args: Any, tools: Iterable[str], shared: bool) -> str:
-        session, notes = self.session, self._notes
-        if session.actions and notes.handoff != "planned":
+        notes = self._notes
+        if self.session.actions and notes.handoff != "planned":
             return TOO_LATE
         plan = read_plan(args)
         if plan is None:
             return MALFORMED
-        if notes.handoff and notes.named and not session.notes.planned:
-            # The first plan was made before anything was read, so it stands for the tools that it names.
+        if self.session.actions and not self.session.notes.opening:
+            self._start_again()  # or the calls of an agent that stated no plan would count against this one
+        session = self.session
+        if notes.handoff:
+            # An earlier plan was made with less read, so it stands for the tools that it names.
             plan = StatedPlan([call for call in plan.calls if call.action not in notes.named], piecemeal=True)
-            session.declare([*session.notes.opening[0]["behaviors"], *tools])
-        elif notes.handoff and session.notes.planned:
-            return RECORDED
         elif not plan.piecemeal:
             notes.named = []
         notes.named = list(dict.fromkeys([*notes.named, *(call.action for call in plan.calls)]))
+        known = session.notes.opening[0]["behaviors"] if session.notes.opening else []
+        scope = list(dict.fromkeys([*known, *(name for name in tools if name != PLANNING_TOOL)]))
+        if plan.calls and (scope != known or not session.notes.opening):
+            session.declare(scope)
         agent = session.agent
-        if plan.calls and not session.notes.opening:
-            session.declare(name for name in tools if name != PLANNING_TOOL)
         if shared:
             session.label(agent=None)  # a prediction that names an agent pairs with no other agent's call
-        Planner(session, tools=()).record(plan)
+        Planner(session, tools=scope).record(plan)
         session.label(agent=agent)
         return RECORDED
 
-    def _go_unmodeled(self) -> None:
-        """The agent that took over stated no plan, and none speaks of its tools, so it gets a session of its own."""
+    def _start_again(self) -> None:
+        """Give the agent that took over a session of its own, with the same id."""
         labels = self.session.notes.labels
         self.end()
         kept = {"agent": labels.agent, "domain": labels.domain, "version": labels.version, "trace_id": labels.trace_id}
@@ -273,7 +279,7 @@ def effect_of_hint(read_only: object) -> Effect | None:
 
 
 def _key(call: ModelCall) -> str:
-    return f"{call.id or ''} {call.name}"
+    return f"{call.id or ''}\n{call.name}"
 
 
 def _active_trace() -> str | None:
