@@ -43,10 +43,11 @@ class Audit:
     """Signatures are compared byte for byte, and flags too but for their revision, which depends on the batching."""
 
     def __init__(self, paths, rules):
-        self.signatures, self.flags = set(), {}
+        self.signatures, self.flags, self.concerns = set(), {}, Counter()
         self.findings = replay(*map(str, paths), rules, each=self._expect)
 
     def _expect(self, results):
+        self.concerns.update(concern for signature in results.signatures for concern in signature.concerns)
         self.signatures.update(digest(msgspec.json.encode(signature)) for signature in results.signatures)
         self.flags.update({flag.session_id.encode(): flag_digest(flag) for flag in results.flags})
 

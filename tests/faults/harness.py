@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -19,8 +20,8 @@ from monitor.kafka.admin import connect
 from tests.core.driver import A, P
 from tests.faults.audit import Audit
 from tests.faults.feeder import Feeder
-from tests.faults.traffic import KEYINGS, fleet, sent
-from tests.processes import Processes, until
+from tests.faults.traffic import CLOCKS, KEYINGS, SILENT, fleet, history, sent
+from tests.processes import DIVMON, Processes, until
 
 SABOTEUR = [sys.executable, str(Path(__file__).with_name("saboteur.py"))]
 # Longer than the group waits for a silent worker.
@@ -42,7 +43,7 @@ class Storm:
     def __init__(self, cluster, folder, seed, workers, partitions, grace, brokers=()):
         """`brokers` are all the nodes of the cluster, if broker faults are to strike them in turn."""
         self.struck = Counter()
-        self.rules = Rules(grace=grace)
+        self.rules = Rules(grace=grace, baseline=str(folder / "baselines.json"))
         self._cluster, self._folder, self._seed, self._brokers = cluster, folder, seed, brokers
         self._size, self._partitions = workers, partitions
         self._random = Random(seed)
@@ -52,6 +53,8 @@ class Storm:
 
     def run(self, events, faults, pause, patience):
         """Strike with each of `faults` in turn, `pause` seconds apart on average, spreading the events between them."""
+        (past := self._folder / "history.jsonl").write_text(history(self._seed))
+        subprocess.run([*DIVMON, "learn", past, "--out", self.rules.baseline], check=True, stdout=subprocess.DEVNULL)
         with (
             Processes(self._folder) as self._processes,
             Feeder(self._cluster, self._folder, self._partitions) as feeder,
@@ -78,7 +81,7 @@ class Storm:
             careless = count * 10 // events % 2
             return self._random.choices(KEYINGS, k=2) if careless else ("murmur2", "murmur2")
 
-        records = fleet(self._seed, events, keyings, at_once=max(events // 2500, 50))
+        records = fleet(self._seed, events, keyings, at_once=max(events // 2500, 50), clocks=CLOCKS | {SILENT: 0})
         # A trickle goes on however long a fault takes, so that no session falls silent for a grace.
         slab = max(int(events / faults / (pause + 1) / 10), 1)
         while some := list(
@@ -96,7 +99,7 @@ class Storm:
         self._fed = True
 
     def _start(self):
-        flags = ("--grace", self.rules.grace, "--partitions", self._partitions)
+        flags = ("--grace", self.rules.grace, "--partitions", self._partitions, "--baseline", self.rules.baseline)
         return self._processes.worker(self._cluster, *flags, wait=False, command=SABOTEUR)
 
     def _strike_all(self, faults, pause):

@@ -11,6 +11,7 @@ YEAR, HOUR = 365 * 86_400, 3600
 TOOLS = ["read", "search", "write", "shell", "transfer"]
 # By how much each agent's clock is wrong, in its records and in their Kafka times.
 CLOCKS = {"steady": 0, "busy": 0, "careful": 0, "next-year": YEAR, "slow": -HOUR}
+SILENT = "silent"  # an agent that predicts nothing, and is judged by a baseline
 KEYINGS = ["murmur2", "crc32", "fnv1a", "wrong", "none", "any"]
 
 
@@ -52,7 +53,9 @@ def session(random, name, agent, ts):
         return stream, {"session_id": name, "ts": round(ts, 3), "agent": agent, **fields}
 
     def call(tool, **fields):
-        return {"action": tool, "args": {"path": f"/{random.randrange(3)}"}, **fields}
+        number = random.randrange(3)
+        args = {"path": f"/{number}"} | ({"to": f"team-{number}@example.com"} if tool == "write" else {})
+        return {"action": tool, "args": args, **fields}
 
     if scoped := random.random() < 0.6:
         claim = {"behaviors": TOOLS[:3], "capabilities": TOOLS[:4], "complete": random.random() < 0.2}
@@ -90,6 +93,25 @@ def session(random, name, agent, ts):
     yield record("predictions", type="session-end")
 
 
+def silent_session(random, name, agent, ts, odd=0.05):
+    """It reads, and then pays one of three accounts. In the share `odd` of sessions it does something else."""
+    calls = [(random.choice(TOOLS[:2]), {"path": f"/{number}"}) for number in range(random.randint(1, 8))]
+    calls.append(("transfer", {"to": f"supplier-{random.randrange(3)}@example.com"}))
+    if random.random() < odd:
+        calls.append(random.choice([("transfer", {"to": f"{name}@example.org"}), ("delete", {}), ("list", {})]))
+    for number, (tool, args) in enumerate(calls):
+        fields = {"session_id": name, "ts": round(ts + number / 100, 3), "agent": agent, "action": tool, "args": args}
+        yield "actions", fields
+    yield "predictions", {"session_id": name, "ts": round(ts + 1, 3), "type": "session-end"}
+
+
+def history(seed, sessions=500):
+    """Past actions of the silent agent, as JSON Lines."""
+    random = Random(seed)
+    records = (each for n in range(sessions) for each in silent_session(random, f"past-{n}", SILENT, 1.7e9 + n, odd=0))
+    return "".join(json.dumps(fields) + "\n" for stream, fields in records if stream == "actions")
+
+
 def fleet(seed, events, keyings=lambda sent_so_far: ("murmur2", "murmur2"), at_once=50, clocks=CLOCKS):
     """At least `events` records of whole sessions. `keyings` says how a new session's two streams are produced."""
     random = Random(seed)
@@ -98,7 +120,8 @@ def fleet(seed, events, keyings=lambda sent_so_far: ("murmur2", "murmur2"), at_o
         if count < events and len(live) < at_once:
             started += 1
             agent = random.choice(sorted(clocks))
-            records = session(random, f"{seed}-{started}", agent, 1767225600 + started + clocks[agent])
+            kind = silent_session if agent == SILENT else session
+            records = kind(random, f"{seed}-{started}", agent, 1767225600 + started + clocks[agent])
             live.append((records, dict(zip(("predictions", "actions"), keyings(count), strict=True)), clocks[agent]))
             continue
         index = random.randrange(len(live))
