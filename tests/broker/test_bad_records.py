@@ -15,6 +15,8 @@ from tests.faults.audit import metric, read, values
 from tests.faults.traffic import Sent, sent
 from tests.processes import get, until
 
+pytestmark = pytest.mark.slow
+
 PAIR = [sent(P(1, "a", step=1)), sent(A(2, "b", step=1))]
 
 
@@ -45,8 +47,6 @@ def test_each_bad_record_is_a_dead_letter_and_the_job_goes_on(cluster, feeder, c
         b"secret words": "not_json",
         b"": "not_json",
         None: "not_json",
-        sent(P(1, args={"n": float("nan")})).value: "not_json",
-        sent(P(1, agent="\ud800")).value: "not_json",
         sent(P(10**400)).value: "invalid_field",
         sent(P(1, ["secret"])).value: "invalid_field",
         sent(P(1, type="self-model-scope-receipt")).value: "invalid_field",

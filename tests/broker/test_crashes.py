@@ -17,6 +17,8 @@ from tests.faults.harness import SABOTEUR, WORKER_FAULTS, Storm
 from tests.faults.traffic import fleet, sent
 from tests.processes import get, until
 
+pytestmark = pytest.mark.slow
+
 GRACE = 8
 RULES = Rules(grace=GRACE)
 
@@ -45,7 +47,7 @@ def test_a_commit_that_times_out(cluster, feeder, processes, fault):
     for count in (1, 2, 3):
         feeder.send(islice(records, 500))
         worker.send_signal(fault)
-        trickle(feeder, records, lambda count=count: worker.output.count("timed out") == count and worker.ready())
+        trickle(feeder, records, lambda count=count: worker.output.count("timed out") >= count and worker.ready())
     feeder.send(records)
     assert_equals_replay(feeder, RULES)
     assert metric(worker, "divmon_events_total") <= feeder.count

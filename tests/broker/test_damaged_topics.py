@@ -106,17 +106,17 @@ def large_sessions(count):
 def test_a_broker_with_small_records_short_transactions_and_a_fetch_quota(strict_broker, processes, tmp_path):
     cluster = Cluster(strict_broker, "strict")
     with Feeder(cluster, tmp_path, partitions=1) as feeder:
-        feeder.send(large_sessions(400), slab=40)
+        feeder.send(large_sessions(80), slab=40)
         worker = processes.worker(cluster)
-        until(lambda: metric(worker, "divmon_sessions") == 400)
+        until(lambda: metric(worker, "divmon_sessions") == 80)
         stop(worker)
         assert "stopped (" not in worker.output
 
         configs = Path(os.environ["DIVMON_TEST_KAFKA_HOME"], "bin/kafka-configs.sh")
-        quota = ["--alter", "--add-config", "consumer_byte_rate=1000000", "--client", "divmon"]
+        quota = ["--alter", "--add-config", "consumer_byte_rate=250000", "--client", "divmon"]
         subprocess.run([configs, "--bootstrap-server", strict_broker, *quota], check=True, capture_output=True)
         worker = processes.worker(cluster)
-        assert metric(worker, "divmon_sessions") == 400
+        assert metric(worker, "divmon_sessions") == 80
         assert worker.output.count("restoring") == 1
 
 

@@ -15,6 +15,8 @@ from tests.faults.feeder import Feeder
 from tests.faults.traffic import sent
 from tests.processes import until
 
+pytestmark = pytest.mark.slow
+
 GRACE = 2
 
 

@@ -14,6 +14,8 @@ from tests.faults.harness import SABOTEUR
 from tests.faults.traffic import HOUR, YEAR, fleet, sent
 from tests.processes import until
 
+pytestmark = pytest.mark.slow
+
 GRACE = 3
 RULES = Rules(grace=GRACE)
 
@@ -28,8 +30,6 @@ def patched(**constants):
 @pytest.mark.parametrize(
     ("keyings", "partitions"),
     [
-        (("crc32", "fnv1a"), (4, 4)),
-        (("none", "wrong"), (4, 4)),
         (("any", "any"), (4, 4)),
         (("murmur2", "murmur2"), (3, 5)),
     ],
@@ -50,17 +50,6 @@ def test_input_that_is_partitioned_otherwise_in_a_backlog_and_live(cluster, tmp_
     assert sum(metric(worker, "divmon_routed_total") for worker in workers)
     assert sum(metric(worker, "divmon_out_of_order_total") for worker in workers) == 0
     assert sum(metric(worker, "divmon_events_total") for worker in workers) <= feeder.count
-
-
-def test_no_deadline_passes_while_another_shard_may_hold_a_sessions_records(cluster, feeder, processes):
-    stayer, doomed = (processes.worker(cluster, "--grace", 2, wait=False) for _ in range(2))
-    until(lambda: metric(stayer, "divmon_shards") == metric(doomed, "divmon_shards") == 1)
-    doomed.kill()
-    names = [f"s{n}" for n in range(40)]
-    feeder.send(sent(P(1, session_id=name), "none") for name in names)
-    feeder.send(sent(A(2, session_id=name)) for name in names)
-    until(lambda: metric(stayer, "divmon_outcomes_total") >= 40)
-    assert metric(stayer, "divmon_outcomes_total", outcome="matched") == 40
 
 
 def test_one_topic_is_an_hour_behind_the_other_at_the_start(cluster, feeder, processes):

@@ -25,6 +25,7 @@ from tests.processes import DIVMON, free_port, get, until
 from tests.stream.unmodeled import learn, session
 
 
+@pytest.mark.slow
 def test_a_fleet_gives_replays_signatures_flags_and_counts(cluster, feeder, processes):
     worker = processes.worker(cluster, "--grace", 3)
     feeder.send(fleet(1, 5000))
@@ -51,6 +52,7 @@ def test_a_fleet_gives_replays_signatures_flags_and_counts(cluster, feeder, proc
     assert "Traceback" not in worker.output
 
 
+@pytest.mark.slow
 def test_a_real_recording_gives_replays_signatures_id_for_id(cluster, processes, recordings):
     """Some are due only a minute after the traffic has stopped."""
     paths = [recordings / "agentdojo" / f"{stream}.jsonl.gz" for stream in ("predictions", "actions")]
@@ -61,6 +63,7 @@ def test_a_real_recording_gives_replays_signatures_id_for_id(cluster, processes,
     assert not any(audit.check(cluster, 150).values()), audit.examples
 
 
+@pytest.mark.slow
 def test_receipts_and_flags_survive_a_restart(cluster, feeder, processes):
     worker = processes.worker(cluster, "--grace", 2)
     before = [scope(1, complete=True), humility(2), P(3, "a", step=1), A(4, "b", step=1), attribution(5, step=2)]
@@ -77,6 +80,7 @@ def test_receipts_and_flags_survive_a_restart(cluster, feeder, processes):
     assert flag["failure_modes"] == ["overcommitment", "residual_extraction_failure"]
 
 
+@pytest.mark.slow
 def test_without_a_broker_it_starts_one_whose_data_outlives_it(processes, tmp_path):
     cluster = Cluster(broker=f"127.0.0.1:{free_port()}")
     port = int(cluster.broker.split(":")[1])
