@@ -1,14 +1,15 @@
 """Spans from a request in OTLP's JSON. Protobuf's own JSON parser is no use: it would read the ids as base64."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from monitor.ingest.otlp.spans import MAX_SPAN_BYTES, Malformed, Oversized, Span
+from monitor.core.records import repair
+from monitor.ingest.spans.span import SERVER_KIND, Malformed, Span, Wanted
 
-_SERVER_KIND = {"SPAN_KIND_SERVER": 2}
 # Each item of a list costs some fifty bytes to hold, however few it took to write.
 _MAX_ITEMS = 8_000_000
 
@@ -47,12 +48,19 @@ class _Resource(_Message):
 class _Span(_Resource):
     trace_id: str | None = None
     span_id: str | None = None
+    parent_span_id: str | None = None
     name: str | None = None
     kind: int | str | None = None
     start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
+
+
+class _Scope(_Message):
+    name: str | None = None
 
 
 class _ScopeSpans(_Message):
+    scope: _Scope | None = None
     spans: list[Raw] | None = None
 
 
@@ -71,40 +79,45 @@ _request = msgspec.json.Decoder(_Request, strict=False).decode
 _one_span = msgspec.json.Decoder(_Span, strict=False).decode
 
 
-def read(body: bytes, wanted: Set[str]) -> Iterator[Span | Oversized]:
+def read(body: bytes, wanted: Wanted) -> Iterator[Span]:
     if body.count(b",") > _MAX_ITEMS:
         raise Malformed(f"the body has more than {_MAX_ITEMS:,} commas; send smaller batches, or binary Protobuf")
     try:
-        request = _request(body.removeprefix(b"\xef\xbb\xbf"))
+        request: _Request = repair.loads(body.removeprefix(b"\xef\xbb\xbf"), _request)
         if request.misspelt:
             raise Malformed("OTLP's JSON has keys in lowerCamelCase: resourceSpans, not resource_spans")
         for resource_spans in request.resource_spans or ():
             shared = _attributes(resource_spans.resource or _Resource(), wanted)
             for scope_spans in resource_spans.scope_spans or ():
+                scope = (scope_spans.scope or _Scope()).name or ""
                 for data in scope_spans.spans or ():
-                    yield Oversized(bytes(data)) if len(data) > MAX_SPAN_BYTES else _span(data, shared, wanted)
+                    yield _span(data, scope, shared, wanted)
     except msgspec.DecodeError as error:
-        raise Malformed(f"the body is not an ExportTraceServiceRequest in JSON: {str(error)[:200]}") from None
-    except UnicodeDecodeError:
-        raise Malformed("the body is not UTF-8") from None
+        raise Malformed(f"this is not an ExportTraceServiceRequest in JSON: {str(error)[:200]}") from None
     except RecursionError:
-        raise Malformed("the body is nested too deeply to be read") from None
+        raise Malformed("the request is nested too deeply to be read") from None
 
 
-def _span(data: Raw, shared: dict[str, Any], wanted: Set[str]) -> Span:
-    span = _one_span(data)
+def _span(data: Raw, scope: str, shared: dict[str, Any], wanted: Wanted) -> Span:
+    span: _Span = repair.loads(data, _one_span)
     return Span(
         (span.trace_id or "").lower(),
         (span.span_id or "").lower(),
+        (span.parent_span_id or "").lower(),
         span.name or "",
-        span.kind if isinstance(span.kind, int) else _SERVER_KIND.get(span.kind or "", 0),
+        scope,
+        SERVER_KIND if span.kind in (SERVER_KIND, "SPAN_KIND_SERVER") else 0,
         span.start_time_unix_nano or 0,
+        span.end_time_unix_nano or 0,
         shared | _attributes(span, wanted),
+        partial(bytes, data),
     )
 
 
-def _attributes(holder: _Resource, wanted: Set[str]) -> dict[str, Any]:
-    return {pair.key or "": _value(pair.value) for pair in holder.attributes or () if pair.key in wanted}
+def _attributes(holder: _Resource, wanted: Wanted) -> dict[str, Any]:
+    names, prefixes = wanted
+    pairs = holder.attributes or ()
+    return {key: _value(pair.value) for pair in pairs if (key := pair.key or "") in names or key.startswith(prefixes)}
 
 
 def _value(value: _Value | None) -> Any:

@@ -1,0 +1,97 @@
+"""`POST /v1/traces`, with the answers that the OTLP specification prescribes."""
+
+import asyncio
+import io
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
+
+from monitor import access
+from monitor.config.settings import HttpSettings
+from monitor.ingest.otlp.receiver import Receiver, RequestRefused
+from monitor.ingest.spans import json, protobuf
+from monitor.ingest.spans.span import SpanReader
+from monitor.ports import require_free
+from monitor.throttled import throttled_log
+
+log = logging.getLogger(__name__)
+
+_UPLOAD_SECONDS = 60
+_JSON, _PROTOBUF = "application/json", "application/x-protobuf"
+_READERS: dict[str, SpanReader] = {_JSON: json.read, _PROTOBUF: protobuf.read}
+
+
+@asynccontextmanager
+async def serve(http: HttpSettings, receiver: Receiver) -> AsyncIterator[None]:
+    app = web.Application(middlewares=[_failures, access.middleware(http, "OTLP")])
+    port = require_free(http.http_host, http.otlp_port or 0, "choose another --otlp-port")
+    app.router.add_post("/v1/traces", _Traces(receiver, 2 * http.otlp_max_bytes).post)
+    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, http.http_host, port).start()
+        log.info("taking OTLP traces on %s:%d", http.http_host, port)
+        yield
+    finally:
+        await runner.cleanup()
+
+
+@web.middleware
+async def _failures(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Each has a `Status` for its body, in the request's own encoding."""
+    headers = {}
+    try:
+        return await handler(request)
+    except RequestRefused as refusal:
+        status, message = int(refusal.status), str(refusal)
+    except web.HTTPNotFound as error:
+        status, message = error.status, "only traces are taken here, at /v1/traces"
+    except web.HTTPClientError as error:
+        status, message = error.status, (error.text or "").strip()
+        headers = {name: error.headers[name] for name in (hdrs.WWW_AUTHENTICATE, hdrs.ALLOW) if name in error.headers}
+    throttled_log(log, "OTLP: a request was answered %d: %s", status, message, kind=status)
+    if request.content_type == _JSON:
+        return web.json_response({"message": message}, status=status, headers=headers)
+    # This encodes as a google.rpc.Status does, whose message is field 2 as well, and spares a dependency.
+    body = ExportTracePartialSuccess(error_message=message).SerializeToString()
+    return web.Response(body=body, status=status, headers=headers, content_type=_PROTOBUF)
+
+
+class _Traces:
+    def __init__(self, receiver: Receiver, room: int) -> None:
+        self._receiver = receiver
+        self._room = room  # for the bodies of requests that are not yet answered
+
+    async def post(self, request: web.Request) -> web.Response:
+        encoding = request.headers.get(hdrs.CONTENT_ENCODING, "").lower()
+        if request.content_type not in _READERS or encoding not in ("", "identity", "gzip"):
+            raise RequestRefused(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, f"send {_PROTOBUF} or {_JSON}, plain or in gzip")
+        self._receiver.check_size(request.content_length or 0)
+        body = io.BytesIO()
+        try:
+            await self._read(request, body)
+            answer = await self._receiver.take(body.getvalue(), _READERS[request.content_type], encoding == "gzip")
+        finally:
+            self._room += body.tell()
+        if request.content_type == _JSON:
+            return web.json_response(MessageToDict(answer))
+        return web.Response(body=answer.SerializeToString(), content_type=_PROTOBUF)
+
+    async def _read(self, request: web.Request, body: io.BytesIO) -> None:
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                async for chunk in request.content.iter_any():
+                    self._receiver.check_size(body.tell() + len(chunk))
+                    if len(chunk) > self._room:
+                        raise RequestRefused(HTTPStatus.SERVICE_UNAVAILABLE, "the intake is full; try again")
+                    self._room -= body.write(chunk)
+        except (TimeoutError, ConnectionError, web.RequestPayloadError):
+            raise RequestRefused(
+                HTTPStatus.SERVICE_UNAVAILABLE, "the request did not arrive whole; try again"
+            ) from None

@@ -1,0 +1,1 @@
+"""OpenTelemetry spans to actions, without I/O but for the temporary file of `file`."""

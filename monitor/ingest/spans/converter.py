@@ -1,0 +1,219 @@
+"""One request's spans, as fragments of their traces and as the actions that need nothing from those."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from monitor.core.records.values import MAX_SECONDS
+from monitor.core.rules import Rules
+from monitor.ingest.plans import PLANNING_TOOL
+from monitor.ingest.spans import conventions
+from monitor.ingest.spans.actions import ActionWriter, SpanAction
+from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, loaded, tool_call
+from monitor.ingest.spans.conventions import SpanRole
+from monitor.ingest.spans.nodes import Fragment, Node, ReportedCall, fragments
+from monitor.ingest.spans.span import SERVER_KIND, Span, Wanted
+
+SESSION_PER_TRACE = "trace_id"
+NO_CALLS = "reports a tool call in a convention that divmon knows; see docs/guides/traces.md"
+NOT_WHOLE = "the arguments are masked or cut short, so the call is judged by its name alone"
+
+# Looking a member up on its enum is slow.
+_OTHER, _CHAT, _HANDOFF, _TOOL = SpanRole.OTHER, SpanRole.CHAT, SpanRole.HANDOFF, SpanRole.TOOL
+_NO_ACTIONS = conventions.BOOKKEEPING | {PLANNING_TOOL}
+_LATEST = int(MAX_SECONDS) * 10**9
+_BY_SESSION = "session:"
+_HAS_TOOL_SPANS = fragments("", [Node("", "-", 0, 0, _TOOL)], False)[0].nodes
+
+
+class BadSpan(NamedTuple):
+    cause: str
+    trace_id: str
+    encoded: bytes
+    kept: bool  # its call counts all the same, by its name
+
+
+class Converted(Struct):
+    actions: list[SpanAction] = []  # in order of time
+    lasting: list[Fragment] = []  # a span that comes minutes later could need these
+    passing: list[Fragment] = []
+    bad: list[BadSpan] = []
+    spans: int = 0
+    with_calls: int = 0
+    withheld: int = 0  # of those, the ones whose arguments the tracer masked or cut short
+
+
+class _Rejected(Exception):
+    pass
+
+
+class _Present(NamedTuple):
+    """Of each list of attributes, those that a span has."""
+
+    role: tuple[str, ...]
+    session: tuple[str, ...]
+    agent: tuple[str, ...]
+    version: tuple[str, ...]
+    tool: tuple[str, ...]
+    step: tuple[str, ...]
+
+
+class Converter:
+    def __init__(self, rules: Rules, session_attribute: str | None = None, step_attribute: str | None = None) -> None:
+        self.writer = ActionWriter(rules, stepped=bool(step_attribute))
+        self._longest_name = rules.max_name_length
+        self._most_bytes = rules.max_record_bytes - rules.max_record_bytes // 16  # the rest is for the other fields
+        self._session_per_trace = session_attribute == SESSION_PER_TRACE
+        session = (session_attribute,) if session_attribute else conventions.SESSION
+        step = (step_attribute,) if step_attribute else ()
+        self.wanted = Wanted(conventions.ATTRIBUTES.union(session, step), conventions.SPREAD_PREFIXES)
+        lists = conventions.ROLES, session, conventions.AGENT, conventions.VERSION, conventions.TOOL_NAME, step
+
+        @lru_cache(maxsize=1024)
+        def present(*keys: str) -> _Present:
+            return _Present(*(tuple(name for name in names if name in keys) for names in lists))
+
+        self._present = present
+
+    def convert(self, spans: Iterable[Span]) -> Converted:
+        converted = Converted()
+        traces: dict[str, list[Node]] = defaultdict(list)
+        for span in spans:
+            converted.spans += 1
+            if not span.trace_id.strip("0"):
+                span.trace_id = span.parent = ""
+            try:
+                node = self._node(span, converted)
+            except _Rejected as cause:
+                converted.bad.append(BadSpan(str(cause), span.trace_id, span.encoded(), kept=False))
+                node = Node(span.id, span.parent, 0, 0, _OTHER)
+            if node.calls or span.trace_id:
+                traces[span.trace_id or f"{span.id}/{span.start}"].append(node)
+        with_tools: dict[str, None] = {}
+        for key, nodes in traces.items():
+            self._file(key, nodes, converted, with_tools)
+        converted.lasting += [Fragment(_BY_SESSION + session, False, _HAS_TOOL_SPANS) for session in with_tools]
+        converted.actions.sort()
+        return converted
+
+    def _file(self, key: str, nodes: list[Node], converted: Converted, with_tools: dict[str, None]) -> None:
+        is_open = lasting = False
+        for node in nodes:
+            if node.role is _TOOL and node.session:
+                with_tools[node.session] = None
+            if node.open and node.session and not node.parent:
+                self._take_root(node, nodes, converted)
+            is_open |= node.open
+            lasting |= node.open or bool((node.session or node.agent or node.calls) and (node.parent or not node.calls))
+        (converted.lasting if lasting else converted.passing).extend(fragments(key, nodes, is_open))
+
+    def _take_root(self, node: Node, nodes: list[Node], converted: Converted) -> None:
+        """Calls that no agent's span encloses have no ancestor to wait for."""
+        if node.role is _TOOL and not node.calls[0].unnamed:
+            converted.actions += self.writer.actions(node)
+            node.open = False
+            node.calls = (ReportedCall(node.calls[0].name),)
+        elif node.role is _CHAT and all(other.role <= _CHAT for other in nodes):
+            # If its tools are traced too, each is a trace of its own, and only the session ties them together.
+            converted.lasting += fragments(f"{_BY_SESSION}{node.session}", [node], True)
+            node.open = False
+
+    def _node(self, span: Span, converted: Converted) -> Node:
+        attributes = span.attributes
+        present = self._present(*attributes)
+        node = Node(
+            span.id,
+            span.parent if span.parent.strip("0") else "",
+            span.start if 0 < span.start < _LATEST else 0,
+            span.end if 0 < span.start <= span.end < _LATEST else 0,
+            _role(span, present.role),
+            span.trace_id if self._session_per_trace else _label(attributes, present.session),
+            _label(attributes, present.agent),
+            _label(attributes, present.version),
+        )
+        if node.role is not _OTHER:
+            self._add_calls(node, span, present)
+        if node.calls:
+            self._check(node, span, converted)
+            converted.with_calls += node.open
+            converted.withheld += node.open and node.calls[0].args is WITHHELD
+        elif len(f"{node.id}{node.parent}{node.session}{node.agent}{node.version}") > 5 * self._longest_name:
+            return Node("", "-", 0, 0, _OTHER)
+        return node
+
+    def _add_calls(self, node: Node, span: Span, present: _Present) -> None:
+        attributes = span.attributes
+        metadata = _mapping(attributes[conventions.METADATA]) if conventions.METADATA in attributes else None
+        if metadata and not node.agent:
+            node.agent = _label(metadata, (conventions.AGENT_IN_METADATA,))
+        name = _label(attributes, present.tool)
+        if node.role is _CHAT:
+            node.calls = tuple(call for call in chat_calls(span) if call.name not in _NO_ACTIONS)
+            node.open = bool(node.calls) and not _traces_every_tool(span, metadata or {})
+        else:
+            if node.role is _HANDOFF or (name is None and conventions.HANDOFF_NAME.fullmatch(span.name)):
+                node.role, call = _HANDOFF, handoff_call(span)
+            else:
+                call = tool_call(span, name or conventions.BEFORE_TOOL_NAME.sub("", span.name))
+            if call.name not in _NO_ACTIONS:
+                node.calls, node.open = (call,), True
+        node.trace_id = span.trace_id or None
+        node.agent_comes_last = span.scope in conventions.NAMES_AGENT_LAST
+        if present.step or conventions.EFFECT in attributes:
+            effect = attributes.get(conventions.EFFECT)
+            for call in node.calls:
+                call.step = _label(attributes, present.step)
+                call.effect = effect if effect in ("reads", "acts") else None
+
+    def _check(self, node: Node, span: Span, converted: Converted) -> None:
+        if not node.start:
+            raise _Rejected("no start time, or one that is not in nanoseconds since 1970")
+        if not node.session and not node.trace_id:
+            raise _Rejected("neither a session id nor a trace id")
+        size = 0
+        for call in node.calls:
+            if not call.name:
+                raise _Rejected(f"no tool name; set {conventions.TOOL_NAME[0]}")
+            for text in (call.name, call.step, node.session, node.agent, node.version, node.id, node.trace_id):
+                if text and len(text) > self._longest_name:
+                    raise _Rejected(f"an id or name is too long; max_name_length is {self._longest_name:,}")
+            size += len(call.args or b"") + len(call.unnamed or b"")
+        if size > self._most_bytes:
+            for call in node.calls:
+                if len(call.args or b"") + len(call.unnamed or b"") > self._most_bytes // len(node.calls):
+                    call.args, call.unnamed = WITHHELD, None
+            if node.open:
+                cause = "the arguments are too large for max_record_bytes, so the call is judged by its name alone"
+                converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=True))
+
+
+def _mapping(value: Any) -> dict[str, Any] | None:
+    value = loaded(value)
+    return value if isinstance(value, dict) else None
+
+
+def _role(span: Span, attributes: tuple[str, ...]) -> SpanRole:
+    for attribute in attributes:
+        if role := conventions.ROLES[attribute].get(str(span.attributes[attribute]).lower()):
+            return SpanRole.MCP_SERVER if attribute == conventions.MCP_METHOD and span.kind == SERVER_KIND else role
+    return _OTHER
+
+
+def _traces_every_tool(span: Span, metadata: dict[str, Any]) -> bool:
+    integration = span.attributes.get(conventions.INTEGRATION) or metadata.get(conventions.INTEGRATION_IN_METADATA)
+    return integration == conventions.INTEGRATION_TRACES_EVERY_TOOL or any(
+        part in span.scope for part in conventions.TRACES_EVERY_TOOL
+    )
+
+
+def _label(attributes: dict[str, Any], names: tuple[str, ...]) -> str | None:
+    for name in names:
+        value = attributes.get(name)
+        if type(value) is str and value:
+            return value
+        if type(value) is int or (type(value) is float and value.is_integer()):
+            return str(int(value))
+    return None

@@ -1,0 +1,95 @@
+"""A span, reduced to its place in its trace, its labels and the calls that it reports.
+
+Nodes wait for the rest of their trace in the spans topic and in a shard's state, so this is a stored format.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Raw, Struct
+
+from monitor.errors import DivmonError, require_readable
+from monitor.ingest.spans.conventions import SpanRole
+
+VERSION = 1
+_RECORD_BYTES = 256 << 10
+
+
+class ReportedCall(Struct, array_like=True, gc=False):
+    name: str
+    args: bytes | None = None  # as JSON
+    unnamed: bytes | None = None  # a JSON list of further values, whose names the span does not give
+    step: str | None = None
+    effect: str | None = None
+
+
+class Node(Struct, array_like=True, gc=False):
+    id: str
+    parent: str
+    start: int  # epoch nanoseconds
+    end: int
+    role: SpanRole
+    session: str | None = None
+    agent: str | None = None
+    version: str | None = None
+    trace_id: str | None = None  # only where there are calls
+    calls: tuple[ReportedCall, ...] = ()
+    open: bool = False  # its calls are still to become actions
+    agent_comes_last: bool = False
+
+
+class Fragment(Struct, array_like=True, gc=False):
+    """Some nodes of one trace. They stay encoded until a call needs them."""
+
+    key: str  # the trace id, or for calls outside any agent's trace, their session
+    open: bool
+    nodes: Raw
+
+
+class _Versioned(Struct, array_like=True, gc=False):
+    version: int
+
+
+class SpansRecord(_Versioned, array_like=True):
+    """The value of a record on the spans topic."""
+
+    lasting: bool  # whether a span that comes minutes later could need any of it
+    fragments: list[Fragment]
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_version = msgspec.msgpack.Decoder(_Versioned).decode
+_decode_record = msgspec.msgpack.Decoder(SpansRecord).decode
+decode_nodes = msgspec.msgpack.Decoder(list[Node]).decode
+
+
+def fragments(key: str, nodes: list[Node], is_open: bool) -> list[Fragment]:
+    """One, unless it would be too large for a record."""
+    encoded = _encode(nodes)
+    if len(encoded) <= _RECORD_BYTES or len(nodes) == 1:
+        return [Fragment(key, is_open, Raw(encoded))]
+    half = len(nodes) // 2
+    return fragments(key, nodes[:half], is_open) + fragments(key, nodes[half:], is_open)
+
+
+def encode_records(lasting: bool, pieces: Iterable[Fragment]) -> Iterator[bytes]:
+    held: list[Fragment] = []
+    size = 0
+    for piece in pieces:
+        own = len(piece.key) + len(piece.nodes)
+        if held and size + own > _RECORD_BYTES:
+            yield _encode(SpansRecord(VERSION, lasting, held))
+            held, size = [], 0
+        held.append(piece)
+        size += own
+    if held:
+        yield _encode(SpansRecord(VERSION, lasting, held))
+
+
+def decode_record(value: bytes) -> SpansRecord:
+    """Raises `ValueError` for anything else, and for a record of a later release."""
+    try:
+        require_readable("a record of the spans topic", _decode_version(value).version, VERSION)
+        return _decode_record(value)
+    except (DivmonError, RecursionError) as error:
+        raise ValueError(str(error)) from None

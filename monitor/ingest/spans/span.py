@@ -1,0 +1,35 @@
+"""What the monitor needs of a span, whichever way it was encoded."""
+
+from collections.abc import Callable, Iterator, Set
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+SERVER_KIND = 2
+
+
+class Span(Struct, gc=False):
+    trace_id: str  # hexadecimal, like the next two
+    id: str
+    parent: str
+    name: str
+    scope: str  # the name of the instrumentation that wrote it
+    kind: int
+    start: int  # epoch nanoseconds
+    end: int
+    attributes: dict[str, Any]  # the wanted ones, as JSON values; its own come before its resource's
+    encoded: Callable[[], bytes]  # the whole span, for a dead letter
+
+
+class Wanted(NamedTuple):
+    """Which attributes to read."""
+
+    names: Set[str]
+    prefixes: tuple[str, ...]
+
+
+class Malformed(Exception):
+    """The request is not what its content type says. The message quotes none of it."""
+
+
+SpanReader = Callable[[bytes, Wanted], Iterator[Span]]
