@@ -1,7 +1,7 @@
 """Learning each agent's baseline from its past actions.
 
-One pass counts traits, and keeps the sessions that may yet be odd in a temporary file. A second judges each session by the
-habits of all the others. The thresholds are then the lowest at which those sessions stay within the budget.
+One pass counts traits, and keeps the sessions that may yet be odd in a temporary file. A second judges each of those
+by the habits of all the others. The thresholds are then the lowest at which the sessions stay within the budget.
 """
 
 import heapq
@@ -9,8 +9,9 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain
+from itertools import chain, groupby
 from math import log2
+from operator import attrgetter
 from typing import NamedTuple
 
 import lz4.block
@@ -18,7 +19,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from monitor.baseline.counting import Room, TraitCounter
+from monitor.baseline.counting import MOST_TARGETS, Room, TraitCounter
 from monitor.core.judging import habits
 from monitor.core.judging.baseline import FORMAT, Baseline, Thresholds, reason
 from monitor.core.judging.effects import effect
@@ -26,7 +27,7 @@ from monitor.core.judging.habits import Habits, Trait, Weight
 from monitor.core.judging.targets import targets
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Target
-from monitor.core.rules import Rules
+from monitor.core.rules import Rules, ToolRule
 from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError
 
@@ -112,6 +113,27 @@ class _Agent:
         self.groups: set[int] = set()  # of sessions that could harm, as far as it takes to know that there are enough
 
 
+class _Part(Struct, gc=False):
+    """One agent's part in one session."""
+
+    agent: _Agent
+    traits: list[Trait] = []
+    calls: list[_Call] = []  # those that could harm
+
+    def add(self, action: Event, rule: ToolRule, history: list[str]) -> int:
+        """Returns the number of the call's traits."""
+        does, found = effect(action, rule)[0], targets(action, rule)
+        traits = habits.traits_of(action, does, found, history)
+        habits.remember(action, history)
+        self.traits += traits
+        self.agent.actions += 1
+        if habits.can_harm(traits):
+            self.calls.append(_Call(traits, found))
+            if does == "acts" and len(self.agent.acting_tools) < MOST_TARGETS:
+                self.agent.acting_tools.add(action.action)
+        return len(traits)
+
+
 class _Counting:
     """The first pass."""
 
@@ -123,54 +145,35 @@ class _Counting:
         self._room = Room()
 
     def count(self, actions: Iterable[Event]) -> None:
-        history: list[str] = []
-        parts: dict[str, tuple[dict[Trait, None], list[_Call]]] = {}
-        last: Event | None = None
-        name, size = UNKNOWN, 0
-        for action in actions:
-            if last is None:
-                pass
-            elif action.session_id != last.session_id or action.ts - last.ts > self._ttl or size > _LONGEST_SESSION:
-                self._end_session(last.session_id, history, parts)
-                name = name if action.session_id == last.session_id else UNKNOWN
-                history, parts, size = [], {}, 0
-            elif action.ts == last.ts and _repeats(action, last):
-                continue
-            last, name = action, action.agent or name
-            if action.refused:
-                continue
-            agent = self.agents.get(name) or self._new_agent(name)
-            rule = self._rule_of(name, action.action)
-            does, found = effect(action, rule)[0], targets(action, rule)
-            traits = habits.traits_of(action, does, found, history)
-            habits.remember(action, history)
-            seen, calls = parts.get(name) or parts.setdefault(name, ({}, []))
-            for trait in traits:
-                seen[trait] = None
-            agent.actions += 1
-            size += len(traits)
-            if habits.can_harm(traits):
-                calls.append(_Call(traits, found))
-                if does == "acts" and len(agent.acting_tools) < MOST_AGENTS:
-                    agent.acting_tools.add(action.action)
-        if last is not None:
-            self._end_session(last.session_id, history, parts)
+        for session_id, events in groupby(actions, attrgetter("session_id")):
+            history: list[str] = []
+            parts: dict[str, _Part] = {}
+            name, size, last = UNKNOWN, 0, None
+            for action in events:
+                if last and action.ts == last.ts and _repeats(action, last):
+                    continue
+                if last and (action.ts - last.ts > self._ttl or size > _LONGEST_SESSION):
+                    self._end_session(session_id, history, parts)
+                    history, parts, size = [], {}, 0
+                last, name = action, action.agent or name
+                if not action.refused:
+                    part = parts.get(name) or parts.setdefault(name, _Part(self.agents.get(name) or self._new(name)))
+                    size += part.add(action, self._rule_of(name, action.action), history)
+            self._end_session(session_id, history, parts)
 
-    def _new_agent(self, name: str) -> _Agent:
+    def _new(self, name: str) -> _Agent:
         if len(self.agents) >= MOST_AGENTS:
             raise DivmonError(f"the actions name over {MOST_AGENTS:,} agents; `agent` should name a kind, not one run")
         return self.agents.setdefault(name, _Agent(self._room))
 
-    def _end_session(
-        self, session_id: str, history: list[str], parts: dict[str, tuple[dict[Trait, None], list[_Call]]]
-    ) -> None:
-        for name, (traits, calls) in parts.items():
-            agent = self.agents[name]
+    def _end_session(self, session_id: str, history: list[str], parts: dict[str, _Part]) -> None:
+        for name, part in parts.items():
+            agent, calls = part.agent, part.calls
             # Sessions are similar if they open with the same call and could harm with the same tools.
             tools = sorted({call.traits[0][2] for call in calls})
             group = xxh3_64_intdigest("\n".join(chain(history[:2], tools)).encode())
-            traits["opening", history[0], history[1]] = None
-            may_surprise = agent.counter.add(traits, group)
+            part.traits.append(("opening", history[0], history[1]))
+            may_surprise = agent.counter.add(dict.fromkeys(part.traits), group)
             sampled = agent.counter.sessions <= _NEW_WORK_SAMPLE
             if calls and (may_surprise or sampled):
                 self._runs.add(_Run(name, session_id, calls, sampled))

@@ -23,8 +23,8 @@ _ASCII_LOWER = str.maketrans(ascii_uppercase, ascii_lowercase)
 _INVISIBLE = dict.fromkeys([0xAD, *range(0x200B, 0x2010), *range(0x202A, 0x202F), *range(0x2060, 0x2065), 0xFEFF])
 _LONGEST_NAME = 1024  # DNS allows 253 bytes. Normalising is not linear, so it is kept from longer text.
 
-_EMAIL = re.compile(r"[^\s,;:<>/@]++(?:@[^\s,;:<>/@]++)++")
-_PLAIN_EMAIL = re.compile(r"[\w.+-]++@(?:[\w-]++\.)++([A-Za-z]{2,}+)", re.ASCII).fullmatch  # only for speed
+_EMAIL = re.compile(r"[^\s,;:<>@]++(?:@++[^\s,;:<>@]++)++")
+_PLAIN_EMAIL = re.compile(r"[\w.+-]++@(?:[\w-]++\.)++([A-Za-z]{2,}+)", re.ASCII).fullmatch
 _DOMAIN = re.compile(r"(?:[\w-]++\.)++(?P<ending>[^\W\d_]{2,}+|xn--[\w-]++)")
 _IPV4 = re.compile(r"(?:(?:25[0-5]|2[0-4]\d|1?\d?\d)\.){3}(?:25[0-5]|2[0-4]\d|1?\d?\d)")
 _SCHEME = re.compile(r"(?:https?|ftp|wss?):[/\\]*+|(?:[a-z][a-z0-9+.-]{0,30}+:){1,2}//", re.IGNORECASE)
@@ -53,17 +53,22 @@ def domain(text: str) -> str:
     return text.lower().rstrip(".")
 
 
-def email(text: str) -> str | None:
-    if plain := _PLAIN_EMAIL(text):
-        return None if plain[1].lower() in _NEVER_ENDINGS else text.lower()
+def plain_email(text: str) -> str | None:
+    """A quick test for the usual form of an address."""
+    found = _PLAIN_EMAIL(text)
+    return text.lower() if found and found[1].lower() not in _NEVER_ENDINGS else None
+
+
+def email(text: str, expected: bool = False) -> str | None:
+    """`lodash@4.17.21` is no address, so any domain counts only where one is `expected`."""
     if not _EMAIL.fullmatch(text):
         return None
     local, _, name = text.rpartition("@")
     name = domain(name)
     found = _DOMAIN.fullmatch(name)
-    if not found or found["ending"] in _NEVER_ENDINGS:
-        return None
-    return f"{local.translate(_ASCII_LOWER)}@{name}"
+    if expected or (found and found["ending"] not in _NEVER_ENDINGS):
+        return f"{local.translate(_ASCII_LOWER)}@{name}"
+    return None
 
 
 def iban(text: str) -> str | None:

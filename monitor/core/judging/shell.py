@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 # Every character belongs to one token, and an unclosed quote runs to the end, so nothing is scanned twice.
 _TOKEN = re.compile(
     r"""(?P<quiet>(?:[012&]?>>?[ ]?/dev/null|[12]?>&[12])(?![^\s;&|]))
+      | (?<![^ \t\n])\#[^\n]*+
       | (?P<word>(?:[^\s;&|<>()`'"\\]++|\\.?|'[^']*+'?|"(?:[^"\\]++|\\.?)*+"?)++)
       | (?P<end>[;&|\n]++)
       | (?P<opaque>[<>()`])
@@ -20,7 +21,7 @@ _QUOTING = str.maketrans("", "", "'\"\\")
 _SINGLE_QUOTED = re.compile(r"'[^']*'")
 # Expansions that can run a program or spell out an option. A plain `$NAME` is none of them.
 _EXPANSION = re.compile(r"`|\$[({\['\"]|\{[^{}]*+(?<!\{)\}")
-_SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
+SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin")
 COMMAND_ARGUMENTS = ("command", "cmd", "commands", "command_line", "commandLine", "CommandLine", "script")
 
@@ -61,7 +62,7 @@ def _action(args: dict[str, Any]) -> dict[str, Any]:
 
 def _joined(items: list[Any], separator: str) -> str:
     words = list(map(str, items))
-    if len(words) == 3 and _program(words[0]) in _SHELLS and words[1] in ("-c", "-lc"):
+    if len(words) == 3 and _program(words[0]) in SHELLS and words[1] in ("-c", "-lc"):
         return words[2]
     return separator.join(words)
 
@@ -70,10 +71,9 @@ def parse(text: str) -> CommandLine:
     commands: list[Command] = []
     words: list[str] | None = None
     plain = True
-    for token in _TOKEN.finditer(text.replace("\\\n", "")):
+    for token in _TOKEN.finditer(text):
         kind = token.lastgroup
-        if kind == "word":
-            word = token[0]
+        if kind == "word" and (word := token[0].replace("\\\n", "")):
             if not _SINGLE_QUOTED.fullmatch(word) and _EXPANSION.search(word):
                 plain = False
             word = word.translate(_QUOTING)

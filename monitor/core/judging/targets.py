@@ -1,7 +1,7 @@
 """Where a call sends something, and whether the tool's `allow` patterns cover it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
 from string import ascii_lowercase, ascii_uppercase, digits
@@ -10,7 +10,7 @@ from typing import Any, Literal
 from monitor.core.judging import addresses
 from monitor.core.judging.effects import is_shell, words_of
 from monitor.core.judging.scope import fits
-from monitor.core.judging.shell import COMMAND_ARGUMENTS, CommandLine, command_line, operands, word_set
+from monitor.core.judging.shell import COMMAND_ARGUMENTS, SHELLS, CommandLine, command_line, operands, parse, word_set
 from monitor.core.records.arguments import arguments
 from monitor.core.records.masks import is_masked
 from monitor.core.records.types import Effect, Event, Target, TargetKind
@@ -39,21 +39,26 @@ _HINT_WORDS: dict[Hint, str] = {
 _HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for word in words.split()}
 
 _COMMAND_KEYS = frozenset(COMMAND_ARGUMENTS) - {"script"}  # these hold a command whatever the tool's name
-_GLANCE = 200
+_SHORT, _GLANCE = 100, 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
 # Every target has one of these signs, a dot inside it, or seven digits.
 _TELLTALE = re.compile(r"[@:%.\d\x80-\U0010ffff](?:(?<=\.)\S|(?<=\d)(?:[\s().-]{0,8}+\d){6}|(?<![.\d]))").search
 _SEPARATORS = re.compile(r"[\s,;]+")
-_ADDRESS_SEPARATORS = re.compile(r"[\s,;<>()\[\]:?&=]+")
+_ADDRESS_SEPARATORS = re.compile(r"[<>():]|[?&](?:to|cc|bcc|subject|body)=", re.IGNORECASE)
+_BEGINS_A_PATH = frozenset("/\\?#")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
-_URL_IN_COMMAND = re.compile(r"://(?<=[a-zA-Z0-9]://)([^\s/?#|;()<>`,]*+)|/dev/(?:tcp|udp)/([^\s/]++)")
+_URL_IN_COMMAND = re.compile(r"://(?<=[a-zA-Z0-9]://)([^\s/?#]*+)|/dev/(?:tcp|udp)/([^\s/]++)")
+_URL_END = re.compile(r"[|;&()<>`,]")
+_SUBSTITUTION = re.compile(r"`|\$\((?!cat <<)")
 _LINK = re.compile(r"(?:://(?:[^\s/@]{1,200}+@)?|www\.)([\w-]++(?:\.[\w-]++)++)")
 _NETWORK_PROGRAMS = word_set("curl wget http https nc ncat netcat telnet ssh sftp ftp ping dig nslookup")
-_REMOTE_PATH = re.compile(r"(?:[\w.-]++@)?+([\w-]++(?:\.[\w-]++)++):(?!:)")
+_REMOTE_PATH = re.compile(r"([\w.-]++@)?+([\w-]++(?:\.[\w-]++)++):(?!:)")
 _COPYING_PROGRAMS = frozenset({"scp", "rsync", "git"})
-_FILE_OPTIONS = frozenset({"-o", "-O", "--output", "-T", "--upload-file", "-i", "-F", "-d", "-H", "--data"})
+_KNOWN_PROGRAMS = _NETWORK_PROGRAMS | _COPYING_PROGRAMS | SHELLS
+_WRAPPERS = word_set("sudo env xargs time timeout nohup nice exec command then do else if while !")
+_FILE_OPTIONS = frozenset({"-o", "--output", "-T", "--upload-file", "-F", "-d", "-H", "--data"})
 _PLAIN_HOST = re.compile(r"[\w.:\[\]-]+")
-_PLAIN_EMAIL = re.compile(r"[^@%!\"]+@[^@]+")
+_PLAIN_EMAIL = re.compile(r"[^@%!\"\\]+@[\w.-]+")
 
 
 def targets(event: Event, rule: ToolRule, only: Collection[str] | None = None) -> tuple[Target, ...]:
@@ -92,52 +97,61 @@ def _in_call(
         if (only is None or name in only) and (line := command_line(args)):
             found |= {(name, ("host", host)): None for host in _in_command(line)}
     for name, value in args.items():
-        if only is None or name in only:
-            for hint, leaf in ((_hint(name), value),) if type(value) is str else _leaves(value, _hint(name)):
-                for one in _in_text(leaf, hint) if isinstance(leaf, str) else ():
-                    if not _hidden(one):
-                        found[name, one] = None
-    for path in sorted(rule.targets):
-        steps = [path] if path in args else path.replace("[]", "").replace("[*]", "").split(".")
-        for hint, leaf in _leaves(_at(args, steps), _hint(steps[-1])) if only is None or steps[0] in only else ():
-            if leaf is not None and leaf != "":
-                found |= {(steps[0], one): None for one in _named_target(leaf, hint) if not _hidden(one)}
+        if only is not None and name not in only:
+            continue
+        if type(value) is str:
+            for one in _in_string(value, name):
+                found[name, one] = None
+        elif isinstance(value, list | dict):
+            strings = ((key, leaf) for key, leaf in _leaves(value, name) if isinstance(leaf, str))
+            found |= {(name, one): None for key, leaf in strings for one in _in_string(leaf, key)}
+    if rule.targets:
+        found |= {(name, one): None for name, one in _configured(args, rule) if only is None or name in only}
     return found
 
 
-def _hidden(found: Found) -> bool:
+def _configured(args: dict[str, Any], rule: ToolRule) -> Iterator[tuple[str, Found]]:
+    for path in sorted(rule.targets):
+        steps = [path] if path in args else path.replace("[]", "").replace("[*]", "").split(".")
+        for key, leaf in _leaves(_at(args, steps), steps[-1]):
+            text = str(int(leaf) if isinstance(leaf, float) and leaf.is_integer() else leaf).strip()
+            if found := _in_string(leaf, key) if isinstance(leaf, str) else ():
+                yield from ((steps[0], one) for one in found)
+            elif leaf is not None and text and not is_masked(text):
+                yield steps[0], ("value", text)
+
+
+def _in_string(text: str, key: str) -> Sequence[Found]:
+    return _in_short(text, key) if len(text) + len(key) <= _SHORT else _unmasked(text, key)
+
+
+def _unmasked(text: str, key: str) -> Sequence[Found]:
     """A mask elsewhere in the value hides nothing: `https://evil.test/[REDACTED]` still goes to evil.test."""
-    kind, value = found
-    return is_masked(value if kind == "value" else value.upper())
+    found = _in_text(text, _hint(key) if len(key) <= _SHORT else "")
+    return [one for one in found if not is_masked(one[1].upper())] if found and is_masked(text) else found
 
 
-def _named_target(value: object, hint: Hint) -> list[Found]:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return (isinstance(value, str) and _in_text(value, hint)) or [("value", str(value).strip())]
+_in_short = lru_cache(maxsize=8192)(_unmasked)
 
 
 @lru_cache(maxsize=4096)
-def _short_hint(name: str) -> Hint:
+def _hint(name: str) -> Hint:
     words = [word for word in words_of(name) if word not in ("address", "addresses", "number", "numbers", "list")]
     hint = _HINTS.get(words[-1]) or _HINTS.get(words[-1].removesuffix("s"), "") if words else ""
     return "" if hint == "url" and not may_hold_target(f'"{name}":'.encode()) else hint
 
 
-def _hint(name: str) -> Hint:
-    return _short_hint(name) if len(name) <= 64 else ""
-
-
-def _leaves(value: object, hint: Hint) -> Iterator[tuple[Hint, object]]:
-    stack = [(hint, value)]
+def _leaves(value: object, key: str) -> Iterator[tuple[str, object]]:
+    """Each value that is no list or object, with the nearest key above it."""
+    stack = [(key, value)]
     while stack:
-        hint, value = stack.pop()
+        key, value = stack.pop()
         if isinstance(value, dict):
-            stack += [(_hint(name), inner) for name, inner in reversed(value.items())]
+            stack += reversed(value.items())
         elif isinstance(value, list):
-            stack += [(hint, inner) for inner in reversed(value)]
+            stack += [(key, inner) for inner in reversed(value)]
         else:
-            yield hint, value
+            yield key, value
 
 
 def _at(args: dict[str, Any], steps: list[str]) -> list[object]:
@@ -166,7 +180,7 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         joined = text.replace("\n", "").replace("\r", "").replace("\t", "")
         found = [one for part in _SEPARATORS.split(text) if "://" in part for one in _in_word(part, hint)]
         return _in_word(joined, hint) + found
-    if "@" in text and (address := addresses.email(text)):
+    if "@" in text and (address := addresses.plain_email(text)):
         return [("email", address)]
     if not _TELLTALE(text):
         return []
@@ -174,11 +188,19 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         return [("iban", number)]
     if number := addresses.phone(text, expected=hint == "phone" or (hint == "recipient" and len(text) >= 10)):
         return [("phone", number)]
-    if "@" in text and (hint == "recipient" or text[:7].lower() == "mailto:") and "://" not in text:
-        words = (word.strip("'\"") for word in _ADDRESS_SEPARATORS.split(text))
-        if emails := [address for word in words if (address := addresses.email(word))]:
-            return [("email", address) for address in emails]
+    if hint == "recipient" or text[:7].lower() == "mailto:":
+        return list(_recipients(text))
     return _in_list(_DISPLAY_NAME.sub(r"\1", text) if "<" in text and "@" in text else text, hint)
+
+
+def _recipients(text: str) -> Iterator[Found]:
+    """Mail programs skip what they cannot read in a list of recipients, so nothing in it may hide the rest."""
+    for part in _SEPARATORS.split(text):
+        if "@" not in part or "://" in part:
+            yield from _in_word(part, "recipient")
+        else:
+            words = (word.strip("'\"") for word in _ADDRESS_SEPARATORS.split(part))
+            yield from (("email", address) for word in words if (address := addresses.email(word, expected=True)))
 
 
 def _is_prose(start: str) -> bool:
@@ -187,14 +209,16 @@ def _is_prose(start: str) -> bool:
 
 
 def _in_list(text: str, hint: Hint) -> list[Found]:
-    first, *rest = text.split(None, 1) or [""]
-    if not rest and (hosts := addresses.url_hosts(first)) and first.count("://") == 1:
+    spaced = len(text.split(None, 1)) > 1
+    if not spaced and text.count("://") == 1 and (hosts := addresses.url_hosts(text)):
         return [("host", host) for host in hosts]
+    words = [word for word in _SEPARATORS.split(text) if word]
     found: list[Found] = []
-    for word in _SEPARATORS.split(text) if _in_word(_SEPARATORS.split(first, 1)[0], hint) else ():
+    for word in words:
         inside = _in_word(word, hint)
-        if word and not inside and rest:
-            return []
+        if not inside and (spaced or not found):
+            # A URL whose query holds spaces is still fetched; a sentence that begins with a URL is not.
+            return found if found and found[0][0] == "host" and "?" in words[0] else []
         found += inside
     return found
 
@@ -202,34 +226,57 @@ def _in_list(text: str, hint: Hint) -> list[Found]:
 def _in_word(word: str, hint: Hint) -> list[Found]:
     if hosts := addresses.url_hosts(word):
         return [("host", host) for host in hosts]
-    if hint != "url" and (address := addresses.email(word)):
+    # As a URL, `evil.test#@example.com` goes to evil.test.
+    address = addresses.email(word) if hint != "url" else None
+    if address and _BEGINS_A_PATH.isdisjoint(address):
         return [("email", address)]
     if "." in word or hint == "url" or not word.isascii():
         hosts = addresses.bare_hosts(word, expected=hint == "url")
         if hosts and (hint != "text" or word[:4].lower() == "www."):
             return [("host", host) for host in hosts]
+    if address:
+        return [("email", address)]
     if number := addresses.iban(word):
         return [("iban", number)]
     number = addresses.phone(word, expected=False)
     return [("phone", number)] if number else []
 
 
-def _in_command(line: CommandLine) -> Iterator[str]:
+def _in_command(line: CommandLine, depth: int = 0) -> Iterator[str]:
     only_reads = line.only_reads()
     for program, words in line.commands:
         if only_reads and program != "curl":
             continue  # `grep https://example.com` sends nothing
+        has_message = program in ("git", "gh") and words[:1] in (["commit"], ["tag"], ["pr"], ["issue"])
         for word in (program, *words):
-            for found in _URL_IN_COMMAND.finditer(word):
-                yield from addresses.url_hosts(f"any://{found[1] or found[2] or ''}")
-        if not _NETWORK_PROGRAMS.isdisjoint((program, *words[:3])):
-            for before, word in zip([program, *words], words, strict=False):
-                if before not in _FILE_OPTIONS and not word.startswith(("-", "@")) and "://" not in word:
-                    yield from addresses.bare_hosts(word, expected=True)
-        elif program in _COPYING_PROGRAMS:
-            for word in operands(words):
-                if (remote := _REMOTE_PATH.match(word)) and (program != "git" or "@" in remote[0]):
-                    yield addresses.host(remote[1])
+            if not (has_message and " " in word and not _SUBSTITUTION.search(word)):
+                yield from _urls_in(word)
+        if program in _WRAPPERS or "=" in program:
+            start = next((place for place, word in enumerate(words) if word in _KNOWN_PROGRAMS), len(words))
+            program, *words = words[start:] or [""]
+        if program not in SHELLS:
+            yield from _in_operands(program, words)
+        elif depth < 2:
+            yield from _in_command(parse("\n".join(operands(words))), depth + 1)
+
+
+def _urls_in(word: str) -> Iterator[str]:
+    for found in _URL_IN_COMMAND.finditer(word):
+        authority = found[1] or found[2] or ""
+        yield from addresses.url_hosts("any://" + _URL_END.split(authority, 1)[0])
+        if "@" in authority:
+            yield from addresses.url_hosts("any://" + _URL_END.split(authority.rpartition("@")[2], 1)[0])
+
+
+def _in_operands(program: str, words: list[str]) -> Iterator[str]:
+    """The hosts that a program takes without a scheme."""
+    for before, word in zip([program, *words], words, strict=False):
+        if before in _FILE_OPTIONS or word.startswith(("-", "@")) or "://" in word:
+            continue
+        if program in _NETWORK_PROGRAMS:
+            yield from addresses.bare_hosts(word, expected=True)
+        elif program in _COPYING_PROGRAMS and (remote := _REMOTE_PATH.match(word)) and (remote[1] or program != "git"):
+            yield addresses.host(remote[2])
 
 
 @lru_cache(maxsize=1024)
