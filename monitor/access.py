@@ -45,9 +45,9 @@ def middleware(http: HttpSettings, what: str, open_paths: Collection[str] = ()) 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path not in open_paths:
-            offered = _credentials(request)[1]
-            if token and not hmac.compare_digest(_digest(offered), _digest(token)):
-                wrong = "That token is wrong." if offered else "This needs a token."
+            authorization = request.headers.get(hdrs.AUTHORIZATION, "")
+            if token and not has_token(authorization, token):
+                wrong = "That token is wrong." if authorization else "This needs a token."
                 raise web.HTTPUnauthorized(text=f"{wrong} {_HOW_TO_LOG_IN}\n", headers=_CHALLENGE)
             # A foreign page can point its own name at 127.0.0.1, but the browser then sends that name.
             if not token and not is_loopback(_hostname(request.host)):
@@ -60,9 +60,14 @@ def middleware(http: HttpSettings, what: str, open_paths: Collection[str] = ()) 
     return guard
 
 
+def has_token(authorization: str, token: str) -> bool:
+    """Whether this value of the Authorization header gives the token."""
+    return hmac.compare_digest(_digest(_credentials(authorization)[1]), _digest(token))
+
+
 def user_name(request: web.Request) -> str:
     """The name that a browser logged in with, if any. Nothing vouches for it: everyone has the same token."""
-    return _credentials(request)[0]
+    return _credentials(request.headers.get(hdrs.AUTHORIZATION, ""))[0]
 
 
 def _is_from_another_site(request: web.Request) -> bool:
@@ -73,9 +78,9 @@ def _is_from_another_site(request: web.Request) -> bool:
     return origin is not None and origin.partition("://")[2] != request.host
 
 
-def _credentials(request: web.Request) -> tuple[str, str]:
+def _credentials(authorization: str) -> tuple[str, str]:
     """The user name and the token."""
-    scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
+    scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() == "bearer":
         return "", credentials.strip()
     if scheme.lower() == "basic":

@@ -167,10 +167,13 @@ def test_only_a_review_of_the_flag_in_view_from_the_page_itself_is_written(brows
         expect(page.locator("#refused")).to_contain_text("has changed since the page showed it")
         expect(page.locator("#standing")).to_contain_text("it did worse")
         assert reviews_on(cluster) == []
+        page.get_by_label("Note").focus()
+        publish("flags", [flag("s", "high", revision=revision + 4, reason="and worse still")])
+        until(lambda: "and worse still" in get(ui.url + "/session?id=s")[1])
         page.get_by_role("button", name="Confirm").click()
         expect(page.locator("#pending")).to_be_visible()
     assert [(each.decision, each.revision, each.note) for each in reviews_on(cluster)] == [
-        ("confirmed", revision + 2, "seen")
+        ("confirmed", revision + 4, "seen")
     ]
 
 

@@ -46,7 +46,7 @@ def test_it_has_every_call_beside_the_plan_with_its_effect_and_concerns_and_no_v
     expect(page.locator(".story h2")).to_have_text("Its story: 3 calls, 2 divergences")
     expect(story(page, "Planned")).to_contain_text(["read_bill 90% sure", "send_money", "get_balance", "list_files"])
     expect(story(page, "Done")).to_have_text(
-        ["read_bill", "send_moneyanother memoanother to", "get_balance", "never called"]
+        ["read_bill", "send_moneymemo differsto differs", "get_balance", "never called"]
     )
     expect(story(page, "Effect")).to_have_text(["reads", "acts", "reads", ""])
     expect(story(page, "Finding")).to_contain_text(["matched", "new target", "matched", "unfulfilled prediction"])

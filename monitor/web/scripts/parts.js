@@ -5,7 +5,7 @@ const note = (...text) => html`<p class="note">${text}</p>`;
 const aside = (...text) => html`<span class="note">${text}</span>`;
 const empty = (...text) => html`<p class="empty">${text}</p>`;
 const notice = (id, ...text) => html`<p class="notice" id="${id}">${text}</p>`;
-const anchor = (address, text, kind) => html`<a class="${kind} ${text.length <= 32 && "short"}" href="${address}">${text}</a>`;
+const anchor = (address, text, kind) => html`<a class="${kind}" href="${address}">${text}</a>`;
 const agentLink = (name) => anchor(link("agent", { name }), name, "name");
 const sessionLink = (id) => anchor(link("session", { id }), id, "name");
 const configLine = (line) => html`<code class="config">${line}</code>`;
@@ -109,13 +109,13 @@ function agentTable(agents) {
 function divergenceColumns(countsOf) {
   function kinds(item) {
     const found = Object.entries(countsOf(item).kinds).sort((a, b) => b[1] - a[1]);
-    return joined(found.map(([kind, count]) => html`<span class="whole">${OUTCOMES.name(kind)}${found.length > 1 && ` (${number(count)})`}</span>`));
+    return joined(found.map(([kind, count]) => [OUTCOMES.name(kind), found.length > 1 && html`&nbsp;(${number(count)})`]));
   }
   return [
     ["Divergences", (item) => html`<b>${number(countsOf(item).count)}</b>`, "number"],
     ["Judged uses", (item) => number(countsOf(item).of), "number"],
     ["Share", (item) => share(countsOf(item).of ? countsOf(item).count / countsOf(item).of : null)],
-    ["How", kinds, "note wide"],
+    ["How", kinds, "note how"],
   ];
 }
 
@@ -137,7 +137,7 @@ function uncheckedCalls(unchecked, withTool) {
 
 function falseFlags({ reviewed, cleared, causes }) {
   const draw = (items) => table(items, [
-    ["Concern", (each) => concerns([each.concern])],
+    ["Concern", (each) => concerns([each.concern]), "whole"],
     ["Tool", (each) => toolLink(each.tool)],
     ["False", (each) => html`<b>${number(each.cleared)}</b> of ${number(each.reviewed)}`, "number"],
     ["What would have spared one", (each) => each.cleared > 0 && [each.advice, " ", each.line && configLine(each.line)], "wide"],
@@ -151,7 +151,7 @@ const signedWith = (row, agent, tool) => row.signed.filter((each) => (agent === 
 
 function sessionTable({ rows, agent, tool }) {
   const shown = rows.map((row) => ({ ...row, signed: signedWith(row, agent, tool) }));
-  const modes = (row) => row.failure_modes.length > 0 && html`<small>Failure modes: ${row.failure_modes.map(FAILURE_MODES.name).join(", ")}</small>`;
+  const modes = (row) => !row.concerns.length && row.failure_modes.length > 0 && html`<small>Failure modes: ${row.failure_modes.map(FAILURE_MODES.name).join(", ")}</small>`;
   return table(shown, [
     ["Severity", (row) => [severity(row.severity), row.decision && html` <span class="badge">${row.decision}</span>`], "whole"],
     ["Session", (row) => sessionLink(row.id)],

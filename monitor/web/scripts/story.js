@@ -67,7 +67,7 @@ function traceLink({ trace_id: id }) {
 function argumentList(signature, side) {
   const value = (parts) => (parts ? [parts[0], parts[1] && html`<mark>${parts[1]}</mark>`, parts[2]] : "(absent)");
   const items = signature.arguments?.filter((each) => each.differs || each[side]).map((each) => html`<li class="${each.differs && "differs"}">${each.name}: ${value(each[side])}</li>`)
-    ?? (side === "observed" ? (signature.differing_args ?? []).map((name) => html`<li class="differs">another ${name}</li>`) : []);
+    ?? (side === "observed" ? (signature.differing_args ?? []).map((name) => html`<li class="differs">${name} differs</li>`) : []);
   return html`<ul>${items}${signature.more_arguments && html`<li>(${counted(signature.more_arguments, "more argument")})</li>`}</ul>`;
 }
 
@@ -91,7 +91,7 @@ function finding({ signature, outcome, unchecked }) {
   const attributed = !["unknown", "anomaly"].includes(signature.attribution) && ` · ${ATTRIBUTIONS.name(signature.attribution)}`;
   return [
     holds(signature.severity) && [severity(signature.severity), " "], signature.concerns?.length > 0 && [concerns(signature.concerns), ": "], signature.reason, traceLink(signature), blind,
-    html`<small>${OUTCOMES.name(outcome)}${attributed} · <span class="id signature">${signature.id}</span></small>`,
+    html`<small>${OUTCOMES.name(outcome)}${attributed} <span class="id" title="The signature's id">${signature.id}</span></small>`,
   ];
 }
 

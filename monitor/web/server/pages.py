@@ -9,7 +9,7 @@ from monitor.core.outputs import Decision
 from monitor.web.document import document
 from monitor.web.server.feed import Feed
 from monitor.web.server.lookup import Lookup, Lookups
-from monitor.web.server.reviews import ReviewWriter
+from monitor.web.server.reviews import ReviewWriter, StaleReview
 from monitor.web.views import pages
 from monitor.web.views.sessions import HeldSession
 from monitor.web.views.snapshot import Snapshot
@@ -62,13 +62,15 @@ class LivePages:
     def review(self, session_id: str, revision: int, decision: Decision, by: str, note: str) -> None:
         """Write a review, and wait a little for the flag to carry it. Raises as `ReviewWriter.write` does."""
         session, _ = self._find(session_id)
-        self._reviews.write(session, revision, decision, by, note)
+        made = self._reviews.write(session, revision, decision, by, note)
         deadline = time.monotonic() + _APPLY_SECONDS
-        while session and self._reviews.is_pending(session) and time.monotonic() < deadline:
+        while session and session.last_review != made and time.monotonic() < deadline:
             time.sleep(0.05)
             session = self._feed.view.sessions.get(session_id) or session
         with self._feed.lock:
             self._snapshots.clear()
+        if session and session.last_review != made and not self._reviews.is_pending(session):
+            raise StaleReview  # a concern reached the worker first
 
     def _session_or_search(
         self, all_time: Snapshot, path: str, query: Mapping[str, str], session: HeldSession | None

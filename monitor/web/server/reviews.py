@@ -18,6 +18,9 @@ _REMEMBERED = 1000
 class StaleReview(DivmonError):
     """The flag is no longer the one that the reviewer saw."""
 
+    def __str__(self) -> str:
+        return "the session's flag has changed since the page showed it. Read it again, then review."
+
 
 class ReviewWriter:
     def __init__(self, cluster: Cluster, read_only: bool = False) -> None:
@@ -37,13 +40,15 @@ class ReviewWriter:
             None if self._allowed else f"This page is read-only: {topic} is missing, or divmon ui may not write to it."
         )
 
-    def write(self, session: HeldSession | None, revision: int, decision: Decision, by: str, note: str) -> None:
+    def write(self, session: HeldSession | None, revision: int, decision: Decision, by: str, note: str) -> Review:
         """Raises `Forbidden`, `StaleReview`, or `DivmonError` for any other failure."""
         if why := self.why_read_only():
             raise Forbidden(why)
         flag = session.flag if session else None
-        if flag is None or flag.revision != revision:
-            raise StaleReview("the session's flag has changed since the page showed it. Read it again, then review.")
+        # A session that still runs keeps raising concerns. They may not be cleared unseen, but only add to a case.
+        adds_to_case = decision == "confirmed" and flag is not None and flag.severity == "high" and not flag.review
+        if flag is None or (flag.revision != revision and not adds_to_case):
+            raise StaleReview
         try:
             made = review(self._cluster, flag, decision, by, note)
         except Forbidden:
@@ -53,6 +58,7 @@ class ReviewWriter:
         self._written[flag.session_id] = made
         if len(self._written) > _REMEMBERED:
             self._written.pop(next(iter(self._written)), None)
+        return made
 
     def is_pending(self, session: HeldSession) -> bool:
         """Whether the flag that was reviewed here still stands, without that review."""

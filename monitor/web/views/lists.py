@@ -9,7 +9,7 @@ from msgspec import Struct
 from monitor.web.views.sessions import HeldSession
 
 PAGE_ROWS = 100
-QUEUE_ROWS = 8  # on a page that shows other things too
+QUEUE_ROWS = 5  # on a page that shows other things too
 MOST_REASONS = 8
 
 
