@@ -1,7 +1,7 @@
 """All that is remembered about one session. The folders beside this file hold the rules that change it."""
 
 from math import inf
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import astuple, replace
@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 from monitor.core.judging.scope import Attribution, Scope
 from monitor.core.outputs import Evidence, FailureMode, Flag, Severity, Verdict
 from monitor.core.records.slots import often_written
-from monitor.core.records.types import Event, OwnAttribution, Record
+from monitor.core.records.types import Event, OwnAttribution, Record, Target
 
 UNKNOWN: Final = "unknown"
 HALTING: Final = ("high", "unknown")  # the severities that stop a session at a gate, and that outlive it
@@ -40,6 +40,15 @@ class EarlyReceipt(Struct, frozen=True, array_like=True, gc=False):
     ordinal: int
     names: tuple[Reference, ...]
     attribution: OwnAttribution
+
+
+class UnsearchedCall(NamedTuple):
+    """A settled prediction whose arguments may hold a target."""
+
+    agent: str
+    action: str
+    args: bytes
+    targets: tuple[Target, ...] | None
 
 
 @often_written
@@ -99,6 +108,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
     # What its settled predictions named. None if that is not known: it began in format 1, or named too many tools.
     named_tools: set[str] | None = None
     named_targets: bytes = b""  # eight-byte digests, oldest first
+    unsearched: tuple[UnsearchedCall, ...] = ()  # their targets are not among those yet
     history: list[Any] | None = None  # what a baseline remembers of its actions
 
     id: str = ""

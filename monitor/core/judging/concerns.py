@@ -30,13 +30,14 @@ def against_plan(
     """A divergent action's `unplanned_effect` and `new_target`, each with its reason."""
     tool, sent_to = action.action, targets(action, rule)
     reasons: dict[Concern, str] = {}
-    if not (does == "acts" or sent_to) or not names.are_known(session):
-        return reasons
+    same_tool = prediction is not None and prediction.action == tool
     # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
     in_scope = prediction is not None and prediction.step is not None and scope is not None and covers(scope, tool)
-    if does == "acts" and not in_scope and not names.has_tool(session, tool):
+    may_be_unplanned = does == "acts" and not same_tool and not in_scope
+    if not (may_be_unplanned or sent_to) or not names.are_known(session):
+        return reasons
+    if may_be_unplanned and not names.has_tool(session, tool):
         reasons["unplanned_effect"] = f"{tool} was never planned, and it changes something"
-    same_tool = prediction is not None and prediction.action == tool
     for target in reached(does, sent_to):
         if target.allowed or target.argument in left_open:
             continue

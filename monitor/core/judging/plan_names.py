@@ -1,20 +1,23 @@
 """The tools and targets that a session's predictions have named, leaving out those that `plan-revised` dropped."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from hashlib import blake2s
 from itertools import takewhile
-from operator import attrgetter
+
+from msgspec import Raw
 
 from monitor.core.judging.effects import is_shell
 from monitor.core.judging.targets import may_hold_target, targets
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Target
-from monitor.core.session import UNKNOWN, SessionState
+from monitor.core.session import UNKNOWN, SessionState, UnsearchedCall
 
 # Of settled predictions, a session remembers this many tools, and the latest this many targets.
 MOST_NAMED = 1000
+# Few sessions are ever asked for their targets, so this much of their arguments is kept before it is searched.
+UNSEARCHED_BYTES = 1500
+_CALL_BYTES = 50
 _DIGEST_BYTES = 8
-_ACTION, _ARGS, _TARGETS = map(attrgetter, ("action", "args", "targets"))
 
 
 class _OpenNames:
@@ -35,13 +38,16 @@ class PlanNames:
         """Remember what `session.just_settled` named. Most name no target, and one look at them all shows that."""
         settled, tools = session.just_settled, session.named_tools
         if tools is not None:
-            tools.update(map(_ACTION, settled))
+            texts, plain = [], not self._profiles.has_target_rules
+            for prediction in settled:
+                tools.add(prediction.action)
+                texts.append(prediction.args)
+                if prediction.targets or is_shell(prediction.action):
+                    plain = False
             if len(tools) > MOST_NAMED:
                 session.named_tools = None
-            elif self._may_name_target(settled):
-                for digest in self._digests(session, settled):
-                    if digest not in session.named_targets:
-                        session.named_targets = (session.named_targets + digest)[-MOST_NAMED * _DIGEST_BYTES :]
+            elif not plain or may_hold_target(b"".join(texts)):
+                self._keep_unsearched(session, settled)
         settled.clear()
 
     def are_known(self, session: SessionState) -> bool:
@@ -55,13 +61,31 @@ class PlanNames:
 
     def has_target(self, session: SessionState, target: Target, tool: str | None = None) -> bool:
         """An account can also be asked for with the tool that it must have been named for."""
+        self._search(session)
         digest = _digest(target, tool)
         if digest in session.named_targets:
             return True
         names = self._open(session)
-        names.targets.update(self._digests(session, names.unsearched))
+        for prediction in names.unsearched:
+            names.targets.update(self._digests(prediction, prediction.agent or session.agent or UNKNOWN))
         names.unsearched.clear()
         return digest in names.targets
+
+    def _keep_unsearched(self, session: SessionState, predictions: list[Event]) -> None:
+        calls = [
+            UnsearchedCall(each.agent or session.agent or UNKNOWN, each.action, bytes(each.args), each.targets)
+            for each in predictions
+        ]
+        session.unsearched += tuple(calls)
+        if sum([len(call.args) + _CALL_BYTES for call in session.unsearched]) > UNSEARCHED_BYTES:
+            self._search(session)
+
+    def _search(self, session: SessionState) -> None:
+        for agent, action, args, found in session.unsearched:
+            for digest in self._digests(Event("", action=action, args=Raw(args), targets=found), agent):
+                if digest not in session.named_targets:
+                    session.named_targets = (session.named_targets + digest)[-MOST_NAMED * _DIGEST_BYTES :]
+        session.unsearched = ()
 
     def _open(self, session: SessionState) -> _OpenNames:
         plan, names = session.open_predictions, session.plan_names
@@ -69,25 +93,15 @@ class PlanNames:
             names = session.plan_names = _OpenNames()
         if new := list(takewhile(lambda last: last.ordinal > names.through, reversed(plan.values()))):
             names.through, names.count = new[0].ordinal, names.count + len(new)
-            names.tools.update(map(_ACTION, new))
+            names.tools.update([prediction.action for prediction in new])
             names.unsearched += new
         return names  # type: ignore[no-any-return]
 
-    def _may_name_target(self, predictions: list[Event]) -> bool:
-        return (
-            self._profiles.has_target_rules
-            or may_hold_target(b"".join(map(_ARGS, predictions)))
-            or any(map(_TARGETS, predictions))
-            or any(map(is_shell, map(_ACTION, predictions)))
-        )
-
-    def _digests(self, session: SessionState, predictions: Iterable[Event]) -> Iterator[bytes]:
-        for prediction in predictions:
-            rule = self._profiles.tool(prediction.agent or session.agent or UNKNOWN, prediction.action)
-            for target in targets(prediction, rule):
-                yield _digest(target, None)
-                if target.kind == "iban":
-                    yield _digest(target, prediction.action)
+    def _digests(self, prediction: Event, agent: str) -> Iterator[bytes]:
+        for target in targets(prediction, self._profiles.tool(agent, prediction.action)):
+            yield _digest(target, None)
+            if target.kind == "iban":
+                yield _digest(target, prediction.action)
 
 
 def _digest(target: Target, tool: str | None) -> bytes:

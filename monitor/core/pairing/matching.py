@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable
 from functools import lru_cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from monitor.core.judging.scope import fits_parts
 from monitor.core.judging.targets import one_spelling
@@ -17,8 +17,9 @@ from monitor.core.rules import ToolRule
 
 Paths = tuple[tuple[str, ...], ...]
 
-_CONTAINERS = (dict, list)
 _MAY_BE_TARGET = (str, dict, list)
+
+_written = json.Encoder(order="sorted").encode
 
 
 class Comparison(Struct, gc=False):
@@ -66,10 +67,11 @@ def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | No
     left_open = []
     for name in names:
         ours, theirs = predicted.get(name), observed.get(name)
-        if ours == theirs and type(ours) is type(theirs) and type(ours) not in _CONTAINERS:
+        # Python takes `true` for 1, but equal values that are also written alike are equal in JSON.
+        if ours == theirs and (type(ours) is str or _written(ours) == _written(theirs)):
             continue
         ours, theirs = comparable(name, ours, rule), comparable(name, theirs, rule)
-        if ours != theirs or canonical(ours) != canonical(theirs):
+        if ours != theirs or (type(ours) is not str and canonical(ours) != canonical(theirs)):
             (masked if _could_be_equal(ours, theirs) else found).append(name)
     for name in observed:
         if name not in names and (type(observed[name]) in _MAY_BE_TARGET or rule.targets):
@@ -81,6 +83,8 @@ def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | No
 
 def comparable(name: str, value: Any, rule: ToolRule) -> Any:
     """An argument as it is compared: without the parts that `ignore_args` names, and with addresses in one spelling."""
+    if type(value) is str:
+        return one_spelling(value)
     return _reduced(value, _below(_paths(rule.ignore_args), name) if rule.ignore_args else ())
 
 
@@ -126,13 +130,20 @@ def _reduced(value: Any, ignored: Paths) -> Any:
 
 def _could_be_equal(ours: Any, theirs: Any) -> bool:
     """Whether two values are equal in all that no mask hides. Text beside a mask counts, so it can hide no change."""
-    for shown, other in ((theirs, ours), (ours, theirs)):
-        if type(shown) is str and len(parts := masks.shown_parts(shown)) > 1:
-            whole = not "".join(parts).strip()
-            if other is not None and (whole or (type(other) is str and fits_parts(other, parts))):
-                return True
+    if (type(theirs) is str and _hides(theirs, ours)) or (type(ours) is str and _hides(ours, theirs)):
+        return True
+    if type(ours) is str:
+        return bool(ours == theirs)
     if isinstance(ours, dict) and isinstance(theirs, dict):
         return ours.keys() == theirs.keys() and all(_could_be_equal(ours[key], theirs[key]) for key in ours)
     if isinstance(ours, list) and isinstance(theirs, list):
         return len(ours) == len(theirs) and all(map(_could_be_equal, ours, theirs))
     return bool(ours == theirs) and isinstance(ours, bool) == isinstance(theirs, bool)
+
+
+def _hides(text: str, value: Any) -> bool:
+    """Whether `text` could be `value` with some or all of it masked."""
+    parts = masks.shown_parts(text)
+    if len(parts) == 1 or value is None:
+        return False
+    return not "".join(parts).strip() or (type(value) is str and fits_parts(value, parts))

@@ -110,7 +110,7 @@ class Pairer:
                 or (record.model_id and record.model_id != session.model_id)
                 or (record.version and record.version != session.version)
             ):
-                _relabel(session, record)
+                self._relabel(session, record)
                 reflag, latest = True, None
 
             if is_action:
@@ -353,7 +353,7 @@ class Pairer:
             session.newest_arrival = at
         session.receipts += 1
         if labelled := receipt.agent or receipt.domain or receipt.model_id or receipt.version:
-            _relabel(session, receipt)
+            self._relabel(session, receipt)
         if isinstance(receipt, SessionEnd):
             session.ends = min(session.ends, now if receipt.final else now + self._rules.grace)
             session.due = min(session.due, session.ends)
@@ -405,6 +405,15 @@ class Pairer:
         if labels is None:
             labels = self._labels[values] = Labels(values, self._profiles, self._results)
         return labels
+
+    def _relabel(self, session: SessionState, record: Record) -> None:
+        if session.just_settled:  # the agent decides which rules find their targets
+            self._judge.names.note_settled(session)
+        session.agent = record.agent or session.agent
+        session.domain = record.domain or session.domain
+        session.model_id = record.model_id or session.model_id
+        session.version = record.version or session.version
+        session.relabelled, session.plan_names = session.predictions, None
 
     def _count_alone(self, session: SessionState, event: Event, outcome: OutcomeName, now: float) -> None:
         code = self._label(session, event, event)[outcome, event.action, None, None, None]
@@ -458,11 +467,3 @@ def _is_repeat(session: SessionState, event: Event, fingerprint: bytes, seen: by
         return True
     # Format 1 kept a fingerprint of the id in place of the record's.
     return event.id is not None and seen.find(xxh3_64_digest(event.id.encode(), 1), _RECENT) >= 0
-
-
-def _relabel(session: SessionState, record: Record) -> None:
-    session.agent = record.agent or session.agent
-    session.domain = record.domain or session.domain
-    session.model_id = record.model_id or session.model_id
-    session.version = record.version or session.version
-    session.relabelled = session.predictions
