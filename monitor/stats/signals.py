@@ -42,6 +42,13 @@ def labels_of(rows: Rows) -> Ints:
     return rows["code"].astype(np.int64) >> RESULT_BITS
 
 
+def relabelled(rows: Rows, numbers: Ints) -> Rows:
+    """A copy in which label i has become label `numbers[i]`."""
+    copy = rows.copy()
+    copy["code"] = numbers[labels_of(rows)] << RESULT_BITS | results_of(rows)
+    return copy
+
+
 def results_of(rows: Rows) -> NDArray[np.uint16]:
     results: NDArray[np.uint16] = rows["code"] & RESULT_MASK
     return results

@@ -67,9 +67,7 @@ class Tally:
         return len(self.codes)
 
     @classmethod
-    def of(cls, *batches: Outcomes) -> Self:
-        """The rows of all these batches, in turn. One call for many small ones costs far less than a call for each."""
-        outcomes = batches[0] if len(batches) == 1 else _joined(batches)
+    def of(cls, outcomes: Outcomes) -> Self:
         rows, runs = len(outcomes.codes), len(outcomes.sessions)
         stated = np.fromiter(outcomes.confidences, np.float64, rows)
         # Rounding must not lift a confidence into the next bin.
@@ -196,23 +194,6 @@ class Tally:
 
 def session_hash(session_id: str) -> int:
     return xxh3_64_intdigest(session_id.encode())
-
-
-def _joined(batches: Iterable[Outcomes]) -> Outcomes:
-    whole, numbers = Outcomes(), dict[OutcomeKey, int]()
-    for batch in batches:
-        offset = len(whole.codes)
-        codes = [numbers.setdefault(kind, len(numbers)) for kind in batch.kinds]
-        whole.codes += [codes[code] for code in batch.codes]
-        whole.times += batch.times
-        whole.confidences += batch.confidences
-        whole.sessions += batch.sessions
-        whole.ends += [end + offset for end in batch.ends]
-        whole.starts += batch.starts or [nan] * len(batch.sessions)
-        for row, stamp in batch.stamps.items():
-            whole.stamps[row + offset] = stamp
-    whole.kinds += numbers
-    return whole
 
 
 def _index_type(largest: int) -> str:

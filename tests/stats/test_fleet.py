@@ -156,6 +156,38 @@ def test_live_series_are_scored_once_a_round_however_often_it_advances():
     assert len(scored) == 9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_an_agent_that_is_released_without_end_still_has_its_bad_version_named(monkeypatch, seed):
+    """Its 150 versions need 600 labels. It is stored and restored at random, and version 100 brings an episode."""
+    random, index = np.random.default_rng(seed), np.arange(45_000)
+    version = np.minimum(index // 250, 150) - np.clip(index // 250 - 100, 0, 8)
+    tool = random.choice(["read", "write"], len(index))
+    rows = tally(
+        random.random(len(index)) < np.where((version == 100) & (tool == "write"), 0.8, 0.05),
+        time=START + index / 100,
+        version=version.astype(str),
+        tool=tool,
+        domain=random.choice(["x", "y"], len(index)),
+    )
+    expected = drifts(rows, grace=5)
+    monkeypatch.setattr("monitor.stats.drift.agent.MOST_LABELS", 128)
+    fleet, entries, records = Fleet(RULES), {}, []
+    for second in range(2, 460, 2):
+        fleet.add(rows.take((index // 200) == second // 2 - 1), START + second)
+        records += fleet.advance(START + second)
+        store(entries, fleet)
+        if random.random() < 0.2:
+            fleet = Fleet(RULES)
+            fleet.restore(entries)
+
+    def told(record):
+        tool = record.explanation and record.explanation.tools[0]
+        return record.id, record.state, record.ts, record.current, record.version, tool
+
+    assert {record.version for record in records if record.state == "started"} == {"100"}
+    assert list(map(told, in_order(records))) == list(map(told, expected))
+
+
 def test_a_flood_of_names_is_forgotten_and_evicts_no_real_agent(monkeypatch):
     monkeypatch.setattr(agent_store, "MOST_NEW", 100)
     fleet, entries = Fleet(RULES), {}

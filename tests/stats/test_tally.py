@@ -58,16 +58,10 @@ def test_split_gives_small_pieces_in_order_by_partition(count, agents, name):
         assert found == [row for row in listed(rows) if int(row[0].agent[-1]) % 2 == partition]
 
 
-def test_many_batches_make_the_tally_that_each_would():
-    read, mail = (OutcomeKey("a", "d", "m", tool, "matched", None, True) for tool in ("read", "mail"))
-    batches = [
-        Outcomes([read, mail], [1, 0], [5.0, 6.0], [0.5, -1.0], ["s"], [2], [4.0], {1: 5.5}),
-        Outcomes(),
-        Outcomes([mail], [0, 0], [7.0, 8.0], [0.1, 0.2], ["s", "t"], [1, 2], [7.0, 1.0], {1: 2.0}),
-    ]
-    whole = Tally.of(*batches)
-    assert listed(whole) == [row for batch in batches for row in listed(Tally.of(batch))]
-    assert (whole.starts.tolist(), whole.stamps.tolist()) == ([4, 4, 7, 1], [5, 5.5, 7, 2])
+def test_each_row_has_its_runs_start_and_its_own_stamp():
+    kind = OutcomeKey("a", "d", "m", "read", "matched", None, True)
+    rows = Tally.of(Outcomes([kind], [0] * 3, [5.0, 6.0, 8.0], [-1.0] * 3, ["s", "s"], [2, 3], [4.0, 7.0], {1: 5.5}))
+    assert (rows.starts.tolist(), rows.stamps.tolist()) == ([4, 4, 7], [5, 5.5, 8])
 
 
 def test_a_tally_of_the_first_format_still_opens():

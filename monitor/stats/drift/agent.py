@@ -9,12 +9,12 @@ import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from monitor.stats.arrays import numbered, run_starts, stable_order
+from monitor.stats.arrays import Ints, numbered, run_starts, stable_order
 from monitor.stats.drift.batching import SeriesInput
 from monitor.stats.drift.explain import RowLabel, explain
 from monitor.stats.drift.record import SIGNALS, Direction, Drift, Signal
 from monitor.stats.drift.series import FIRST_ROWS, Series, Transition
-from monitor.stats.signals import NO_VERSION, OTHER, ROW, labels_of
+from monitor.stats.signals import NO_VERSION, OTHER, ROW, Rows, labels_of
 
 SCHEMA = 1
 MOST_DOMAINS = 256  # further ones count in the agent's own series only
@@ -33,6 +33,7 @@ class AgentSeries(Struct, dict=True):
 
     def __post_init__(self) -> None:
         self._numbers: dict[RowLabel, int] = {}
+        self._merged_at = 0  # how many labels it had after old versions were last merged
 
     def number(self, label: RowLabel) -> int:
         numbers = self._numbers
@@ -46,6 +47,26 @@ class AgentSeries(Struct, dict=True):
             numbers[label] = len(self.labels)
             self.labels.append(label)
         return numbers[label]
+
+    @property
+    def crowded(self) -> bool:
+        return len(self.labels) >= self._merged_at + MOST_LABELS // 4
+
+    def merge_old_versions(self, buffered: Iterable[Rows]) -> Ints:
+        """Frees the labels of versions that no recent or coming row has. Gives each label's new number.
+
+        Each release brings new labels, so without this an agent would run out of them. No rows may be pending.
+        """
+        recent = [*buffered, *(np.frombuffer(one.logged + one.waiting, ROW) for one in [self.whole] if one)]
+        current = {self.labels[number].version for rows in recent for number in np.unique(labels_of(rows)).tolist()}
+        current.add(NO_VERSION)
+        self.labels, numbers = numbered(
+            label if label.version in current else label._replace(version=OTHER) for label in self.labels
+        )
+        for series, _ in self._series():
+            series.relabel(numbers)
+        self._numbers, self._merged_at = {}, len(self.labels)
+        return numbers
 
     @property
     def series_count(self) -> int:

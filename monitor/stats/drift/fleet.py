@@ -28,6 +28,7 @@ from monitor.stats.signals import (
     UNFULFILLED,
     UNIT,
     UNPREDICTED,
+    relabelled,
     results_of,
 )
 from monitor.stats.tally import CERTAIN, Tally
@@ -187,6 +188,24 @@ class Fleet:
                 # Rows that are stored after the whole are scored again on restore, so they must give no record.
                 self._store.store_whole(tracked)
                 self._note_episodes(tracked)
+            if tracked.agent.crowded:
+                self._merge_old_versions(tracked)
+
+    def _merge_old_versions(self, tracked: TrackedAgent) -> None:
+        batches = self._buffer.batches
+        own = {
+            number: rows
+            for number, batch in batches.items()
+            if len(rows := (batch.agents == tracked.slot).nonzero()[0])
+        }
+        numbers = tracked.agent.merge_old_versions(batches[number].rows[rows] for number, rows in own.items())
+        for number, rows in own.items():
+            batch = batches[number]
+            batch.rows = batch.rows.copy()
+            batch.rows[rows] = relabelled(batch.rows[rows], numbers)
+            self._stored_batches[number] = -1  # so that it is stored again
+        self._store.store_whole(tracked)
+        self._kinds.clear()
 
     def _note_episodes(self, tracked: TrackedAgent) -> None:
         self._open.pop(tracked, None)

@@ -23,7 +23,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from monitor.stats.arrays import Floats, Ints
+from monitor.stats.arrays import Floats, Ints, binned
 from monitor.stats.drift.evidence import STEPS, STRIDES, Detection, Scan, Throughput, needed
 from monitor.stats.drift.explain import LabelSums, by_label, widened
 from monitor.stats.drift.fitting import ModelFit, level, typical
@@ -31,7 +31,7 @@ from monitor.stats.drift.lag import DeadlineLag, apparent_change
 from monitor.stats.drift.onset import Onset, clock, moment, onset
 from monitor.stats.drift.record import Ending
 from monitor.stats.drift.scores import BUCKET, COLUMNS, COUNT, SIZE, SQUARE, VALUE, ColumnSums, RecentSessions
-from monitor.stats.signals import ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, measured
+from monitor.stats.signals import ROW, SURPRISE, UNIT, WARM_UP, Rows, floor, measured, relabelled
 
 LOG = 2048  # rows kept to date and explain a change
 FIRST_EPOCH, SHORTEST_EPOCH, LONGEST_EPOCH = 6, 4, 512  # buckets between fits
@@ -116,6 +116,17 @@ class Series(Struct):
             if episode:
                 sums = self.sums[:, signal, -1]
                 yield self._end(signal, episode, "evicted", level(sums) if sums[COUNT] else episode.level)
+
+    def relabel(self, numbers: Ints) -> None:
+        def merged(sums: Floats) -> Floats:
+            return binned(numbers[: sums.shape[-1]], sums, int(numbers.max()) + 1)
+
+        self.waiting, self.logged = (
+            relabelled(np.frombuffer(rows, ROW), numbers).tobytes() for rows in (self.waiting, self.logged)
+        )
+        self.work = merged(self.work)
+        for episode in filter(None, self.episodes):
+            episode.steady_work = merged(episode.steady_work)
 
     def begin(self, rows: Rows, planes: NDArray[np.int32]) -> None:
         """Sets its clock and its levels by its first rows."""
