@@ -131,16 +131,20 @@ class Recording:
             yield Finding("fail", "files", message, "give the predictions and then the actions, or one file just once")
         for survey in self._surveys[0 if needs_predictions else self._apart :]:
             if not survey.count:
-                yield Finding("fail", "files", f"{survey.name} holds no record", "check what was meant to write it")
+                yield Finding(
+                    "fail", "files", f"{survey.name} holds no record or tool call", "check what was meant to write it"
+                )
         yield from (Finding("warn", "files", warning) for warning in self._reader.warnings)
 
     def _read(self, number: int, ordering: SortOrder, sorter: Sorter[Label]) -> _Survey:
         survey = _Survey(framing.name_of(self._paths[number]))
-        for label, pieces in self._reader.read(self._paths[number], STREAMS[number] if self._apart else None):
+        stream = STREAMS[number] if self._apart else None
+        for label, pieces in self._reader.read(self._paths[number], stream):
             texts, offsets = pieces.texts, pieces.lines + (number * _MOST_LINES - self._first(label))
             sorter.add(label, ordering.keys(*self._places(label, texts)), texts, offsets)
             survey.count += len(texts)
-            survey.sample += [text for text in texts[: _SAMPLE - len(survey.sample)] if len(text) < _SAMPLE_BYTES]
+            if label == stream:
+                survey.sample += [text for text in texts[: _SAMPLE - len(survey.sample)] if len(text) < _SAMPLE_BYTES]
             self._try(label, pieces, survey)
         return survey
 
@@ -179,16 +183,20 @@ class Recording:
         records: dict[Label, list[Record]] = {"predictions": [], "actions": []}
         for label, (_, texts, lines) in rows.items():
             if label == "rejected":
-                results.read["actions"] += len(texts)
-                for text, line in zip(texts, lines.tolist(), strict=True):
-                    results.rejections.append(
-                        Problem("actions", 0, Received(b"", line), "invalid_field", text.decode())
-                    )
+                self._reject(texts, lines.tolist(), results)
             else:
                 sources = list(map(_with_kafka_time if restore_times else Received, texts, lines.tolist()))
                 records[label] = self._decoder.decode(label, sources, results)
         last = max(float(some.keys[-1].real) for some in rows.values())
         return SortedBatch(records["predictions"], records["actions"], last, results)
+
+    def _reject(self, causes: list[bytes], places: list[int], results: Results) -> None:
+        """For rows, spans and conversations that gave no record."""
+        for cause, place in zip(causes, places, strict=True):
+            stream: Stream = "predictions" if self._apart and place < _MOST_LINES else "actions"
+            source = Received(b"", place - self._first(stream))
+            results.read[stream] += 1
+            results.rejections.append(Problem(stream, 0, source, "invalid_field", cause.decode()))
 
     def _note(self, results: Results, problems: Sorter[None]) -> None:
         remarks = [(one, "; it is paired by its name alone" if one.paired else "") for one in results.rejections]
@@ -202,7 +210,7 @@ class Recording:
 
     def _first(self, label: Label) -> int:
         """A record's `offset` is its line, counted on from the first file that is meant for its stream."""
-        return _MOST_LINES if self._apart and label != "predictions" else 0
+        return _MOST_LINES if self._apart and label == "actions" else 0
 
 
 def actions_by_session(

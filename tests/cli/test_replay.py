@@ -82,7 +82,7 @@ def test_the_recordings_give_what_is_expected(replay, recordings, name):
 
 
 def test_every_case_gives_what_is_wanted(replay, cases):
-    folders = sorted(path.parent for path in cases.glob("*/actions.[jc]*"))
+    folders = sorted(path.parent for path in cases.glob("*/want.json"))
     assert folders
     for folder in folders:
         config = [f"--config={path}" for path in folder.glob("divmon.toml")]

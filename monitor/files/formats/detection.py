@@ -1,6 +1,7 @@
 """Tells a file's format by its content, and gives its records stream by stream."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, compress, islice
 from typing import Literal, NamedTuple, Self
 
@@ -9,11 +10,13 @@ import numpy as np
 from monitor.config.settings import HttpSettings
 from monitor.core.records.decode import Decoder
 from monitor.core.records.mapping import split_path
-from monitor.core.results import Stream
+from monitor.core.results import Received, Results, Stream
 from monitor.core.rules import Rules
 from monitor.files.formats import framing, tables
 from monitor.files.formats.framing import LARGEST_RECORD, Pieces
-from monitor.files.formats.tables import Row
+from monitor.ingest.conversations import conversation_rows, is_conversation
+from monitor.ingest.rows import Row
+from monitor.ingest.spans.file import SpanFile, is_otlp
 
 # What a piece of a file is. The text of a `rejected` one says why it gave no record.
 Label = Stream | Literal["rejected"]
@@ -53,10 +56,29 @@ class FileReader:
         blocks = chain([head], blocks)
         if found := tables.header(head, self._session_columns):
             pieces = _labelled(tables.rows(blocks, found, name))
+        elif stream != "predictions" and is_otlp(head):
+            return self._converted(self._span_rows(blocks, name))
         else:
             framed = framing.records(blocks, max(self._rules.max_record_bytes, LARGEST_RECORD), name)
-            pieces = (("actions", some) for some in framed)
+            first = next((some for some in framed if some.texts), Pieces([], np.zeros(0, np.int64)))
+            if stream != "predictions" and self._holds_conversations(first.texts[:_TRIAL]):
+                return self._converted(_conversation_rows(chain([first], framed), os.path.basename(name)))
+            pieces = (("actions", some) for some in chain([first], framed))
         return self._by_stream(pieces, stream)
+
+    def _holds_conversations(self, texts: list[bytes]) -> bool:
+        """An action may have a field named `messages` too."""
+        sources = [Received(text, timestamp=0) for text in texts]
+        return any(map(is_conversation, texts)) and not self._decoder.decode("actions", sources, Results())
+
+    def _span_rows(self, blocks: Iterable[bytes], name: str) -> Iterator[Row]:
+        spans = SpanFile(self._rules, *self._spans)
+        yield from spans.rows(blocks)
+        self.warnings += [f"{name}: {warning}" for warning in spans.warnings()]
+
+    def _converted(self, rows: Iterator[Row]) -> Labelled:
+        for label, (texts, lines) in _labelled(rows):
+            yield label, Pieces(texts if label == "rejected" else self._decoder.exempt_from_map(label, texts), lines)
 
     def _by_stream(self, pieces: Labelled, stream: Stream | None) -> Labelled:
         for label, some in pieces:
@@ -67,6 +89,12 @@ class FileReader:
                 yield "actions", Pieces(list(compress(some.texts, ~predicts)), some.lines[~predicts])
             else:
                 yield stream or "actions", some
+
+
+def _conversation_rows(framed: Iterable[Pieces], source: str) -> Iterator[Row]:
+    for texts, lines in framed:
+        for text, line in zip(texts, lines.tolist(), strict=True):
+            yield from conversation_rows(text, line, source)
 
 
 def _labelled(rows: Iterator[Row]) -> Labelled:

@@ -14,6 +14,7 @@ from monitor.core.records import repair
 from monitor.core.records.wire import FIELDS
 from monitor.errors import DivmonError
 from monitor.files.formats.framing import LARGEST_RECORD, lines_of
+from monitor.ingest.rows import Row
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
@@ -26,13 +27,6 @@ _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+ ?%?")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]{1,8})?E\+[0-9]{2}")
 _encode = msgspec.json.Encoder().encode
 _as_json = msgspec.json.Decoder(msgspec.Raw).decode
-
-
-class Row(NamedTuple):
-    line: int
-    stream: Any
-    text: bytes
-    problem: str | None
 
 
 class Header(NamedTuple):
