@@ -49,7 +49,7 @@ async def _work(settings: Settings, layout: Layout, baselines: Baselines, stoppi
         if settings.http.otlp_port is not None or settings.http.otlp_grpc_port is not None:
             from monitor.ingest import otlp  # slow to import
 
-            await stack.enter_async_context(otlp.serve(settings))
+            await stack.enter_async_context(otlp.serve(settings, count=worker.metrics.spans))
         app = App(layout, settings.http, worker.assignment)
         _add_pages(app, worker)
         stack.push_async_callback(app.stop)

@@ -25,6 +25,7 @@ from monitor.stream.read.operator_input import Reviews
 from monitor.stream.read.partition import PartitionReader, Slice
 from monitor.stream.read.scheduler import FetchScheduler, Slices
 from monitor.stream.routing import time_key
+from monitor.stream.span_stage import SpanStage
 
 # With no traffic only the clock changes, and losing this much of it delays a deadline and no more.
 _CLOCK_SECONDS = 10.0
@@ -63,6 +64,7 @@ class Shard:
         self.routed = self._reader("routed", number)
         self.watermark = WatermarkTracker(layout.shard_count)
         self.fleet_stage = FleetStage(rules, layout.shard_count, self._reader("tallies", number), changelog.entries)
+        self.span_stage = SpanStage(settings, changelog.entries)
         self._spans = self._reader("spans", number)
         self._intake = Intake(rules, number, layout.shard_count)
         self._judged = JudgedTracker()
@@ -118,7 +120,7 @@ class Shard:
         expected = (
             (routed, routed.position < self.watermark.promised or present - routed.arrived < _QUIET_AFTER_SECONDS),
             (tallies, tallies.position < self.fleet_stage.watermark.promised),
-            (spans, present - spans.arrived < _QUIET_AFTER_SECONDS),
+            (spans, self.span_stage.next_wake() < inf or present - spans.arrived < _QUIET_AFTER_SECONDS),
         )
         return self.inputs + [
             reader
@@ -146,6 +148,7 @@ class Shard:
             batch = self._intake.batch(arrivals, self.engine.entries.stored, key, work)
             self.engine.process(batch, clock.now, clock.watermark, self._order(self.progress.settled), work.results)
         self._take_reviews(step.reviews, work)
+        self._take_spans(work)
         self.fleet_stage.run(work, monotonic())
         self._note_offsets(work)
         # No session may end while its calls wait among the spans.
@@ -169,7 +172,8 @@ class Shard:
         self.progress = ShardProgress(position, read, settled, settled if tallied else before.tallied, judged)
 
     def must_store(self, now: float) -> bool:
-        clock_due = now - self._stored_at >= _CLOCK_SECONDS and min(self.engine.next_wake(), inf) < inf
+        waits = min(self.engine.next_wake(), self.span_stage.next_wake()) < inf
+        clock_due = waits and now - self._stored_at >= _CLOCK_SECONDS
         return self._head_changed or self.engine.entries.changed or clock_due
 
     def store(self, records: TransactionRecords, now: float) -> None:
@@ -194,6 +198,19 @@ class Shard:
                 if offset >= first and partition_of(self._layout.shard_count, review.flag.session_id) == self.number:
                     self.engine.review(review, self._head.clock.now, work.results)
             self._set_offset((self._layout.cluster.topic("reviews"), 0), reviews.until)
+
+    def _take_spans(self, work: Uncommitted) -> None:
+        stage, clock = self.span_stage, self._head.clock
+        for record in self._spans.drain():
+            try:
+                stage.add(record, clock.now)
+            except ValueError:
+                work.strays["spans"] += 1
+        # A call must not stop waiting for its trace while that may be among the unread records.
+        watermark = max(clock.at(self._spans.read), 1.0)
+        if stage.next_wake() < watermark:
+            for session_id, action in stage.release(watermark):
+                work.records.publish("actions", session_id, action)
 
     def _note_last_records(self, slices: list[tuple[PartitionReader, list[Slice]]]) -> None:
         for reader, pieces in slices:

@@ -226,6 +226,7 @@ class Worker:
             shard_count=self._layout.shard_count,
             sessions=sum(len(shard.engine.store) for shard in shards),
             open_events=sum(shard.engine.store.open_events for shard in shards),
+            spans_waiting=sum(shard.span_stage.waiting for shard in shards),
             lag_records={
                 role: sum(max(each.end - each.position, 0) for each in readers if each.role == role) for role in INPUTS
             },

@@ -148,7 +148,7 @@ STRAYS = [
 ]
 
 
-@pytest.mark.parametrize("role", ["routed", "tallies", "progress", "baselines", "reviews", "state"])
+@pytest.mark.parametrize("role", ["routed", "tallies", "progress", "spans", "baselines", "reviews", "state"])
 def test_stray_records_on_an_internal_topic_are_skipped(deploy, role):
     deployment = deploy(grace=4)
     worker = deployment.start()

@@ -52,6 +52,10 @@ class ShardClock(Struct):
                 self.skipped += max(time - self.latest - LONGEST_STEP, 0.0)
             self.latest = time
 
+    def at(self, time: float) -> float:
+        """A time of the shared clock on this one, which has seen none later than `latest`."""
+        return min(time, self.latest) - self.skipped
+
     def settle(self, time: float) -> None:
         """All that arrived before `time` has been taken."""
-        self.watermark = max(self.watermark, min(time, self.latest) - self.skipped)
+        self.watermark = max(self.watermark, self.at(time))
