@@ -47,7 +47,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
         heard = workers.Heard()
         if "progress" in counts:
             yield from _attempt("workers", workers.listen(cluster, heard))
-        shard_count = heard.homes or counts.get("state")
+        shard_count = heard.shard_count or counts.get("state")
         if shard_count:
             yield from topics.partitions(described, shard_count)
         yield from topics.configuration(described)

@@ -62,16 +62,16 @@ def presence(topics: Topics) -> Iterator[Finding]:
         yield Finding("ok", "topics", f"all {len(names)} exist")
 
 
-def partitions(topics: Topics, homes: int) -> Iterator[Finding]:
+def partitions(topics: Topics, shard_count: int) -> Iterator[Finding]:
     found = []
     for role, topic in topics.items():
-        has = f"{topic.name} has {counted(len(topic.partitions), 'partition')} for {counted(homes, 'shard')}"
-        if role in _SHARDED and 0 < len(topic.partitions) < homes:
-            found.append(Finding("fail", "partitions", has, f"add partitions until it has {homes}"))
-        elif role in INPUTS and len(topic.partitions) not in (0, homes):
+        has = f"{topic.name} has {counted(len(topic.partitions), 'partition')} for {counted(shard_count, 'shard')}"
+        if role in _SHARDED and 0 < len(topic.partitions) < shard_count:
+            found.append(Finding("fail", "partitions", has, f"add partitions until it has {shard_count}"))
+        elif role in INPUTS and len(topic.partitions) not in (0, shard_count):
             remedy = "results are the same; to spare the hop, give both inputs one partition for each shard"
             found.append(Finding("warn", "partitions", f"{has}, so its records take an extra hop", remedy))
-    yield from found or [Finding("ok", "partitions", f"{counted(homes, 'shard')}, and partitions to match")]
+    yield from found or [Finding("ok", "partitions", f"{counted(shard_count, 'shard')}, and partitions to match")]
 
 
 def configuration(topics: Topics) -> Iterator[Finding]:

@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from kafka import KafkaAdminClient, TopicPartition
-from kafka.protocol.consumer import OffsetSpec
+from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 
 from monitor.checks.finding import Finding, span
 from monitor.config.cluster import Cluster, Role
@@ -25,7 +24,7 @@ _EARLIEST_REPORT = 1e9  # a shard that has settled nothing yet reports a time be
 
 @dataclass
 class Heard:
-    homes: int | None = None
+    shard_count: int | None = None
     last_at: float | None = None  # the broker's time of the last report
     workers: set[bytes | None] = field(default_factory=set)
     behind: dict[int, float | None] = field(default_factory=dict)  # seconds, by shard
@@ -39,34 +38,38 @@ def listen(cluster: Cluster, heard: Heard) -> Iterator[Finding]:
         end = reader.positions()["progress", 0]
         reader.seek("progress", 0, max(0, end - 1))
         deadline = time.monotonic() + LISTEN_SECONDS
-        while time.monotonic() < deadline and len(heard.behind) != heard.homes:
+        while time.monotonic() < deadline and len(heard.behind) != heard.shard_count:
             for record in reader.poll():
                 if (progress := read_progress(record.value)) is None:
                     continue
-                heard.homes, heard.last_at = progress.homes, record.time
+                heard.shard_count, heard.last_at = progress.shard_count, record.time
                 if record.offset >= end:
                     heard.workers.add(record.key)
                     heard.clock_offset = record.time - time.time()
-                    for shard, standing in progress.shards.items():
-                        started = standing.settled > _EARLIEST_REPORT
-                        heard.outdated |= standing.judged is None
-                        heard.behind[shard] = max(0.0, record.time - standing.settled) if started else None
+                    for shard, reported in progress.shards.items():
+                        started = reported.settled > _EARLIEST_REPORT
+                        heard.outdated |= reported.judged is None
+                        heard.behind[shard] = max(0.0, record.time - reported.settled) if started else None
     yield from judge(heard)
 
 
 def judge(heard: Heard) -> Iterator[Finding]:
-    if not heard.workers or heard.homes is None:
+    if not heard.workers or heard.shard_count is None:
         last = "" if heard.last_at is None else f"; the last report was {span(time.time() - heard.last_at)} ago"
         yield Finding("fail", "workers", f"no worker is running{last}", "start `divmon run` with this --prefix")
         return
-    if unowned := sorted(set(range(heard.homes)) - heard.behind.keys()):
-        message = f"no worker reports on {counted(len(unowned), 'shard')} of {heard.homes}: {str(unowned)[1:-1]}"
+    if unowned := sorted(set(range(heard.shard_count)) - heard.behind.keys()):
+        message = f"no worker reports on {counted(len(unowned), 'shard')} of {heard.shard_count}: {str(unowned)[1:-1]}"
         yield Finding("fail", "workers", message, "wait for a restore or a rebalance to end, or read the workers' logs")
         return
-    running = f"{counted(len(heard.workers), 'worker')} on {counted(heard.homes, 'shard')}"
+    running = f"{counted(len(heard.workers), 'worker')} on {counted(heard.shard_count, 'shard')}"
     known = [seconds for seconds in heard.behind.values() if seconds is not None]
-    if len(known) < heard.homes or max(known) > BEHIND_SECONDS:
-        how = f"{span(max(known))} behind the input" if len(known) == heard.homes else "still working through a backlog"
+    if len(known) < heard.shard_count or max(known) > BEHIND_SECONDS:
+        how = (
+            f"{span(max(known))} behind the input"
+            if len(known) == heard.shard_count
+            else "still working through a backlog"
+        )
         remedy = "if that does not shrink, add workers (up to one for each shard) and read their logs"
         yield Finding("warn", "workers", f"{running}, {how}", remedy)
     else:

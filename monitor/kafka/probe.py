@@ -11,39 +11,17 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from kafka.errors import IllegalSaslStateError, KafkaError
-from kafka.net.sasl import get_sasl_mechanism
-from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
-from kafka.protocol.parser import KafkaProtocol
-from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
 from monitor.errors import DivmonError
+from monitor.kafka.internals import RawConnection
 from monitor.terminal import printable
 
 STEP_SECONDS = 5.0
 _TLS_ALERT = b"\x15\x03"
-_SASL_ROUNDS = 4
 
 
 class Unreachable(DivmonError):
     """Nothing answers at an address. Unlike a refused login, this may pass."""
-
-
-class _Line:
-    """One blocking connection."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._connection = connection
-        self._protocol = KafkaProtocol(client_id="divmon")
-        self.heard = b""  # the start of what the other side has sent
-
-    def ask(self, request: Any) -> Any:
-        self._protocol.send_request(request)
-        self._connection.sendall(self._protocol.send_bytes())
-        while data := self._connection.recv(65536):
-            self.heard = self.heard or data[:8]
-            for _, response in self._protocol.receive_bytes(data):
-                return response
-        raise ConnectionResetError
 
 
 def probe(address: str, options: Mapping[str, Any]) -> list[str]:
@@ -55,17 +33,15 @@ def probe(address: str, options: Mapping[str, Any]) -> list[str]:
         connection = stack.enter_context(_dial(address, host, int(port)))
         if "SSL" in protocol:
             connection = stack.enter_context(_secure(address, host, connection, options["ssl_context"]))
-        line = _Line(connection)
-        _greet(address, line, "SSL" in protocol)
+        raw = RawConnection(connection)
+        _greet(address, raw, "SSL" in protocol)
         if "SASL" in protocol:
             with _failing(f"the broker at {address} hung up during the login; check the --sasl-* settings"):
-                _log_in(address, host, line, options)
+                _log_in(address, host, raw, options)
         remedy = "check its log" if "SASL" in protocol else "if it wants a login, set --sasl-username and its password"
         with _failing(f"the broker at {address} hung up on the first request; {remedy}"):
-            brokers = line.ask(MetadataRequest(version=4, topics=[], allow_auto_topic_creation=False)).brokers
-    return [
-        f"[{broker.host}]:{broker.port}" if ":" in broker.host else f"{broker.host}:{broker.port}" for broker in brokers
-    ]
+            brokers = raw.brokers()
+    return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in brokers]
 
 
 def locate(addresses: list[str], options: Mapping[str, Any]) -> tuple[str, list[str]]:
@@ -108,15 +84,15 @@ def _secure(address: str, host: str, connection: socket.socket, context: ssl.SSL
         ) from None
 
 
-def _greet(address: str, line: _Line, tls: bool) -> None:
+def _greet(address: str, raw: RawConnection, tls: bool) -> None:
     try:
-        line.ask(ApiVersionsRequest(version=0))
+        raw.ask_versions()
     except (OSError, KafkaError) as error:
-        if line.heard.startswith(_TLS_ALERT):
+        if raw.first_bytes.startswith(_TLS_ALERT):
             raise DivmonError(
                 f"the broker at {address} speaks TLS; set --security-protocol SSL or SASL_SSL, or --tls-ca-file"
             ) from None
-        if line.heard:
+        if raw.first_bytes:
             raise DivmonError(f"what answers at {address} is not a Kafka broker; check --broker") from None
         # Under TLS 1.3, a client hears that its certificate was refused only after the handshake.
         if tls and not isinstance(error, TimeoutError):
@@ -124,22 +100,16 @@ def _greet(address: str, line: _Line, tls: bool) -> None:
         raise Unreachable(f"{address} takes a connection but does not answer as a Kafka broker") from None
 
 
-def _log_in(address: str, host: str, line: _Line, options: Mapping[str, Any]) -> None:
+def _log_in(address: str, host: str, raw: RawConnection, options: Mapping[str, Any]) -> None:
     name = options["sasl_mechanism"]
-    reply = line.ask(SaslHandshakeRequest(version=1, mechanism=name))
-    if reply.error_code == IllegalSaslStateError.errno:
+    code, mechanisms = raw.choose_mechanism(name)
+    if code == IllegalSaslStateError.errno:
         raise DivmonError(f"the broker at {address} takes no login on this port; leave out the --sasl-* settings")
-    if reply.error_code:
-        offered = printable(", ".join(sorted(reply.mechanisms))) or "none"
+    if code:
+        offered = printable(", ".join(sorted(mechanisms))) or "none"
         raise DivmonError(f"the broker at {address} does not take SASL {name}; set --sasl-mechanism (it has {offered})")
-    mechanism = get_sasl_mechanism(name)(host=host, **{**options, "security_protocol": ""})
-    for _ in range(_SASL_ROUNDS):
-        reply = line.ask(SaslAuthenticateRequest(version=0, auth_bytes=mechanism.auth_bytes()))
-        if reply.error_code:
-            break
-        mechanism.receive(reply.auth_bytes)
-        if mechanism.is_authenticated():
-            return
+    if raw.log_in(host, options):
+        return
     if name == "OAUTHBEARER":
         raise DivmonError(f"the broker at {address} refused the OAuth token; check its expiry, audience and scope")
     raise DivmonError(

@@ -18,7 +18,7 @@ class ShardProgress(Struct, array_like=True):
     """One shard's committed progress. Workers of other releases read it too, so fields are only added at the end."""
 
     position: float  # about when the input that it is now reading reached Kafka
-    read: float  # all input that reached its partitions before this has been taken in or routed to its home
+    read: float  # all input that reached its partitions before this has been taken in or routed to its shard
     settled: float  # its sessions have been given all input, from any partition, that reached Kafka before this
     tallied: float  # its outcomes up to this value of `settled` are on the tallies topic
     # Every action that reached Kafka before this has its outcome and its committed flag, unless its session is in
@@ -35,13 +35,17 @@ class ShardProgress(Struct, array_like=True):
 
 
 class WorkerProgress(Struct):
-    homes: int  # how many shards there are; a session's is murmur2 of its id, modulo this
+    shard_count: int = msgspec.field(name="homes")  # a session's shard is murmur2 of its id, modulo this
     shards: dict[int, ShardProgress]  # the shards that this worker owns
     # Offsets, by partition, that a reader must reach to have seen what `read`, `tallied` and `judged` speak for.
     routed: dict[int, int]
     tallies: dict[int, int]
     flags: dict[int, int]
     busy: bool  # it has had input lately, and asks the others to report often
+
+    @property
+    def homes(self) -> int:
+        return self.shard_count
 
 
 _decode = msgspec.json.Decoder(WorkerProgress).decode
@@ -64,4 +68,5 @@ def read_progress(value: bytes | None) -> WorkerProgress | None:
         progress = _decode(value or b"")
     except (ValueError, RecursionError):
         return None
-    return progress if progress.homes > 0 and all(0 <= shard < progress.homes for shard in progress.shards) else None
+    count = progress.shard_count
+    return progress if count > 0 and all(0 <= shard < count for shard in progress.shards) else None

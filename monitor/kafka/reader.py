@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any, Literal, NamedTuple, Self
 
-from kafka import KafkaConsumer, TopicPartition
+from kafka import KafkaConsumer, OffsetSpec, TopicPartition
 from kafka.errors import BrokerResponseError, KafkaError, RetriableError, TopicAuthorizationFailedError
-from kafka.protocol.consumer import OffsetSpec
 
 from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError

@@ -94,8 +94,8 @@ class _Progress:
             if not reader.reached("flags", report.flags):
                 self._reports.append(entry)
                 continue
-            if report.homes != self._shard_count:
-                self._shards, self._shard_count = {}, report.homes
+            if report.shard_count != self._shard_count:
+                self._shards, self._shard_count = {}, report.shard_count
             for number, shard in report.shards.items():
                 self._shards[number] = (shard.judged or -inf) - offset, shard
 
