@@ -23,9 +23,7 @@ _OPENS_ARRAY = re.compile(rb"\s*+\[")
 # object where no array could.
 _OBJECT_WITHOUT_COMMA = re.compile(rb"(\s*+[^\r\n]*+[\r\n])?\s*+[^\r\n]*[^\s,\[:][ \t]*+[\r\n]\s*+\{")
 # An object whose first line does not close it, and whose second does not start another.
-_OPENS_INDENTED_OBJECT = re.compile(
-    rb'\s*+\{[^\r\n]*+(?<![} \t])[ \t]*+[\r\n]++[ \t]*+["}]|\s*+\{[^\r\n]*+(?<=\[)[\r\n]++[ \t]'
-)
+_OPENS_INDENTED_OBJECT = re.compile(rb'\s*+\{([^\r\n]*[^}\s])?[ \t]*+[\r\n]\s*+(["}]|(?<=[ \t])\{)')
 _UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|(\0[^\0]){2}|([^\0]\0){2}")
 _QUOTE, _COMMA, _NEWLINE, _OPENER, _CLOSER = range(1, 6)
 _MARKS = {'"': _QUOTE, ",": _COMMA, "\n": _NEWLINE, "[": _OPENER, "{": _OPENER, "]": _CLOSER, "}": _CLOSER}
