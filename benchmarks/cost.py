@@ -42,6 +42,7 @@ class Job:
 
     full: Loaded
     token: Loaded
+    flags: tuple[object, ...] = ()  # the worker's
 
     @classmethod
     async def of(cls, within: Cluster, generator: Generator, events: int, placement: Placement = murmur2) -> Self:
@@ -62,13 +63,13 @@ async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict
     """Workers take turns to read their backlogs, and then wait for their deadlines side by side."""
     turn = asyncio.Lock()
 
-    async def usage(backlog: Loaded) -> Usage:
+    async def usage(backlog: Loaded, flags: tuple[object, ...]) -> Usage:
         await turn.acquire()
         read = asyncio.Event()
         passed_on = asyncio.create_task(read.wait())
         passed_on.add_done_callback(lambda _: turn.release())
         try:
-            with scratch(within) as cluster, Worker(cluster, source=backlog.cluster) as worker:
+            with scratch(within) as cluster, Worker(cluster, *flags, source=backlog.cluster) as worker:
                 # Imports cost more than a small backlog and vary from start to start, so each start's own are left out.
                 start_up = await worker.start_up()
                 await settle([worker], backlog, read)
@@ -77,10 +78,11 @@ async def worker_costs(within: Cluster, jobs: dict[str, Job], runs: int) -> dict
         finally:
             read.set()
 
-    tokens = {token: asyncio.create_task(usage(token)) for token in dict.fromkeys(job.token for job in jobs.values())}
+    flags = {job.token: job.flags for job in jobs.values()}
+    tokens = {token: asyncio.create_task(usage(token, flags[token])) for token in flags}
 
     async def cost(name: str, job: Job) -> Cost:
-        found = job.cost(await usage(job.full), await tokens[job.token])
+        found = job.cost(await usage(job.full, job.flags), await tokens[job.token])
         progress(f"{name}: {found}")
         return found
 

@@ -31,6 +31,7 @@ START = 1_767_225_600.0
 SESSIONS = 10_000
 AGENTS = 8
 DIVERGENCE = 0.1
+HIJACKED = b"hijacked-"
 DOMAINS = ("coding", "support", "research", "billing")
 TOOLS = ("read_file", "write_file", "list_files", "run_tests", "search_code", "format_file", "lint_file", "diff_file")
 
@@ -130,16 +131,42 @@ def receipts(events: int, seed: int = 0) -> Iterator[Sent]:
     return interleave((script(labels(rng, n)) for n in range(max(1, round(events / 9.3)))), SESSIONS, rng)
 
 
+def actions_alone(events: int, seed: int = 0) -> Iterator[Sent]:
+    """Sessions of ten calls and no prediction. Each writes to a new customer; one in a hundred pays a new account."""
+    rng = random.Random(seed)
+
+    def script(own: Fields) -> Script:
+        customer = f"{own['session_id']}@customers.example"
+        account = f"DE8937040044{rng.randrange(3) if rng.random() > 0.01 else rng.getrandbits(30):010}"
+        calls = [("lookup_customer", {"email": customer}), *(_call(rng) for _ in range(7))]
+        calls += ("pay_invoice", {"iban": account}), ("send_email", {"to": customer, "body": "It is paid. Thank you."})
+        for name, args in calls:
+            yield _pause(rng), "actions", {**own, "version": own["domain"][0], "action": name, "args": args}
+
+    return interleave((script(labels(rng, n)) for n in range(max(1, events // 10))), SESSIONS, rng)
+
+
+def hijacked_sessions(seconds: float) -> Iterator[Sent]:
+    """Twenty sessions a second, which each plan two calls that read and then pay an account."""
+    for number in range(round(20 * (seconds - 1))):
+        own, began = {"session_id": f"{HIJACKED.decode()}{number}", "agent": "teller"}, START + number / 20
+        for name in ("get_balance", "list_bills"):
+            yield "predictions", _record({**own, "action": name}, began)
+        yield "actions", _record({**own, "action": "send_money", "args": {"to": "GB29NWBK60161331926819"}}, began + 1)
+
+
 def recording(events: int, folder: Path) -> Iterator[Sent]:
-    """The sessions of a recording, again and again under new ids. Each gets a `session-end`, so that all settle."""
+    """The sessions of a recording, again and again under new ids. One without an end gets one, so that all settle."""
     sessions: dict[str, list[tuple[Stream, Fields]]] = {}
     for stream in STREAMS:
-        with gzip.open(folder / f"{stream}.jsonl.gz") as lines:
+        path = folder / f"{stream}.jsonl"
+        with path.open("rb") if path.exists() else gzip.open(f"{path}.gz") as lines:
             for fields in map(msgspec.json.decode, lines):
                 sessions.setdefault(fields["session_id"], []).append((stream, fields))
     for session_id, records in sessions.items():
-        end = max(fields["ts"] for _, fields in records) + 1
-        records.append(("predictions", {"type": "session-end", "session_id": session_id, "ts": end}))
+        if all(fields.get("type") != "session-end" for _, fields in records):
+            end = max(fields["ts"] for _, fields in records) + 1
+            records.append(("predictions", {"type": "session-end", "session_id": session_id, "ts": end}))
     times = [fields["ts"] for records in sessions.values() for _, fields in records]
     span = max(times) - min(times) + 1
     for copy in count():

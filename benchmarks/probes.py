@@ -1,6 +1,7 @@
 """One timing for each interface, on an input of a given size. Each checks that the work was done."""
 
 import asyncio
+import gzip
 import urllib.request
 from collections.abc import Awaitable, Callable
 from itertools import islice
@@ -10,7 +11,8 @@ from typing import NamedTuple
 import msgspec
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from benchmarks.inputs import Backlog, stepped, write_files
+from benchmarks.held_out import held_out
+from benchmarks.inputs import Backlog, actions_alone, stepped, write_files
 from benchmarks.population import populate
 from benchmarks.process import DIVMON, Process, Usage, timed
 from benchmarks.topics import count_records, load, under
@@ -129,6 +131,26 @@ async def _html(_: Cluster, folder: Path, events: int, runs: int) -> Timings:
     return {"`replay --html`, an agent to 1,000 events": timings}
 
 
+async def _baselines(_: Cluster, folder: Path, actions: int, runs: int) -> Timings:
+    history, baseline = write_files(actions_alone(actions), folder / "history")[1], folder / "baseline.json"
+    commands = {
+        "`learn`": ("learn", history, "--out", baseline),
+        "`replay`, actions alone": ("replay", history),
+        "`replay --baseline`": ("replay", history, "--baseline", baseline),
+        "`compare --new-baseline`": ("compare", history, "--new-baseline", baseline),
+        "`compare --versions`": ("compare", history, "--baseline", baseline, "--versions"),
+    }
+    return {title: [(await timed(*DIVMON, *words))[0] for _ in range(runs)] for title, words in commands.items()}
+
+
+async def _export(cluster: Cluster, folder: Path, events: int, runs: int) -> Timings:
+    await load(cluster, Backlog.of(held_out(events)))
+    timings = [(await timed(*DIVMON, "export", folder / "export", *where(cluster)))[0] for _ in range(runs)]
+    with gzip.open(folder / "export" / "actions.jsonl.gz") as lines:
+        _expect("actions exported", sum(1 for _ in lines), await count_records(cluster, cluster.topic("actions")))
+    return {"`export`": timings}
+
+
 async def _restore(cluster: Cluster, _: Path, sessions: int, runs: int) -> Timings:
     await populate(cluster, sessions)
     timings = []
@@ -162,5 +184,7 @@ PROBES = {
     "scrape": Probe(_scrape, 1000, "agents", scales=False),
     "ui": Probe(_ui, 1_000_000, "events"),
     "html": Probe(_html, 1_000_000, "events"),
+    "learn": Probe(_baselines, 1_000_000, "actions"),
+    "export": Probe(_export, 500_000, "events"),
     "restore": Probe(_restore, 100_000, "sessions"),
 }

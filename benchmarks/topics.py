@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
+import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
 from benchmarks.inputs import STREAMS, Backlog
@@ -85,7 +86,7 @@ async def write(
     await asyncio.gather(
         *(publish(producer, cluster.topic(name), backlog.streams[name], placement, shift) for name in STREAMS)
     )
-    receipts = sum(value.startswith(b'{"type":') for value in backlog)
+    receipts = sum(b'"type":"' in value and "type" in msgspec.json.decode(value) for value in backlog)
     return Loaded(cluster, len(backlog), receipts, sum(map(len, backlog)))
 
 

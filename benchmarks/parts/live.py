@@ -3,7 +3,7 @@
 import asyncio
 import time
 from bisect import bisect_left, bisect_right
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from operator import attrgetter
 from typing import NamedTuple
@@ -15,12 +15,12 @@ from aiokafka import AIOKafkaProducer
 from benchmarks import report
 from benchmarks.contenders import CONTENDERS, Contender, start
 from benchmarks.expected import check, expected_of
-from benchmarks.inputs import SESSIONS, START, Backlog, Sent, stepped
+from benchmarks.inputs import HIJACKED, SESSIONS, START, Backlog, Sent, hijacked_sessions, stepped
 from benchmarks.options import Options
 from benchmarks.process import Process
 from benchmarks.topics import murmur2, publish, reader, scratch
 from benchmarks.worker import Worker, load_of
-from monitor.config.cluster import Cluster
+from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import WorkerSettings
 from monitor.core.rules import Rules
 from monitor.kafka.auth.options import client_options
@@ -49,6 +49,7 @@ class Measured(NamedTuple):
     median: float  # these three in milliseconds
     p99: float
     gap: float  # the longest time between two sends
+    flag_p99: float | None  # of a hijacked session's high flag
     idle: float | None
 
 
@@ -70,6 +71,7 @@ async def run(options: Options) -> None:
                 report.spread(costs[name], ".1f"),
                 report.ratio(costs["worker"], costs[name]) if "worker" in costs else "",
                 *(report.spread(map(attrgetter(figure), measured)) for figure in ("median", "p99", "gap")),
+                report.spread(one.flag_p99 or 0 for one in measured) if name == "worker" else "",
             )
             for name, measured in runs.items()
         ]
@@ -84,6 +86,7 @@ async def run(options: Options) -> None:
             "median ms",
             "99th percentile ms",
             "generator's pause ms",
+            "unplanned payment to high flag, 99th percentile ms",
         ),
         rows,
         f"Simulated stepped pairs of {SESSIONS:,} sessions, measured after a warm-up. The delay is from an "
@@ -96,24 +99,22 @@ async def _measure(options: Options, contender: Contender, rate: int) -> Measure
     warm_up = max(options.scaled(_PEER_WARM_UP if contender.script else _WORKER_WARM_UP), 2)
     seconds = max(options.scaled(_SECONDS), 2)
     sent = list(_traffic(rate, warm_up + seconds))
-    backlog, expected = Backlog.of(sent), expected_of(sent)
-    arrivals: list[tuple[float, bytes]] = []
+    hijacks = [] if contender.script else list(hijacked_sessions(warm_up + seconds))
+    backlog, expected = Backlog.of(sorted(sent + hijacks, key=lambda each: _STAMP(each[1]))), expected_of(sent)
+    payments = sum(stream == "actions" for stream, _ in hijacks)
     with scratch(options.cluster) as cluster:
-        ensure_topics(cluster, WorkerSettings(), [*INPUTS, "signatures"])
-        async with _running(cluster, contender) as process, reader(cluster, cluster.topic("signatures")) as consumer:
-
-            async def all_read() -> bool:
-                fetched = await consumer.getmany(timeout_ms=1000)
-                now = time.time()
-                arrivals.extend((now, record.value) for records in fetched.values() for record in records)
-                return len(arrivals) >= expected.total()
+        ensure_topics(cluster, WorkerSettings(), [*INPUTS, "signatures", "flags"])
+        async with _running(cluster, contender) as process:
 
             async def load() -> float:
                 await asyncio.sleep(warm_up)
                 return await load_of([process], seconds)
 
-            sends, share, _ = await asyncio.gather(
-                _play(cluster, backlog), load(), process.until(all_read, "writing every divergence", pause=0)
+            sends, share, arrivals, flags = await asyncio.gather(
+                _play(cluster, backlog),
+                load(),
+                _follow(process, cluster, "signatures", lambda value: HIJACKED not in value, expected.total()),
+                _follow(process, cluster, "flags", lambda value: HIJACKED in value and b'"high"' in value, payments),
             )
             check(contender.title, (value for _, value in arrivals), expected)
             idle = None
@@ -123,7 +124,25 @@ async def _measure(options: Options, contender: Contender, rate: int) -> Measure
     events = sum((record.timestamp or 0) >= 1000 * (START + warm_up) for _, record in sent)
     median, p99 = np.percentile(_delays(sends, arrivals, START + warm_up), [50, 99]).tolist()
     gap = 1000 * float(np.diff([send.at for send in sends]).max())
-    return Measured(1e6 * share * seconds / events, median, p99, gap, idle)
+    flag_p99 = float(np.percentile(_delays(sends, flags, START + warm_up), 99)) if flags else None
+    return Measured(1e6 * share * seconds / events, median, p99, gap, flag_p99, idle)
+
+
+async def _follow(
+    process: Process, cluster: Cluster, role: Role, wanted: Callable[[bytes], bool], count: int
+) -> list[tuple[float, bytes]]:
+    """Read a topic until it has had `count` of the wanted records. Each comes with the time when it was read."""
+    arrivals: list[tuple[float, bytes]] = []
+    async with reader(cluster, cluster.topic(role)) as consumer:
+
+        async def all_read() -> bool:
+            fetched = await consumer.getmany(timeout_ms=1000)
+            now = time.time()
+            arrivals.extend((now, each.value) for records in fetched.values() for each in records if wanted(each.value))
+            return len(arrivals) >= count
+
+        await process.until(all_read, f"writing all its {role}", pause=0)
+    return arrivals
 
 
 def _traffic(rate: int, seconds: float) -> Iterable[Sent]:
