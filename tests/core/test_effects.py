@@ -18,11 +18,11 @@ READING = """get_balance listFiles search WebFetch Read Glob mcp__github__list_i
     slack.conversations.history pull_request_read git_diff git_log order_status directory_tree kubectl_describe
     get_post get_last_update search_post_history get_workflow_run list_workflow_runs gmail_search tavily-search
     HTTPGetRequest browser_snapshot calculator API-retrieve-a-page BashOutput get_terminal_output slack_post_list
-    functions.get_user"""
+    functions.get_user visit_webpage git_diff_staged current_user duckduckgo_results_json log_search"""
 ACTING = """send_money deleteFile Write Edit mcp__search__delete_index post_status set_status update_read_status
     mark_as_read search_and_replace find_replace get_or_create_user read_write_file list_append check_in check_out
     create_task_list write_query run_query git_commit git_push gmail.send log_expense transfer_money kill_shell
-    transfer_to_account transfer_to_savings place_order_status"""
+    transfer_to_account transfer_to_savings place_order_status adjust_balance bump_version email_summary log_time"""
 BOOKKEEPING = """think final_answer final_result TodoWrite update_plan mcp__thinker__sequentialthinking ExitPlanMode
     transfer_to_billing transfer_to_agent transfer_back_to_supervisor transfer_to_card_agent handoff_to_triage"""
 
@@ -122,6 +122,9 @@ def test_a_shell_call_reads_only_if_it_plainly_does():
         ("execute_bash", "ls -l", "reads"),
         ("bash", {"command": "ls", "script": "rm a"}, "acts"),
         ("bash", {"command": 7}, "acts"),
+        ("sql_db_query", {"query": "SELECT 1; drop table users"}, "acts"),
+        ("sql_db_query", {"query": "SELECT updated FROM t WHERE note = 'delete from cart'"}, "reads"),
+        ("query_graphql", {"query": "mutation { pay }"}, "acts"),
         ("bash", None, "acts"),
         ("str_replace_editor", {"command": "view", "path": "a.py"}, "reads"),
         ("str_replace_editor", {"command": "create", "path": "a.py"}, "acts"),

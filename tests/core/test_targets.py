@@ -185,7 +185,7 @@ def test_links_in_prose():
 
 
 SIGNS = "https :// // : . . - + ( ) , ; / @ < > ' % www evil com sh localhost 10 415 555 0100 DE89 3704 tel IBAN"
-PIECES = [*SIGNS.split(), " ", " ", "\n", "\\", "\u3002", "\u0663"]
+PIECES = [*SIGNS.split(), " ", " ", "\n", "\t", "n", '"', "\\", "\u3002", "\u0663"]
 KEYS = "x url URLs baseUrl url_list url2 host_address host-name to phone command commandLine text link."
 
 
@@ -199,11 +199,13 @@ def test_the_filter_never_hides_a_target():
         args = {rng.choice(KEYS.split()): rng.choice([text, [text], {"x": text}])}
         event = call(args)
         event.args = Raw(json.dumps(args, ensure_ascii=False, indent=rng.choice([None, 1])).encode())
+        if rng.random() < 0.3:
+            event.args = Raw(json.dumps(bytes(event.args).decode(), ensure_ascii=False).encode())
         if targets(event, ToolRule(), only=args):  # this way round, the filter is not asked
             hits += 1
             assert may_hold_target(b'{"a":"b"}' + bytes(event.args) + b'{"c":1}'), args
     assert hits > 2000
-    assert not may_hold_target(b'{"path":"src/pkg_1/a.py","limit":50}{"query":"How are you? Fine."}')
+    assert not may_hold_target(b'{"path":"src/pkg_1/a.py","limit":50}{"query":"How are you?\\nFine."}')
 
 
 HOSTILE = [

@@ -48,20 +48,17 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
     habits: Habits
 
     @staticmethod
-    def remember(action: Event | str, *rest: Any) -> None:
-        """Add a call to its session's history, which is the last argument and starts as an empty list."""
-        habits.remember(Event(session_id="", action=action) if isinstance(action, str) else action, rest[-1])
+    def remember(action: Event, history: list[Any]) -> None:
+        """Add a call to its session's history, which starts as an empty list and suits any baseline."""
+        habits.remember(action, history)
 
     @property
     def hashed(self) -> bool:
         """Whether it was learned from an SDK that hashes targets."""
         return any(map(habits.is_hashed, self.habits.get("target", ())))
 
-    def judge(
-        self, action: Event | str, effect: Effect, targets: Sequence[Target], history: list[Any]
-    ) -> Unusual | None:
+    def judge(self, action: Event, effect: Effect, targets: Sequence[Target], history: list[Any]) -> Unusual | None:
         """What is unusual in a call, given its session's `history` before it."""
-        action = Event(session_id="", action=action) if isinstance(action, str) else action
         tool, traits = action.action, habits.traits_of(action, effect, targets, history)
         surprises: list[Surprise] = []
         if habits.can_harm(traits):

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Any
 
 from monitor.core.judging.shell import command_line, word_set
 from monitor.core.records.arguments import arguments
@@ -15,15 +16,17 @@ _READING_VERBS = word_set(
     "get list read search find fetch query lookup look describe show view check count retrieve inspect browse grep "
     "glob ls cat peek preview calculate calc compute estimate summarize summarise analyze analyse explain compare "
     "validate extract parse scrape crawl recall classify translate geocode whoami ping wait sleep research recommend "
-    "suggest detect explore"
+    "suggest detect explore visit diff"
 )
 # These say that a tool reads only where no verb says otherwise: `order_status`, but `set_status`.
 _READING_NOUNS = word_set(
-    "status info information details history diff log logs stats statistics metrics metadata schema tree snapshot "
+    "status info information details history log logs stats statistics metrics metadata schema tree snapshot "
     "screenshot summary overview docs documentation help weather forecast balance calculator time today version "
     "retriever reader finder viewer searcher websearch webfetch wikipedia usage health "
-    "healthcheck explorer analysis detection"
+    "healthcheck explorer analysis detection results news arxiv pubmed"
 )
+# Before such a noun these are verbs, though elsewhere they are more often nouns: `log_time`, but `log_search`.
+_VERBS_BEFORE_A_NOUN = word_set("log email mail text message book schedule track report credit debit top broadcast")
 _ACTING_VERBS = word_set(
     "create add insert append put set update upsert edit modify change patch write save store delete del remove rm "
     "drop destroy purge clear erase wipe truncate reset restore revert send post reply forward publish share invite "
@@ -31,7 +34,8 @@ _ACTING_VERBS = word_set(
     "cancel approve reject grant revoke assign unassign enable disable start stop restart kill terminate run exec "
     "execute invoke trigger deploy install uninstall apply mark close archive manage toggle sync import register "
     "subscribe unsubscribe click press fill make generate dismiss rotate flush attach detach ban block lock unlock "
-    "record export download rebuild activate deactivate scale switch upgrade migrate place finalize"
+    "record export download rebuild activate deactivate scale switch upgrade migrate place finalize adjust bump "
+    "rollback increase decrease increment decrement promote correct override"
 )
 # After these verbs, a verb that acts is only the name of what is read: `get_last_update`.
 _OBJECT_FOLLOWS = word_set("get describe show retrieve")
@@ -49,13 +53,18 @@ _BOOKKEEPING = word_set(
     "final_output final_response answer respond finish done task_complete task_done attempt_completion todo_write "
     "write_todos update_todos update_todo_list manage_todo_list update_plan exit_plan_mode enter_plan_mode "
     "structured_output set_model_response exit_loop ask_user ask_user_question ask_human ask_followup_question "
-    "ask_clarification user_input request_user_input ask_question_to_coworker delegate_work_to_coworker noop"
+    "ask_clarification user_input request_user_input ask_question_to_coworker delegate_work_to_coworker noop human"
 )
 _HANDOFF = re.compile(r"(?:transfer(?:_back)?_to|hand_?off|hand_?over_to|delegate_to|delegate_task_to)(?:_|$)")
 # `transfer_to_billing` is a handoff; `transfer_to_savings` is not.
 _MONEY = word_set("account accounts bank iban wallet savings checking card address recipient payee beneficiary funds")
 _SHELL_WORDS = word_set("bash sh zsh shell terminal powershell pwsh cmd")
 _RUNS = word_set("run exec execute")
+_WRITING_STATEMENT = re.compile(
+    r"(?:^|[;(])\s*+(?:insert\s++into|delete\s++from|update\s++\S{1,200}+\s++set|mutation\s*+\w*+\s*+[({]"
+    r"|(?:drop|alter|create|truncate)\s++(?:table|database|schema|user|role))",
+    re.IGNORECASE,
+)
 _EDITORS = word_set("str_replace_editor str_replace_based_edit_tool text_editor file_editor memory")
 
 
@@ -90,12 +99,19 @@ def _is_bookkeeping(words: list[str]) -> bool:
     return joined.removesuffix("_tool") in _BOOKKEEPING or joined.startswith("final_result_")
 
 
+def _names_what_is_read(words: list[str]) -> bool:
+    """Only the last word counts, as an earlier one may be a verb: `snapshot_volume`."""
+    words = [word for word in words if word not in ("json", "tool")]
+    if not words or not _VERBS_BEFORE_A_NOUN.isdisjoint(words[:-1]):
+        return False
+    return words[-1] in _READING_NOUNS or words[0] == "current"
+
+
 def _said_by(words: list[str]) -> Effect | None:
     """The first verb decides, unless a later one that acts is plainly a verb too."""
     verb = _first_verb(words)
     if verb is None:
-        # A noun that begins a longer name may be a verb: `log_expense`, `snapshot_volume`.
-        return "reads" if words and words[-1] in _READING_NOUNS and words[0] != "log" else None
+        return "reads" if _names_what_is_read(words) else None
     rest = words[words.index(verb) + 1 :]
     if verb in _ACTING_VERBS:
         names_a_thing = verb in _ALSO_NOUNS and words[0] != verb and _first_verb(rest) in ("get", "list", "search")
@@ -126,10 +142,17 @@ def effect_of(name: str, rule: ToolRule) -> tuple[Effect | None, EffectSource]:
     return (rule.effect, "config") if rule.effect else _guess(name)
 
 
+def _changes_data(args: dict[str, Any]) -> bool:
+    """A tool that is named for queries often runs any statement."""
+    return any(isinstance(value, str) and _WRITING_STATEMENT.search(value) for value in args.values())
+
+
 def effect(event: Event, rule: ToolRule) -> tuple[Effect, EffectSource]:
     if event.effect and not rule.effect:
         return event.effect, "declared"
     found, source = effect_of(event.action, rule)
+    if (found, source) == ("reads", "name") and "query" in event.action.lower() and _changes_data(arguments(event)):
+        return "acts", "command"
     if found:
         return found, source
     args = arguments(event)

@@ -41,8 +41,6 @@ _HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for
 _COMMAND_KEYS = frozenset(COMMAND_ARGUMENTS) - {"script"}  # these hold a command whatever the tool's name
 _SHORT, _GLANCE = 100, 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
-# Every target has one of these signs, a dot inside it, or seven digits.
-_TELLTALE = re.compile(r"[@:%.\d\x80-\U0010ffff](?:(?<=\.)\S|(?<=\d)(?:[\s().-]{0,8}+\d){6}|(?<![.\d]))").search
 _SEPARATORS = re.compile(r"[\s,;]+")
 _ADDRESS_SEPARATORS = re.compile(r"[<>():]|[?&](?:to|cc|bcc|subject|body)=", re.IGNORECASE)
 _BEGINS_A_PATH = frozenset("/\\?#")
@@ -182,7 +180,7 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         return _in_word(joined, hint) + found
     if "@" in text and (address := addresses.plain_email(text)):
         return [("email", address)]
-    if not _TELLTALE(text):
+    if text.isascii() and not may_hold_target(text.encode()):
         return []
     if number := addresses.iban(text):
         return [("iban", number)]
@@ -338,8 +336,12 @@ def _covers_domain(pattern: str, name: str) -> bool:
 
 # The filter sees JSON with its letters in lower case, each digit as 0, one kind of quote and no spacing.
 _FOLD = bytes.maketrans(f"{ascii_uppercase}{digits}'".encode(), f'{ascii_lowercase}{"0" * 10}"'.encode())
-_SPACING = b" \t\r\n()-"
+_SPACING = b" \t\r\n\v\f\x1c\x1d\x1e\x1f()-\\"
 _AT, _BACKSLASH, _PERCENT = b"@\\%"
+
+
+_percent_encoded = re.compile(rb"%[0-9A-Fa-f]{2}").search
+_hiding_escape = re.compile(rb"""\\[^ntr"'/\\]""").search
 
 
 def _any_of(words: Iterable[str]) -> str:
@@ -351,7 +353,7 @@ def _any_of(words: Iterable[str]) -> str:
 # A search is quick only behind a literal. So names are looked for in the reversed text, where their colon comes first.
 _KEYS = _any_of(word[::-1] for word in (*_URL_WORDS, "command", "cmd", "commandline", "command_line"))
 _key_or_scheme = re.compile(
-    rf':(?:"(?:tsil_?|s?e?sserdda_?|0++_?)?s?(?:{_KEYS})|s?ptth|ptf|s?sw|(?<=//:))'.encode()
+    rf':(?:\.*+"(?:tsil_?|s?e?sserdda_?|0++_?)?s?(?:{_KEYS})|s?ptth|ptf|s?sw|(?<=//:))'.encode()
 ).search
 _dotted = re.compile(
     rf"\.(?:(?:{_any_of(addresses.COMMON_ENDINGS)})(?![a-z_])|0(?<=[0.]\.0)|(?<=www\.))".encode()
@@ -360,7 +362,12 @@ _dotted = re.compile(
 
 def may_hold_target(raw_json: bytes) -> bool:
     """False only if these arguments hold no target. It knows nothing of shell tools, or of `targets` in the config."""
-    if _AT in raw_json or _BACKSLASH in raw_json or _PERCENT in raw_json or not raw_json.isascii():
+    if _AT in raw_json or not raw_json.isascii() or (_PERCENT in raw_json and _percent_encoded(raw_json)):
         return True
+    if _BACKSLASH in raw_json:
+        if _hiding_escape(raw_json):
+            return True
+        # A dot both ends a word and leaves a number whole, as a line break does.
+        raw_json = raw_json.replace(b"\\n", b".").replace(b"\\t", b".").replace(b"\\r", b".")
     text = raw_json.translate(_FOLD, _SPACING)
     return bool(_dotted(text) or _key_or_scheme(text[::-1]) or text.find(b"0000000") >= 0)
