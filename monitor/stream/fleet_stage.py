@@ -18,7 +18,7 @@ from monitor.stream.routing import key_times, time_key
 
 _UNSENT = b"unsent/"
 _FLEET = b"fleet/"
-_SEND_SECONDS = 0.5
+_SEND_SECONDS = 1.0
 _SEND_ROWS = 20_000
 _SAVE_SECONDS = 10.0
 

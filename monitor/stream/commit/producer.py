@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from aiokafka.protocol import transaction as requests
 from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.protocol.types import Int16, Int32, String
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from kafka import errors
 
@@ -22,11 +23,12 @@ COMMIT_SECONDS = 20
 _OPEN_SECONDS = (30, 20, 10, 5)
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.5
 _BATCH_BYTES = 900 << 10
-_COMPRESSED_ABOVE = 4096
+_COMPRESSED_ABOVE = 16 << 10  # the compressor's start costs more than a smaller batch is worth
 # State is mostly fingerprints, and tallies are packed numbers: neither shrinks enough to pay for it.
 _UNCOMPRESSED: tuple[Role, ...] = ("state", "tallies")
 _FENCED = (errors.InvalidProducerEpochError, errors.ProducerFencedError, errors.InvalidProducerIdMappingError)
 _LEADER, _ALL_REPLICAS = 1, -1
+_TEXT = String("utf-8")
 
 T = TypeVar("T")
 Ends = dict[tuple[Role, int], int]  # by partition, the offset past a record
@@ -34,6 +36,21 @@ Ends = dict[tuple[Role, int], int]  # by partition, the offset past a record
 
 class TransactionFailed(Exception):
     """Nobody knows whether it took effect. Its producer is of no more use, and its shards must be restored."""
+
+
+class _ProduceRequest(ProduceRequest):  # type: ignore[misc]
+    """aiokafka's own encoding would copy every batch again at each level of the request."""
+
+    def build(self, version: Any) -> Any:
+        request = super().build(version)
+        parts = [_TEXT.encode(request.transactional_id), Int16.encode(request.required_acks)]
+        parts += Int32.encode(request.timeout), Int32.encode(len(request.topics))
+        for topic, batches in request.topics:
+            parts += _TEXT.encode(topic), Int32.encode(len(batches))
+            for partition, batch in batches:
+                parts += Int32.encode(partition), Int32.encode(len(batch)), batch
+        request.encode = partial(b"".join, parts)
+        return request
 
 
 class Producer:
@@ -44,7 +61,7 @@ class Producer:
         """Write one record outside any transaction. Returns the broker's time, if that topic stamps its records."""
         builder = DefaultRecordBatchBuilder(2, DefaultRecordBatch.CODEC_NONE, 0, -1, -1, -1, _BATCH_BYTES)
         builder.append(0, timestamp_ms(self._connection.cluster), key, value, [])
-        request = partial(ProduceRequest, None, _LEADER, REQUEST_SECONDS * 1000)
+        request = partial(_ProduceRequest, None, _LEADER, REQUEST_SECONDS * 1000)
         (response,) = await self._connection.ask_leaders({place: (builder.build(),)}, request)
         ((_, ((_, code, _, stamp, *_),)),) = response.topics
         self._connection.check(code, place[0])
@@ -105,7 +122,7 @@ class TransactionalProducer:
 
     async def _produce(self, batches: dict[Place, tuple[bytearray, int]], ends: dict[Place, int]) -> None:
         """Those of `batches` that are stored are taken out of it."""
-        request = partial(ProduceRequest, self.id, _ALL_REPLICAS, REQUEST_SECONDS * 1000)
+        request = partial(_ProduceRequest, self.id, _ALL_REPLICAS, REQUEST_SECONDS * 1000)
         responses = await self._connection.ask_leaders({place: batch[:1] for place, batch in batches.items()}, request)
         results = [(topic, each) for response in responses for topic, found in response.topics for each in found]
         for topic, (partition, code, offset, *_) in sorted(results, key=lambda result: result[1][1] != 0):
