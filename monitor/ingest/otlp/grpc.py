@@ -1,7 +1,6 @@
 """OTLP's `TraceService` over gRPC. It needs the extra of that name."""
 
 import asyncio
-import hmac
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -39,7 +38,7 @@ async def serve(http: HttpSettings, receiver: Receiver) -> AsyncIterator[None]:
 
     async def export(requests: AsyncIterator[bytes], context: Any) -> bytes | None:
         try:
-            if token and not _has_token(dict(context.invocation_metadata()).get("authorization", ""), token):
+            if token and not access.has_token(dict(context.invocation_metadata()).get("authorization", ""), token):
                 raise RequestRefused(HTTPStatus.UNAUTHORIZED, "send the token of --http-token")
             async with turns:
                 body = await asyncio.wait_for(anext(aiter(requests), b""), _UPLOAD_SECONDS)
@@ -64,7 +63,3 @@ async def serve(http: HttpSettings, receiver: Receiver) -> AsyncIterator[None]:
         yield
     finally:
         await server.stop(1)
-
-
-def _has_token(authorization: str, token: str) -> bool:
-    return hmac.compare_digest(authorization.encode(), f"Bearer {token}".encode())

@@ -38,7 +38,7 @@ def handoff_call(span: Span) -> ReportedCall:
     target = found and (found[1] or found[2])
     if not target or target == "unknown":
         return ReportedCall("handoff")
-    return ReportedCall("transfer_to_" + re.sub(r"[^a-z0-9]", "_", target.lower()))
+    return ReportedCall(conventions.HANDOFF_PREFIX + re.sub(r"[^a-z0-9]", "_", target.lower()))
 
 
 def chat_calls(span: Span) -> list[ReportedCall]:
@@ -75,7 +75,7 @@ def _arguments(span: Span, value: Any) -> tuple[bytes | None, bytes | None]:
         named, unnamed = {}, [value]
     else:
         for envelope in envelopes:
-            if named.keys() <= envelope.keys and (envelope.named in named or envelope.unnamed in named):
+            if named.keys() <= envelope.keys and not envelope.marks.isdisjoint(named):
                 named, unnamed = _opened(named, envelope)
                 break
     names = [name for name in _parameters(span) if name not in named] if unnamed else []

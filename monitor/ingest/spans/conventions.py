@@ -56,6 +56,7 @@ TOOL_NAME = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name", "traceloop.ent
 BEFORE_TOOL_NAME = re.compile(rf"^(?:execute_tool|(?:MCP send )?{MCP_CALL})(?: |$)")  # in a span's own name
 BOOKKEEPING = frozenset({"(merged tools)", "(merged)"})  # ADK joins the results of parallel calls in such a span
 HANDOFF_NAME = re.compile(r"handoff to (.+)|.* → (.+)\.handoff")  # the group is the agent that takes over
+HANDOFF_PREFIX = "transfer_to_"
 
 ARGUMENTS = (
     "gen_ai.tool.call.arguments",
@@ -72,16 +73,23 @@ SCHEMA = "tool.parameters"
 class Envelope(NamedTuple):
     """An object that a tracer puts around a call's arguments."""
 
-    keys: frozenset[str]  # it has at least one of `named` and `unnamed`, and none but these
+    keys: set[str]  # it has no others
+    marks: set[str]  # it has at least one of these
     named: str
     unnamed: str
     scopes: tuple[str, ...]  # parts of the names of the instrumentations that write it
 
 
 ENVELOPES = (
-    Envelope(frozenset({"input_str", "inputs", "tags", "metadata", "kwargs"}), "inputs", "input_str", ("langchain",)),
     Envelope(
-        frozenset({"args", "kwargs", "sanitize_inputs_outputs"}), "kwargs", "args", ("traceloop", "smolagents", "llama")
+        {"input_str", "inputs", "tags", "metadata", "kwargs"}, {"input_str"}, "inputs", "input_str", ("langchain",)
+    ),
+    Envelope(
+        {"args", "kwargs", "sanitize_inputs_outputs"},
+        {"args", "kwargs"},
+        "kwargs",
+        "args",
+        ("traceloop", "smolagents", "llama"),
     ),
 )
 

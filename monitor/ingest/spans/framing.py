@@ -8,6 +8,7 @@ from monitor.ingest.spans.span import Malformed
 
 PIECE_BYTES = 4 << 20
 _LARGEST_SPAN = 64 << 20
+_MOST_HELD = 16 << 20
 _DEEPEST = 100
 
 # A request, a resource's spans and a scope's spans: the member that speaks for the whole list, and the list.
@@ -121,7 +122,7 @@ def _pieces(text: _Cursor, level: int) -> Iterator[bytes]:
                     held.append(piece)
                     size += len(piece)
                     # The resource or the scope usually comes before the list, and is waited for a while if not.
-                    if size > (PIECE_BYTES // 4 if head or not about else _LARGEST_SPAN):
+                    if size > (PIECE_BYTES // 4 if head or not about else _MOST_HELD):
                         yield b"{%s%s:[%s]}" % (head, listed, b",".join(held))
                         held, size = [], 0
             elif (value := _required(text)) and key == about:

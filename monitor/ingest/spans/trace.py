@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from monitor.ingest.spans.calls import loaded
-from monitor.ingest.spans.conventions import SpanRole
+from monitor.ingest.spans.conventions import HANDOFF_PREFIX, SpanRole
 from monitor.ingest.spans.nodes import Node, ReportedCall
 
 _CHAT, _HANDOFF, _TOOL = SpanRole.CHAT, SpanRole.HANDOFF, SpanRole.TOOL
@@ -136,7 +136,7 @@ class Trace:
             # Once the model has been asked again, these calls have run, and a span of theirs is on its way.
             start, came = self._last_chat[node.parent]
             due = min(last, came + short) if start >= node.end and start > node.start else last
-        elif node.role < _HANDOFF or not self._complete_from_chat(node):
+        elif node.role < _HANDOFF or not self._complete_from_chat(node, waited=now > soon):
             due = soon
         if node.session and node.agent:
             return node, due
@@ -179,7 +179,7 @@ class Trace:
             node = self._by_id[node.parent]
             yield node
 
-    def _complete_from_chat(self, node: Node) -> bool:
+    def _complete_from_chat(self, node: Node, waited: bool) -> bool:
         """Take the name and arguments from the model's own request, if the span has only a part of them."""
         own = node.calls[0]
         if node.role is _TOOL and not own.unnamed:
@@ -187,7 +187,7 @@ class Trace:
         chats = [chat for chat in _before(self._chats, node) if chat.calls]
         if node.role is _HANDOFF:
             siblings = [chat for chat in chats if chat.parent == node.parent]
-            asked = self._handoff(own, (siblings or chats)[0]) if chats else None
+            asked = self._handoff(own, (siblings or chats)[0], waited) if chats else None
         else:
             asked = next((call for chat in chats for call in chat.calls if _has_values(call, own)), None)
         if asked is not None:
@@ -195,14 +195,16 @@ class Trace:
             node.calls = (ReportedCall(asked.name, asked.args, None, own.step, own.effect),)
         return asked is not None
 
-    def _handoff(self, own: ReportedCall, chat: Node) -> ReportedCall | None:
-        """The call that has the handoff's usual name, else the one that no tool span reports."""
-        since = self._tools[bisect_right(self._tools, chat.start, key=_START) :][: _NEIGHBOURS + len(chat.calls)]
-        ran = {call.name for tool in since if tool.role is _TOOL for call in tool.calls}
-        others = [call for call in chat.calls if call.name == own.name] or [
-            call for call in chat.calls if call.name not in ran
-        ]
-        return others[0] if len(others) == 1 else None
+    def _handoff(self, own: ReportedCall, chat: Node, waited: bool) -> ReportedCall | None:
+        """The call that has a handoff's usual name, else the one that no tool span reports."""
+        found = [call for call in chat.calls if call.name == own.name]
+        found = found or [call for call in chat.calls if call.name.startswith(HANDOFF_PREFIX)]
+        if not found and (waited or len(chat.calls) == 1):
+            first = bisect_right(self._tools, chat.start, key=_START)
+            since = self._tools[first : first + _NEIGHBOURS + len(chat.calls)]
+            ran = {call.name for tool in since if tool.role is _TOOL for call in tool.calls}
+            found = [call for call in chat.calls if call.name not in ran]
+        return found[0] if found else None
 
 
 def _before(nodes: list[Node], node: Node) -> Iterator[Node]:

@@ -325,6 +325,8 @@ if __name__ == "__main__":
     os.environ |= dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY"], "unused")
     os.environ |= dict.fromkeys(["TRACELOOP_TELEMETRY", "TRACELOOP_METRICS_ENABLED", "LANGSMITH_TRACING"], "false")
     os.environ["HF_HUB_OFFLINE"] = "1"
+    if sys.argv[1] == "adk":
+        os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
     name = sys.argv[1]
     if not name.startswith("openllmetry"):
         provider = TracerProvider(resource=Resource({"service.name": "billing", "service.version": "1.4"}))

@@ -1,0 +1,66 @@
+"""The intake and a shard's span stage, without Kafka between them, and with a clock that is moved by hand."""
+
+import json
+
+from monitor.config.settings import HttpSettings, Settings
+from monitor.core.results import Received
+from monitor.core.rules import Rules
+from monitor.core.state.entries import Entries
+from monitor.ingest.spans import json as otlp_json
+from monitor.ingest.spans import protobuf
+from monitor.ingest.spans.converter import Converter
+from monitor.ingest.spans.file import SpanFile
+from monitor.ingest.spans.nodes import encode_records
+from monitor.stream.span_stage import SpanStage
+from tests.ingest.bodies import JSON, PROTOBUF, encode
+
+READERS = {JSON: otlp_json.read, PROTOBUF: protobuf.read}
+
+
+class Intake:
+    def __init__(self, content_type=PROTOBUF, rules=None, **http):
+        self.content_type = content_type
+        self.settings = Settings(rules=rules or Rules(), http=HttpSettings(**http))
+        attributes = http.get("otlp_session_attribute"), http.get("otlp_step_attribute")
+        self.converter = Converter(self.settings.rules, *attributes)
+        self.entries = Entries()
+        self.now = 1000.0
+        self.values = []
+        self.restart()
+
+    def restart(self):
+        self.stage = SpanStage(self.settings, self.entries)
+
+    def post(self, body):
+        self.converted = self.converter.convert(READERS[self.content_type](body, self.converter.wanted))
+        for lasting, fragments in ((True, self.converted.lasting), (False, self.converted.passing)):
+            for value in encode_records(lasting, fragments):
+                self.stage.add(Received(value), self.now)
+        return self._noted([action.value for action in self.converted.actions]) + self.wait(0)
+
+    def send(self, *spans, **options):
+        """Returns the actions that come at once."""
+        return self.post(encode(spans, self.content_type, **options))
+
+    def wait(self, seconds):
+        self.now += seconds
+        due = self.stage.next_wake() < self.now
+        return self._noted([value for _, value in self.stage.release(self.now)]) if due else []
+
+    def finish(self):
+        """Returns all the actions, and checks that nothing is left behind."""
+        self.wait(10_000)
+        assert (list(self.entries), self.stage.waiting) == ([], 0)
+        return list(map(json.loads, self.values))
+
+    def _noted(self, values):
+        self.values += values
+        return list(map(json.loads, values))
+
+
+def from_file(content, **options):
+    """The actions' JSON, the problems and the warnings."""
+    file = SpanFile(Rules(), **options)
+    rows = list(file.rows(content[at : at + 1000] for at in range(0, len(content), 1000)))
+    problems = [(row.line, row.problem) for row in rows if row.problem]
+    return [row.text for row in rows if not row.problem], problems, file.warnings()
