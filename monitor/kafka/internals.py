@@ -1,4 +1,4 @@
-"""Every private or undocumented part of kafka-python that is used here. It is pinned exactly, and each use has a test."""
+"""Every use of a private or undocumented part of kafka-python. It is pinned exactly, and each use has a test."""
 
 import socket
 from collections.abc import Callable, Mapping

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from random import SystemRandom
 from typing import Any, Literal, NamedTuple, Self
 
 from kafka import KafkaConsumer, OffsetSpec, TopicPartition
@@ -19,7 +20,10 @@ from monitor.kafka.internals import before_parsing, without_topic_creation
 Offsets = dict[tuple[Role, int], int]  # by role and partition
 Start = Literal["beginning", "end"] | float  # a number is a record time, in epoch seconds
 
-_LOOK_SECONDS = 1.0
+# How long between looks at the partitions' ends. It varies, so that some look falls just before a worker's report:
+# that is how closely a gate knows the broker's clock.
+_LOOK_SECONDS = 0.75, 1.0
+_random = SystemRandom()
 _BATCH_RECORDS = 2000
 # The embedded broker answers a fetch with the whole backlog. kafka-python drops a reply above its limit and asks
 # again for ever, so the limit is the protocol's own.
@@ -70,11 +74,12 @@ class Reader:
                 stack.callback(without_topic_creation(self._consumer).close)
                 if embedded:
                     _drop_past_aborts(self._consumer)
-                self._looked_at = time.monotonic()
+                opened = time.monotonic()
+                self._look_at = opened + _random.uniform(*_LOOK_SECONDS)
                 starts = start if isinstance(start, Mapping) else dict.fromkeys(self._roles.values(), start)
                 patiently(lambda: self._discover(starts))
                 self.opening_ends = self.ends()
-                self._goal = self._looked_at, self.opening_ends
+                self._goal = opened, self.opening_ends
             except KafkaError as error:
                 raise self._refusal(error) from None
             self._resources = stack.pop_all()
@@ -126,9 +131,10 @@ class Reader:
         self._note_progress()
 
     def poll(self, seconds: float = 0.2) -> list[KafkaRecord]:
-        """The next records, in order within each partition; none if `seconds` pass without any."""
-        if time.monotonic() - self._looked_at >= _LOOK_SECONDS:
+        """The next records, in order within each partition; none if up to `seconds` pass without any."""
+        if time.monotonic() >= self._look_at:
             self._look()
+        seconds = min(seconds, max(self._look_at - time.monotonic(), 0))
         try:
             fetched = self._consumer.poll(seconds * 1000, _BATCH_RECORDS)
         except RetriableError:
@@ -182,7 +188,7 @@ class Reader:
             self.connected = True
         except KafkaError:
             self.connected = False
-        self._looked_at = time.monotonic()
+        self._look_at = time.monotonic() + _random.uniform(*_LOOK_SECONDS)
 
     def _discover(self, starts: Mapping[Role, Start]) -> bool:
         """Returns whether the partitions are other ones than before."""
