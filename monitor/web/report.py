@@ -25,7 +25,7 @@ class Report:
     def __init__(self, trace_url: str | None = None) -> None:
         check_trace_url(trace_url)
         self._trace_url = trace_url
-        self._view = FleetView()
+        self._view = FleetView(replayed=True)
 
     def add(self, results: Results) -> None:
         self._view.add(signatures=results.signatures, flags=results.flags)

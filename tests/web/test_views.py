@@ -136,6 +136,21 @@ def test_calls_stay_bounded_and_a_story_is_whole_or_says_that_it_is_not(view, mo
     assert [rows_of(view, each) for each in ("high", "s299", "s0")] == [(30, False), (20, False), (1, True)]
 
 
+@pytest.mark.parametrize(("replayed", "kept"), [(False, "latest"), (True, "held")])
+def test_high_sessions_leave_room_for_running_ones_and_a_report_keeps_the_calls_it_can_show(
+    monkeypatch, replayed, kept
+):
+    monkeypatch.setattr(calls, "MOST_ROWS", 1000)
+    view = FleetView(replayed)
+    view.add(flags=[flag("held"), *(flag(f"s{number}", "high") for number in range(0 if replayed else 100))])
+    view.calls.add(tally(20, session="held"))
+    view.calls.add(tally(20, session="latest", ts=START + 1000))
+    for number in range(100):
+        view.calls.add(tally(20, session=f"s{number}", ts=START + 100 + number))
+    assert rows_of(view, kept) == (20, False)
+    assert rows_of(view, "s0") == (0, True)
+
+
 def test_an_endless_session_keeps_its_latest_calls_and_crowds_out_no_other(view, monkeypatch):
     monkeypatch.setattr(calls, "MOST_ROWS", 2000)
     monkeypatch.setattr(calls, "MOST_SESSION_ROWS", 100)

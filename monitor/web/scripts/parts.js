@@ -73,8 +73,8 @@ function episodeTable(episodes, describe, withAgent) {
   return table(episodes, [
     ["State", state],
     withAgent && ["Agent", (episode) => agentLink(episode.first.agent)],
-    ["Change, when it was detected", describe, "wide"],
-    ["Tools behind it", tools, "full"],
+    ["Change, when it was detected", describe, "medium"],
+    ["Tools behind it", tools, "medium"],
     ["Since about", (episode) => moment(episode.first.since), "time"],
   ]);
 }
@@ -115,7 +115,7 @@ function divergenceColumns(countsOf) {
     ["Divergences", (item) => html`<b>${number(countsOf(item).count)}</b>`, "number"],
     ["Judged uses", (item) => number(countsOf(item).of), "number"],
     ["Share", (item) => share(countsOf(item).of ? countsOf(item).count / countsOf(item).of : null)],
-    ["How", kinds, "note how"],
+    ["How", kinds, "note medium"],
   ];
 }
 

@@ -63,6 +63,8 @@ function traceLink({ trace_id: id }) {
   return html` <a class="whole" href="${site.trace_url.replaceAll("{trace_id}", encodeURIComponent(id))}" target="_blank" rel="noopener noreferrer">Open the trace</a>`;
 }
 
+const reasonOf = (signature) => [signature.concerns?.length > 0 && [concerns(signature.concerns), ": "], signature.reason, traceLink(signature)];
+
 // `side` is "predicted" or "observed". A value is its text before, within and after the part that differs.
 function argumentList(signature, side) {
   const value = (parts) => (parts ? [parts[0], parts[1] && html`<mark>${parts[1]}</mark>`, parts[2]] : "(absent)");
@@ -90,7 +92,7 @@ function finding({ signature, outcome, unchecked }) {
   if (!signature) return [aside(OUTCOMES.name(outcome)), !UNSIGNED.has(outcome) && html`<small>Its signature is not at hand.</small>`, blind];
   const attributed = !["unknown", "anomaly"].includes(signature.attribution) && ` · ${ATTRIBUTIONS.name(signature.attribution)}`;
   return [
-    holds(signature.severity) && [severity(signature.severity), " "], signature.concerns?.length > 0 && [concerns(signature.concerns), ": "], signature.reason, traceLink(signature), blind,
+    holds(signature.severity) && [severity(signature.severity), " "], reasonOf(signature), blind,
     html`<small>${OUTCOMES.name(outcome)}${attributed} <span class="id" title="The signature's id">${signature.id}</span></small>`,
   ];
 }
@@ -123,8 +125,8 @@ function reviewForm({ id, revision, review }) {
 function standing(session, unjudged) {
   const { flag, review, signatures = [] } = session;
   const row = (name, ...text) => html`<dt>${name}</dt><dd>${text}</dd>`;
-  const raised = signatures.filter((signature) => holds(signature.severity));
-  const why = (signature) => html`<li>${signature.concerns?.length > 0 && [concerns(signature.concerns), ": "]}${signature.reason}${traceLink(signature)}</li>`;
+  const raised = [...Map.groupBy(signatures.filter((signature) => holds(signature.severity)), (signature) => signature.reason).values()];
+  const why = (alike) => html`<li>${reasonOf(alike[0])}${alike.length > 1 && aside(` (${counted(alike.length, "time")})`)}</li>`;
   const level = flag?.severity ?? session.severity;
   const source = !flag ? "By its signatures; no flag is at hand." : level === session.severity && (holds(level) || review || !raised.length) ? "This is what a gate reads."
     : "This is what a gate reads. It is below that of the signatures here: a newer flag is on its way, or the session ended and its id is in use again.";

@@ -1,14 +1,14 @@
 """The tallies' rows, kept so that a session's story can show the calls that left no signature."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
 
-from monitor.stats.arrays import run_starts
+from monitor.stats.arrays import Bools, run_starts
 from monitor.stats.tally import CERTAIN, Tally, session_hash
-from monitor.web.views.sessions import FORGOTTEN_SLOTS, HeldSessions
+from monitor.web.views.sessions import FORGOTTEN_SLOTS, HeldSession, HeldSessions
 
 MOST_ROWS = 1_000_000
 MOST_SESSION_ROWS = 5000  # its latest
@@ -44,8 +44,9 @@ class SessionCalls(Struct):
 
 
 class Calls:
-    def __init__(self, sessions: HeldSessions) -> None:
-        self._sessions = sessions
+    def __init__(self, sessions: HeldSessions, finished: bool) -> None:
+        """`finished` says that the sessions are over by the time that their rows are added, as in a replay."""
+        self._sessions, self._finished = sessions, finished
         self._parts: list[Tally] = []
         self._weight = 0  # in rows
         self._joined = 0  # how many of the first parts are each many small ones joined
@@ -91,22 +92,31 @@ class Calls:
         self._joined, self._weight = len(self._parts), sum(map(_weight, self._parts))
 
     def _let_go(self) -> None:
-        """Keep whole sessions: first those that a gate would stop or someone has reviewed, then the latest.
+        """Keep whole sessions. Those that a gate would stop, or that someone has reviewed, have half the room first.
 
-        The latest come before those that merely diverged, since any session that still runs may yet turn high.
+        The latest come next, since a session that still runs may yet turn high. Where none runs, the held ones do.
         """
         (tally,) = self._parts
         surplus = _surplus(tally)
         hashes, index = np.unique(tally.sessions, return_inverse=True)
         latest = np.full(len(hashes), -np.inf)
         np.maximum.at(latest, index, tally.times)
-        wanted = (session_hash(each.id) for each in self._sessions if each.stopped or each.last_review)
-        ranked = np.lexsort((-latest, ~np.isin(hashes, np.fromiter(wanted, np.uint64))))
         # Each row bears a share of its kind's weight.
-        weights = ~surplus * (1 + _KIND_ROWS / np.bincount(tally.codes)[tally.codes])
-        fits = np.empty(len(hashes), np.bool_)
-        fits[ranked] = np.bincount(index, weights)[ranked].cumsum() <= MOST_ROWS * _KEPT
-        kept = fits[index] & ~surplus
+        weights = np.bincount(index, ~surplus * (1 + _KIND_ROWS / np.bincount(tally.codes)[tally.codes]))
+
+        def among(sessions: Iterable[HeldSession]) -> Bools:
+            return np.isin(hashes, np.fromiter((session_hash(each.id) for each in sessions), np.uint64))
+
+        def fitting(room: float, *favoured: Bools) -> Bools:
+            ranked = np.lexsort((-latest, *(~each for each in reversed(favoured))))
+            fits = np.empty(len(hashes), np.bool_)
+            fits[ranked] = weights[ranked].cumsum() <= room
+            return fits
+
+        room = MOST_ROWS * _KEPT
+        urgent = among(each for each in self._sessions if each.stopped or each.last_review)
+        favoured = [urgent, among(self._sessions)] if self._finished else [urgent & fitting(room / 2, urgent)]
+        kept = fitting(room, *favoured)[index] & ~surplus
         self._forgotten[tally.sessions[~kept] % np.uint64(FORGOTTEN_SLOTS)] = True
         self._parts = [tally.take(kept)]
         self._weight = _weight(self._parts[0])
@@ -116,7 +126,7 @@ def _weight(tally: Tally) -> int:
     return len(tally) + _KIND_ROWS * len(tally.kinds)
 
 
-def _surplus(tally: Tally) -> np.ndarray:
+def _surplus(tally: Tally) -> Bools:
     """Which rows are older than the latest `MOST_SESSION_ROWS` of their session."""
     surplus = np.zeros(len(tally), np.bool_)
     hashes, counts = np.unique(tally.sessions, return_counts=True)

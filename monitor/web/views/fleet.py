@@ -13,10 +13,10 @@ from monitor.web.views.sessions import HeldSessions
 class FleetView:
     """Figures come from `totals`, which the caller feeds with tallies. They stay exact when details are left out."""
 
-    def __init__(self) -> None:
+    def __init__(self, replayed: bool = False) -> None:
         self.totals = Totals()
         self.sessions = HeldSessions()
-        self.calls = Calls(self.sessions)
+        self.calls = Calls(self.sessions, finished=replayed)
         self.episodes = Episodes()
 
     def add(
