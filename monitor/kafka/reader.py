@@ -132,9 +132,10 @@ class Reader:
 
     def poll(self, seconds: float = 0.2) -> list[KafkaRecord]:
         """The next records, in order within each partition; none if up to `seconds` pass without any."""
+        # A poll that looks does not wait, so that the caller has the new `caught_up_at` before the next record.
+        seconds = min(seconds, max(self._look_at - time.monotonic(), 0))
         if time.monotonic() >= self._look_at:
             self._look()
-        seconds = min(seconds, max(self._look_at - time.monotonic(), 0))
         try:
             fetched = self._consumer.poll(seconds * 1000, _BATCH_RECORDS)
         except RetriableError:
