@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 # Past this, stopping is no longer worth waiting for: the last commit stands, as after a crash.
 STOP_SECONDS = 8
+_REUSED_BYTES = 8 << 20
 
 
 async def serve(settings: Settings, layout: Layout, baselines: Baselines) -> None:
@@ -55,6 +56,8 @@ async def _work(settings: Settings, layout: Layout, baselines: Baselines, stoppi
         stack.push_async_callback(app.stop)
         await app.start()
         collect_seldom()
+        # Once glibc has freed a block this large, it keeps smaller ones. Each commit's buffers would be new pages.
+        bytes(_REUSED_BYTES)
         await worker.run(stopping)
 
 
