@@ -43,10 +43,6 @@ class WorkerProgress(Struct):
     flags: dict[int, int]
     busy: bool  # it has had input lately, and asks the others to report often
 
-    @property
-    def homes(self) -> int:
-        return self.shard_count
-
 
 _decode = msgspec.json.Decoder(WorkerProgress).decode
 

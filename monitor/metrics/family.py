@@ -6,7 +6,7 @@ scrape, which would stall the worker; here a row's labels are escaped once, and 
 
 from collections.abc import Iterable, Iterator, Sequence
 
-Labels = tuple[str, ...]
+SeriesLabels = tuple[str, ...]
 Cell = tuple[list[float], int]
 _LABELS = "\0"  # stands for a row's labels in the template
 
@@ -21,7 +21,7 @@ class Family:
         self,
         name: str,
         meaning: str,
-        labels: Labels,
+        labels: SeriesLabels,
         across: tuple[str, Sequence[str]] | None = None,
         known: Iterable[str] = (),
     ) -> None:
@@ -32,15 +32,15 @@ class Family:
         self._columns = {value: index for index, value in enumerate(across[1] if across else [""])}
         ends = [f',{across[0]}="{value}"' for value in across[1]] if across else [""]
         self._template = "".join(f"{name}{{{_LABELS}{end}}} %r\n" for end in ends).encode()
-        self._rows: dict[Labels, list[float]] = {}
+        self._rows: dict[SeriesLabels, list[float]] = {}
         self._written: list[bytes] = []  # each row's labels
         for value in known:
             self.row((value,))
 
-    def __contains__(self, labels: Labels) -> bool:
+    def __contains__(self, labels: SeriesLabels) -> bool:
         return labels in self._rows
 
-    def row(self, labels: Labels) -> list[float]:
+    def row(self, labels: SeriesLabels) -> list[float]:
         row = self._rows.get(labels)
         if row is None:
             row = self._rows[labels] = [0] * len(self._columns)
@@ -48,10 +48,10 @@ class Family:
             self._written.append(",".join(f'{name}="{_escaped(value)}"' for name, value in pairs).encode())
         return row
 
-    def cell(self, labels: Labels, column: str = "") -> Cell:
+    def cell(self, labels: SeriesLabels, column: str = "") -> Cell:
         return self.row(labels), self._columns[column]
 
-    def add(self, labels: Labels, count: float, column: str = "") -> None:
+    def add(self, labels: SeriesLabels, count: float, column: str = "") -> None:
         self.row(labels)[self._columns[column]] += count
 
     def text(self) -> Iterator[bytes]:

@@ -53,7 +53,7 @@ class Pairer:
         self._signer = Signer(rules, profiles, results)
         self._flagger, self._receipts = self._signer.flagger, self._signer.receipts
 
-    def apply(self, session: SessionState, records: Iterable[Record], arrived: float = 0.0) -> None:
+    def apply(self, session: SessionState, records: Iterable[Record], arrived: float = 0.0) -> None:  # noqa: C901
         """Apply records in the order given. `arrived` is the arrival time of those that carry none.
 
         Every event passes through this loop, so the usual case of each step is written out here and the rest is called.

@@ -34,7 +34,7 @@ _SEGMENT_KEY = re.compile(rb"(\d{1,18})\.\d{1,9}\.(\d{1,9})")
 _PATIENCE_SECONDS = 60.0
 _RETRY_SECONDS = 0.05
 
-Written = tuple[bytes, bytes | memoryview | None]
+StateRecord = tuple[bytes, bytes | memoryview | None]
 
 
 class _Versioned(Struct):
@@ -72,9 +72,9 @@ class Changelog:
         self._segments: deque[_Segment] = deque()
         self._logged_bytes = 0
 
-    def write(self, room: int = PART_BYTES) -> list[Written]:
+    def write(self, room: int = PART_BYTES) -> list[StateRecord]:
         """The records that store the changes and the head. If they are not committed, this object must be dropped."""
-        head, records, part_bytes = self.head, list[Written](), min(room, PART_BYTES)
+        head, records, part_bytes = self.head, list[StateRecord](), min(room, PART_BYTES)
         # What is written again goes in small segments, and a little at a time, so that no commit holds the whole state.
         allowance = 2 * self._log_changes(records, part_bytes) + SLACK_BYTES
         if self._excess_bytes > SLACK_BYTES:
@@ -108,7 +108,7 @@ class Changelog:
         """How far the log is over twice the size of the state."""
         return self._logged_bytes - 2 * self.entries.size
 
-    def _log_changes(self, records: list[Written], part_bytes: int) -> int:
+    def _log_changes(self, records: list[StateRecord], part_bytes: int) -> int:
         changes = self.entries.take_changes()
         if not changes:
             return 0
@@ -119,7 +119,7 @@ class Changelog:
         self._append(len(starts), len(data), self.end)
         return len(data)
 
-    def _delete_oldest(self, records: list[Written]) -> None:
+    def _delete_oldest(self, records: list[StateRecord]) -> None:
         """Going oldest first lets a segment's deletions be forgotten: no older value is left for them to hide."""
         head, rest = self.head, self._logged_bytes - SLACK_BYTES // 2
         while self._logged_bytes > rest:

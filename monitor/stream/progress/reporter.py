@@ -51,7 +51,7 @@ class Reporter:
         for record in self.reader.drain():
             if record.key != self._name:
                 progress = read_progress(record.value)
-                if progress is None or progress.homes != self._shard_count:
+                if progress is None or progress.shard_count != self._shard_count:
                     self._faults.stray("progress")
                 else:
                     yield (record.key or b"").decode(errors="replace"), progress

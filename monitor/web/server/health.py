@@ -28,7 +28,7 @@ class Health:
         self.earlier_report: float | None = None  # the time of the last one from before `now`
 
     def hear(self, progress: WorkerProgress, stamped: float, now: float) -> None:
-        self._shard_count, self._heard_at = progress.homes, now
+        self._shard_count, self._heard_at = progress.shard_count, now
         for shard, reported in progress.shards.items():
             reached = reported.settled or reported.position
             self._shards[shard] = now, max(stamped - reached, 0) if reached > 0 else None

@@ -29,7 +29,7 @@ class CallKind(Struct, omit_defaults=True, gc=False):
     unchecked: str | None = None
 
 
-class Run(Struct, gc=False):
+class RunRows(Struct, gc=False):
     """The rows of one run of a session, in the order in which they were read."""
 
     start: float  # 0 if it is not known
@@ -39,7 +39,7 @@ class Run(Struct, gc=False):
 
 
 class SessionCalls(Struct):
-    runs: list[Run] = []
+    runs: list[RunRows] = []
     lost: bool = False  # some of its rows may have been let go
 
 
@@ -79,7 +79,7 @@ class Calls:
         thousandths = np.rint(tally.confidences[order] / (CERTAIN // 1000)).astype(np.int64).clip(-1)
         codes, stamps, confidences = tally.codes[order].tolist(), tally.stamps[order].tolist(), thousandths.tolist()
         for first, end in pairwise([*run_starts(sessions, starts).tolist(), len(order)]):
-            run = Run(float(starts[first]), codes[first:end], stamps[first:end], confidences[first:end])
+            run = RunRows(float(starts[first]), codes[first:end], stamps[first:end], confidences[first:end])
             found[int(sessions[first])].runs.append(run)
         kinds = [
             CallKind(key.agent, key.action, key.outcome, key.version, key.effect, key.effect_source, key.unchecked)

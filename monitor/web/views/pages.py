@@ -13,7 +13,7 @@ from monitor.checks.tools import SOURCES, ToolEffect, UncheckedCalls, config_lin
 from monitor.core.outputs import Flag, Review
 from monitor.stats.rates.summary import AgentSummary, ToolSummary
 from monitor.stats.rates.totals import OTHER
-from monitor.web.views.calls import Run, SessionCalls
+from monitor.web.views.calls import RunRows, SessionCalls
 from monitor.web.views.episodes import Episode
 from monitor.web.views.lists import MOST_REASONS, PAGE_ROWS, QUEUE_ROWS, Listing, Paged, awaits_review
 from monitor.web.views.reviews import FlagCause, false_flags
@@ -61,7 +61,7 @@ class SessionData(Struct, omit_defaults=True):
     flag: Flag | None
     signed: int
     signatures: list[HeldSignature]
-    runs: list[Run]
+    runs: list[RunRows]
     calls_lost: bool = False
     partial: bool = False
     review: Review | None = None
