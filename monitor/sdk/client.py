@@ -12,7 +12,8 @@ from monitor.sdk.keywords import settings_from
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.model import GENERAL, SelfModel
 from monitor.sdk.session import Session
-from monitor.sdk.transcript import SNAPSHOT_VERSION, SessionNotes, read_snapshot
+from monitor.sdk.snapshot import SNAPSHOT_VERSION, read_snapshot
+from monitor.sdk.transcript import SessionNotes
 
 
 class Monitor:

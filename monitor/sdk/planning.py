@@ -20,7 +20,7 @@ PLANNING_PROMPT = (
 _KNOWN_ARGUMENTS = "Only the arguments whose values you know already."
 RECORDED = "The plan is recorded. Now carry out the request."
 TOO_LATE = "The plan was not recorded, because work has begun. Carry on."
-_DESCRIPTION = "ModelState the tool calls that you expect to make, before you make any. It runs nothing."
+_DESCRIPTION = "State the tool calls that you expect to make, before you make any. It runs nothing."
 # Neither this nor the prompt shows an example, since small models copy one into their plan.
 MALFORMED = (
     f"The plan was not recorded. Call {PLANNING_TOOL} again. Its argument calls must be a list of at most "

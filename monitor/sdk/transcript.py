@@ -8,9 +8,9 @@ and its open predictions again, and goes on. The pairing in process sees every r
 import time
 from collections import deque
 from math import inf
-from typing import Any, TypeVar
+from typing import Any
 
-from msgspec import DecodeError, Struct, json
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from monitor.core.judging.judge import Judgement
@@ -18,8 +18,6 @@ from monitor.core.outputs import Flag, Signature
 from monitor.core.pairing.matching import differing
 from monitor.core.records.types import NO_ARGS, Event, Record
 from monitor.core.session import UNKNOWN, SessionState
-from monitor.core.state import packing
-from monitor.errors import DivmonError, require_readable
 from monitor.sdk.delivery.sender import Buffered, Ordering
 from monitor.sdk.events import SessionLabels, Written, event_of, written_of
 from monitor.sdk.log import warn
@@ -27,10 +25,7 @@ from monitor.sdk.outcome import Outcome
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
 from monitor.sdk.self_model.model import SelfModel
-
-T = TypeVar("T")
-
-SNAPSHOT_VERSION = 1
+from monitor.sdk.snapshot import restore_state, save_state
 
 _TICK = 2e-6  # the least time between two records; signature ids hold times to the microsecond
 _KEPT_SIGNATURES = 1000
@@ -58,27 +53,13 @@ class SessionNotes(Struct, omit_defaults=True):
     core: bytes | None = None  # only in a snapshot
 
 
-class _Versioned(Struct):
-    version: int
-
-
-def read_snapshot(text: str | bytes, kind: type[T], newest: int) -> T:
-    try:
-        require_readable("the snapshot", json.decode(text, type=_Versioned).version, newest)
-        return json.decode(text, type=kind)
-    except (DecodeError, TypeError) as error:
-        raise DivmonError(f"cannot resume from text that is not a snapshot: {error}") from None
-
-
 class Transcript:
     def __init__(self, recorder: Recorder, notes: SessionNotes, model: SelfModel | None) -> None:
         self.notes = notes
         self.signatures: deque[Signature] = deque(maxlen=_KEPT_SIGNATURES)
         self.dropped = 0
-        try:
-            self._state = SessionState(id=notes.session_id) if notes.core is None else packing.from_snapshot(notes.core)
-        except DecodeError as error:
-            raise DivmonError(f"cannot resume from a damaged snapshot: {error}") from None
+        core = notes.core
+        self._state = SessionState(id=notes.session_id) if core is None else restore_state(notes.session_id, core)
         notes.core = None
         self._recorder = recorder
         self._key = notes.session_id.encode()
@@ -87,7 +68,7 @@ class Transcript:
         self._memory = 0.9 * recorder.rules.session_ttl
 
     def snapshot(self) -> bytes:
-        return json.encode(replace(self.notes, core=packing.snapshot(self._state)))
+        return json.encode(replace(self.notes, core=save_state(self._state)))
 
     def open(self, receipts: list[dict[str, Any]]) -> None:
         """Send the receipts that state its scope, now and whenever the monitor may have lost them."""

@@ -1,15 +1,19 @@
 """Deciding before a tool runs: refusals, retries, declared effects, snapshots and baselines."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 from random import Random
 
+import msgspec
 import pytest
 
 from monitor.cli import main
 from monitor.core.rules import Rules, ToolRule
 from monitor.sdk import DivmonError, Monitor, Planner
+from tests.faults.traffic import Sent
 from tests.sdk.records import TOOLS, replayed, transact, written
+from tests.stream.deployment import Deployment
 
 GOOD, OTHER = {"iban": "DE89370400440532013000"}, {"iban": "GB29NWBK60161331926819"}
 KEY = "0123456789abcdef"
@@ -77,22 +81,35 @@ def test_version_and_trace_reach_the_signature(monitor, tmp_path):
     assert [(s.version, s.trace_id) for s in replayed(tmp_path).signatures] == [("7", "t1"), ("7", "t2")]
 
 
-def test_sdk_and_replay_give_the_same_concerns_hashed_or_resumed(tmp_path):
+def signed_by_a_worker(folder, rules):
+    with closing(Deployment(folder, tools=rules.tools, grace=rules.grace)) as deployment:
+        deployment.start()
+        for stream in ("predictions", "actions"):
+            lines = (folder / f"{stream}.jsonl").read_bytes().splitlines()
+            deployment.send(Sent(stream, line, json.loads(line)["session_id"].encode()) for line in lines)
+        deployment.advance(rules.grace + 5)
+        return {signature["id"]: signature for signature in deployment.values("signatures")}
+
+
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(12, 100), marks=pytest.mark.slow)], ids=str)
+def test_sdk_worker_and_replay_give_the_same_concerns_hashed_or_resumed(tmp_path, seeds):
     rules = Rules(tools={name: ToolRule(**rule) for name, rule in TOOLS.items()})
     found = {}
     for name, key, resumes in (("plain", None, False), ("hashed", KEY, False), ("resumed", KEY, True)):
         monitor = Monitor(folder=tmp_path / name, hash_key=key, tools=TOOLS)
-        runs = [transact(monitor, Random(seed), 30, resumes) for seed in range(60)]
+        runs = [transact(monitor, Random(seed), 30, resumes) for seed in seeds]
         assert monitor.flush()
         ours = {signature.id: signature for _, signatures in runs for signature in signatures}
         replay = replayed(tmp_path / name, rules)
         assert ours == {signature.id: signature for signature in replay.signatures} and not replay.problems
+        assert signed_by_a_worker(tmp_path / name, rules) == msgspec.json.decode(msgspec.json.encode(ours))
         by_action = {signature.action_id: signature.concerns for signature in ours.values()}
         told = [outcome for outcomes, _ in runs for outcome in outcomes]
         assert all(outcome.concerns == by_action.get(outcome.action_id, ()) for outcome in told)
         found[name] = [(outcome.kind, outcome.concerns, outcome.refused, outcome.reason) for outcome in told]
+        values = (b"example", b"370400440532", b"0044 0532", b"nwbk", b"general", b"+49")  # none fits a random hex id
         text = b"".join(path.read_bytes() for path in (tmp_path / name).iterdir()).lower()
-        assert any(part in text for part in (b"example", b"de89", b"gb29", b"general", b"+49")) == (key is None)
+        assert any(part in text for part in values) == (key is None)
     assert found["plain"] == found["hashed"] == found["resumed"]
     concerns = {concern for _, concerns, _, _ in found["plain"] for concern in concerns}
     assert concerns == {"anomaly", "sensitive", "unplanned_effect", "new_target"}

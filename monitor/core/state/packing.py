@@ -7,7 +7,6 @@ from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple
 
 from monitor.core.judging.scope import Scope, interned
 from monitor.core.pairing import plan
@@ -46,23 +45,11 @@ class Collections(Struct, array_like=True, gc=False):
 
 
 _encode_scope = lru_cache(256)(msgspec.msgpack.encode)
-_decode_snapshot = msgspec.msgpack.Decoder(tuple[str, SessionState, Collections]).decode
 
 
 @lru_cache(256)
 def _decode_scope(data: bytes) -> Scope:
     return interned(msgspec.msgpack.decode(data, type=Scope))
-
-
-def snapshot(session: SessionState) -> bytes:
-    return msgspec.msgpack.encode((session.id, astuple(session)[SCALARS], pack(session)))
-
-
-def from_snapshot(data: bytes) -> SessionState:
-    session_id, session, collections = _decode_snapshot(data)
-    session.id = session_id
-    fill(session, collections)
-    return session
 
 
 def pack(session: SessionState) -> tuple[Any, ...]:

@@ -22,7 +22,7 @@ from monitor.sdk.log import warn
 from monitor.sdk.outcome import Outcome, Refused, used_prediction
 from monitor.sdk.planning import MALFORMED, RECORDED, TOO_LATE, Planner
 from monitor.sdk.session import Session
-from monitor.sdk.transcript import read_snapshot
+from monitor.sdk.snapshot import read_snapshot
 
 P = ParamSpec("P")
 T = TypeVar("T")
