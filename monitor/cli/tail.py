@@ -15,6 +15,7 @@ from monitor.errors import DivmonError
 from monitor.kafka.flags import supersedes
 from monitor.kafka.reader import KafkaRecord, Reader, Start
 from monitor.terminal import printable
+from monitor.wording import percent
 
 GROUPS = ("cluster",)
 
@@ -41,7 +42,7 @@ def _flag(record: Fields) -> str:
 def _drift(record: Fields) -> str:
     series = record["agent"] if record["domain"] is None else f"{record['agent']}/{record['domain']}"
     line = f"{record['state']:<7}  {series}  {record['signal']} {record['direction']}"
-    line += f" from {record['baseline']:.1%}, now {record['current']:.1%}"
+    line += f" from {percent(record['baseline'])}, now {percent(record['current'])}"
     why = record["explanation"]["summary"] if record.get("explanation") else record.get("ending")
     return f"{line}: {why}" if why else line
 

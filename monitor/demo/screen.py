@@ -10,6 +10,7 @@ from monitor.core.outputs import Flag, Signature
 from monitor.kafka.reader import KafkaRecord
 from monitor.stats.drift.record import Drift
 from monitor.terminal import printable
+from monitor.wording import percent
 
 _SIGNATURE_SECONDS = 0.6
 _COUNT_SECONDS = 10.0
@@ -68,8 +69,8 @@ class Screen:
         """The series of an agent's domains say the same again."""
         if drift.domain is None:
             self._episodes += drift.state == "started"
-            change = f"{drift.direction} from {drift.baseline:.1%} to {drift.current:.1%}"
-            change = change if drift.state == "started" else f"now {drift.current:.1%}"
+            change = f"{drift.direction} from {percent(drift.baseline)} to {percent(drift.current)}"
+            change = change if drift.state == "started" else f"now {percent(drift.current)}"
             _line(f"DRIFT {drift.state}", f"{drift.agent:<23} {drift.signal.replace('_', ' ')} {change}")
 
 

@@ -1,10 +1,9 @@
 """Files of predictions and actions, as decoded records in the order that a command needs."""
 
-import gc
 import os
 import re
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -23,6 +22,7 @@ from monitor.files.formats.detection import LABELS, FileReader, Label, SpanAttri
 from monitor.files.formats.framing import Pieces
 from monitor.files.progress import ProgressBar
 from monitor.files.sorting import SortedRows, Sorter
+from monitor.garbage import uncollected
 from monitor.stats.arrays import Floats
 from monitor.terminal import printable
 
@@ -108,7 +108,7 @@ class Recording:
             closing(Sorter[Label](ordering.key_type, LABELS)) as records,
             closing(Sorter[None]("i8")) as problems,
             closing(self._progress),
-            _uncollected(),
+            uncollected(),
         ):
             self._progress.stage("Reading", _size(self._paths), "B")
             self._surveys = [self._read(number, ordering, records) for number in range(len(self._paths))]
@@ -240,15 +240,3 @@ def _size(paths: list[str]) -> int | None:
         if path != framing.STANDARD_INPUT and not os.path.exists(path):
             raise DivmonError(f"cannot read {path}: there is no such file")
     return sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
-
-
-@contextmanager
-def _uncollected() -> Iterator[None]:
-    """Records form no cycles, so looking for them only costs time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
