@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import resource
+import sys
 
 import pytest
 from aiokafka import AIOKafkaProducer
 
+from monitor.core.rules import Rules
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
 from tests.core.driver import A, P
@@ -102,6 +104,39 @@ def test_a_runaway_session_outgrows_a_record_and_meets_its_limit(cluster, feeder
     feeder.send([sent(A(2, step=0)), sent(A(3, "b", step=9999))])
     until(lambda: metric(worker, "divmon_outcomes_total") == 2)
     assert metric(worker, "divmon_outcomes_total", outcome="matched") == 1
+
+
+def test_a_session_of_large_predictions_meets_its_limit_of_bytes(cluster, feeder, capped):
+    feeder.send((sent(P(1, step=step, args={"text": "x" * 900_000})) for step in range(860)), slab=10)
+    worker = capped()
+    kept = Rules().max_session_bytes // 900_000
+    until(lambda: metric(worker, "divmon_rejected_total", reason="session_too_large") == 860 - kept, 240)
+    worker.kill()
+    assert metric(capped(), "divmon_open_events") == kept
+
+
+def test_a_session_that_the_core_fails_on_stops_no_other(cluster, feeder, processes):
+    failing = (
+        "import runpy; from monitor.core.judging.judge import Judge; Judge.pair = lambda *_: 1 / 0\n"
+        "runpy.run_module('monitor', run_name='__main__')"
+    )
+    worker = processes.worker(cluster, command=[sys.executable, "-c", failing])
+    feeder.send(PAIR)
+    until(lambda: metric(worker, "divmon_rejected_total", stream="actions", reason="internal_error"))
+    feeder.send([sent(P(1, session_id="other")), sent(A(2, session_id="other"))])
+    until(lambda: metric(worker, "divmon_outcomes_total", outcome="matched"))
+    assert {flag["session_id"]: flag["severity"] for flag in values(cluster, "flags")} == {
+        "s": "unknown",
+        "other": "none",
+    }
+    assert "ZeroDivisionError" in worker.output
+
+
+def test_confluents_framing_with_an_id_and_with_a_guid(cluster, feeder, processes):
+    frames = b"\0" + (7).to_bytes(4), b"\1" + bytes(range(16))
+    feeder.send(each._replace(value=frame + each.value) for frame, each in zip(frames, PAIR, strict=True))
+    processes.worker(cluster)
+    assert [each["kind"] for each in until(lambda: values(cluster, "signatures"))] == ["different_action"]
 
 
 def test_agent_names_without_end(cluster, feeder, capped):
