@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from monitor.core.judging.baseline import Baselines
 from monitor.core.judging.flagger import Flagger
 from monitor.core.ordering.arrivals import ArrivalBuffer
-from monitor.core.ordering.reorder import Order, is_keyed, merge, releasable, release_at
+from monitor.core.ordering.reorder import Order, held_revision, is_keyed, merge, releasable, release_at
 from monitor.core.ordering.timers import Timers, slot, slot_width
 from monitor.core.outputs import ReviewRecord
 from monitor.core.pairing.pairer import Pairer, stream_of
@@ -37,8 +37,14 @@ Batch = Iterable[tuple[str, list[Record]]]
 
 
 class Engine:
-    def __init__(self, rules: Rules, entries: Entries | None = None, baselines: Baselines | None = None) -> None:
-        """It goes on from `entries`, and keeps its sessions there. Baselines may be added between calls."""
+    def __init__(
+        self, rules: Rules, entries: Entries | None = None, baselines: Baselines | None = None, span_wait: float = 0.0
+    ) -> None:
+        """It goes on from `entries`, and keeps its sessions there. Baselines may be added between calls.
+
+        `span_wait` is how long after the grace an action can still come, where actions are made from spans.
+        """
+        self._span_wait = span_wait
         self.entries = entries or Entries()
         self.store = Store(self.entries)
         self.waiting = self.store.waiting  # the sessions with an applied action that has no outcome yet
@@ -125,7 +131,8 @@ class Engine:
                 if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
                     session.newest_arrival = arrived
             if records := merge(session.reorder_buffer, fresh):
-                count = releasable(session, records, self._rules, watermark, order)
+                revision = held_revision(session, records, self._span_wait) if self._span_wait else None
+                count = releasable(session, records, self._rules, watermark, order, revision)
                 session.reorder_buffer = records[count:]
                 if count:
                     pairer.apply(session, records[:count], now)
@@ -161,11 +168,12 @@ class Engine:
     def _buffer(self, session: SessionState, now: float) -> float:
         """Note the arrival of the records that have to wait. Returns when the first is released."""
         rules, wake = self._rules, inf
+        revision = held_revision(session, session.reorder_buffer, self._span_wait) if self._span_wait else None
         for record in session.reorder_buffer:
             if not record.arrival_order:
                 record.arrived_at = record.arrived_at or now
                 record.arrival_order = session.buffered = session.buffered + 1
-            release = release_at(record, rules)
+            release = release_at(record, rules, revision)
             if type(record) is SessionEnd:
                 release += rules.lateness  # the session is over only then, and one visit does for both
             if release < wake:

@@ -56,7 +56,8 @@ class Shard:
         self._head = head = changelog.head
 
         timing = [rules.grace, rules.lateness, rules.session_ttl]
-        self.engine = Engine(rules, changelog.entries, baselines)
+        span_wait = settings.http.otlp_trace_wait if settings.http.takes_spans else 0.0
+        self.engine = Engine(rules, changelog.entries, baselines, span_wait)
         if timing != head.timing:
             self.engine.retime()
         head.timing = timing

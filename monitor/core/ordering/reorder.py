@@ -7,9 +7,11 @@ earlier is missing.
 """
 
 from enum import Enum, auto
+from math import inf
 from operator import attrgetter
+from typing import NamedTuple
 
-from monitor.core.records.types import Record, time_of
+from monitor.core.records.types import Event, PlanRevised, Record, time_of
 from monitor.core.rules import Rules
 from monitor.core.session import SessionState
 
@@ -47,12 +49,39 @@ def merge(buffered: list[Record], fresh: list[Record]) -> list[Record]:
     return records
 
 
-def release_at(record: Record, rules: Rules) -> float:
+class Revision(NamedTuple):
+    """A `plan-revised` that waits longer than the grace, and the new plan with it."""
+
+    ts: float
+    wait: float
+
+
+def held_revision(session: SessionState, records: list[Record], wait: float) -> Revision | None:
+    """A span that came after the revision would find its prediction withdrawn, and be judged by the new plan.
+
+    Waiting delays only the count of those withdrawn, provided that no deadline of the session falls in that time.
+    """
+    ts = next((record.ts for record in records if type(record) is PlanRevised), inf)
+    return Revision(ts, wait) if session.open_predictions and ts + wait < session.due else None
+
+
+def release_at(record: Record, rules: Rules, revision: Revision | None) -> float:
     arrived: float = record.arrived_at
-    return arrived + (rules.lateness if record.is_action else rules.grace)
+    if record.is_action:
+        return arrived + rules.lateness
+    if revision and record.ts >= revision.ts and type(record) in (PlanRevised, Event):
+        return arrived + rules.grace + revision.wait
+    return arrived + rules.grace
 
 
-def releasable(session: SessionState, records: list[Record], rules: Rules, watermark: float, order: Order) -> int:
+def releasable(
+    session: SessionState,
+    records: list[Record],
+    rules: Rules,
+    watermark: float,
+    order: Order,
+    revision: Revision | None,
+) -> int:
     """How many of the merged `records` can be applied. One that can frees all that precede it."""
     count = len(records)
     if order is _COMPLETE:
@@ -60,7 +89,7 @@ def releasable(session: SessionState, records: list[Record], rules: Rules, water
     last, room = records[-1], rules.max_session_bytes
     while count:
         record = records[count - 1]
-        if record.arrived_at and release_at(record, rules) < watermark:
+        if record.arrived_at and release_at(record, rules, revision) < watermark:
             break
         if record.is_action is not last.is_action and order is _BY_KEY and is_keyed(last) and is_keyed(record):
             break
