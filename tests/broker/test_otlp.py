@@ -5,17 +5,22 @@ import os
 import socket
 import subprocess
 import sys
+import urllib.request
+from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import aiohttp
+import grpc
 import pytest
 from google.rpc.status_pb2 import Status
+from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcSpanExporter
 from opentelemetry.exporter.otlp.proto.http import Compression
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
+from prometheus_client.parser import text_string_to_metric_families
 
 from monitor.config.cluster import Cluster
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
@@ -23,10 +28,11 @@ from monitor.errors import DivmonError
 from monitor.ingest import otlp
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.partitioning import partition_of
+from monitor.kafka.producer import write_records
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Monitor
-from tests.ingest.bodies import JSON, PROTOBUF, START, encode, span, tool_span
+from tests.ingest.bodies import JSON, PROTOBUF, START, as_protobuf, encode, one_by_one, span, tool_span
 from tests.processes import free_port, get, until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "otel_actions.py"
@@ -36,7 +42,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "otel_actions.py"
 async def intake(cluster, **http):
     """Gives a function that posts a body, and returns the status and the body of the answer."""
     port = free_port()
-    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ["actions"])
+    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ["actions", "spans", "dead-letters"])
     settings = Settings(cluster=cluster, http=HttpSettings(otlp_port=port, **http))
     async with otlp.serve(settings), aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
 
@@ -52,6 +58,27 @@ async def intake(cluster, **http):
 def stored(cluster, role="actions"):
     with Reader(cluster, [role]) as reader:
         return [record for batch in reader.backlog() for record in batch]
+
+
+def export(port, body, content_type=PROTOBUF):
+    request = urllib.request.Request(f"http://127.0.0.1:{port}/v1/traces", body, {"Content-Type": content_type})
+    with urllib.request.urlopen(request, timeout=30) as answer:
+        assert answer.status == 200
+
+
+def samples(workers, name):
+    pages = ([line for line in get(each.url + "/metrics")[1].splitlines() if line.startswith(name)] for each in workers)
+    families = (family for page in pages for family in text_string_to_metric_families("\n".join(page)))
+    return [sample for family in families for sample in family.samples]
+
+
+def total(workers, name):
+    return sum(sample.value for sample in samples(workers, name))
+
+
+def outcomes(workers):
+    counted = (Counter({each.labels["outcome"]: each.value}) for each in samples(workers, "divmon_outcomes_total"))
+    return sum(counted, Counter())
 
 
 def test_actions_are_in_kafka_when_the_answer_comes(cluster):
@@ -84,11 +111,11 @@ def test_partial_success_and_refusals(cluster, caplog):
             async def post(*arguments, **headers):
                 return await unauthorised(*arguments, Authorization="Bearer secret", **headers)
 
-            mixed = [tool_span(None), tool_span(None), tool_span()]
+            mixed = [tool_span("early", start=0), tool_span("early", start=0), tool_span()]
             status, body = await post(encode(mixed))
             partial = ExportTraceServiceResponse.FromString(body).partial_success
             assert (status, partial.rejected_spans) == (200, 2)
-            assert "set gen_ai.conversation.id or session.id" in partial.error_message
+            assert "no start time" in partial.error_message
             in_json = json.loads((await post(encode(mixed, JSON), JSON))[1])
             assert in_json == {"partialSuccess": {"rejectedSpans": "2", "errorMessage": partial.error_message}}
 
@@ -111,12 +138,18 @@ def test_partial_success_and_refusals(cluster, caplog):
             assert (status, list(json.loads(body))) == (400, ["message"])
 
     asyncio.run(run())
-    assert [record.key for record in stored(cluster)] == [b"s1"]
-    assert caplog.text.count("no session id") == 1
+    in_protobuf, in_json = stored(cluster)
+    assert (in_protobuf.key, in_protobuf.value) == (b"s1", in_json.value)
+    assert caplog.text.count("no start time") == 1
+    letters = stored(cluster, "dead-letters")
+    assert [(dict(letter.headers)["reason"], b"early" in letter.value) for letter in letters] == [
+        (b"bad_span", True)
+    ] * 4
 
 
+@pytest.mark.slow
 def test_a_request_that_is_retried_through_an_outage_is_written_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(otlp.server, "KAFKA_SECONDS", 0.3)
+    monkeypatch.setattr(otlp.receiver, "KAFKA_SECONDS", 0.3)
     long = encode([tool_span(start=START + n) for n in range(300)])
 
     async def run(broker, cluster):
@@ -152,6 +185,7 @@ def test_it_refuses_to_start_with_one_plain_message(cluster):
         asyncio.run(start(otlp_port=taken.getsockname()[1]))
 
 
+@pytest.mark.slow
 def test_spans_of_the_real_exporter_pair_with_a_plan_and_the_example_runs(cluster, processes):
     endpoint = f"http://127.0.0.1:{(port := free_port())}"
     worker = processes.worker(cluster, "--otlp-port", port)
@@ -196,3 +230,84 @@ def test_spans_of_the_real_exporter_pair_with_a_plan_and_the_example_runs(cluste
         if each["agent"] in conventions
     ]
     assert sorted(found) == [(name, span_id, ["to"]) for name, span_id in diverging.items()]
+
+
+def test_grpc_takes_the_real_exporters_spans_and_refuses_as_http_does(cluster):
+    port = free_port()
+    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ["actions", "spans", "dead-letters"])
+    token = (("authorization", "Bearer secret"),)
+
+    def send():
+        provider = TracerProvider(shutdown_on_exit=False)
+        exporter = GrpcSpanExporter(f"http://127.0.0.1:{port}", headers=token, compression=grpc.Compression.Gzip)
+        provider.add_span_processor(SimpleSpanProcessor(exporter))
+        attributes = {"openinference.span.kind": "TOOL", "session.id": "s1", "input.value": '{"q": "a"}'}
+        provider.get_tracer("test").start_span("search", attributes=attributes).end()
+        provider.shutdown()
+
+        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+            call = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+            answer = call(encode([tool_span(start=0)]), metadata=token)
+            assert ExportTraceServiceResponse.FromString(answer).partial_success.rejected_spans == 1
+            good, large = encode([tool_span("refused")]), encode([tool_span("refused", args="x" * 5_000_000)])
+            for expected, body, options in [
+                (grpc.StatusCode.UNAUTHENTICATED, good, {}),
+                (grpc.StatusCode.INVALID_ARGUMENT, good[:-1], {"metadata": token}),
+                (grpc.StatusCode.RESOURCE_EXHAUSTED, large, {"metadata": token}),
+                (grpc.StatusCode.RESOURCE_EXHAUSTED, large, {"metadata": token, "compression": grpc.Compression.Gzip}),
+            ]:
+                with pytest.raises(grpc.RpcError) as refusal:
+                    call(body, timeout=30, **options)
+                assert refusal.value.code() == expected
+
+    async def run():
+        http = HttpSettings(otlp_grpc_port=port, otlp_max_bytes=10_000, http_token="secret")
+        async with otlp.serve(Settings(cluster=cluster, http=http)):
+            await asyncio.to_thread(send)
+
+    asyncio.run(run())
+    actions = [json.loads(record.value) for record in stored(cluster)]
+    assert [(each["session_id"], each["action"], each["args"]) for each in actions] == [("s1", "search", {"q": "a"})]
+
+
+@pytest.mark.slow
+def test_a_call_waits_through_a_crash_for_a_parent_that_another_worker_takes(cluster, processes):
+    http_port, grpc_port = free_port(), free_port()
+    first = processes.worker(cluster, "--otlp-port", http_port)
+    labels = [{"session.id": f"s{number}", "agent.name": "clerk"} for number in range(8)]
+    roots = [span(each, trace_id=number.to_bytes(16)) for number, each in enumerate(labels, 1)]
+    export(http_port, encode([tool_span(None, parent=root, trace_id=root.trace_id) for root in roots]))
+    until(lambda: total([first], "divmon_spans_waiting") == len(roots))
+    first.kill()
+
+    second = processes.worker(cluster, "--otlp-grpc-port", grpc_port)
+    until(lambda: total([second], "divmon_spans_waiting") == len(roots))
+    assert stored(cluster) == []
+    with grpc.insecure_channel(f"127.0.0.1:{grpc_port}") as channel:
+        channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")(encode(roots), timeout=30)
+    until(lambda: len(stored(cluster)) >= len(roots) and not total([second], "divmon_spans_waiting"))
+    actions = [json.loads(record.value) for record in stored(cluster)]
+    assert sorted((each["session_id"], each["agent"]) for each in actions) == [tuple(each.values()) for each in labels]
+
+
+@pytest.mark.slow
+def test_every_case_of_spans_gives_what_is_wanted(cluster, processes, cases):
+    """Each span goes alone, as it ends, to one of two workers in turn: to one in JSON, to the other in Protobuf."""
+    ports = free_port(), free_port()
+    workers = [processes.worker(cluster, "--otlp-port", port, "--grace", 6) for port in ports]
+    until(lambda: all(total([worker], "divmon_shards") == 1 and worker.ready() for worker in workers))
+    folders = sorted(path.parent for path in cases.glob("*/actions.otlp.json"))
+    assert folders
+    for folder in folders:
+        before, wanted = outcomes(workers), Counter(json.loads((folder / "want.json").read_text()))
+        predictions = list(map(json.loads, (folder / "predictions.jsonl").read_text().splitlines()))
+        requests = one_by_one((folder / "actions.otlp.json").read_text())
+        ends = {each["session_id"]: requests[-1][0] / 1e9 + 1 for each in predictions}
+        predictions += [{"type": "session-end", "session_id": name, "ts": ts} for name, ts in ends.items()]
+        write_records(cluster, "predictions", [(p["session_id"].encode(), json.dumps(p).encode()) for p in predictions])
+        for number, (_, request) in enumerate(requests):
+            export(ports[1], as_protobuf(request)) if number % 2 else export(ports[0], request, JSON)
+        count = (before + wanted).total()
+        until(lambda count=count: outcomes(workers).total() >= count and not total(workers, "divmon_sessions"))
+        assert (outcomes(workers) - before, total(workers, "divmon_spans_waiting")) == (wanted, 0), folder.name
+    assert stored(cluster, "dead-letters") == []

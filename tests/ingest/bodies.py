@@ -68,6 +68,18 @@ def as_protobuf(request):
     return ParseDict(document, ExportTraceServiceRequest(), ignore_unknown_fields=True).SerializeToString()
 
 
+def one_by_one(text):
+    """A request for each span of an export, with the time at which the span ended, in that order."""
+    requests = []
+    for line in text.splitlines():
+        for resource in json.loads(line)["resourceSpans"]:
+            for scope in resource["scopeSpans"]:
+                for each in scope["spans"]:
+                    request = {"resourceSpans": [resource | {"scopeSpans": [scope | {"spans": [each]}]}]}
+                    requests.append((int(each["endTimeUnixNano"]), json.dumps(request).encode()))
+    return sorted(requests)
+
+
 def _spans(document):
     for resource in document["resourceSpans"]:
         for scope in resource["scopeSpans"]:
