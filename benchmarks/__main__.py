@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import report
 from benchmarks.options import EVENTS, RATES, TOKEN_EVENTS, Options
-from benchmarks.parts import interfaces, live, scale, throughput, workloads
+from benchmarks.parts import intake, interfaces, live, scale, throughput, workloads
 from benchmarks.topics import scratch
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
@@ -26,6 +26,7 @@ PARTS = {
     "workloads": workloads,
     "scale": scale,
     "interfaces": interfaces,
+    "intake": intake,
 }
 EMBEDDED = (
     "**No --broker was given, so this ran on the embedded broker. It ignores fetch limits, which slows some clients "
