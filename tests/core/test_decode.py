@@ -1,6 +1,8 @@
 import json
 import math
+import random
 from collections import Counter
+from datetime import UTC, datetime, timedelta, timezone
 from random import Random
 
 import msgspec
@@ -59,6 +61,15 @@ def test_every_spelling_of_a_time(ts):
 )
 def test_a_time_that_needs_a_guess_is_rejected(ts):
     assert "with the year first and the zone as UTC or an offset" in decode(text(ts=ts)).detail
+
+
+@pytest.mark.parametrize("form", ["%Y/%m/%d %H:%M:%S.%f", "%a, %d %b %Y %H:%M:%S.%f %z", "%b %d, %Y, %I:%M:%S,%f %p"])
+def test_written_times_keep_their_minutes_and_seconds(form):
+    rng = random.Random(1)
+    zone = timezone(timedelta(minutes=-210)) if "%z" in form else UTC
+    for _ in range(100):
+        moment = datetime(2026, 1, 1, tzinfo=zone) + timedelta(microseconds=rng.randrange(86_400 * 10**6))
+        assert decode(text(ts=moment.strftime(form))).ts == moment.timestamp()
 
 
 def test_on_kafka_time_defaults_to_the_records():

@@ -22,6 +22,7 @@ _COMPACT = re.compile(r"(20[0-9]{6})([0-9]{6})(?:\.([0-9]+)|([0-9]{3}))?")
 _NAMED_OFFSET = re.compile(r"(?: ?(?:GMT|UTC))?(Z|[+-][0-9]{2}:?[0-9]{2})(?:\[.*\]| [A-Z]+(?: M=.*)?| \(.*\))?$")
 _NAMED_UTC = re.compile(r" ?(?:UTC|GMT|\[(?:ETC/)?UTC\])$")
 _YEAR_FIRST_OR_MONTH_NAME = re.compile(r"[0-9]{4}\b|.*\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)")
+_PAST_THE_HOUR = re.compile(r"((?<![-+:0-9])[0-9]{1,2}):([0-5][0-9]):([0-5][0-9])(?:[.,]([0-9]+))?")
 _LONGEST_TIME = 100
 _NO_TIME = (
     "`ts` is not an epoch time, nor a date and time like 2026-01-01T00:00:01Z, "
@@ -83,6 +84,15 @@ def _moment(text: str) -> datetime:
     text = _NAMED_UTC.sub("Z", _NAMED_OFFSET.sub(r"\1", text))
     with suppress(ValueError):
         return datetime.fromisoformat(text)
+    # The library is slow, so it reads each hour just once.
+    if found := _PAST_THE_HOUR.search(text):
+        past = timedelta(minutes=int(found[2]), seconds=int(found[3]), microseconds=int(f"{found[4] or 0:0<6}"[:6]))
+        return _written_moment(f"{text[: found.end(1)]}:00:00{text[found.end() :]}") + past
+    return _written_moment(text)
+
+
+@lru_cache(16_384)
+def _written_moment(text: str) -> datetime:
     # The library reads GMT+2 as two hours behind, as POSIX does and people do not.
     if not _YEAR_FIRST_OR_MONTH_NAME.match(text) or re.search("(GMT|UTC) ?[+-]", text):
         raise ValueError(text)
