@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from monitor.checks.finding import Finding, gravest_first
-from monitor.core.results import OutcomeKey
+from monitor.core.results import OutcomeKey, Stream
 from monitor.stats.signals import PAIRED
 from monitor.wording import counted
 
@@ -25,6 +25,7 @@ def check(counts: Iterable[tuple[OutcomeKey, int]], learn: str = LEARN) -> list[
             own[kind.outcome] += count
             own["pairs"] += count * (kind.outcome in PAIRED)
             own["no_args"] += count * (kind.unchecked == "no_args")
+            own["masked"] += count * (kind.unchecked == "masked" and kind.outcome in PAIRED)
     # Where the two sides never met, the actions are unmodeled for that reason, and a baseline is not the remedy.
     return gravest_first(*(list(_unpaired(fleet)) or _unmodeled(fleet, agents, learn)), *_uncompared(agents))
 
@@ -36,6 +37,13 @@ def confidences(unfit: int, fit: int) -> Iterator[Finding]:
             f"{unfit:,} of {counted(unfit + fit, 'confidence')} are not from 0 to 1, so calibration leaves them out"
         )
         yield Finding("fail", "confidence", message, 'if they run from 0 to 100, write 80 as 0.8 or as "80%"')
+
+
+def rejections(lost: Counter[Stream], accepted: Counter[Stream]) -> Iterator[Finding]:
+    for stream, count in sorted(lost.items()):
+        if count > accepted[stream]:
+            message = f"{count:,} of {count + accepted[stream]:,} {stream} were rejected, so most were never compared"
+            yield Finding("fail", "format", message, "mend the lines that standard error names")
 
 
 def _actions(outcomes: Counter[str]) -> int:
@@ -72,6 +80,9 @@ def _uncompared(agents: dict[str, Counter[str]]) -> Iterator[Finding]:
         message = f"predictions name arguments that the actions lack, so only names were compared ({_agents(names)})"
         remedy = "record each call's arguments under `args`, or say where they are under [fields.actions] in --config"
         yield Finding("fail", "arguments", message, remedy)
+    if names := sorted(name for name, own in agents.items() if 2 * own["masked"] > same_name[name]):
+        message = f"a tracer masked arguments of most calls, and those were not compared ({_agents(names)})"
+        yield Finding("warn", "masks", message, "have the tracer keep them, or name them in the tool's `ignore_args`")
     if names := sorted(name for name, own in agents.items() if own["pairs"] >= _ENOUGH_PAIRS and not same_name[name]):
         message = f"no action had the name that was predicted ({_agents(names)})"
         yield Finding("warn", "names", message, "names are compared exactly; spell them alike on both sides")

@@ -49,7 +49,7 @@ def check(sample: Sample, rules: Rules, baselines: Baselines) -> Iterator[Findin
     counts = _replayed(sample, rules, baselines)
     found = outcomes.check(counts)
     for finding in found:
-        if finding.check != "names":  # the check of pairing has said so, with an example
+        if finding.check not in ("names", "masks"):  # `pairing` and `unchecked` say so, in more detail
             # A deployment whose agents predict nothing is sound, though it has more to give.
             yield finding._replace(level="warn") if finding.check == "unmodeled" else finding
     for gap in tools.unchecked(counts):
@@ -65,7 +65,10 @@ def check(sample: Sample, rules: Rules, baselines: Baselines) -> Iterator[Findin
 
 
 def _replayed(sample: Sample, rules: Rules, baselines: Baselines) -> list[tuple[OutcomeKey, int]]:
-    engine, results = Engine(rules, baselines=baselines), Results()
+    # The sample may be older than a baseline that has just been published. The advice is for the sessions to come.
+    latest = Baselines()
+    latest.replace_with(baselines)
+    engine, results = Engine(rules, baselines=latest), Results()
     sessions = Engine.by_session(sample.records["predictions"], sample.records["actions"])
     engine.process(sessions.items(), 1.0, inf, Order.COMPLETE, results)
     while not engine.finish(results):

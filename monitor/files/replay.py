@@ -4,7 +4,6 @@ No outcome depends on another session, so records are taken session by session a
 Time and memory then do not depend on how many sessions were live together.
 """
 
-import shlex
 from collections import Counter
 from collections.abc import Callable
 from contextlib import closing
@@ -46,6 +45,7 @@ class Findings(Struct):
     events: Counter[Stream] = field(default_factory=Counter)  # that have an outcome, so without receipts
     sessions: int = 0
     rejected: int = 0
+    lost: Counter[Stream] = field(default_factory=Counter)  # the rejected records that were not paired by name
     bad_confidences: int = 0
     counts: Counter[Count] = field(default_factory=Counter)
     attributions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by attribution and severity
@@ -56,7 +56,9 @@ class Findings(Struct):
 
     def add(self, results: Results) -> None:
         self.events.update(results.read)
-        self.events.subtract(problem.stream for problem in results.rejections if not problem.paired)
+        lost = Counter(problem.stream for problem in results.rejections if not problem.paired)
+        self.lost.update(lost)
+        self.events.subtract(lost)
         self.events["predictions"] -= sum(count for key, count in results.counts.items() if key.name == "receipt")
         self.rejected += len(results.rejections)
         self.bad_confidences += len(results.bad_confidences)
@@ -110,9 +112,10 @@ def replay(
         take(sessions.finish(Results()))
         findings.sessions, findings.drifts = sessions.count, backlog.drift(rules, progress)
 
-    counted = outcomes.check(findings.totals.counts(), _advice(actions, rules))
+    counted = outcomes.check(findings.totals.counts(), _advice(rules))
     findings.checks = gravest_first(
         *recording.check(needs_predictions=any(one.level == "fail" for one in counted)),
+        *outcomes.rejections(findings.lost, findings.events),
         *(one for one in pairing.check(sessions.sample, rules) if one.level != "ok"),
         *counted,
         *outcomes.confidences(findings.bad_confidences, findings.totals.summary().overall.stated),
@@ -120,11 +123,11 @@ def replay(
     return findings
 
 
-def _advice(actions: Path, rules: Rules) -> str:
+def _advice(rules: Rules) -> str:
     if rules.baseline:
         return f"{rules.baseline} has no baseline for them; learn one from past actions with the same `agent`"
-    learn = f"divmon learn {shlex.quote(str(actions))} --out baseline.json"
-    return f"learn what is usual from past actions, as in `{learn}`, then replay with `--baseline baseline.json`"
+    # It names another file than these actions, since an incident that is learned from counts as usual.
+    return "run `divmon learn HISTORY --out baseline.json` on earlier actions, then add `--baseline baseline.json`"
 
 
 class _Sessions:

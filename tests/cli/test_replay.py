@@ -214,6 +214,7 @@ def fleet(**changes):
         (fleet(session_id=lambda one: "run-" + one["session_id"]), "session ids never meet (predictions have 's9'"),
         (fleet(agent=lambda _: "service"), "the two sides name different agents"),
         (fleet(args=lambda _: None), "only names were compared (agent steward)"),
+        (fleet(ts=lambda one: one["ts"] + 1 if one["ts"] < 90 else "01/02/2026"), "21 of 30 actions were rejected"),
         ((fleet()[0][:6], fleet()[1]), "24 of 30 actions had no prediction or baseline"),
         (([one | {"confidence": 80} for one in fleet()[0]], fleet()[1]), "30 of 30 confidences are not from 0 to 1"),
         ((PREDICTIONS, [one | {"session_id": "t"} for one in ACTIONS]), "8 predictions and 8 actions made no pair"),
@@ -230,6 +231,11 @@ def test_when_nothing_could_be_compared_that_is_said_first_and_fails_a_job(repla
     assert (status, words in err, words in json.loads(out)["checks"][0]["message"]) == (0, True, True)
 
 
+def test_arguments_that_are_mostly_masked_are_said_first(replay, tmp_path):
+    out = replay(*samples.saved(tmp_path, *fleet(args=lambda _: "[REDACTED]")))[1]
+    assert out.startswith("WARN  a tracer masked arguments of most calls, and those were not compared (agent steward)")
+
+
 def test_sound_files_get_no_warning(replay, tmp_path):
     status, out, err = replay(*samples.saved(tmp_path, *fleet()), "--fail-over", "0")
     assert (status, err) == (0, "")
@@ -244,8 +250,8 @@ def test_one_file_can_hold_both_streams(replay, tmp_path):
         assert json.loads(replay(tmp_path / "both", "--json")[1]) == CLEAN
 
 
-def test_actions_alone_get_the_command_that_learns_from_them(replay, paths):
-    assert f"`divmon learn {paths[1]} --out baseline.json`" in replay(paths[1])[1]
+def test_actions_alone_get_the_command_that_learns_a_baseline(replay, paths):
+    assert "`divmon learn HISTORY --out baseline.json` on earlier actions" in replay(paths[1])[1]
 
 
 def test_a_tables_bad_rows_are_named_and_its_columns_can_be_mapped(replay, paths, tmp_path):

@@ -5,12 +5,14 @@ import random
 import time
 
 import pytest
+from msgspec.structs import replace
 
+from monitor.baseline.learner import learn
 from monitor.checks import pairing
 from monitor.config.cluster import Cluster
 from monitor.core.judging.baseline import Baselines
 from monitor.core.records.decode import Decoder
-from monitor.core.results import Received
+from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.doctor import behavior, records
 from monitor.doctor.sample import Sample
@@ -37,7 +39,7 @@ def fleet(seed=0, sessions=12, agent="steward"):
     return events
 
 
-def findings(events):
+def findings(events, baselines=()):
     sample = Sample(partitions={"predictions": SHARDS, "actions": SHARDS})
     for offset, (stream, record) in enumerate(events):
         key = record.get("key", record["session_id"].encode())
@@ -47,7 +49,7 @@ def findings(events):
         sample.records[stream] += Decoder(Rules()).decode(stream, [source], sample.results, partition)
     both = sample.records["predictions"] + sample.records["actions"]
     found = [*records.check(sample, Cluster(), SHARDS, 0.0), *pairing.check(both, Rules(), sample.covered_since())]
-    found += behavior.check(sample, Rules(), Baselines())
+    found += behavior.check(sample, Rules(), Baselines(baselines))
     assert SECRET not in str(found)
     assert all(finding.remedy for finding in found if finding.level != "ok")
     return [f"{finding.level} {finding.message}" for finding in found if finding.level != "ok"]
@@ -123,3 +125,12 @@ def test_swapped_and_empty_topics():
     assert empty == "warn divmon.predictions is empty, so nothing pairs"
     assert unmodeled.endswith("had no prediction or baseline to be compared with (agent steward)")
     assert findings([]) == ["skip the input topics are empty"]
+
+
+def test_an_agent_whose_baseline_is_newer_than_the_sample_is_not_told_to_learn_one():
+    actions = [event for event in fleet(sessions=30) if event[0] == "actions"]
+    sources = [Received(json.dumps(record).encode()) for _, record in actions]
+    (learned,) = learn(Decoder(Rules()).decode("actions", sources, Results()), Rules())
+    published = replace(learned.baseline, valid_from=time.time() + 5)
+    advised = [any("or baseline" in each for each in findings(actions, known)) for known in ([], [published])]
+    assert advised == [True, False]
