@@ -9,9 +9,11 @@ import msgspec
 # To a parser this is the string "NaN". No encoder spells it so, which lets a field tell it from a producer's text.
 NAN = rb'"\u004eaN"'
 
-# A string (which may be left open), a constant that JSON lacks, or a number.
-_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity|-?[0-9][0-9.eE+-]*+', re.DOTALL)
 _MOST_DIGITS = 4000  # Python refuses to convert an integer that is much longer
+# What needs no repair, so that it costs no call: punctuation, a string without a surrogate, or a short number.
+_SOUND = rb'[^"NI0-9-]++|"(?:[^"\\]++|\\(?!u[dD]).)*+"|-?[0-9][0-9.eE+-]{0,30}+(?![0-9.eE+-])'
+# After that: a string (which may be left open), a constant that JSON lacks, a number, or nothing.
+_TOKEN = re.compile(rb'((?:%s)*+)("(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity|-?[0-9][0-9.eE+-]*+|)' % _SOUND, re.DOTALL)
 _ESCAPE = re.compile(rb"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|(\\u[dD][89a-fA-F]..)|\\.")
 _BAD_BYTE = re.compile("[\udc80-\udcff]")
 _decode = msgspec.json.Decoder(float_hook=float).decode
@@ -32,11 +34,10 @@ def repaired(text: bytes) -> bytes:
 
 def with_json_values(text: bytes) -> bytes:
     """As `repaired`, but bytes that are not UTF-8 stay."""
-    return _TOKEN.sub(_json_value, text)
+    return _TOKEN.sub(lambda found: found[1] + _json_value(found[2]), text)
 
 
-def _json_value(found: re.Match[bytes]) -> bytes:
-    token = found[0]
+def _json_value(token: bytes) -> bytes:
     if token.startswith(b'"'):
         return _ESCAPE.sub(_whole_escape, token) if b"\\ud" in token.lower() else token
     if token == b"NaN":
