@@ -62,14 +62,15 @@ class _Reader:
     def __init__(self, conversation: dict[str, Any], session_id: Any, line: int) -> None:
         self._shared = {"session_id": session_id} | {name: conversation.get(name) for name in _LABELS}
         self._line = line
-        self._began = _time(conversation)
-        self._ts = 0.0
         self._rows: list[Row] = []
+        self._has_bad_time = False
+        self._began = self._time(conversation)
+        self._ts = 0.0
         # In the user's latest request:
         self._has_acted = self._has_planned = False
 
     def read(self, messages: list[dict[str, Any]]) -> list[Row]:
-        times = list(map(_time, messages))
+        times = list(map(self._time, messages))
         self._ts = next(filter(None, times), self._began) or _FIRST_TIME + self._line * _SECONDS_A_LINE
         for message, ts in zip(messages, times, strict=True):
             self._ts = max(self._ts, ts or 0.0)
@@ -80,6 +81,16 @@ class _Reader:
         if any(row.stream == "predictions" for row in self._rows):
             self._add("predictions", type="session-end")
         return self._rows
+
+    def _time(self, holder: dict[str, Any]) -> float | None:
+        if type(value := _first(holder, _TIMES)) in (str, int, float) and value not in ("", "NaN"):
+            try:
+                return seconds(value)
+            except Rejection as fault:
+                if not self._has_bad_time:
+                    self._rows.append(Row(self._line, "actions", b"", f"{fault}; the calls are read without that time"))
+                self._has_bad_time = True
+        return None
 
     def _answer(self, calls: list[dict[str, Any]]) -> None:
         named = [(call, *read_call(call)) for call in calls]
@@ -108,12 +119,22 @@ class _Reader:
 def _calls(message: dict[str, Any]) -> Iterator[dict[str, Any]]:
     if message.get("role") in ("tool", "function", "system", "developer"):
         return
-    listed = _objects(message.get("tool_calls"))
+    listed = _listed_calls(message.get("tool_calls"))
     yield from listed
     if not listed:  # LangChain keeps a provider's own blocks beside its list
         for part in (message, *_parts(message)):
             if str(part.get("type")).endswith(_CALL_TYPES) or any(part.get(key) for key in _CALL_KEYS):
                 yield next(iter(_objects([part.get("function_call")])), part)
+
+
+def _listed_calls(calls: Any) -> list[dict[str, Any]]:
+    """A database may keep the list as text. Whatever is no call counts as one without a name, so it is reported."""
+    if isinstance(calls, str) and calls:
+        with suppress(msgspec.DecodeError):
+            calls = repair.loads(calls)
+    if not calls or calls == "NaN":
+        return []
+    return [call if isinstance(call, dict) else {} for call in (calls if isinstance(calls, list) else [calls])]
 
 
 def _parts(message: dict[str, Any]) -> list[dict[str, Any]]:
@@ -126,10 +147,3 @@ def _objects(items: Any) -> list[dict[str, Any]]:
 
 def _first(holder: dict[str, Any], names: tuple[str, ...]) -> Any:
     return next((holder[name] for name in names if holder.get(name) is not None), None)
-
-
-def _time(holder: dict[str, Any]) -> float | None:
-    if type(value := _first(holder, _TIMES)) in (str, int, float):
-        with suppress(Rejection):
-            return seconds(value)
-    return None

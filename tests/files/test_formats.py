@@ -60,6 +60,26 @@ def test_a_bad_conversation_is_counted_and_the_rest_is_read(tmp_path):
     assert [(one.stream, one.source.offset) for one in rejections] == [("actions", 1)]
 
 
+CALL = {"id": "call_0", "function": {"name": "pay", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("message", "actions", "rejected"),
+    [
+        ({"tool_calls": CALL}, 1, 0),
+        ({"tool_calls": json.dumps([CALL, CALL])}, 2, 0),
+        ({"tool_calls": repr([CALL])}, 0, 1),
+        ({"tool_calls": [CALL, "pay"]}, 1, 1),
+        ({"tool_calls": float("nan"), "ts": float("nan")}, 0, 0),
+        ({"tool_calls": [CALL], "ts": "01/02/2026 10:00"}, 1, 1),
+    ],
+)
+def test_no_call_or_time_of_a_conversation_is_dropped_in_silence(tmp_path, message, actions, rejected):
+    other = {"messages": [{"role": "assistant", **message}]}
+    findings = replay(None, samples.write(tmp_path / "chats", [conversation(2), other]))
+    assert (findings.events["actions"] - 1, findings.rejected) == (actions, rejected)
+
+
 def test_an_action_that_carries_messages_is_no_conversation(tmp_path):
     path = samples.write(tmp_path / "log", [{"tool": "read", "data": {"session_id": "s", "ts": 1}, **conversation(2)}])
     assert [action.action for action in actions_by_session([path], MAPPED)] == ["read"]
