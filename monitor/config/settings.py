@@ -9,7 +9,7 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
@@ -130,16 +130,24 @@ def load(flags: Mapping[str, Any] | None = None, config: str | None = None) -> S
 
     groups: dict[str, dict[str, Any]] = {group: {} for group in GROUPS}
     for name, (value, origin) in found.items():
-        try:
-            groups[settings[name].group][name] = msgspec.convert(value, settings[name].type, strict=False)
-        except msgspec.ValidationError as error:
-            raise DivmonError(f"{origin}: {error}") from None
+        groups[settings[name].group][name] = _converted(value, settings[name].type, origin)
     return Settings(**{group: GROUPS[group](**values) for group, values in groups.items()})  # type: ignore[arg-type]
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(word, list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def _converted(value: Any, wanted: Any, origin: str) -> Any:
+    """The error names the table at fault, where msgspec's own would say `[...]`."""
+    try:
+        return msgspec.convert(value, wanted, strict=False)
+    except msgspec.ValidationError as error:
+        if isinstance(value, dict) and get_origin(wanted) is dict:
+            for key, item in value.items():
+                _converted(item, get_args(wanted)[1], f"{origin}.{key}")
+        raise DivmonError(f"{origin}: {error}") from None
 
 
 def _refuse_misspelling(variable: str, settings: Mapping[str, Setting]) -> None:
