@@ -5,6 +5,7 @@ takes as flags), `add_arguments(parser)` and `main(args) -> int`. With any group
 """
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,8 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that the locale cannot spell
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except DivmonError as error:

@@ -5,7 +5,7 @@ from itertools import chain
 
 from kafka.errors import KafkaError
 
-from monitor.checks import pairing
+from monitor.checks import arguments, pairing
 from monitor.checks.finding import Finding
 from monitor.config.cluster import Cluster
 from monitor.config.settings import Settings
@@ -61,7 +61,9 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
     def sampled() -> Iterator[Finding]:
         sample = take_sample(cluster, decoder, sample_size)
         yield from records.check(sample, cluster, shard_count, heard.clock_offset, needs_predictions=not baselines)
-        yield from pairing.check(list(chain(*sample.records.values())), settings.rules, sample.covered_since())
+        both = list(chain(*sample.records.values()))
+        yield from pairing.check(both, settings.rules, sample.covered_since())
+        yield from arguments.check(both)
         yield from behavior.check(sample, settings.rules, baselines)
 
     if any(role in counts for role in INPUTS):

@@ -1,6 +1,7 @@
 """Files of baselines: the indented JSON array that `divmon learn` writes, or the JSON Lines of `divmon export`."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,7 +19,7 @@ def load_baselines(rules: Rules) -> Baselines:
 
 def read_file(path: str) -> list[Baseline]:
     try:
-        data = Path(path).read_bytes().strip()
+        data = Path(path).read_bytes().removeprefix(BOM_UTF8).strip()
         if data.startswith(b"["):
             return [decode(item) for item in msgspec.json.decode(data, type=list[msgspec.Raw])]
         return [decode(line) for line in data.splitlines() if line.strip()]

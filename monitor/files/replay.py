@@ -14,7 +14,7 @@ from math import inf
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from monitor.checks import outcomes, pairing
+from monitor.checks import arguments, outcomes, pairing
 from monitor.checks.finding import Finding, gravest_first
 from monitor.core.engine import Engine
 from monitor.core.judging.baseline import Baselines
@@ -117,6 +117,7 @@ def replay(
         *recording.check(needs_predictions=any(one.level == "fail" for one in counted)),
         *outcomes.rejections(findings.lost, findings.events),
         *(one for one in pairing.check(sessions.sample, rules) if one.level != "ok"),
+        *arguments.check(sessions.sample),
         *counted,
         *outcomes.confidences(findings.bad_confidences, findings.totals.summary().overall.stated),
     )

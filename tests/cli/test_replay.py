@@ -158,8 +158,10 @@ def test_a_file_as_people_save_it_gives_the_clean_result(replay, paths, save):
         (b"PK\x03\x04\x14\0", "zip"),
         (lines([{"run": "s", "ts": 1, "tool": "read"}]), "[fields.predictions]"),
         (lines([{"session_id": "s", "action": "read"}]), "line 1: `ts` is missing"),
+        (lines([[{"role": "user", "content": "Hello"}]] * 2), "bare messages"),
+        (lines([{"data": PREDICTIONS}]), "give the list alone"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_a_file_with_nothing_readable_gets_one_message_that_names_the_cause(refusal, paths, data, cause):
     paths[0].write_bytes(data)
@@ -204,6 +206,11 @@ def fleet(**changes):
     return calls, actions
 
 
+def moved(field, value):
+    """The fleet, with both sides' arguments in another field."""
+    return [[one | {"args": None, field: value(one["args"])} for one in stream] for stream in fleet()]
+
+
 @pytest.mark.parametrize(
     ("streams", "words"),
     [
@@ -215,6 +222,8 @@ def fleet(**changes):
         (fleet(agent=lambda _: "service"), "the two sides name different agents"),
         (fleet(args=lambda _: None), "only names were compared (agent steward)"),
         (fleet(ts=lambda one: one["ts"] + 1 if one["ts"] < 90 else "01/02/2026"), "21 of 30 actions were rejected"),
+        (moved("parameters", lambda args: args), "30 of 30 sampled predictions have their arguments in a field"),
+        (moved("args.n", lambda args: args["n"]), "that is not read, such as 'args.n'"),
         ((fleet()[0][:6], fleet()[1]), "24 of 30 actions had no prediction or baseline"),
         (([one | {"confidence": 80} for one in fleet()[0]], fleet()[1]), "30 of 30 confidences are not from 0 to 1"),
         ((PREDICTIONS, [one | {"session_id": "t"} for one in ACTIONS]), "8 predictions and 8 actions made no pair"),
@@ -234,6 +243,22 @@ def test_when_nothing_could_be_compared_that_is_said_first_and_fails_a_job(repla
 def test_arguments_that_are_mostly_masked_are_said_first(replay, tmp_path):
     out = replay(*samples.saved(tmp_path, *fleet(args=lambda _: "[REDACTED]")))[1]
     assert out.startswith("WARN  a tracer masked arguments of most calls, and those were not compared (agent steward)")
+
+
+def test_a_prompt_under_input_is_not_taken_for_misplaced_arguments(replay, tmp_path):
+    assert replay(*samples.saved(tmp_path, *moved("input", lambda _: "Pay this.")))[1].startswith("30 predictions")
+
+
+def test_a_name_that_the_locale_cannot_spell_is_escaped(tmp_path):
+    paths = samples.saved(tmp_path, [], [one | {"agent": "Zoë"} for one in ACTIONS])
+    command = [*DIVMON, "replay", paths[1]]
+    done = subprocess.run(command, capture_output=True, env={**os.environ, "PYTHONIOENCODING": "ascii"}, check=True)
+    assert rb"(agent Zo\xeb)" in done.stdout
+
+
+def test_a_baseline_file_may_start_with_a_byte_order_mark(replay, paths, tmp_path):
+    (tmp_path / "baseline.json").write_text("[]", encoding="utf-8-sig")
+    assert json.loads(replay(*paths, "--baseline", tmp_path / "baseline.json", "--json")[1]) == CLEAN
 
 
 def test_sound_files_get_no_warning(replay, tmp_path):

@@ -15,6 +15,9 @@ _FORMATS = {
     rb"```": "it is inside a Markdown code fence; remove the fence",
     rb"#|//|/\*": "it starts with a comment, which JSON does not have; remove that",
     rb'\{\s*"(resource_?[sS]pans|messages)"': "it holds traces or conversations, which count as actions; give it last",
+    rb'[\[\s]*\{\s*"role"': 'it holds bare messages; write each conversation as one object, {"messages": [...]}',
+    rb'\{\s*"data"\s*:\s*\[\s*\{\s*"traceID"': "it is in Jaeger's own format; export the traces as OTLP JSON",
+    rb'\{\s*"data"\s*:\s*\[': "it holds a list inside an object; give the list alone, as `jq .data` prints it",
     rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV, but has no column session_id; name one so, or map it under [fields]",
 }
 # So many sessions do not all start with an action by chance.
