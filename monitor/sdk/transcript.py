@@ -109,7 +109,7 @@ class Transcript:
             record.source.value = json.encode(written)
         notes.actions += 1
         value = record.source.value
-        self._apply(record)
+        self._apply(record, found)
         if record.refused:
             signed = self.signatures[-1]
             found = Judgement(
@@ -203,7 +203,7 @@ class Transcript:
             ordering = _FENCE if fields["type"] == "plan-revised" else _FIXED
             self._send(Buffered(self._key, False, value, ordering), closing)
 
-    def _apply(self, record: Record | None) -> None:
+    def _apply(self, record: Record | None, previewed: Judgement | None = None) -> None:
         """Apply a record or, without one, let every deadline pass."""
         recorder = self._recorder
         results = recorder.results
@@ -213,7 +213,7 @@ class Transcript:
             recorder.pairer.advance(self._state, inf)
             self._state.forget()
         else:
-            recorder.pairer.apply(self._state, (record,))
+            recorder.pairer.apply(self._state, (record,), 0.0, previewed)
         if results.flags:
             self.notes.flag = results.flags[-1]
             results.flags.clear()

@@ -53,8 +53,12 @@ class Pairer:
         self._signer = Signer(rules, profiles, results)
         self._flagger, self._receipts = self._signer.flagger, self._signer.receipts
 
-    def apply(self, session: SessionState, records: Iterable[Record], arrived: float = 0.0) -> None:  # noqa: C901
+    def apply(  # noqa: C901
+        self, session: SessionState, records: Iterable[Record], arrived: float = 0.0, previewed: Judgement | None = None
+    ) -> None:
         """Apply records in the order given. `arrived` is the arrival time of those that carry none.
+
+        One action can come with what `preview` just made of it, which stands unless a deadline or a label changes.
 
         Every event passes through this loop, so the usual case of each step is written out here and the rest is called.
         """
@@ -74,7 +78,7 @@ class Pairer:
                 session.newest = now
             else:
                 later, late = now > session.newest, now < session.newest
-                now, latest = self._keep_time(session, record, arrived), None
+                now, latest, previewed = self._keep_time(session, record, arrived), None, None
 
             is_action, step = record.is_action, record.step
             seen = session.seen_actions if is_action else session.seen_predictions
@@ -90,7 +94,7 @@ class Pairer:
             elif step in opened and not session.parallel and not record.refused:
                 partner = opened.pop(step)
             else:
-                partner = self._take_prediction(session, record) if opened else None
+                partner = self._take_prediction(session, record, previewed) if opened else None
             if partner is None:
                 session.open_bytes += len(record.args)
                 crowded = len(opened) + len(session.unpaired_actions) >= most_events or session.open_bytes > most_bytes
@@ -111,14 +115,14 @@ class Pairer:
                 or (record.version and record.version != session.version)
             ):
                 self._relabel(session, record)
-                reflag, latest = True, None
+                reflag, latest, previewed = True, None, None
 
             if is_action:
                 record.ordinal = session.actions = session.actions + 1
                 if reflag:
                     self._flagger.update_flag(session, record.ts)
                 if partner is None:
-                    self._leave_unpaired(session, record, now)
+                    self._leave_unpaired(session, record, now, previewed)
                     continue
                 session.planned = session.predictions
                 prediction, action = partner, record
@@ -142,6 +146,9 @@ class Pairer:
             else:
                 labels = latest
             session.just_settled.append(prediction)
+            if previewed is not None:
+                self._settle(session, previewed, action, labels, now)
+                continue
             name = action.action
             comparison, same_name = None, prediction.action == name
             if same_name and prediction.args != action.args:
@@ -244,8 +251,10 @@ class Pairer:
 
     # Events that do not pair at once.
 
-    def _take_prediction(self, session: SessionState, action: Event) -> Event | None:
-        prediction = None if action.refused else plan.choose(session, action, self._profiles)
+    def _take_prediction(self, session: SessionState, action: Event, previewed: Judgement | None) -> Event | None:
+        if action.refused:
+            return None
+        prediction = plan.choose(session, action, self._profiles) if previewed is None else previewed.prediction
         if prediction is not None:
             plan.remove(session, prediction)
         return prediction
@@ -286,21 +295,15 @@ class Pairer:
             return not action.refused
         return not self._judge.has_model(session, action)
 
-    def _leave_unpaired(self, session: SessionState, action: Event, now: float) -> None:
+    def _leave_unpaired(self, session: SessionState, action: Event, now: float, previewed: Judgement | None) -> None:
         if action.refused:
-            labels = self._label(session, action, action)
-            self._settle(
-                session,
-                self._judge.refused(session, action, labels, self.preview(session, action)),
-                action,
-                labels,
-                now,
-            )
+            labels, had_it_run = self._label(session, action, action), previewed or self.preview(session, action)
+            self._settle(session, self._judge.refused(session, action, labels, had_it_run), action, labels, now)
             return
         session.planned = session.predictions
         # An action is never rejected for its session's size, which would hide it. It only loses its wait.
         if not self._must_wait(session, action) or not self._has_room(session, action):
-            self._settle_unpaired(session, action, now)
+            self._settle_unpaired(session, action, now, previewed)
             return
         action.due = now + self._rules.grace
         session.due = min(session.due, action.due)
@@ -331,9 +334,11 @@ class Pairer:
             self._take_unpaired(session, action.step)
         self._settle_unpaired(session, action, now)
 
-    def _settle_unpaired(self, session: SessionState, action: Event, now: float) -> None:
+    def _settle_unpaired(
+        self, session: SessionState, action: Event, now: float, previewed: Judgement | None = None
+    ) -> None:
         labels = self._label(session, action, action)
-        self._settle(session, self._judge.unpaired(session, action, labels), action, labels, now)
+        self._settle(session, previewed or self._judge.unpaired(session, action, labels), action, labels, now)
 
     # Receipts.
 

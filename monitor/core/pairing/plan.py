@@ -6,6 +6,7 @@ from itertools import islice
 from monitor.core.pairing.matching import closeness, differing
 from monitor.core.pairing.plan_index import PlanIndex
 from monitor.core.profiles import Profiles
+from monitor.core.records.arguments import arguments
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import ToolRule
 from monitor.core.session import UNKNOWN, OpenPredictions, SessionState
@@ -95,15 +96,19 @@ def _closest(
         predictions = index.narrow(action, admits, rule_for)
 
     best, namesakes, name = None, [], action.action
+    confirmed = None  # the closeness of `best`, which most calls never need
     for prediction in predictions:
         if prediction.action != name or not admits(prediction, action):
             continue
+        if best is not None:
+            confirmed = closeness(best, rule_for(best)) if confirmed is None else confirmed
+            if len(arguments(prediction)) <= confirmed or closeness(prediction, rule_for(prediction)) <= confirmed:
+                continue
         same = prediction.args == action.args
         if not same and differing(prediction, action, rule_for(prediction)):
             namesakes.append(prediction)
             continue
-        if best is None or closeness(prediction, rule_for(prediction)) > closeness(best, rule_for(best)):
-            best = prediction
+        best, confirmed = prediction, None
         # It names all that the action has, so no later one is closer, unless other rules apply to that one.
         if same and action.args != NO_ARGS and not profiles.has_agent_tools:
             break
