@@ -16,7 +16,7 @@ from monitor.core.judging.baseline import Baselines
 from monitor.core.judging.flagger import Flagger
 from monitor.core.ordering.arrivals import ArrivalBuffer
 from monitor.core.ordering.reorder import Order, held_revision, is_keyed, merge, releasable, release_at
-from monitor.core.ordering.timers import Timers, slot, slot_width
+from monitor.core.ordering.timers import FAR_WIDTH, Timers, slot, slot_width
 from monitor.core.outputs import ReviewRecord
 from monitor.core.pairing.pairer import Pairer, stream_of
 from monitor.core.profiles import Profiles
@@ -121,8 +121,7 @@ class Engine:
         session, arrived = None, now
         if session_id in self._arrivals.records:
             earlier = self._arrivals.take(session_id)
-            arrived = now if fresh else earlier[-1].arrived_at
-            fresh = earlier + fresh
+            arrived, fresh = (now, earlier + fresh) if fresh else (earlier[-1].arrived_at, earlier)
         records = fresh
         try:
             session = self.store.take(session_id)
@@ -153,7 +152,7 @@ class Engine:
 
     def _put(self, session: SessionState, wake: float, now: float) -> None:
         # A timer that is far off need not move with every record: waking too soon costs one visit.
-        if session.wake is None or not now + _FAR_SECONDS < session.wake <= wake:
+        if session.wake is None or not now + _FAR_SECONDS < session.wake < wake + FAR_WIDTH:
             if session.wake is not None:
                 self._timers.cancel(session.id, session.wake)
             session.wake = slot(wake, now)
@@ -189,15 +188,18 @@ class Engine:
         start = session.newest_arrival + rules.lateness
         clock = session.newest + (watermark - start)
         # A repeated delivery does not move the clock, but it keeps the session from ending in silence.
-        silent = max(session.newest, session.late) + rules.session_ttl
-        if watermark > start and not pairer.advance(session, clock if watermark > unheard else min(clock, silent)):
+        silent = (session.late if session.late > session.newest else session.newest) + rules.session_ttl
+        is_due = clock > session.due and watermark > start
+        if is_due and not pairer.advance(session, clock if watermark > unheard else min(clock, silent)):
             if session.severity not in HALTING:
                 return inf
             session.forget()
             session.last_arrival = watermark
             return watermark + rules.lateness + rules.session_ttl
-        # Not before the watermark: rounding must not leave a session due for ever.
-        return max(start + (session.due - session.newest), unheard if session.due >= silent else 0.0, watermark)
+        wake = start + (session.due - session.newest)
+        if session.due >= silent and wake < unheard:
+            wake = unheard
+        return wake if wake > watermark else watermark  # rounding must not leave a session due for ever
 
     def _announce(self, session: SessionState, results: Results) -> None:
         """Write a session's first flag now, though its first prediction may be buffered for a whole grace."""

@@ -1,7 +1,7 @@
 """What the core hands back for a batch of records."""
 
 from collections import Counter
-from typing import Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from msgspec import Struct, field
 
@@ -38,6 +38,7 @@ Reason = Literal[
 ]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 NO_CONFIDENCE = -1.0
+_MOST_KINDS_KEPT, _MOST_LABELS_KEPT = 30_000, 4000
 # Something went unjudged: an argument that a tracer masked, a target that the prediction left open, or all the
 # arguments that the prediction named, since the action came without any.
 Unchecked = Literal["masked", "open_target", "no_args"]
@@ -137,3 +138,10 @@ class Results(Struct):
     failures: list[Exception] = []  # each cost one session its state, and is a fault in the monitor
     counts: Counter[Count] = field(default_factory=Counter)
     scopes: dict[str, Scope] = {}  # the scope in force, by model id
+    labels: dict[Any, Any] = {}  # the pairer's index of `outcomes.kinds`
+
+    def following(self) -> "Results":
+        """Empty results that go on with these kinds of outcome. A small batch would spend much on finding them anew."""
+        if len(self.outcomes.kinds) > _MOST_KINDS_KEPT or len(self.labels) > _MOST_LABELS_KEPT:
+            return Results()
+        return Results(outcomes=Outcomes(self.outcomes.kinds), scopes=self.scopes, labels=self.labels)

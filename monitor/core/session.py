@@ -4,7 +4,7 @@ from math import inf
 from typing import Any, Final, NamedTuple
 
 from msgspec import Struct, field
-from msgspec.structs import astuple, replace
+from msgspec.structs import replace
 
 from monitor.core.judging.scope import Attribution, Scope
 from monitor.core.outputs import Evidence, FailureMode, Flag, Severity, Verdict
@@ -139,10 +139,8 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
     def forget(self) -> None:
         """Become a new session of the same id. Records that have not been applied stay, and so does a halting flag."""
         new = SessionState(id=self.id)
-        kept = _KEPT + _KEPT_FLAG if self.severity in HALTING else _KEPT
-        for name, value in zip(self.__struct_fields__, astuple(new), strict=True):
-            if name not in kept:
-                setattr(self, name, value)
+        for name in _FORGOTTEN_BUT_FLAG if self.severity in HALTING else _FORGOTTEN:
+            setattr(self, name, getattr(new, name))
 
     def copy_for_trial(self) -> "SessionState":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""
@@ -153,3 +151,5 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
 
 _KEPT = ("newest_arrival", "last_arrival", "buffered", "reorder_buffer", "revision", "wake", "open_events", "status")
 _KEPT_FLAG = ("severity", "signature_id", "raised", "flag", "flag_expires")
+_FORGOTTEN = [name for name in SessionState.__struct_fields__ if name not in _KEPT]
+_FORGOTTEN_BUT_FLAG = [name for name in _FORGOTTEN if name not in _KEPT_FLAG]

@@ -78,9 +78,10 @@ class Tally:
         times = np.fromiter(outcomes.times, np.float64, rows)
         stamps = times.copy()
         stamps[np.fromiter(outcomes.stamps, np.int64)] = np.fromiter(outcomes.stamps.values(), np.float64)
+        used, codes = compacted(np.fromiter(outcomes.codes, np.int64, rows), len(outcomes.kinds))
         return cls(
-            list(outcomes.kinds),
-            np.fromiter(outcomes.codes, np.int64, rows),
+            [outcomes.kinds[code] for code in used.tolist()],
+            codes,
             times,
             np.minimum(np.rint(stated * CERTAIN), ceiling).astype(np.int32),
             np.fromiter(hashes, np.uint64, runs).repeat(lengths),

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
+from monitor.core.results import Results
 from monitor.kafka.progress import ShardProgress, WorkerProgress, pack_sessions
 from monitor.kafka.topics import INPUTS
 from monitor.metrics.metrics import Metrics
@@ -59,6 +60,7 @@ class Worker:
         self._scheduler = FetchScheduler(clock.now, self._refill)
         self._pacer = StepPacer(settings.rules.lateness)
         self._evictor = Evictor(fetcher.connection, self._peers) if fetcher.connection.embedded else None
+        self._next_results = Results()
         self._input_at = self._routed_at = -inf
         self._stepped_at = self._restoring_at = monotonic()
         self._unavailable = False
@@ -175,7 +177,8 @@ class Worker:
 
     async def _process(self, shards: list[Shard], step: StepInput, committer: Committer) -> None:
         """Take, wake and commit."""
-        work = Uncommitted(TransactionRecords(self._layout))
+        work = Uncommitted(TransactionRecords(self._layout), self._next_results)
+        self._next_results = work.results.following()
         read = {shard.number: shard.take(step, work) for shard in shards}
         if work.routed:
             self._routed_at = monotonic()

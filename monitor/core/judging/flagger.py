@@ -116,9 +116,9 @@ class Flagger:
             self._results.counts[Count("verdict", agent, verdict)] += 1
         found = session.evidence
         evidence = {mode: found[mode] for mode in _MODES if mode in found} if found else {}
-        labels = session.id, ts, agent, session.model_id or agent
-        flag = Flag(SCHEMA, *labels, verdict, directive, session.severity, session.signature_id, [*evidence], evidence)
-        if session.announced != [*labels[1:], verdict]:
+        model_id, severity, first = session.model_id or agent, session.severity, session.signature_id
+        flag = Flag(SCHEMA, session.id, ts, agent, model_id, verdict, directive, severity, first, [*evidence], evidence)
+        if session.announced != [ts, agent, model_id, verdict]:
             # Event time keeps revisions rising from one session of an id to the next, with nothing remembered.
             session.revision = max(session.revision + 1, round(ts * 1e6))
             self._results.flags.append(flag)

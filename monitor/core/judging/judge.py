@@ -151,7 +151,7 @@ class Judge:
                 self.names, session, found.prediction, action, does, rule, labels.scope, left_open
             )
             if does == "acts":
-                if reason := concerns.other_object(name, found.differing_args):
+                if found.differing_args and (reason := concerns.other_object(name, found.differing_args)):
                     reasons.setdefault("new_target", reason)
                 if found.outcome != "different_args" and holds_mask(arguments(action)):
                     found.unchecked = "masked"
@@ -203,5 +203,5 @@ def _displaced_match(session: SessionState, action: Event, rule: ToolRule) -> Ev
 
 
 def _listed(names: Sequence[str]) -> str:
-    listed = ", ".join(name[:80] for name in names[:_NAMES_IN_A_REASON])
+    listed = ", ".join([name[:80] for name in names[:_NAMES_IN_A_REASON]])
     return listed if len(names) <= _NAMES_IN_A_REASON else f"{listed} and {len(names) - _NAMES_IN_A_REASON} more"

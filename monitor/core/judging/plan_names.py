@@ -46,7 +46,7 @@ class PlanNames:
                     plain = False
             if len(tools) > MOST_NAMED:
                 session.named_tools = None
-            elif not plain or may_hold_target(b"".join(texts)):
+            elif not plain or may_hold_target(b"\0".join(texts)):
                 self._keep_unsearched(session, settled)
         settled.clear()
 

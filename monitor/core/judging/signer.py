@@ -59,6 +59,9 @@ class Signer:
         # A session that a baseline judges has made no claim, and nor has one that only had a call refused.
         claimed = labels.model_id if session.modeled or scope is not None else ""
         humble = session.humble or profile.acknowledged
+        verdict, directive, digest = manifest(
+            claimed, hashed, predicted_hash, observed_hash, humble, False, profile.advisory
+        )
         signature = Signature(
             SCHEMA,
             _signature_id(session.id, event),
@@ -80,7 +83,9 @@ class Signer:
             hashed,
             found.attribution,
             "high" if found.concerns else "low",
-            *manifest(claimed, hashed, predicted_hash, observed_hash, humble, False, profile.advisory),
+            verdict,
+            directive,
+            digest,
             found.concerns,
             found.effect,
             action is not None and bool(action.refused),

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import groupby
+from operator import itemgetter
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Literal
 
@@ -41,7 +42,7 @@ _HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for
 _COMMAND_KEYS = frozenset(COMMAND_ARGUMENTS) - {"script"}  # these hold a command whatever the tool's name
 _SHORT, _GLANCE = 100, 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
-_SEPARATORS = re.compile(r"[\s,;]+")
+_SEPARATORS, _WORD = re.compile(r"[\s,;]+"), re.compile(r"[^\s,;]++")
 _ADDRESS_SEPARATORS = re.compile(r"[<>():]|[?&](?:to|cc|bcc|subject|body)=", re.IGNORECASE)
 _BEGINS_A_PATH = frozenset("/\\?#")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
@@ -63,7 +64,8 @@ def targets(event: Event, rule: ToolRule, only: Collection[str] | None = None) -
     """Each of a call's targets once, in the order of its arguments: of all, or `only` of those named."""
     if event.targets is not None:
         return event.targets if only is None else tuple(one for one in event.targets if one.argument in only)
-    if only is None and not rule.targets and not is_shell(event.action) and not may_hold_target(bytes(event.args)):
+    filtered = only is None and not rule.targets and len(event.args) <= _GLANCE and not is_shell(event.action)
+    if filtered and not may_hold_target(bytes(event.args)):
         return ()
     found, allow = _in_call(event.action, arguments(event), rule, only), rule.allow
     return tuple([Target(name, kind, value, _allowed(kind, value, allow)) for name, (kind, value) in found])
@@ -180,7 +182,7 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         return _in_word(joined, hint) + found
     if "@" in text and (address := addresses.plain_email(text)):
         return [("email", address)]
-    if text.isascii() and not may_hold_target(text.encode()):
+    if len(text) <= _GLANCE and text.isascii() and not may_hold_target(text.encode()):
         return []
     if number := addresses.iban(text):
         return [("iban", number)]
@@ -210,13 +212,13 @@ def _in_list(text: str, hint: Hint) -> list[Found]:
     spaced = len(text.split(None, 1)) > 1
     if not spaced and text.count("://") == 1 and (hosts := addresses.url_hosts(text)):
         return [("host", host) for host in hosts]
-    words = [word for word in _SEPARATORS.split(text) if word]
     found: list[Found] = []
-    for word in words:
-        inside = _in_word(word, hint)
+    first = ""
+    for word in map(itemgetter(0), _WORD.finditer(text)):
+        inside, first = _in_word(word, hint), first or word
         if not inside and (spaced or not found):
             # A URL whose query holds spaces is still fetched; a sentence that begins with a URL is not.
-            return found if found and found[0][0] == "host" and "?" in words[0] else []
+            return found if found and found[0][0] == "host" and "?" in first else []
         found += inside
     return found
 
@@ -361,7 +363,10 @@ _dotted = re.compile(
 
 
 def may_hold_target(raw_json: bytes) -> bool:
-    """False only if these arguments hold no target. It knows nothing of shell tools, or of `targets` in the config."""
+    """False only if these arguments hold no target. It knows nothing of shell tools, or of `targets` in the config.
+
+    Those of several calls can be joined with NUL. Long ones are not read, since a search is quicker: it skips prose.
+    """
     if _AT in raw_json or not raw_json.isascii() or (_PERCENT in raw_json and _percent_encoded(raw_json)):
         return True
     if _BACKSLASH in raw_json:
@@ -369,5 +374,12 @@ def may_hold_target(raw_json: bytes) -> bool:
             return True
         # A dot both ends a word and leaves a number whole, as a line break does.
         raw_json = raw_json.replace(b"\\n", b".").replace(b"\\t", b".").replace(b"\\r", b".")
-    text = raw_json.translate(_FOLD, _SPACING)
+    for text in raw_json.translate(_FOLD, _SPACING).split(b"\0"):  # noqa: SIM110  # a generator costs more
+        if len(text) > _GLANCE or _may_hold_in_folded(text):
+            return True
+    return False
+
+
+@lru_cache(maxsize=8192)  # calls that differ only in their numbers are alike by now
+def _may_hold_in_folded(text: bytes) -> bool:
     return bool(_dotted(text) or _key_or_scheme(text[::-1]) or text.find(b"0000000") >= 0)

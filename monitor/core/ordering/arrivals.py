@@ -8,8 +8,7 @@ stored format: see `store.VERSION`.
 """
 
 from collections import deque
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable
 from math import inf
 
 import msgspec
@@ -39,8 +38,9 @@ class ArrivalBuffer:
         self._others: tuple[float, deque[tuple[float, list[str]]]] = (LONGEST_WAIT, deque())
         self._stored: deque[tuple[float, bytes]] = deque()  # each entry's last arrival time, and its key
         self._number = self._bytes = 0
-        self._added: dict[str, list[Record]] = {}
-        self._taken: list[str] = []
+        self._added: list[Record] = []
+        self._taken: set[str] = set()
+        self._room = MOST_IN_A_CALL
         for key, value in sorted(
             each for each in entries if isinstance(each[0], bytes) and each[0].startswith(_PREFIX)
         ):
@@ -48,39 +48,33 @@ class ArrivalBuffer:
 
     def add(self, session_id: str, records: list[Record], now: float) -> bool:
         """Keep a session's new records, unless they had better go to it at once."""
-        earlier = self.records.get(session_id)
-        count = len(records) if earlier is None else len(records) + len(earlier)
-        if count > MOST_OF_A_SESSION or len(self._added) >= MOST_IN_A_CALL or self._bytes > MOST_BYTES:
+        kept = self.records[session_id] + records if session_id in self.records else records
+        if len(kept) > MOST_OF_A_SESSION or self._room <= 0 or session_id in self._taken:
             return False
         for record in records:
             record.arrived_at = now
-        if earlier is None:
-            self.records[session_id] = self._added[session_id] = records
-        else:
-            self.records[session_id], self._added[session_id] = (
-                earlier + records,
-                self._added.get(session_id, []) + records,
-            )
+        self.records[session_id] = kept
+        self._added += records
+        self._room -= 1
         return True
 
     def take(self, session_id: str) -> list[Record]:
-        records = self.records.pop(session_id)
-        self._taken.append(session_id)
-        self._added.pop(session_id, None)
-        return records
+        self._taken.add(session_id)
+        return self.records.pop(session_id)
 
     def next_due(self) -> float:
         return min((queue[0][0] + wait for wait, queue in (self._actions, self._others) if queue), default=inf)
 
-    def due(self, watermark: float) -> Iterator[str]:
+    def due(self, watermark: float) -> Iterable[str]:
         """The sessions with a record whose wait is over. The caller takes each."""
+        found, records = {}, self.records
         for wait, queue in (self._actions, self._others):
             while queue and queue[0][0] + wait < watermark:
                 arrived, sessions = queue.popleft()
                 for session_id in sessions:
-                    records = self.records.get(session_id)
-                    if records is not None and records[0].arrived_at <= arrived:
-                        yield session_id
+                    if session_id in records and records[session_id][0].arrived_at <= arrived:
+                        found[session_id] = True
+        return found
 
     def store(self) -> None:
         """Write what was added and taken since the last time, and delete the entries that hold nothing any more."""
@@ -88,16 +82,17 @@ class ArrivalBuffer:
             self._actions[1].clear()
             self._others[1].clear()
         elif self._added or self._taken:
-            added = list(chain.from_iterable(self._added.values()))
+            added = [record for record in self._added if record.session_id not in self._taken]
             key, value = b"%b%016x" % (_PREFIX, self._number), _encode((self._taken, pack_buffered(added)))
             self._entries.write(key, value)
             self._enqueue(key, len(value), added)
-        self._added, self._taken = {}, []
+        self._added, self._taken = [], set()
         oldest = min((queue[0][0] for _, queue in (self._actions, self._others) if queue), default=inf)
         while self._stored and self._stored[0][0] < oldest:
             key = self._stored.popleft()[1]
             self._bytes -= len(self._entries.stored[key])
             self._entries.delete(key)
+        self._room = MOST_IN_A_CALL if self._bytes <= MOST_BYTES else 0
 
     def _load(self, key: bytes, value: bytes) -> None:
         taken, rows = _decode(value)

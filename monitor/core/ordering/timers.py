@@ -6,6 +6,7 @@ from math import ceil, inf
 # Sessions share slots. Near ones are narrow, so that signatures are prompt; far ones are wide, so that they are few.
 _NEAR = 4.0
 _NEAR_WIDTH = 1 / 128
+FAR_WIDTH = 1.0
 
 
 def slot(when: float, now: float) -> float:
@@ -15,7 +16,7 @@ def slot(when: float, now: float) -> float:
 
 
 def slot_width(seconds_ahead: float) -> float:
-    return _NEAR_WIDTH if seconds_ahead < _NEAR else 1.0
+    return _NEAR_WIDTH if seconds_ahead < _NEAR else FAR_WIDTH
 
 
 class Timers:

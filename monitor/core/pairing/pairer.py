@@ -48,7 +48,7 @@ class Pairer:
         self._profiles = profiles
         self._results = results
         self._outcomes = results.outcomes
-        self._labels: dict[LabelValues, Labels] = {}
+        self._labels: dict[LabelValues, Labels] = results.labels
         self._judge = Judge(profiles)
         self._signer = Signer(rules, profiles, results)
         self._flagger, self._receipts = self._signer.flagger, self._signer.receipts

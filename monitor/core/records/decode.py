@@ -40,7 +40,6 @@ class Decoder:
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._maps = {stream: FieldMap(paths) for stream, paths in rules.fields.items() if paths}
-        self._too_deep = b"{" * (rules.max_depth + 1)
 
     def decode(self, stream: Stream, sources: Sequence[Source], results: Results, partition: int = 0) -> list[Record]:
         """The acceptable records among `sources`, in order. The others are added to `results.rejections`.
@@ -101,11 +100,11 @@ class Decoder:
 
     def _all_plain(self, texts: list[bytes]) -> bool:
         """Whether all of `texts` are within the limits. It costs far less to ask once for a batch."""
-        joined = b"\0".join(texts)
-        if len(joined) > self._rules.max_record_bytes and max(map(len, texts)) > self._rules.max_record_bytes:
-            return False
+        longest = max(map(len, texts), default=0)
         # `read` copes with a stray frame, but slowly. Where the first record has one, the others will.
-        return joined[:1] == b"{" and nesting.openers(joined).find(self._too_deep) < 0
+        if not longest or longest > self._rules.max_record_bytes or texts[0][:1] != b"{":
+            return False
+        return nesting.none_exceeds(texts, longest, self._rules.max_depth)
 
     def _unwrap(self, stream: Stream, text: bytes) -> bytes:
         """The record's JSON, within the limits and with the monitor's field names."""

@@ -13,6 +13,15 @@ def openers(texts: bytes) -> bytes:
     return texts.translate(_ONE_KIND, _ALL_BUT_OPENERS)
 
 
+def none_exceeds(texts: list[bytes], longest: int, depth: int) -> bool:
+    """A quick look at a batch, whose longest text has that length. False says only that one may be too deep."""
+    joined = b"\0".join(texts)
+    # A level takes at least `[]`, or `{"":}`.
+    if longest <= depth * (2 if b"[" in joined else 5):
+        return True
+    return openers(joined).find(b"{" * (depth + 1)) < 0
+
+
 def cut(text: bytes, depth: int) -> bytes:
     """`text` with null for each array or object that is deeper than `depth`, so that a parser can get past them."""
     kept: list[bytes] = []

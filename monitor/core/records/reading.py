@@ -91,7 +91,9 @@ def read(
             continue
         if w.version is not None:
             record.version = str(w.version)[: wire.LONGEST_LABEL] or None
-        record.source, record.partition, record.text = source, partition, text
+        record.source, record.partition = source, partition
+        if unwrap and text is not source.value:
+            record.text = text
         records.append(record)
     return records
 

@@ -32,7 +32,7 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
 class _Notes(Struct, kw_only=True, gc=False):
     is_action: bool = False
     source: Any = None
-    text: Any = None  # its JSON: the source's value, unwrapped and mapped
+    text: Any = None  # its JSON, unwrapped and mapped; None if that is just the source's value
     partition: int = 0
     arrived_at: float = 0.0  # set once it has had to wait
     arrival_order: int = 0  # its place among its session's buffered records

@@ -91,19 +91,23 @@ def migrate(session: SessionState) -> None:
 
 
 def pack_buffered(records: Iterable[Record]) -> list[tuple[Any, ...]]:
-    rows = []
-    for record in records:
-        source = record.source
-        received = source.value, source.offset, source.key, source.timestamp
-        text = None if record.text is received[0] else record.text
-        rows.append((received, text, record.is_action, record.partition, record.arrival_order, record.arrived_at))
-    return rows
+    return [
+        (
+            ((s := r.source).value, s.offset, s.key, s.timestamp),
+            r.text,
+            r.is_action,
+            r.partition,
+            r.arrival_order,
+            r.arrived_at,
+        )
+        for r in records
+    ]
 
 
 def unpack_buffered(stored: BufferedRecord) -> Record:
     text = stored.text or stored.source.value or b""
     (record,) = read(((stored.source, text),), stored.is_action, stored.partition, len(text), [])
-    record.arrival_order, record.arrived_at = stored.arrival_order, stored.arrived_at
+    record.text, record.arrival_order, record.arrived_at = stored.text, stored.arrival_order, stored.arrived_at
     return record
 
 

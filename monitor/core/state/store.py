@@ -141,12 +141,15 @@ class Store:
             self._set_status(session_id, _LIVE)
 
     def _set_status(self, session_id: str, status: int) -> None:
-        for sessions, holds in (
-            (self.waiting, status == _WAITING),
-            (self._over, status == _OVER),
-            (self.urgent, status),
-        ):
-            (sessions.add if holds else sessions.discard)(session_id)
+        if session_id in self.urgent:
+            for sessions in (self.urgent, self.waiting, self._over):
+                sessions.discard(session_id)
+        if status != _LIVE:
+            self.urgent.add(session_id)
+        if status == _WAITING:
+            self.waiting.add(session_id)
+        elif status == _OVER:
+            self._over.add(session_id)
 
     def _thaw(self, session_id: str) -> SessionState:
         entry = _decode_entry(self._stored[session_id])
