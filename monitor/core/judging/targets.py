@@ -374,7 +374,7 @@ def may_hold_target(raw_json: bytes) -> bool:
             return True
         # A dot both ends a word and leaves a number whole, as a line break does.
         raw_json = raw_json.replace(b"\\n", b".").replace(b"\\t", b".").replace(b"\\r", b".")
-    for text in raw_json.translate(_FOLD, _SPACING).split(b"\0"):  # noqa: SIM110  # a generator costs more
+    for text in raw_json.translate(_FOLD, _SPACING).split(b"\0"):  # a generator would cost more
         if len(text) > _GLANCE or _may_hold_in_folded(text):
             return True
     return False
