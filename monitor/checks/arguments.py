@@ -34,7 +34,7 @@ def check(sample: Sequence[Record]) -> Iterator[Finding]:
 
 def _unread_field(event: Event) -> str | None:
     with suppress(*FAULTS):
-        for name, raw in repair.loads(event.text, wire.members).items():
+        for name, raw in repair.loads(event.text or event.source.value, wire.members).items():
             if found := _USUAL_NAME.fullmatch(name):
                 value = repair.loads(raw)
                 if as_object(value) or (found[4] and value is not None):
