@@ -54,10 +54,8 @@ _CONFIG_ERRORS = (errors.PolicyViolationError, errors.InvalidConfigurationError,
 
 def partition_counts(admin: KafkaAdminClient, cluster: Cluster) -> dict[Role, int]:
     """For those of the monitor's topics that exist."""
-    names = {role: cluster.topic(role) for role in CONFIGS}
-    described = patiently(lambda: admin.describe_topics(sorted(set(names.values()))))
-    counts = {topic["name"]: len(topic["partitions"]) for topic in described}
-    return {role: counts[name] for role, name in names.items() if counts.get(name)}
+    listed = _partitions(admin, map(cluster.topic, CONFIGS))
+    return {role: count for role in CONFIGS if (count := len(listed[cluster.topic(role)]))}
 
 
 def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role] = CONFIGS) -> dict[Role, int]:
@@ -77,7 +75,7 @@ def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role
                         # Following the input's count spares well-keyed records a hop.
                         leading: tuple[Role, ...] = ("state", *INPUTS)
                         partitions = next((counts[role] for role in leading if role in counts), worker.partitions)
-                        counts = _create(admin, cluster, missing, partitions, replicas)
+                        counts |= _create(admin, cluster, missing, partitions, replicas)
         except errors.KafkaError as error:
             raise DivmonError(f"cannot look at or create topics on {','.join(cluster.servers)}: {error}") from None
     return counts
@@ -112,9 +110,7 @@ def _most_replicas(admin: KafkaAdminClient, name: str) -> int:
     for replicas in range(_REPLICAS, 1, -1):
         (result,) = _request(admin, {name: {"num_partitions": 1, "replication_factor": replicas}}, validate_only=True)
         if result["error_code"] == errors.TopicAlreadyExistsError.errno:  # another client has just decided
-            patiently(lambda: admin.wait_for_topics([name]))
-            (topic,) = patiently(lambda: admin.describe_topics([name]))
-            return min(len(topic["partitions"][0]["replica_nodes"]), _REPLICAS)
+            return min(len(_await_listed(admin, [name])[name][0]["replica_nodes"]), _REPLICAS)
         if result["error_code"] != errors.InvalidReplicationFactorError.errno:
             return replicas
     return 1
@@ -147,14 +143,25 @@ def _create(
                 too_few = error is errors.InvalidReplicationFactorError
                 remedy = "start the missing brokers, or check --replication" if too_few else "create it by hand"
                 raise DivmonError(f"cannot create topic {name}: {cause}; {remedy}")
+    listed = _await_listed(admin, [cluster.topic(role) for role in roles])
+    return {role: len(listed[cluster.topic(role)]) for role in roles}
+
+
+def _await_listed(admin: KafkaAdminClient, names: list[str]) -> dict[str, list[dict[str, Any]]]:
+    """The partitions of topics that exist. Each broker learns of a new topic in its own time, and any may answer."""
     deadline = time.monotonic() + FAILOVER_SECONDS
-    while missing := set(roles) - (counts := partition_counts(admin, cluster)).keys():
+    while not all((listed := _partitions(admin, names)).values()):
         if time.monotonic() > deadline:
-            raise DivmonError(
-                f"the broker does not list {cluster.topic(missing.pop())}; check the right to describe it"
-            )
+            missing = next(name for name in names if not listed[name])
+            raise DivmonError(f"the broker does not list {missing}; check the right to describe it")
         time.sleep(0.05)
-    return counts
+    return listed
+
+
+def _partitions(admin: KafkaAdminClient, names: Iterable[str]) -> dict[str, list[dict[str, Any]]]:
+    listed: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    described = patiently(lambda: admin.describe_topics(sorted(listed)))
+    return listed | {topic["name"]: topic["partitions"] for topic in described}
 
 
 def _leave_out_refused(name: str, configs: dict[str, str], cause: str) -> bool:
