@@ -17,10 +17,12 @@ from tests.core.driver import A, P
 from tests.faults.audit import assert_equals_replay, metric, values
 from tests.faults.feeder import Feeder
 from tests.faults.traffic import fleet, sent
-from tests.processes import until
+from tests.processes import free_port, until
 from tests.stream.test_damaged_topics import STRAYS, sessions
 
 pytestmark = pytest.mark.slow
+
+LOGIN_SECONDS = 4
 
 
 def delete(cluster, *roles):
@@ -96,15 +98,29 @@ def test_strays_end_no_worker_and_a_second_deployment_with_its_prefix_is_refused
 
 @pytest.fixture(scope="module")
 def strict_broker(apache_kafka):
-    return apache_kafka(properties={"message.max.bytes": 262_144, "transaction.max.timeout.ms": 20_000}).start().address
+    port = free_port()
+    properties = {
+        "message.max.bytes": 262_144,
+        "transaction.max.timeout.ms": 20_000,
+        "listener.name.login.sasl.enabled.mechanisms": "PLAIN",
+        "listener.name.login.plain.connections.max.reauth.ms": LOGIN_SECONDS * 1000,
+        "listener.name.login.plain.sasl.jaas.config": (
+            'org.apache.kafka.common.security.plain.PlainLoginModule required user_worker="password";'
+        ),
+    }
+    kafka = apache_kafka(properties=properties, listeners={"LOGIN": ("SASL_PLAINTEXT", port, port)}).start()
+    return kafka.address, f"127.0.0.1:{port}"
 
 
 def large_sessions(count):
     return [sent(P(1, session_id=f"s{n}", step=1, args={"text": os.urandom(20_000).hex()})) for n in range(count)]
 
 
-def test_a_broker_with_small_records_short_transactions_and_a_fetch_quota(strict_broker, processes, tmp_path):
-    cluster = Cluster(strict_broker, "strict")
+def test_a_broker_with_small_records_short_transactions_a_fetch_quota_and_logins_that_expire(
+    strict_broker, processes, tmp_path
+):
+    address, with_login = strict_broker
+    cluster = Cluster(address, "strict")
     with Feeder(cluster, tmp_path, partitions=1) as feeder:
         feeder.send(large_sessions(80), slab=40)
         worker = processes.worker(cluster)
@@ -114,10 +130,15 @@ def test_a_broker_with_small_records_short_transactions_and_a_fetch_quota(strict
 
         configs = Path(os.environ["DIVMON_TEST_KAFKA_HOME"], "bin/kafka-configs.sh")
         quota = ["--alter", "--add-config", "consumer_byte_rate=250000", "--client", "divmon"]
-        subprocess.run([configs, "--bootstrap-server", strict_broker, *quota], check=True, capture_output=True)
-        worker = processes.worker(cluster)
+        subprocess.run([configs, "--bootstrap-server", address, *quota], check=True, capture_output=True)
+        # At that rate the restore outlasts several logins.
+        login = "--security-protocol=SASL_PLAINTEXT", "--sasl-username=worker", "--sasl-password=password"
+        worker = processes.worker(Cluster(with_login, cluster.prefix), *login, wait=False)
+        until(worker.ready, 120)
         assert metric(worker, "divmon_sessions") == 80
         assert worker.output.count("restoring") == 1
+        feeder.send(sent(A(2, "other", session_id=f"s{n}", step=1)) for n in range(80))
+        assert len(signed(cluster, 80)) == 80
 
 
 def test_a_refusal_that_will_not_pass_stops_the_worker_with_its_remedy(cluster, feeder, processes):
