@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient, errors
@@ -10,7 +12,15 @@ from kafka import KafkaAdminClient, errors
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import FAILOVER_SECONDS, Forbidden, broker_configs, connect, patiently, uses_embedded_broker
+from monitor.kafka.admin import (
+    FAILOVER_SECONDS,
+    Forbidden,
+    broker_configs,
+    connect,
+    patiently,
+    read_configs,
+    uses_embedded_broker,
+)
 from monitor.terminal import printable
 from monitor.wording import counted
 
@@ -20,6 +30,7 @@ _MIB = 1 << 20
 _HOUR = 3_600_000
 _WEEK = 7 * 24 * _HOUR
 _REPLICAS = 3
+_LAG_SECONDS = 3
 # Room for a record of the default limit with its key, and for what the monitor makes of one.
 _INPUT = {"retention.ms": _WEEK, "max.message.bytes": 2 * _MIB}
 _OUTPUT = {"retention.ms": _WEEK, "max.message.bytes": 8 * _MIB}
@@ -56,6 +67,21 @@ def partition_counts(admin: KafkaAdminClient, cluster: Cluster) -> dict[Role, in
     """For those of the monitor's topics that exist."""
     listed = _partitions(admin, map(cluster.topic, CONFIGS))
     return {role: count for role in CONFIGS if (count := len(listed[cluster.topic(role)]))}
+
+
+def topic_configs(cluster: Cluster) -> dict[Role, dict[str, str]]:
+    """Empty for a topic whose settings this client may not see.
+
+    A broker that has not yet heard of a new topic gives that answer too, so it is not believed at once.
+    """
+    names = [cluster.topic(role) for role in CONFIGS]
+    found: dict[str, dict[str, str]] = {}
+    with connect(cluster) as admin, suppress(errors.KafkaError):
+        deadline = time.monotonic() + _LAG_SECONDS
+        while (unseen := [name for name in names if not found.get(name)]) and time.monotonic() < deadline:
+            time.sleep(0.1 if found else 0)
+            found |= patiently(partial(read_configs, admin, "TOPIC", unseen))
+    return {role: found.get(cluster.topic(role), {}) for role in CONFIGS}
 
 
 def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role] = CONFIGS) -> dict[Role, int]:

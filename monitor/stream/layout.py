@@ -1,17 +1,13 @@
 """What a worker learns about the topics before it starts, and which topics it refuses to work on."""
 
 import asyncio
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
-
-from kafka.errors import KafkaError
 
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import Settings
 from monitor.errors import DivmonError
-from monitor.kafka.admin import connect, patiently, read_configs
-from monitor.kafka.topics import CONFIGS, INPUTS, ensure_topics
+from monitor.kafka.topics import CONFIGS, INPUTS, ensure_topics, topic_configs
 from monitor.stream.commit.changelog import Head, read_head
 from monitor.stream.connection import Unavailable
 from monitor.stream.read.fetcher import LATEST, Fetcher
@@ -43,10 +39,7 @@ class Layout:
                     f"{cluster.topic(role)} has {partitions[role]} partitions and needs {shard_count}, one for each "
                     "shard; add partitions to it"
                 )
-        by_name = {}
-        with connect(cluster) as admin, suppress(KafkaError):  # not every client has the right to ask
-            by_name = patiently(lambda: read_configs(admin, "TOPIC", [cluster.topic(role) for role in partitions]))
-        configs = {role: by_name.get(cluster.topic(role), {}) for role in partitions}
+        configs = topic_configs(cluster)
         if configs["state"].get("cleanup.policy", "compact") != "compact":
             raise DivmonError(
                 f"{cluster.topic('state')} would lose state as it ages; set its cleanup.policy to compact"
