@@ -75,9 +75,10 @@ def main(args: argparse.Namespace) -> int:
             f"too little history: a baseline needs at least {FEWEST_SESSIONS} sessions of one agent, "
             + (f"and the most here is {most}" if most else "and there are no actions here")
         )
+    if args.out:
+        baselines.write_file(args.out, found)  # first, since a reader such as `head` may cut the report short
     print(report.render(learned), end="\n\n")
     if args.out:
-        baselines.write_file(args.out, found)
         print(f"Wrote {counted(len(found), 'baseline')} to {args.out}. The file holds targets, so keep it private.")
         print(f"To judge other sessions: divmon replay ACTIONS --baseline {shlex.quote(args.out)}")
     if args.publish:
