@@ -30,6 +30,7 @@ _SHORT_SECONDS = 10.0
 _PASSING_SECONDS = 60.0
 # Past this, the oldest records go early, and their calls go ahead with what is known.
 MOST_BYTES = 64 << 20
+_FRAGMENT_BYTES = 200  # what it costs to find a fragment by its key, which is more than most of them hold
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_stored = msgspec.msgpack.Decoder(tuple[float, bytes]).decode
@@ -118,6 +119,7 @@ class SpanStage:
         return trace
 
     def _keep(self, entry: bytes, arrived: float, size: int, record: SpansRecord) -> None:
+        size += _FRAGMENT_BYTES * len(record.fragments)
         kept = _Kept(entry, arrived, size, [fragment.key for fragment in record.fragments])
         self._kept[record.lasting].append(kept)
         self._size += size

@@ -2,12 +2,14 @@ import json
 import random
 
 import pytest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from monitor.core.records.arguments import arguments
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
+from monitor.ingest.spans import protobuf
 from monitor.ingest.spans.converter import Converter
 from monitor.ingest.spans.span import Malformed
 from tests.ingest.bodies import JSON, START, chat_span, encode, span, tool_span
@@ -204,3 +206,11 @@ def test_a_damaged_request_is_refused_or_gives_actions_that_a_worker_takes(conte
         Decoder(Rules()).decode("actions", list(map(Received, intake.values)), results)
         assert results.rejections == []
     assert accepted > 100
+
+
+def test_a_request_of_very_many_tiny_spans_is_refused(monkeypatch):
+    monkeypatch.setattr(protobuf, "_MAX_SPANS", 100)
+    intake, hundred = Intake(), encode([Span()] * 100)
+    assert intake.post(hundred) == []
+    with pytest.raises(Malformed, match="more than 100 spans"):
+        intake.post(hundred + encode([Span()]))

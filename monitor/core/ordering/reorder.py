@@ -7,7 +7,6 @@ earlier is missing.
 """
 
 from enum import Enum, auto
-from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -61,8 +60,10 @@ def held_revision(session: SessionState, records: list[Record], wait: float) -> 
 
     Waiting delays only the count of those withdrawn, provided that no deadline of the session falls in that time.
     """
-    ts = next((record.ts for record in records if type(record) is PlanRevised), inf)
-    return Revision(ts, wait) if session.open_predictions and ts + wait < session.due else None
+    for record in records if session.open_predictions else ():
+        if type(record) is PlanRevised:
+            return Revision(record.ts, wait) if record.ts + wait < session.due else None
+    return None
 
 
 def release_at(record: Record, rules: Rules, revision: Revision | None) -> float:
