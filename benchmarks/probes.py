@@ -4,15 +4,12 @@ import asyncio
 import gzip
 import urllib.request
 from collections.abc import Awaitable, Callable
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-
 from benchmarks.held_out import held_out
 from benchmarks.inputs import Backlog, actions_alone, stepped, write_files
+from benchmarks.parts.intake import requests_of, tool_spans
 from benchmarks.population import populate
 from benchmarks.process import DIVMON, Process, Usage, timed
 from benchmarks.topics import count_records, load, under
@@ -23,7 +20,6 @@ from monitor.errors import DivmonError
 # By what was timed, one for each run.
 Timings = dict[str, list[Usage]]
 # OpenTelemetry's batch processor sends this many spans at a time.
-_SPANS_A_REQUEST = 512
 # Long enough for the live page to work its figures out anew.
 _PAGE_CACHE_SECONDS = 3
 
@@ -46,7 +42,7 @@ async def _send(cluster: Cluster, folder: Path, events: int, runs: int) -> Timin
 
 
 async def _otlp(cluster: Cluster, _: Path, spans: int, runs: int) -> Timings:
-    bodies = _trace_requests(spans)
+    bodies = [request.body for request in requests_of(tool_spans(spans), in_json=False)]
     headers = {"Content-Type": "application/x-protobuf"}
     timings = []
     for _run in range(runs):
@@ -59,31 +55,6 @@ async def _otlp(cluster: Cluster, _: Path, spans: int, runs: int) -> Timings:
             timings.append(worker.usage().since(before))
         _expect("spans on the actions topic", await count_records(target, target.topic("actions")), spans)
     return {"OTLP intake by one exporter, while the worker analyses it": timings}
-
-
-def _trace_requests(spans: int) -> list[bytes]:
-    actions = (record.value or b"" for stream, record in stepped(2 * spans) if stream == "actions")
-    numbered = enumerate(map(msgspec.json.decode, actions), 1)
-    bodies = []
-    while batch := list(islice(numbered, _SPANS_A_REQUEST)):
-        request = ExportTraceServiceRequest()
-        scope = request.resource_spans.add().scope_spans.add()
-        for number, action in batch:
-            span = scope.spans.add(name=f"execute_tool {action['action']}")
-            span.trace_id, span.span_id = number.to_bytes(16), number.to_bytes(8)
-            span.start_time_unix_nano = round(action["ts"] * 1e9)
-            span.end_time_unix_nano = span.start_time_unix_nano + 10**7
-            attributes = {
-                "gen_ai.operation.name": "execute_tool",
-                "gen_ai.conversation.id": action["session_id"],
-                "gen_ai.agent.name": action["agent"],
-                "gen_ai.tool.name": action["action"],
-                "gen_ai.tool.call.arguments": msgspec.json.encode(action["args"]).decode(),
-            }
-            for key, value in attributes.items():
-                span.attributes.add(key=key).value.string_value = value
-        bodies.append(request.SerializeToString())
-    return bodies
 
 
 async def _scrape(cluster: Cluster, _: Path, agents: int, runs: int) -> Timings:
