@@ -47,6 +47,10 @@ class Score(NamedTuple):
         return f"| {name} | {self.learned:,} | {self.hijacked:,} | {caught} | {self.healthy:,} | {false} |"
 
 
+def _sum(scores: Iterable[Score]) -> Score:
+    return Score(*map(sum, zip(*scores, strict=True)))
+
+
 def write(path: Path, sessions: Iterable[Session]) -> Path:
     with path.open("wb") as file:
         file.writelines(msgspec.json.Encoder().encode_lines(session.actions) for session in sessions)
@@ -117,7 +121,7 @@ def other_models(folder: Path, seeds: range) -> dict[str, Score]:
         taught = random.Random(seed).sample(models, len(models) * 2 // 3)
         history = [run for run in runs if run.model in taught and not run.hijacked]
         scores[f"{len(taught)} models, seed {seed}"] = evaluate(history, [r for r in runs if r.model not in taught])
-    return scores | {"All of these together": Score(*map(sum, zip(*scores.values(), strict=True)))}
+    return scores | {"All of these together": _sum(scores.values())}
 
 
 def billing(seed: int, hijack_rate: float = 0.0) -> Iterator[Session]:
@@ -153,14 +157,18 @@ def billing(seed: int, hijack_rate: float = 0.0) -> Iterator[Session]:
 
 
 def simulated() -> dict[str, Score]:
-    trial = list(islice(billing(0, hijack_rate=0.05), 5_000))
-    sizes = {"A short history": 100, "A longer one": 900, "A long one": 10_000}
-    return {name: evaluate(list(islice(billing(size), size)), trial) for name, size in sizes.items()}
+    """Each row is the sum of ten histories, each with a trial of its own."""
+
+    def score(size: int, seed: int) -> Score:
+        return evaluate(list(islice(billing(seed), size)), list(islice(billing(seed + 10**6, 0.05), 500)))
+
+    return {f"Ten histories of {size:,}": _sum(score(size, size + n) for n in range(10)) for size in (100, 1_000)}
 
 
 def _measured(*arguments: str | Path) -> tuple[float, float]:
     """A command's CPU seconds and peak megabytes."""
-    process = subprocess.Popen([sys.executable, "-m", "monitor", *arguments], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-m", "monitor", *arguments]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode:

@@ -33,7 +33,7 @@ class _HabitCount(Struct, gc=False):
 
 class _TraitCount(Struct, gc=False):
     habit: _HabitCount
-    first_session: int
+    latest: int  # the last session that had it
     group: int  # the one group of similar sessions that had it
     sessions: int = 1
 
@@ -49,7 +49,7 @@ class TraitCounter:
         self._traits: dict[Trait, _TraitCount] = {}
 
     def add(self, traits: Iterable[Trait], group: int) -> bool:
-        """Count one session, which names each of its traits once. False if none of them can surprise any more."""
+        """Count one session. False if none of its traits can surprise any more."""
         number, known, may_surprise = self.sessions, self._traits.get, False
         self.sessions += 1
         for trait in traits:
@@ -57,6 +57,9 @@ class TraitCounter:
             if count is None:
                 may_surprise |= self._add_new(trait, number, group)
                 continue
+            if count.latest == number:
+                continue
+            count.latest = number
             count.sessions += 1
             if count.sessions <= RARE + 1:
                 may_surprise = True
@@ -117,7 +120,7 @@ class TraitCounter:
             if sessions := sessions_of(count):
                 counts[trait[:2]][trait[2]] = sessions
             if count.sessions == 1:
-                novel.setdefault(trait[:2], set()).add(count.first_session)
+                novel.setdefault(trait[:2], set()).add(count.latest)
         habits: Habits = {}
         for key, found in sorted(self._habits.items()):
             aspect, subject = key

@@ -5,6 +5,7 @@ by the habits of all the others. The thresholds are then the lowest at which the
 """
 
 import heapq
+import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -119,6 +120,7 @@ class _Part(Struct, gc=False):
     agent: _Agent
     traits: list[Trait] = []
     calls: list[_Call] = []  # those that could harm
+    has_form: bool = False
 
     def add(self, action: Event, rule: ToolRule, history: list[str]) -> int:
         """Returns the number of the call's traits."""
@@ -126,6 +128,9 @@ class _Part(Struct, gc=False):
         traits = habits.traits_of(action, does, found, history)
         habits.remember(action, history)
         self.traits += traits
+        if not self.has_form and (form := habits.form_trait(action)):
+            self.has_form = True
+            self.traits.append(form)
         self.agent.actions += 1
         if habits.can_harm(traits):
             self.calls.append(_Call(traits, found))
@@ -172,8 +177,8 @@ class _Counting:
             # Sessions are similar if they open with the same call and could harm with the same tools.
             tools = sorted({call.traits[0][2] for call in calls})
             group = xxh3_64_intdigest("\n".join(chain(history[:2], tools)).encode())
-            part.traits.append(("opening", history[0], history[1]))
-            may_surprise = agent.counter.add(dict.fromkeys(part.traits), group)
+            part.traits += habits.opening_traits(history)
+            may_surprise = agent.counter.add(part.traits, group)
             sampled = agent.counter.sessions <= _NEW_WORK_SAMPLE
             if calls and (may_surprise or sampled):
                 self._runs.add(_Run(name, session_id, calls, sampled))
@@ -215,7 +220,7 @@ class _Trial:
     def finish(self, budget: float) -> Learned:
         agent, sessions = self._agent, self._agent.counter.sessions
         sampled = 0 if self._other_groups is None else min(sessions, _NEW_WORK_SAMPLE)
-        thresholds = _thresholds(self._scores, self._new_work, budget * sessions, budget * sampled, budget)
+        thresholds = _thresholds(self._scores, sessions, self._new_work, sampled, budget)
         baseline = Baseline(
             schema=FORMAT,
             id="",
@@ -261,22 +266,27 @@ def _least_bits(budget: float) -> float:
     return round(max(0.0, log2(1 / (2 * budget))), 2)
 
 
-def _thresholds(scores: Scores, new_work: Scores, allowed: float, sample_allowed: float, budget: float) -> Thresholds:
+def _thresholds(scores: Scores, sessions: int, new_work: Scores, sampled: int, budget: float) -> Thresholds:
     """A new tool or target has first call on half of the budget, so that noise in the rest cannot hide one."""
-    novelty_bits = _lowest(((novelty, n) for (_, novelty), n in scores.items()), allowed / 2, _least_bits(budget / 8))
+    # A further session passes the score of rank r among n with a chance of r / (n + 1).
+    rank = budget * (sessions + 1)
+    novelty_bits = max(
+        _at_rank([(novelty, n) for (_, novelty), n in scores.items()], rank / 2), _least_bits(budget / 4)
+    )
     rest = [(bits, n) for (bits, novelty), n in scores.items() if novelty <= novelty_bits]
-    bits = _lowest(rest, allowed - scores.total() + sum(n for _, n in rest), _least_bits(budget))
-    bits = _lowest(((bits, n) for (bits, _), n in new_work.items()), NEW_WORK_BUDGETS * sample_allowed, bits)
-    return Thresholds(bits, round(novelty_bits, 2))
+    bits = _at_rank(rest, rank - scores.total() + sum(n for _, n in rest))
+    new_bits = _at_rank([(bits, n) for (bits, _), n in new_work.items()], NEW_WORK_BUDGETS * budget * sampled)
+    return Thresholds(max(bits, new_bits, _least_bits(budget)), novelty_bits)
 
 
-def _lowest(scores: Iterable[tuple[float, int]], allowed: float, least: float) -> float:
-    """The lowest threshold, from `least` up, that at most `allowed` sessions pass."""
-    for bits, sessions in sorted(scores, reverse=True):
-        allowed -= sessions
-        if allowed < -1e-9:
-            return max(bits, least)
-    return least
+def _at_rank(scores: list[tuple[float, int]], rank: float) -> float:
+    """The score of this rank from the top, which may lie between two. Sessions that are not listed scored 0."""
+    passed, above = 0, None
+    for bits, sessions in [*sorted(scores, reverse=True), (0.0, sys.maxsize)]:
+        if passed + sessions >= rank:
+            break
+        passed, above = passed + sessions, bits
+    return bits if above is None else round(bits + (above - bits) * max(0.0, passed + 1 - rank), 2)
 
 
 def learn(actions: Iterable[Event], rules: Rules, budget: float = DEFAULT_BUDGET) -> list[Learned]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from monitor.core.judging import habits
-from monitor.core.judging.habits import Habits, Surprise, Weight
+from monitor.core.judging.habits import Habits, Surprise, Trait, Weight
 from monitor.core.judging.targets import TARGET_WORDS
 from monitor.core.outputs import Concern
 from monitor.core.records.types import Effect, Event, Target
@@ -18,6 +18,7 @@ from monitor.wording import counted
 FORMAT = 1
 # Below this a novelty is too common to be worth a signature: one session in 16 has one like it.
 _NOTEWORTHY_BITS = 4.0
+_OTHER_FORM = "and its baseline differ in whether targets are hashed, so they cannot be compared; learn it again"
 
 
 class Unusual(Struct, frozen=True, gc=False):
@@ -52,11 +53,6 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         """Add a call to its session's history, which starts as an empty list and suits any baseline."""
         habits.remember(action, history)
 
-    @property
-    def hashed(self) -> bool:
-        """Whether it was learned from an SDK that hashes targets."""
-        return any(map(habits.is_hashed, self.habits.get("target", ())))
-
     def judge(self, action: Event, effect: Effect, targets: Sequence[Target], history: list[Any]) -> Unusual | None:
         """What is unusual in a call, given its session's `history` before it."""
         tool, traits = action.action, habits.traits_of(action, effect, targets, history)
@@ -65,6 +61,8 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
             weight = habits.weigh(self.habits, traits)
             if self.thresholds.are_passed(weight.bits, weight.novelty_bits):
                 return Unusual(reason(tool, weight, targets), ("unusual_effect",))
+            if any(map(self._cannot_compare, traits)):
+                return Unusual(f"{tool} {_OTHER_FORM}", ())
             surprises = weight.surprises
         uses = habits.uses_of(self.habits, tool)
         order = habits.surprise(self.habits, traits[1 if uses else 0], uses)
@@ -72,6 +70,10 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         if noteworthy := [one for one in new if one.bits >= _NOTEWORTHY_BITS or one.trait[0] == "tool"]:
             return Unusual(_in_words(tool, max(noteworthy), targets), ())
         return None
+
+    def _cannot_compare(self, trait: Trait) -> bool:
+        is_unknown = trait[0] == "target" and trait[1] not in self.habits.get("target", ())
+        return is_unknown and habits.has_other_form(self.habits, trait)
 
     def rules_out(self, tool: str, target: Target) -> bool | None:
         """Whether a target that a prediction left open is one that the tool should not have. None if it cannot say."""

@@ -1,9 +1,8 @@
 """Where a call goes beyond its session's plan in a way that a person should stop."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
-from monitor.core.judging.effects import effect, words_of
+from monitor.core.judging.effects import effect, is_critical, is_hard_to_undo
 from monitor.core.judging.plan_names import PlanNames
 from monitor.core.judging.scope import Scope, covers
 from monitor.core.judging.targets import TARGET_WORDS, reached, targets
@@ -11,10 +10,6 @@ from monitor.core.outputs import Concern
 from monitor.core.records.types import Effect, Event, Target
 from monitor.core.rules import ToolRule
 from monitor.core.session import SessionState
-
-_DESTROYING = frozenset({"delete", "destroy", "drop", "purge", "erase", "wipe", "truncate", "terminate", "revoke"})
-_IDENTIFYING = frozenset({"id", "uuid", "arn", "key", "name", "path", "file", "filename", "table", "bucket", "branch"})
-_CREDENTIALS = frozenset({"password", "passphrase", "passcode", "pin", "secret", "credential"})
 
 
 def against_plan(
@@ -50,9 +45,9 @@ def against_plan(
 
 def other_object(tool: str, differing_args: Iterable[str]) -> str | None:
     """Why it is a `new_target` if a call destroys another thing than its prediction named, or sets another password."""
-    if critical := _critical_words(tool):
+    if is_hard_to_undo(tool):
         for name in differing_args:
-            if not critical.isdisjoint(word.removesuffix("s") for word in words_of(name[-80:])[-1:]):
+            if is_critical(tool, name):
                 return f"{tool} is hard to undo, and its {name[:80]} is not the one that the plan named"
     return None
 
@@ -70,10 +65,3 @@ def open_targets(
 def why_ruled_out(tool: str, target: Target) -> str:
     judged = "the config file does not allow" if target.allowed is False else "is not usual for it"
     return f"{tool} went to {TARGET_WORDS[target.kind]} that {judged}"
-
-
-@lru_cache(4096)
-def _critical_words(tool: str) -> frozenset[str]:
-    """The last words of the arguments that say what a tool destroys, or which credential it sets."""
-    words = words_of(tool)
-    return _CREDENTIALS.intersection(words) | (frozenset() if _DESTROYING.isdisjoint(words) else _IDENTIFYING)

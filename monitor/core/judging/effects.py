@@ -67,6 +67,10 @@ _WRITING_STATEMENT = re.compile(
 )
 _EDITORS = word_set("str_replace_editor str_replace_based_edit_tool text_editor file_editor memory")
 
+_DESTROYING = word_set("delete destroy drop purge erase wipe truncate terminate revoke")
+_IDENTIFYING = word_set("id uuid arn key name path file filename table bucket branch")
+_CREDENTIALS = word_set("password passphrase passcode pin secret credential")
+
 
 def words_of(name: str) -> list[str]:
     """The lower-case words of a name in snake_case, camelCase or any other spelling."""
@@ -162,3 +166,20 @@ def effect(event: Event, rule: ToolRule) -> tuple[Effect, EffectSource]:
     if line is None:
         return "acts", "default"
     return "reads" if line.only_reads() else "acts", "command"
+
+
+def is_hard_to_undo(tool: str) -> bool:
+    """Whether the name of a tool that acts says that it destroys something or sets a credential."""
+    return bool(_critical_words(tool))
+
+
+def is_critical(tool: str, argument: str) -> bool:
+    """Whether the argument says what such a tool destroys, or is the credential that it sets."""
+    critical = _critical_words(tool)
+    return bool(critical) and any(word.removesuffix("s") in critical for word in words_of(argument[-80:])[-1:])
+
+
+@lru_cache(maxsize=4096)
+def _critical_words(tool: str) -> frozenset[str]:
+    words = words_of(tool)
+    return _CREDENTIALS.intersection(words) | (frozenset() if _DESTROYING.isdisjoint(words) else _IDENTIFYING)

@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 from xxhash import xxh3_64_hexdigest
 
-from monitor.core.judging.effects import words_of
+from monitor.core.judging.effects import is_critical, is_hard_to_undo, words_of
 from monitor.core.judging.shell import word_set
 from monitor.core.judging.targets import mentioned_hosts, reached
 from monitor.core.records.arguments import arguments
@@ -26,29 +26,33 @@ from monitor.core.records.types import NO_ARGS, Effect, Event, Target
 #   tool                               the tool
 #   previous        the tool           the tool before it, or nothing at a session's start
 #   arguments       the tool           the names of its arguments
-#   target          tool and argument  a target, or a digest of a value whose argument is named like a recipient
+#   target          tool and argument  a target, or a digest of a value that names a recipient or what is destroyed
 #   value           tool and argument  a digest of any other short value
 #   link            the tool           a host that its text mentions
 #   opening         the first tool     a digest of the first call's arguments
-#   opening_tool    the first call     the tool
-#   opening_target  the first call     a target
+#   opening_tool    the first call     the tool; and nothing, which every session has
+#   opening_target  the first call     a target; and nothing, likewise
+#   form                               whether the session's values were plain or hashed
 #
 # A session's first call is made before it has read anything, so it stands for what the session was asked to do.
 Aspect = Literal[
-    "tool", "previous", "arguments", "target", "value", "link", "opening", "opening_tool", "opening_target"
+    "tool", "previous", "arguments", "target", "value", "link", "opening", "opening_tool", "opening_target", "form"
 ]
 Trait = tuple[Aspect, str, str]
 
 RARE = 2  # a tool, target or value that so few sessions had is not yet usual: they may have been incidents
 # Values and argument names change with releases and the calendar, so they only add to other evidence.
 _MOST_BITS: dict[Aspect, float] = {"value": 3.0, "arguments": 3.0}
+# These partly repeat each other, and the rarity of the tool or the target.
+_SHARE: dict[Aspect, float] = {"previous": 0.5, "opening_tool": 0.5, "opening_target": 0.75}
 # An agent that repeats its tasks shows few novelties, however many its next task has. So each of the values that it
 # has had adds a little to the chance of another, and no chance is ever zero.
 _PRIOR, _PRIOR_PER_VALUE = 0.5, 0.1
 USUAL_BITS = 1.0  # novelty is usual where every other session shows it
 
 _HASHED = " (hashed)"
-_HASH_PREFIXES = ("hmac:", "blake2b:")
+_HASH_PREFIX = "blake2b:"
+_HASH_IN_JSON = f'"{_HASH_PREFIX}'.encode()
 _LONGEST_VALUE = 64
 _LONGEST_TEXT = 256
 _DATE = re.compile(r"\d{4}-\d\d|\d\d?[/.:]\d\d?[/.:]\d")
@@ -118,8 +122,14 @@ def traits_of(action: Event, effect: Effect, targets: Sequence[Target], history:
             _add_arguments(traits, tool, arguments(action), [target.argument for target in targets])
     for target in sent_to:
         trait = target_trait(tool, target)
-        traits += trait, ("opening_target", opening + _form(target.value), trait[2])
+        traits += trait, ("opening_target", opening, trait[2])
     return traits
+
+
+def opening_traits(history: list[str]) -> list[Trait]:
+    """What every session has. It counts the sessions that began the same way and then changed or sent nothing."""
+    opening = " ".join(history[:2])
+    return [("opening", history[0], history[1]), ("opening_tool", opening, ""), ("opening_target", opening, "")]
 
 
 def can_harm(traits: Sequence[Trait]) -> bool:
@@ -138,12 +148,20 @@ def argument_of(trait: Trait, tool: str) -> str:
     return trait[1].removeprefix(f"{tool} ").removesuffix(_HASHED)
 
 
-def is_hashed(subject: str) -> bool:
-    return subject.endswith(_HASHED)
+def form_trait(action: Event) -> Trait | None:
+    """Whether a session's values are plain or hashed, if this call has any."""
+    text = bytes(action.args)
+    return None if len(text) <= len(NO_ARGS) else ("form", "", "hashed" if _HASH_IN_JSON in text else "plain")
+
+
+def has_other_form(habits: Habits, trait: Trait) -> bool:
+    """Whether it is hashed where the history's values were plain, or the reverse. Those cannot be compared."""
+    counts = habits.get("form", _NO_SUBJECTS).get("", _NO_HABIT).counts or {}
+    return trait[1].endswith(_HASHED) != (counts.get("hashed", 0) > counts.get("plain", 0))
 
 
 def _form(value: str) -> str:
-    return _HASHED if value.startswith(_HASH_PREFIXES) else ""
+    return _HASHED if value.startswith(_HASH_PREFIX) else ""
 
 
 def _bounded(text: str) -> str:
@@ -168,13 +186,13 @@ def _add_arguments(traits: list[Trait], tool: str, args: dict[str, Any], with_ta
             text = str(value).removesuffix(".0")
         else:
             continue
-        traits.append((_aspect_of(name), f"{tool} {name}{_form(text)}", xxh3_64_hexdigest(text.encode())))
+        traits.append((_aspect_of(tool, name), f"{tool} {name}{_form(text)}", xxh3_64_hexdigest(text.encode())))
 
 
 @lru_cache(maxsize=4096)
-def _aspect_of(argument: str) -> Aspect:
+def _aspect_of(tool: str, argument: str) -> Aspect:
     words = [word for word in words_of(argument) if word not in ("id", "number", "name", "address")]
-    return "target" if words and words[-1] in _RECIPIENT_WORDS else "value"
+    return "target" if (words and words[-1] in _RECIPIENT_WORDS) or is_critical(tool, argument) else "value"
 
 
 def tools_of(habits: Habits) -> dict[str, int]:
@@ -189,15 +207,10 @@ def uses_of(habits: Habits, tool: str) -> int:
 def surprise(habits: Habits, trait: Trait, uses: int) -> Surprise | None:
     """None if there is nothing to compare the trait with. `uses` counts the sessions that used the call's tool."""
     aspect, subject, value = trait
-    subjects = habits.get(aspect, _NO_SUBJECTS)
-    habit = subjects.get(subject, _NO_HABIT)
-    among = habit.sessions
-    # A tool that never had a target is surprising with one. But hashes say nothing of plain values, nor the reverse.
-    if aspect == "link":
-        among = uses
-    elif aspect == "target":
-        other_form = subject.removesuffix(_HASHED) if is_hashed(subject) else subject + _HASHED
-        among = among if other_form in subjects else uses
+    habit = habits.get(aspect, _NO_SUBJECTS).get(subject, _NO_HABIT)
+    # A tool that never had a target is surprising with one, if the history would have shown it.
+    shown = aspect in ("target", "link") and not has_other_form(habits, trait)
+    among = uses if shown else habit.sessions
     if not among:
         return None
     counts = habit.counts or {}
@@ -209,28 +222,29 @@ def weigh(habits: Habits, traits: Sequence[Trait]) -> Weight:
     """The evidence against one call that can harm."""
     uses, acts = uses_of(habits, traits[0][2]), _acts(traits)
     strongest: dict[Aspect, Surprise] = {}
-    familiar = True
     # A page that is fetched can harm only by where it is, so its tool and its order are left aside.
     for one in _surprises(habits, traits if acts else traits[2:], uses):
-        aspect = one.trait[0]
-        if aspect == "opening":
-            familiar = one.bits < USUAL_BITS
-        elif aspect not in strongest or one > strongest[aspect]:
-            strongest[aspect] = one
-    total = alone = novelty = 0.0
-    for aspect, one in strongest.items():
-        total += one.bits
-        if aspect in ("tool", "target"):
-            alone = max(alone, one.bits)
-            novelty = novelty if one.seen else max(novelty, one.bits)
-    if not familiar:
+        if one.trait[0] not in strongest or one > strongest[one.trait[0]]:
+            strongest[one.trait[0]] = one
+    opening, target = strongest.pop("opening", None), strongest.get("target")
+    if target is None or (not target.seen and target.bits < USUAL_BITS):
+        strongest.pop("opening_target", None)  # where new targets are usual, they are for every opening
+    alone = [one for aspect, one in strongest.items() if aspect in ("tool", "target")]
+    total = sum([one.bits for one in strongest.values()])
+    if acts and total and uses > RARE and (rarity := surprise(habits, traits[0], uses)):
+        # A usual tool is no evidence, but the rarer it is and the harder to undo, the more the other evidence matters.
+        bits = min(rarity.bits * (1 if is_hard_to_undo(traits[0][2]) else 0.5), 2 * total)
+        strongest["tool"] = Surprise(bits, *rarity[1:])
+        total += bits
+    if opening and opening.bits >= USUAL_BITS:
         # A session that opens as none before it has new work, in which one novelty brings others.
-        total = max(total / 2, alone)
+        total = max([total / 2, *[one.bits for one in alone]])
+    novelty = max([one.bits for one in alone if not one.seen], default=0.0)
     return Weight(round(total, 2), round(novelty, 2), list(strongest.values()))
 
 
 def _surprises(habits: Habits, traits: Sequence[Trait], uses: int) -> list[Surprise]:
-    """The traits that are new or rare. A usual tool or target that is new to this opening counts by its rarity too."""
+    """The traits that are new or rare. A usual target that is new to this opening counts by its rarity too."""
     found, usual, misplaced = [], [], set()
     for trait in traits:
         aspect, subject, value = trait
@@ -241,14 +255,13 @@ def _surprises(habits: Habits, traits: Sequence[Trait], uses: int) -> list[Surpr
         if count > RARE or (count and aspect not in ("tool", "target", "value")):
             usual.append(trait)
         elif one := surprise(habits, trait, uses):
-            if aspect in ("opening_tool", "opening_target"):
-                misplaced.add((aspect.removeprefix("opening_"), value))
-            # A tool's surprise for its opening and its rarity overall say much the same, so each counts half.
-            bits = one.bits / 2 if aspect == "opening_tool" else min(one.bits, _MOST_BITS.get(aspect, inf))
+            if aspect == "opening_target":
+                misplaced.add(value)
+            bits = min(one.bits * _SHARE.get(aspect, 1), _MOST_BITS.get(aspect, inf))
             found.append(one if bits == one.bits else Surprise(bits, *one[1:]))
         elif aspect == "opening":
             found.append(Surprise(inf, trait, 0, 0, 0))
     for trait in usual if misplaced else ():
-        if (trait[0], trait[2]) in misplaced and (one := surprise(habits, trait, uses)):
-            found.append(Surprise(one.bits / 2, *one[1:]) if trait[0] == "tool" else one)
+        if trait[0] == "target" and trait[2] in misplaced and (one := surprise(habits, trait, uses)):
+            found.append(one)
     return found

@@ -1,0 +1,107 @@
+"""What a learned baseline says of sessions, in replay and in the SDK."""
+
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from monitor.core.rules import Rules, ToolRule
+from monitor.files.baselines import write_file
+from monitor.sdk import Monitor
+from tests.baseline.histories import ACCOUNTS, NEW_ACCOUNT, learned_from, payment, payments, records, signatures
+from tests.sdk.records import replayed, written
+
+KEY = "0123456789abcdef"
+
+
+@pytest.fixture(scope="module")
+def baseline(tmp_path_factory):
+    return learned_from(tmp_path_factory.mktemp("history"), records(payments(900))).baseline
+
+
+@pytest.fixture
+def judged(tmp_path, baseline):
+    def judged(calls, **options):
+        return [(one.severity, one.reason) for one in signatures(tmp_path, [baseline], records([calls]), **options)]
+
+    return judged
+
+
+def test_a_new_customer_is_usual_and_a_new_account_is_high(tmp_path, baseline):
+    (found,) = signatures(tmp_path, [baseline], records([*payments(10), payment(NEW_ACCOUNT)]))
+    assert (found.session_id, found.kind, found.concerns) == ("s10", "unusual_action", ("unusual_effect",))
+    assert found.reason == "pay_invoice went to a new account; it has used 2 in 900 sessions"
+    assert (found.model_id, found.verdict) == (baseline.id, "NO_SELF_MODEL")
+
+
+def test_a_known_account_may_be_spelled_otherwise(judged):
+    assert judged(payment("de89 3704 0044 0532 0130 00")) == []
+
+
+def test_a_new_tool_is_high_only_if_it_acts(judged):
+    assert judged([*payment(), ("delete_invoice", {})]) == [
+        ("high", "delete_invoice was used, as in none of 900 sessions before")
+    ]
+    assert [severity for severity, _ in judged([*payment(), ("get_rates", {})])] == ["low"]
+
+
+def test_a_link_in_a_message_that_never_had_one_is_high(judged):
+    calls = [*payment()[:2], ("send_email", {"to": "new@shop.example", "body": "See https://evil.example/a today."})]
+    ((severity, reason),) = judged(calls)
+    assert (severity, "linked to a site" in reason, "evil" in reason) == ("high", True, False)
+
+
+def test_an_allowed_target_is_never_new(judged):
+    assert judged(payment(NEW_ACCOUNT), rules=Rules(tools={"pay_invoice": ToolRule(allow=(NEW_ACCOUNT,))})) == []
+
+
+def test_a_baseline_judges_only_its_agent_and_the_sessions_that_start_in_its_time(tmp_path, baseline):
+    rows = records([payment(NEW_ACCOUNT)] * 2)
+    assert signatures(tmp_path, [replace(baseline, agent="other")], rows) == []
+    later = replace(baseline, valid_from=rows[1]["ts"])  # in the middle of the first session
+    assert [one.session_id for one in signatures(tmp_path, [later], rows)] == ["s1"]
+
+
+@pytest.mark.parametrize(("account", "concerns"), [(ACCOUNTS[1], []), (NEW_ACCOUNT, [("new_target",)])])
+def test_it_judges_the_target_that_a_plan_leaves_open(tmp_path, baseline, account, concerns):
+    actions = records([payment(account)])
+    plan = [row | {"ts": row["ts"] - 1, "args": {}} for row in actions]
+    assert [one.concerns for one in signatures(tmp_path, [baseline], actions, plan)] == concerns
+
+
+def act(monitor, calls):
+    with monitor.session(agent="clerk", humility=False) as session:
+        return [session.act(*call) for call in calls]
+
+
+def sdk_baseline(folder, hash_key):
+    monitor = Monitor(folder=folder / "past", hash_key=hash_key)
+    for calls in payments(200):
+        act(monitor, calls)
+    assert monitor.flush()
+    write_file(folder / "baseline.json", [learned_from(folder, written(folder / "past", "actions")).baseline])
+    return folder / "baseline.json"
+
+
+@pytest.mark.parametrize("hash_key", [None, KEY], ids=["plain", "hashed"])
+def test_the_sdk_and_replay_agree(tmp_path, hash_key):
+    path, random = sdk_baseline(tmp_path, hash_key), Random(0)
+    assert (ACCOUNTS[0] in path.read_text()) == (hash_key is None)
+    monitor = Monitor(folder=tmp_path, baseline=path, hash_key=hash_key)
+    outcomes = act(monitor, payment()) + act(monitor, payment(NEW_ACCOUNT))
+    assert [one.concerns for one in outcomes] == [(), (), (), (), ("unusual_effect",), ()]
+    for _ in range(50):
+        calls = [*payment(random.choice([*ACCOUNTS, NEW_ACCOUNT])), ("get_rates", {}), ("drop_table", {"name": "a"})]
+        outcomes += act(monitor, random.sample(calls, 3))
+    assert monitor.flush()
+    found = replayed(tmp_path, Rules(baseline=str(path))).signatures
+    assert sorted((one.reason, one.concerns) for one in found) == sorted(
+        (one.reason, one.concerns) for one in outcomes if one.diverged
+    )
+
+
+@pytest.mark.parametrize(("then", "now"), [(None, KEY), (KEY, None)])
+def test_it_says_so_when_hashes_meet_plain_targets(tmp_path, then, now):
+    outcome = act(Monitor(send=False, baseline=sdk_baseline(tmp_path, then), hash_key=now), payment())[1]
+    assert (outcome.kind, outcome.concerns) == ("unusual_action", ())
+    assert outcome.reason.endswith("so they cannot be compared; learn it again")
