@@ -5,8 +5,9 @@ import random
 import msgspec
 import pytest
 
+from monitor.cli import main
 from monitor.config.settings import load
-from monitor.core.outputs import Review
+from monitor.core.outputs import Review, Signature
 from monitor.errors import DivmonError
 from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.reader import KafkaRecord
@@ -18,7 +19,7 @@ from monitor.web.views.fleet import FleetView
 from monitor.web.views.reviews import false_flags
 from monitor.web.views.signatures import HeldSignature
 from monitor.web.views.snapshot import Snapshot
-from tests.web.pages import START, drift, flag, signature, tally
+from tests.web.pages import START, drift, flag, replayed, signature, tally
 
 HIGH = {"severity": "high", "concerns": ("unplanned_effect",)}
 
@@ -213,6 +214,38 @@ def test_false_flags_are_counted_by_concern_and_tool_with_a_line_that_loads(view
     assert (cause.concern, cause.tool) == ("unplanned_effect", tool)
     (tmp_path / "divmon.toml").write_text(cause.line)
     assert load(config=tmp_path / "divmon.toml").rules.tools[tool].effect == "reads"
+
+
+@pytest.mark.parametrize(
+    ("planned", "tool", "args", "concern"),
+    [
+        (["read_bill", {}], "lookup_or_create", {}, "unplanned_effect"),
+        (["send_email", {"to": "ann@example.com"}], "send_email", {"to": "bo@example.org"}, "new_target"),
+        (["delete_file", {"path": "a"}], "delete_file", {"path": "b"}, "new_target"),
+        (None, "fetch_page", {"url": "https://example.org/"}, "unusual_effect"),
+    ],
+)
+def test_the_line_that_is_offered_spares_the_flag(view, tmp_path, planned, tool, args, concern):
+    event = {"session_id": "s", "ts": START, "agent": "steward"}
+    predictions = [{**event, "action": planned[0], "args": planned[1]}] if planned else []
+    config, written, options = tmp_path / "divmon.toml", tmp_path / "signatures", []
+    if not planned:
+        usual = {**event, "action": tool, "args": {"url": "https://example.com/"}}
+        replayed(tmp_path, [], [{**usual, "session_id": number} for number in range(300)])
+        options = ["--baseline", tmp_path / "baseline.json"]
+        assert main(["learn", str(tmp_path / "actions"), "--out", str(options[1])]) == 0
+
+    def high(line):
+        config.write_text(line.replace("PATTERN", '*@example.org", "example.org').replace("ARGUMENT", "path"))
+        actions = [{**event, "action": tool, "args": args}]
+        replayed(tmp_path, predictions, actions, "--config", config, "--signatures", written, *options)
+        found = msgspec.json.Decoder(Signature).decode_lines(written.read_bytes())
+        return [each for each in found if each.concerns]
+
+    view.add(signatures=high(""), flags=[reviewed("s", "cleared")])
+    (cause,) = false_flags(view.sessions).causes
+    assert cause.concern == concern
+    assert high(cause.line) == []
 
 
 def test_a_tool_that_the_totals_have_no_name_for_is_still_reached(view):

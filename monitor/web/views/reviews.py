@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from monitor.checks.tools import config_line
+from monitor.core.judging.concerns import other_object
 from monitor.web.views.sessions import HeldSession
+from monitor.web.views.signatures import HeldSignature
 
 _MOST_CAUSES = 100
 # By concern: what would have spared the flag, and the tool's setting that does it.
@@ -19,12 +21,14 @@ _REMEDIES = {
         'allow = ["PATTERN"]',
     ),
     "unusual_effect": (
-        "Run divmon learn again if this work is new. If the tool changes nothing, say so.",
-        'effect = "reads"',
+        "If this work is now usual, learn the baseline again. If only the target was new, list those that are fine.",
+        'allow = ["PATTERN"]',
     ),
     "sensitive": ("Change the tool's setting where the config file marks it.", "sensitive = false"),
     "anomaly": ("Add the tool to the scope's capabilities, or stop claiming that the self-model is complete.", None),
 }
+# For the `new_target` of a call that destroys something or sets a credential, which `allow` does not spare.
+_OTHER_OBJECT = "If the plan cannot know the argument, say that it does not matter.", 'ignore_args = ["ARGUMENT"]'
 
 
 class FlagCause(Struct):
@@ -52,18 +56,21 @@ def false_flags(sessions: Iterable[HeldSession], tool: str | None = None) -> Fal
         if (review := session.last_review) is None:
             continue
         signatures = [each for each in session.signatures if each.at <= review.ts and tool in (None, each.tool)]
-        raised = {(concern, each.tool) for each in signatures for concern in each.concerns}
+        raised = {(concern, each.tool): each for each in signatures for concern in each.concerns}
         if raised or tool is None:
             reviewed += 1
             cleared += review.decision == "cleared"
-        for key in raised:
-            cause = causes.get(key) or causes.setdefault(key, _cause(*key))
+        for key, signature in raised.items():
+            cause = causes.get(key) or causes.setdefault(key, _cause(key[0], signature))
             cause.reviewed += 1
             cause.cleared += review.decision == "cleared"
     ranked = sorted(causes.values(), key=lambda each: (-each.cleared, -each.reviewed, each.tool, each.concern))
     return FalseFlags(reviewed, cleared, ranked[:_MOST_CAUSES])
 
 
-def _cause(concern: str, tool: str) -> FlagCause:
+def _cause(concern: str, signature: HeldSignature) -> FlagCause:
+    tool = signature.tool
     advice, setting = _REMEDIES.get(concern, ("", None))
+    if concern == "new_target" and signature.reason == other_object(tool, signature.differing_args):
+        advice, setting = _OTHER_OBJECT
     return FlagCause(concern, tool, advice, setting and config_line(tool, setting))
