@@ -29,6 +29,7 @@ class Probe(NamedTuple):
     large: int
     unit: str
     scales: bool = True  # with --events
+    least: int = 1  # the smallest input that it can run on
 
 
 async def _send(cluster: Cluster, folder: Path, events: int, runs: int) -> Timings:
@@ -87,19 +88,23 @@ async def _ui(cluster: Cluster, _: Path, events: int, runs: int) -> Timings:
             starts.append(server.usage())
             await asyncio.sleep(_PAGE_CACHE_SECONDS)
             pages.append(await _request(server, url))
-    return {"`ui`, from start to a complete page, an agent to 1,000 events": starts, "`ui`, that page again": pages}
+    return {
+        "`ui`, from start to serving the whole fleet, an agent to 1,000 events": starts,
+        "`ui`, that page again": pages,
+    }
 
 
 async def _html(_: Cluster, folder: Path, events: int, runs: int) -> Timings:
     agents = max(events // 1000, 1)
     files = write_files(stepped(events, agents=agents), folder / "report")
     page = folder / "report.html"
-    timings = []
+    plain, timings = [], []
     for _run in range(runs):
         page.unlink(missing_ok=True)
+        plain.append((await timed(*DIVMON, "replay", *files))[0])
         timings.append((await timed(*DIVMON, "replay", *files, "--html", page))[0])
         _expect("reports of the whole fleet", int(_heading(agents) in page.read_text(encoding="utf-8")), 1)
-    return {"`replay --html`, an agent to 1,000 events": timings}
+    return {"`replay`, an agent to 1,000 events": plain, "`replay --html`, the same": timings}
 
 
 async def _baselines(_: Cluster, folder: Path, actions: int, runs: int) -> Timings:
@@ -111,7 +116,10 @@ async def _baselines(_: Cluster, folder: Path, actions: int, runs: int) -> Timin
         "`compare --new-baseline`": ("compare", history, "--new-baseline", baseline),
         "`compare --versions`": ("compare", history, "--baseline", baseline, "--versions"),
     }
-    return {title: [(await timed(*DIVMON, *words))[0] for _ in range(runs)] for title, words in commands.items()}
+    timings = {title: [(await timed(*DIVMON, *words))[0] for _ in range(runs)] for title, words in commands.items()}
+    totals = msgspec.json.decode((await timed(*DIVMON, "replay", history, "--baseline", baseline, "--json"))[1])
+    _expect("actions that the baseline did not judge", totals["outcomes"]["unmodeled_action"], 0)
+    return timings
 
 
 async def _export(cluster: Cluster, folder: Path, events: int, runs: int) -> Timings:
@@ -141,6 +149,7 @@ async def _request(server: Process, url: str) -> Usage:
 
 
 def _heading(agents: int) -> str:
+    """As the fleet's page has it in its data, and for a browser without JavaScript."""
     return f"Fleet of {agents:,} agent"
 
 
@@ -155,7 +164,7 @@ PROBES = {
     "scrape": Probe(_scrape, 1000, "agents", scales=False),
     "ui": Probe(_ui, 1_000_000, "events"),
     "html": Probe(_html, 1_000_000, "events"),
-    "learn": Probe(_baselines, 1_000_000, "actions"),
+    "learn": Probe(_baselines, 1_000_000, "actions", least=10_000),
     "export": Probe(_export, 500_000, "events"),
     "restore": Probe(_restore, 100_000, "sessions"),
 }

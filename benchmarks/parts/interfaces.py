@@ -105,7 +105,7 @@ async def _small_and_large(options: Options, folder: Path) -> None:
     for name, probe in PROBES.items():
         if options.wants(name):
             large = options.scaled(probe.large) if probe.scales else probe.large
-            sizes = (max(large // 100, 1), large)
+            sizes = (max(large // 100, probe.least), max(large, probe.least))
             timings = []
             for size in sizes:
                 with scratch(options.cluster) as cluster:
