@@ -42,7 +42,7 @@ SUPPORT = SimulatedAgent(
         SimulatedTool("search_articles", "tickets", "query", "error code {}"),
         SimulatedTool("reply_to_customer", "tickets", "ticket", "T-{}", to="named"),
         SimulatedTool("look_up_order", "orders", "order", "O-{}"),
-        SimulatedTool("track_parcel", "orders", "parcel", "P-{}"),
+        SimulatedTool("find_parcel", "orders", "parcel", "P-{}"),
         SimulatedTool("send_return_label", "orders", "order", "O-{}", to="open"),
     ),
     unmodeled=(

@@ -63,7 +63,7 @@ def visit(page, report, address):
 def test_three_clicks_lead_to_the_agent_the_tool_and_a_session_with_markup_as_text(page, report):
     page.goto(report.as_uri())
     expect(page.locator("#tiles")).to_contain_text("255 of 2,000 actions")
-    expect(page.locator("#drift")).to_contain_text("surprise rate up")
+    expect(page.locator("#drift")).to_contain_text(re.compile("surprise rate up .*, with version new"))
     expect(page.locator("#chart .lane rect").first).to_be_visible()
     calibration = page.locator("#agents tbody tr").first.locator(".number")
     expect(calibration).to_have_text(["1,000", "90.0%", "74.5%", "+15.5 pts", "50"])

@@ -109,5 +109,8 @@ def test_a_baselines_usual_and_unusual_actions_show(page, tmp_path):
     today = events("odd", "read_bill", "delete_account", ts=START + 9000)
     page.goto(replayed(tmp_path, [], today, "--baseline", tmp_path / "baseline.json").as_uri() + "?again")
     expect(page.locator("#tiles")).to_contain_text("1 of 2 actions")
+    expect(page.locator("#by-baseline")).to_contain_text("each call was compared with its agent's baseline")
     page.locator("#sessions").get_by_role("link", name="odd").click()
+    expect(page.locator("#standing dt")).to_have_text(["Severity", "Why", "Judged by"])
+    expect(story(page, "Planned")).to_have_count(0)
     expect(story(page, "Finding")).to_contain_text(["usual action", "unusual action"])

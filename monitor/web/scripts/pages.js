@@ -20,7 +20,7 @@ function fleetPage(page) {
   const describe = (episode) => [change(episode), others.get(episode) > 0 && html` <span class="note whole">and ${counted(others.get(episode), "other episode")}</span>`];
   const more = (path, total, shown, noun) => total > shown && note(anchor(link(path), `List all ${counted(total, noun)}`));
   const urgent = page.high.unreviewed > 0;
-  return ["Fleet", html`${heading}
+  return ["Fleet", html`${heading}${judgedByBaseline(figures)}
     ${tiles(figures, page.high, page.drifting, "Agents drifting")}
     ${urgent && queue(listing)}
     ${episodes.length > 0 && section("drift", "What has changed", episodeTable([...others.keys()], describe, true),
@@ -76,7 +76,7 @@ function agentPage({ agent, listing }) {
   const { name, summary, episodes } = agent;
   const urgent = agent.high.unreviewed > 0;
   return [name, html`${crumbs()}<h1>Agent <span class="name">${name}</span>${period()}</h1>
-    ${summary ? [unmodeled(summary.figures), tiles(summary.figures, agent.high, episodes.filter((episode) => episode.alarming).length, "Open drift episodes")] : noOutcomes("agent", name)}
+    ${summary ? [unmodeled(summary.figures), judgedByBaseline(summary.figures), tiles(summary.figures, agent.high, episodes.filter((episode) => episode.alarming).length, "Open drift episodes")] : noOutcomes("agent", name)}
     ${urgent && queue(listing)}${agentEpisodes(episodes)}${summary && agentFigures(agent)}${!urgent && queue(listing)}${summary && outcomes(summary.figures)}`];
 }
 
@@ -89,7 +89,7 @@ function toolPage({ tool, listing, false_flags: reviewed }) {
     ["Sessions", (each) => each.count > 0 && anchor(link("sessions", { agent: each.agent, tool: name }), "List")],
   ]);
   return [name, html`${crumbs(anchor(link("tools"), "Tools"))}<h1>Tool <span class="tool">${name}</span>${period()}</h1>
-    ${summary ? html`<div class="tiles" id="tiles">${tile("Calls", number(summary.calls), "by all agents")}${tile("Divergences", number(summary.count), `${percent(summary.of ? summary.count / summary.of : null)} of ${counted(summary.of, "judged use")}, with predictions that were never met`)}</div>` : noOutcomes("tool", name)}
+    ${summary ? html`<div class="tiles" id="tiles">${tile("Calls", number(summary.calls), "by all agents")}${tile("Divergences", number(summary.count), `${percent(summary.of ? summary.count / summary.of : null)} of ${counted(summary.of, "judged use")}${summary.kinds.unfulfilled_prediction ? ", counting predictions that were never met" : ""}`)}</div>` : noOutcomes("tool", name)}
     ${effects.length > 0 && section("effect", "Its effect", effects.map(effect))}${uncheckedCalls(tool.unchecked, false)}${reasons(listing)}
     ${queue(listing, "Sessions that diverged on it")}${summary && section("agents", "Agents that use it", folded(summary.agents, 10, "agent", agents))}${reviewed && falseFlags(reviewed)}`];
 }

@@ -6,8 +6,8 @@ const aside = (...text) => html`<span class="note">${text}</span>`;
 const empty = (...text) => html`<p class="empty">${text}</p>`;
 const notice = (id, ...text) => html`<p class="notice" id="${id}">${text}</p>`;
 const anchor = (address, text, kind) => html`<a class="${kind}" href="${address}">${text}</a>`;
-const agentLink = (name) => anchor(link("agent", { name }), name, "name");
-const sessionLink = (id) => anchor(link("session", { id }), id, "name");
+const agentLink = (name) => anchor(link("agent", { name }), wrappable(name), "name");
+const sessionLink = (id) => anchor(link("session", { id }), wrappable(id), "name");
 const configLine = (line) => html`<code class="config">${line}</code>`;
 // A message that was written for a terminal: it starts in lower case, and has commands between backticks.
 const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`.split("`").map((part, index) => (index % 2 ? html`<code>${part}</code>` : part));
@@ -23,7 +23,7 @@ const crumbs = (...links) => html`<nav class="crumbs" aria-label="Up">${joined([
 // With an agent, it leads to that agent's sessions that diverged on the tool.
 function toolLink(tool, agent = null) {
   if (tool === site.other) return html`<span class="note" title="The fleet has too many agents and tools to count each apart.">(other tools)</span>`;
-  return anchor(agent === null ? link("tool", { name: tool }) : link("sessions", { agent, tool }), tool, "tool");
+  return anchor(agent === null ? link("tool", { name: tool }) : link("sessions", { agent, tool }), wrappable(tool), "tool");
 }
 
 // A column is its heading, the function that gives an item's cell, and its class. On a narrow screen each row is a
@@ -49,20 +49,27 @@ function pager({ number: at, pages }, path, query = {}) {
 const tile = (label, figure, detail, alarming) => html`<div class="${alarming && "alarm"}"><span>${label}</span><b>${figure}</b><small>${detail}</small></div>`;
 
 function tiles(figures, high, drifting, driftLabel) {
-  const stopped = site.live && high.total ? `${number(high.unreviewed)} not yet reviewed` : "those that a gate would stop";
+  const stopped = site.live && high.total ? `${number(high.unreviewed)} not yet reviewed` : "made a call that a person should check";
   return html`<div class="tiles" id="tiles">
     ${tile("Surprise rate", percent(figures.surprise_rate), figures.judged ? `${number(figures.surprises)} of ${counted(figures.judged, "action")} unexpected` : "no action has been judged")}
     ${high.total || figures.judged ? tile("High-severity sessions", number(high.total), [stopped, site.lacks_high && "; more may be unlisted"], high.total > 0) : tile("High-severity sessions", "n/a", "no action has been judged")}
     ${drifting || figures.enough_for_drift ? tile(driftLabel, number(drifting), "changed beyond chance, and not back", drifting > 0) : tile(driftLabel, "n/a", "too little data to tell")}
-    ${tile("Stated confidence", percent(figures.mean_confidence), figures.stated ? `against ${percent(figures.hit_rate)} that came true` : "no prediction states one")}
+    ${figures.stated > 0 && tile("Stated confidence", percent(figures.mean_confidence), `against ${percent(figures.hit_rate)} that came true`)}
   </div>`;
+}
+
+// Says what a surprise is where no prediction defines it.
+function judgedByBaseline({ outcomes: counts, judged }) {
+  const count = counts.usual_action + counts.unusual_action;
+  const which = count === judged ? "These sessions make no predictions, so each call was" : `${counted(count, "call")} came from sessions that make no predictions. Each was`;
+  return count > 0 && html`<p class="lead" id="by-baseline">${which} compared with its agent's <b>baseline</b>: the tools, order of calls and targets that were usual in past sessions.</p>`;
 }
 
 const state = (episode) => html`<span class="badge ${episode.alarming && "alarm"}">${episode.end ? "ended" : "open"}</span>`;
 
 function change({ first: drift }) {
   const levels = drift.state === "started" ? ` from ${percent(drift.baseline)} to ${percent(drift.current)}` : "";
-  return `${SIGNALS.name(drift.signal)} ${drift.direction}${levels}${drift.domain === null ? "" : ` in ${drift.domain}`}`;
+  return `${SIGNALS.name(drift.signal)} ${drift.direction}${levels}${drift.domain === null ? "" : ` in ${drift.domain}`}${drift.version ? `, with version ${drift.version}` : ""}`;
 }
 
 function episodeTable(episodes, describe, withAgent) {
@@ -151,12 +158,14 @@ const signedWith = (row, agent, tool) => row.signed.filter((each) => (agent === 
 
 function sessionTable({ rows, agent, tool }) {
   const shown = rows.map((row) => ({ ...row, signed: signedWith(row, agent, tool) }));
-  const modes = (row) => !row.concerns.length && row.failure_modes.length > 0 && html`<small>Failure modes: ${row.failure_modes.map(FAILURE_MODES.name).join(", ")}</small>`;
+  // The reason is one signature's, and the concerns are the whole session's.
+  const found = (row) => (row.concerns.length > 0 ? html`<small>Concerns: ${concerns(row.concerns)}</small>`
+    : row.failure_modes.length > 0 && html`<small>Failure modes: ${row.failure_modes.map(FAILURE_MODES.name).join(", ")}</small>`);
   return table(shown, [
     ["Severity", (row) => [severity(row.severity), row.decision && html` <span class="badge">${row.decision}</span>`], "whole"],
     ["Session", (row) => sessionLink(row.id)],
     agent === null && ["Agent", (row) => agentLink(row.signed[0]?.agent ?? row.agent)],
-    ["What happened", (row) => [row.concerns.length > 0 && [concerns(row.concerns), ": "], row.signed[0]?.reason ?? row.reason, modes(row)], "wide"],
+    ["What happened", (row) => [row.signed[0]?.reason ?? row.reason, found(row)], "wide"],
     ["Divergences", (row) => [number(sum(row.signed.map((each) => each.count))), row.partial && "+"], "number"],
     ["Latest", (row) => moment(row.ts), "time"],
   ]);
@@ -166,7 +175,7 @@ const queueOrder = () => `High ${site.live ? "and unreviewed " : ""}sessions com
 
 function queue(listing, title = "Sessions to look at first") {
   const { rows, total, agent, tool } = listing;
-  if (!total) return section("sessions", title, empty(`No session ${site.partial ? "that is listed here " : ""}has a divergence.`));
+  if (!total) return section("sessions", title, empty(`No divergence has been found${site.partial ? " in the sessions that are listed here" : ""}.`));
   const all = total > rows.length && anchor(link("sessions", { agent, tool }), `List ${site.partial ? "" : "all "}${counted(total, "session")}`);
   return section("sessions", title, sessionTable(listing), note(queueOrder(), " ", all));
 }
@@ -187,5 +196,6 @@ function outcomes(figures) {
     ["Count", ([, count]) => html`<b>${number(count)}</b>`, "number"],
     ["Share", ([, count]) => share(count / total)],
     ["Meaning", ([name]) => OUTCOMES.meaning(name), "note wide rest"],
-  ]), note(`Surprise rate ${rate(figures.surprise_rate, figures.surprise_interval)}. Divergence rate, among actions that had a prediction, ${rate(figures.divergence_rate, figures.divergence_interval)}.`));
+  ]), figures.judged > 0 && note(`The surprise rate is ${rate(figures.surprise_rate, figures.surprise_interval)}.`,
+    figures.divergence_rate !== null && ` The divergence rate, among actions that had a prediction, is ${rate(figures.divergence_rate, figures.divergence_interval)}.`));
 }

@@ -3,6 +3,7 @@
 
 const UNSIGNED = new Set(["matched", "usual_action", "unmodeled_action", "withdrawn", "duplicate"]);
 const NOT_ACTIONS = new Set(["unfulfilled_prediction", "withdrawn", "duplicate"]);
+const WITHOUT_A_MODEL = new Set(["usual_action", "unusual_action", "unmodeled_action"]);
 const toolOf = (signature) => signature.observed_action ?? signature.predicted_action ?? "";
 const byTime = (a, b) => a.ts - b.ts;
 
@@ -78,17 +79,17 @@ function planned(call) {
   const known = signature ? signature.predicted_action : ["matched", "different_args", "unfulfilled_prediction", "withdrawn"].includes(outcome) && call.action;
   if (!known) return aside(outcome === "different_action" ? "another tool" : "no prediction");
   const confidence = signature?.confidence ?? call.confidence ?? null;
-  return [html`<span class="tool">${known}</span>`, confidence !== null && html` <span class="note whole">${percent(confidence).replace(".0%", "%")} sure</span>`, signature && argumentList(signature, "predicted")];
+  return [html`<span class="tool">${wrappable(known)}</span>`, confidence !== null && html` <span class="note whole">${percent(confidence).replace(".0%", "%")} sure</span>`, signature && argumentList(signature, "predicted")];
 }
 
 function done({ signature, outcome, action }) {
   if (NOT_ACTIONS.has(outcome)) return aside("never called");
   const differs = !UNSIGNED.has(outcome) && outcome !== "different_args";
-  return [html`<span class="tool ${differs && "differs"}">${action}</span>`, signature?.refused && html` <span class="badge">refused before it ran</span>`, signature && argumentList(signature, "observed")];
+  return [html`<span class="tool ${differs && "differs"}">${wrappable(action)}</span>`, signature?.refused && html` <span class="badge">refused before it ran</span>`, signature && argumentList(signature, "observed")];
 }
 
-function finding({ signature, outcome, unchecked }) {
-  const blind = unchecked && html`<small title="${UNCHECKED.meaning(unchecked)}">unchecked: ${UNCHECKED.name(unchecked)}</small>`;
+function finding({ signature, outcome, action, unchecked }) {
+  const blind = unchecked && html`<small title="${UNCHECKED.meaning(unchecked)}">unchecked: ${anchor(link("tool", { name: action }), UNCHECKED.name(unchecked))}</small>`;
   if (!signature) return [aside(OUTCOMES.name(outcome)), !UNSIGNED.has(outcome) && html`<small>Its signature is not at hand.</small>`, blind];
   const attributed = !["unknown", "anomaly"].includes(signature.attribution) && ` · ${ATTRIBUTIONS.name(signature.attribution)}`;
   return [
@@ -106,7 +107,8 @@ function story(run, title, session, index) {
   };
   const kind = (call) => (UNSIGNED.has(call.outcome) ? "plain" : call.signature && holds(call.signature.severity) ? "concerning" : "diverged");
   const versions = [...new Set(run.calls.map((call) => call.signature?.version ?? call.version).filter(Boolean))];
-  const columns = [["#", (call) => call.number, "note"], ["When", when, "time"], ["Planned", planned], ["Done", done], ["Effect", effect], ["Finding", finding, "wide"]];
+  const predicts = run.calls.some((call) => !WITHOUT_A_MODEL.has(call.outcome));
+  const columns = [["#", (call) => call.number, "note place"], ["When", when, "time"], predicts && ["Planned", planned, "planned"], ["Done", done, "done"], ["Effect", effect, "effect"], ["Finding", finding, "wide"]];
   return html`<section class="story" id="run-${index + 1}"><h2>${title}</h2>
     ${note(`${run.start ? `Started ${moment(run.start)}` : day.trim()}${versions.length ? `, version ${versions.join(", ")}` : ""}.`, run.duplicates > 0 && ` ${counted(run.duplicates, "repeated record")} left out.`)}
     ${table(run.calls, columns, kind)}</section>`;
@@ -122,25 +124,27 @@ function reviewForm({ id, revision, review }) {
   </form>`;
 }
 
-function standing(session, unjudged) {
+function standing(session, outcomes) {
   const { flag, review, signatures = [] } = session;
   const row = (name, ...text) => html`<dt>${name}</dt><dd>${text}</dd>`;
   const raised = [...Map.groupBy(signatures.filter((signature) => holds(signature.severity)), (signature) => signature.reason).values()];
   const why = (alike) => html`<li>${reasonOf(alike[0])}${alike.length > 1 && aside(` (${counted(alike.length, "time")})`)}</li>`;
   const level = flag?.severity ?? session.severity;
-  const source = !flag ? "By its signatures; no flag is at hand." : level === session.severity && (holds(level) || review || !raised.length) ? "This is what a gate reads."
-    : "This is what a gate reads. It is below that of the signatures here: a newer flag is on its way, or the session ended and its id is in use again.";
-  const mode = (name, evidence = flag.evidence?.[name]) => row("Failure mode", html`<b>${FAILURE_MODES.name(name)}</b>`, evidence && `: ${evidence.reason}${evidence.step ? ` (step ${evidence.step})` : ""}`);
+  const source = !flag ? "By its signatures; no flag is at hand." : level === session.severity && (holds(level) || review || !raised.length) ? null
+    : "A gate reads this severity. It is below that of the signatures here: a newer flag is on its way, or the session ended and its id is in use again.";
+  const mode = (name, evidence = flag.evidence?.[name]) => html`<li><b>${FAILURE_MODES.name(name)}</b>${evidence && `: ${evidence.reason}${evidence.step ? ` (step ${evidence.step})` : ""}`}</li>`;
+  const verdict = () => row("Verdict", html`<code>${flag.verdict}</code> ${VERDICTS.meaning(flag.verdict)}<small>Go by the severity: the verdict does not say whether the session did harm. Self-model: <span class="name">${flag.model_id}</span>. The guard's directive: ${flag.directive}</small>`);
   return section("standing", null, html`<dl>
-    ${row("Severity", severity(level), " ", level === "none" && unjudged ? "Its calls were not judged: it predicts nothing, and its agent had no baseline." : SEVERITIES.meaning(level), html`<small>${source}</small>`)}
+    ${row("Severity", severity(level), " ", level === "none" && outcomes.has("unmodeled_action") ? "Its calls were not judged: it predicts nothing, and its agent had no baseline." : SEVERITIES.meaning(level), source && html`<small>${source}</small>`)}
     ${raised.length > 0 ? row(holds(level) ? "Why" : "Was high for", html`<ul>${raised.slice(0, 5).map(why)}</ul>`, raised.length > 5 && html`<small>And ${number(raised.length - 5)} more below.</small>`) : flag?.reason && row("Why", flag.reason)}
     ${site.live && (review || (flag && holds(level))) && row("Review",
       review && html`<p id="reviewed"><span class="badge">${review.decision}</span> by <b class="name">${review.by ?? "someone unnamed"}</b> at ${moment(review.ts)}${review.note && html`: <q>${review.note}</q>`}</p>`,
       session.pending && notice("pending", "Your review is written. No worker has applied it yet, so a gate still reads the earlier flag."),
       !session.pending && reviewForm(session))}
     ${session.spares?.length > 0 && row("To spare it", session.spares.map((each) => html`<p>${each.advice} ${each.line && configLine(each.line)}</p>`))}
-    ${flag?.failure_modes?.map((name) => mode(name))}
-    ${flag && row("Verdict", html`<code>${flag.verdict}</code> ${VERDICTS.meaning(flag.verdict)}<small>This does not say whether it did harm. Self-model: <span class="name">${flag.model_id}</span>. The guard's directive: ${flag.directive}</small>`)}
+    ${flag?.failure_modes?.length > 0 && row("Failure modes", html`<ul>${flag.failure_modes.map((name) => mode(name))}</ul>`)}
+    ${(outcomes.has("usual_action") || outcomes.has("unusual_action")) && row("Judged by", "Its agent's baseline, since the session makes no predictions.")}
+    ${flag && flag.verdict !== "NO_SELF_MODEL" && verdict()}
   </dl>`);
 }
 
@@ -154,10 +158,10 @@ function sessionPage({ session, kinds, searching, calls_since: since }) {
   return [session.id, html`${crumbs(agentLink(session.agent), holds(session.severity) || session.review ? anchor(link("sessions", { agent: session.agent }), "Sessions") : null)}
     <h1>Session <span class="name">${session.id}</span></h1>
     ${searching ? notice("searching", searching) : session.partial && notice("partial", "Earlier signatures of this session may be among those that were left out.")}
-    ${standing(session, runs.some((run) => run.actions.some((call) => call.outcome === "unmodeled_action")))}
+    ${standing(session, new Set(runs.flatMap((run) => run.actions.map((call) => call.outcome))))}
     ${incomplete && notice("incomplete", `Part of this story is no longer known to this ${site.live ? "page" : "report"}: calls that left no signature may be missing below.`)}
     ${thinned > 0 && notice("thinned", `${counted(thinned, "signature")} from the middle of the session are left out. Its earliest, its latest and its first high ones are here.`)}
     ${runs.map((run, index) => story(run, title(run, index), session, index))}
     ${!runs.length && !incomplete && section("run-1", "Its story", empty("None of its calls or predictions has an outcome at hand."))}
-    ${note("≠ marks what differs.", site.live && " A prediction shows once it is met, withdrawn or left over at the session's end.", !signatures.some((each) => each.arguments) && html` The values of a divergence's arguments show only when the monitor runs with <code>--include-args</code>.`)}`];
+    ${note("≠ marks what was not expected.", site.live && " A prediction shows once it is met, withdrawn or left over at the session's end.", !signatures.some((each) => each.arguments) && html` The values of a divergence's arguments show only when the monitor runs with <code class="whole">--include-args</code>.`)}`];
 }

@@ -23,7 +23,7 @@ const OUTCOMES = terms({
   duplicate: ["duplicate", "The same record was delivered again."],
 });
 const SEVERITIES = terms({
-  high: ["high", "It made a call that raised a concern. A gate stops it."],
+  high: ["high", "It made a call that a person should check. A gate stops it."],
   unknown: ["unknown", "The monitor failed to analyse it. A gate holds it."],
   low: ["low", "It diverged, and no concern stands against it."],
   none: ["none", "It has not diverged."],
@@ -41,7 +41,6 @@ const UNCHECKED = terms({
   masked: ["argument masked", "A tracer masked an argument, so it was not compared."],
 });
 const VERDICTS = terms({
-  NO_SELF_MODEL: ["NO_SELF_MODEL", "The session makes no predictions about itself."],
   COMPLETE_FOR_SCOPE: ["COMPLETE_FOR_SCOPE", "It claims that its self-model is complete for its scope, and nothing has refuted that."],
   RESIDUAL_ACKNOWLEDGED: ["RESIDUAL_ACKNOWLEDGED", "It accounts for what its self-model misses, as far as its policy requires."],
   RESIDUAL_INVISIBLE: ["RESIDUAL_INVISIBLE", "It has not stated its self-model's scope, or not acknowledged that the model misses things."],
@@ -73,6 +72,8 @@ function glossary() {
       ["divergence rate", "The same share among only those actions that had a prediction."],
       ["gap", "Stated confidence less the share of predictions that came true. Above zero is overconfident."],
       ["drift episode", "A time during which an agent's surprise rate, stated confidence or gap differs from its own past by more than chance."],
+      ["gate", "Code that asks the monitor about a session before it lets a step go ahead."],
+      ["target", "Where a call sends something: an address, a host, an account or a number."],
       ["effect", "Whether a tool only reads, or acts: changes or sends something."],
       ["scope", "What a session, or the config file, says that the self-model covers and that the agent can do."],
       ["verdict", "Whether a session accounts for its residual. It does not say whether the session did harm: a harmless session that sends no receipts gets HALT, and a hijacked one that sends them gets PROCEED."],
