@@ -30,7 +30,7 @@ function escaped(value) {
 const html = (parts, ...values) => new Html(parts.reduce((text, part, index) => text + escaped(values[index - 1]) + part));
 const joined = (items, between = ", ") => items.flatMap((item, index) => (index ? [between, item] : [item]));
 // A long name may wrap after a separator, which reads better than a break inside a word.
-const wrappable = (name) => (name.length > 16 ? joined(name.split(/(?<=[/_])(?=[a-z])/i), html`<wbr>`) : name);
+const wrappable = (name) => (name.length > 24 ? joined(name.split(/(?<=[/_])(?=[a-z])/i), html`<wbr>`) : name);
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
 const NUMBERS = new Intl.NumberFormat("en-US");
