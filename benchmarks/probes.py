@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import json
 import urllib.request
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -117,7 +118,7 @@ async def _baselines(_: Cluster, folder: Path, actions: int, runs: int) -> Timin
         "`compare --versions`": ("compare", history, "--baseline", baseline, "--versions"),
     }
     timings = {title: [(await timed(*DIVMON, *words))[0] for _ in range(runs)] for title, words in commands.items()}
-    totals = msgspec.json.decode((await timed(*DIVMON, "replay", history, "--baseline", baseline, "--json"))[1])
+    totals = json.loads((await timed(*DIVMON, "replay", history, "--baseline", baseline, "--json"))[1])
     _expect("actions that the baseline did not judge", totals["outcomes"]["unmodeled_action"], 0)
     return timings
 
