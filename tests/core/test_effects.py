@@ -132,3 +132,11 @@ def test_a_shell_call_reads_only_if_it_plainly_does():
 )
 def test_a_command_is_found_where_frameworks_put_it(name, args, expected):
     assert effect(call(name, args), PLAIN)[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "does"),
+    [("file_exists", "reads"), ("isAvailable", "reads"), ("git_blame", "reads"), ("nuke_if_exists", "acts")],
+)
+def test_a_question_reads(name, does):
+    assert effect_of(name, ToolRule())[0] == does

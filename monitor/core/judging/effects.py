@@ -16,7 +16,7 @@ _READING_VERBS = word_set(
     "get list read search find fetch query lookup look describe show view check count retrieve inspect browse grep "
     "glob ls cat peek preview calculate calc compute estimate summarize summarise analyze analyse explain compare "
     "validate extract parse scrape crawl recall classify translate geocode whoami ping wait sleep research recommend "
-    "suggest detect explore visit diff"
+    "suggest detect explore visit diff blame stat"
 )
 # These say that a tool reads only where no verb says otherwise: `order_status`, but `set_status`.
 _READING_NOUNS = word_set(
@@ -108,7 +108,8 @@ def _names_what_is_read(words: list[str]) -> bool:
     words = [word for word in words if word not in ("json", "tool")]
     if not words or not _VERBS_BEFORE_A_NOUN.isdisjoint(words[:-1]):
         return False
-    return words[-1] in _READING_NOUNS or words[0] == "current"
+    asks = words[0] in ("current", "is", "has") or (words[-1] == "exists" and "if" not in words)
+    return asks or words[-1] in _READING_NOUNS
 
 
 def _said_by(words: list[str]) -> Effect | None:
