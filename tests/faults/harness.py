@@ -36,7 +36,7 @@ WORKER_FAULTS = [
     "commit unknown",
     "aborted input",
 ]
-BROKER_FAULTS = ["broker restart", "broker kill", "broker unreachable"]
+BROKER_FAULTS = ["broker unreachable", "broker restart", "broker kill"]
 
 
 class Storm:
