@@ -14,8 +14,7 @@ from msgspec.structs import replace
 
 from monitor.core.judging.baseline import Baselines
 from monitor.core.judging.flagger import Flagger
-from monitor.core.ordering.arrivals import ArrivalBuffer
-from monitor.core.ordering.reorder import Order, held_revision, is_keyed, merge, releasable, release_at
+from monitor.core.ordering.reorder import Order, held_revision, is_keyed, receive, releasable, release_at
 from monitor.core.ordering.timers import FAR_WIDTH, Timers, slot, slot_width
 from monitor.core.outputs import ReviewRecord
 from monitor.core.pairing.pairer import Pairer, stream_of
@@ -25,6 +24,7 @@ from monitor.core.results import Problem, Results
 from monitor.core.rules import Rules
 from monitor.core.session import HALTING, SessionState
 from monitor.core.state.entries import Entries
+from monitor.core.state.journal import Journal
 from monitor.core.state.store import Store
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
@@ -50,7 +50,7 @@ class Engine:
         self.waiting = self.store.waiting  # the sessions with an applied action that has no outcome yet
         self._rules = rules
         self._profiles = Profiles(rules, baselines)
-        self._arrivals = ArrivalBuffer(self.entries, rules.lateness)
+        self._journal = Journal(self.entries, rules.lateness)
         self._timers = Timers()
         for session_id, wake in self.store.restore():
             self._timers.set(session_id, wake)
@@ -60,11 +60,12 @@ class Engine:
         for session_id in self._timers.take(inf, len(self.entries.stored)):
             session = self.store.take(session_id)
             session.due = session.newest
-            self._put(session, 0.0, 0.0)
+            self._set_timer(session, 0.0, 0.0)
+            self.store.put(session)
 
     def next_wake(self) -> float:
         """`process` has work to do, even without records, once the watermark is past this."""
-        return min(self._timers.next(), self._arrivals.next_due())
+        return min(self._timers.next(), self._journal.next_due())
 
     def judged_before(self, watermark: float) -> float:
         """Every action that was handed over with a `now` below this has been applied."""
@@ -83,24 +84,31 @@ class Engine:
     def process(self, batch: Batch, now: float, watermark: float, order: Order, results: Results) -> None:
         """Take in a batch, and act on all that the watermark has made due. `now` is positive and never falls."""
         pairer = Pairer(self._rules, self._profiles, results)
-        arrivals, stored, urgent = self._arrivals, self.entries.stored, self.store.urgent
+        journal, stored, urgent = self._journal, self.entries.stored, self.store.urgent
+        if journal.to_repeat:
+            self._repeat_visits(now, results)
         for session_id, records in batch:
             may_wait = session_id in stored and session_id not in urgent and order is not _COMPLETE
-            if not (may_wait and arrivals.add(session_id, records, now)):
+            if not (may_wait and journal.add(session_id, records, now)):
                 self._visit(pairer, session_id, records, now, watermark, order, results)
-        for session_id in arrivals.due(watermark):
-            self._visit(pairer, session_id, [], now, watermark, order, results)
+        for session_id in journal.due(watermark):
+            self._visit(pairer, session_id, [], now, watermark, order, results, True)
         for session_id in self._timers.take(watermark, MOST_WOKEN):
             self._visit(pairer, session_id, [], now, watermark, order, results)
-        arrivals.store()
+        for session in journal.due_to_store(watermark):
+            self._put(session)
+        journal.store()
 
     def review(self, record: ReviewRecord, now: float, results: Results) -> None:
         """Apply an operator's review, whether or not its session is over."""
-        session = self.store.take(record.flag.session_id)
+        self._repeat_visits(now, results)
+        session = self._journal.unstored.get(record.flag.session_id) or self.store.take(record.flag.session_id)
         if Flagger(self._profiles, results).review(session, record):
             if session.wake is None:
                 session.last_arrival = now
-            self._put(session, now + self._rules.session_ttl if session.wake is None else session.wake, now)
+                self._set_timer(session, now + self._rules.session_ttl, now)
+            self._put(session)
+        self._journal.store()
 
     def finish(self, results: Results) -> bool:
         """There is no more input: end some of the sessions. Call it again, with new results, until it returns True."""
@@ -116,25 +124,24 @@ class Engine:
         watermark: float,
         order: Order,
         results: Results,
+        may_defer: bool = False,
     ) -> None:
         """Give a session its new records, apply those that can be, fire its deadlines, and store it."""
-        session, arrived = None, now
-        if session_id in self._arrivals.records:
-            earlier = self._arrivals.take(session_id)
+        journal, session, arrived, count = self._journal, None, now, 0
+        if session_id in journal.records:
+            earlier = journal.take(session_id)
             arrived, fresh = (now, earlier + fresh) if fresh else (earlier[-1].arrived_at, earlier)
-        records = fresh
+        records, written = fresh, len(results.signatures) + len(results.flags)
         try:
-            session = self.store.take(session_id)
-            if fresh:
-                session.last_arrival = arrived
-                if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
-                    session.newest_arrival = arrived
-            if records := merge(session.reorder_buffer, fresh):
+            session = journal.unstored.get(session_id) or self.store.take(session_id)
+            if records := receive(session, fresh, arrived):
                 revision = held_revision(session, records, self._span_wait) if self._span_wait else None
                 count = releasable(session, records, self._rules, watermark, order, revision)
                 session.reorder_buffer = records[count:]
                 if count:
                     pairer.apply(session, records[:count], now)
+            # A restore repeats only what has been done so far, and expects no new status from it.
+            may_defer = may_defer and not session.unpaired_actions
 
             if session.reorder_buffer:
                 # No deadline fires meanwhile, since records that precede the deadline may be missing too.
@@ -145,24 +152,52 @@ class Engine:
                 wake = self._pass_time(pairer, session, watermark)
             if wake == inf:
                 self._drop(session)
-            else:
-                self._put(session, wake, now)
+                return
+            self._set_timer(session, wake, now)
+            quiet = may_defer and session.verdict and written == len(results.signatures) + len(results.flags)
+            if not (quiet and journal.defer(session, count)):
+                self._put(session)
         except Exception as error:
             self._give_up(pairer, session or SessionState(id=session_id), records, now, error, results)
 
-    def _put(self, session: SessionState, wake: float, now: float) -> None:
+    def _repeat_visits(self, now: float, results: Results) -> None:
+        """Bring restored sessions up to date. Their outcomes have been counted already.
+
+        No signature or flag came of these visits. If one does now, under other settings, it is written.
+        """
+        pairer = Pairer(self._rules, self._profiles, Results(results.signatures, results.flags))
+        while self._journal.to_repeat:
+            session_id, visits = self._journal.to_repeat.popitem()
+            session = self._journal.unstored[session_id] = self.store.take(session_id)
+            try:
+                for fresh, count in visits:
+                    records = receive(session, fresh, fresh[-1].arrived_at)
+                    session.reorder_buffer = records[count:]
+                    pairer.apply(session, records[:count], now)
+                    wake = self._buffer(session, now) if session.reorder_buffer else self._pass_time(pairer, session, 0)
+                    self._set_timer(session, wake, now)
+                self._put(session)
+            except Exception as error:
+                self._give_up(pairer, session, [], now, error, results)
+
+    def _set_timer(self, session: SessionState, wake: float, now: float) -> None:
         # A timer that is far off need not move with every record: waking too soon costs one visit.
         if session.wake is None or not now + _FAR_SECONDS < session.wake < wake + FAR_WIDTH:
             if session.wake is not None:
                 self._timers.cancel(session.id, session.wake)
             session.wake = slot(wake, now)
-        self._timers.set(session.id, session.wake)
+            self._timers.set(session.id, session.wake)
+
+    def _put(self, session: SessionState) -> None:
         self.store.put(session)
+        if self._journal.unstored:
+            self._journal.stored(session.id)
 
     def _drop(self, session: SessionState) -> None:
         if session.wake is not None:
             self._timers.cancel(session.id, session.wake)
         self.store.drop(session.id)
+        self._journal.stored(session.id)
 
     def _buffer(self, session: SessionState, now: float) -> float:
         """Note the arrival of the records that have to wait. Returns when the first is released."""
@@ -241,4 +276,5 @@ class Engine:
         failed.reorder_buffer, failed.open_events, failed.status, failed.wake = [], 0, None, None
         failed.last_arrival, failed.flag_expires = now, ts + self._rules.session_ttl
         if now < inf:
-            self._put(failed, now + self._rules.session_ttl, now)
+            self._set_timer(failed, now + self._rules.session_ttl, now)
+            self._put(failed)

@@ -135,6 +135,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
     wake: float | None = None
     open_events: int = 0
     status: int | None = 0
+    unstored_since: float = 0.0  # the journal's
 
     def forget(self) -> None:
         """Become a new session of the same id. Records that have not been applied stay, and so does a halting flag."""

@@ -1,15 +1,16 @@
 """The core against the reference, however its input is batched, lagged, scattered and restarted."""
 
 from collections import Counter
+from operator import attrgetter
 from random import Random
 
 import pytest
 from msgspec.structs import replace
 
-from monitor.core.ordering import arrivals as arrivals_module
 from monitor.core.ordering.reorder import Order
 from monitor.core.pairing import plan
 from monitor.core.rules import Rules
+from monitor.core.state import journal
 from monitor.core.state import store as state
 from tests.core.driver import Driver, replay
 from tests.core.reference import analyse
@@ -102,7 +103,8 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
         monkeypatch.setattr(plan, "SCAN_LIMIT", random.choice([0, 3, 24]))
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([0, 600, 8192]))
         monkeypatch.setattr(state, "RECENT", random.choice([0, 1, 2048]))
-        monkeypatch.setattr(arrivals_module, "MOST_OF_A_SESSION", random.choice([0, 6, 6, 50]))
+        monkeypatch.setattr(journal, "MOST_OF_A_SESSION", random.choice([0, 6, 6, 50]))
+        monkeypatch.setattr(journal, "LONGEST_UNSTORED", random.choice([1, 15, 1000]))
         sessions = fleet(random, plans=seed % 4 == 0)
         records = [record for session in sessions for record in session]
         replayed, streamed = replay(*records, rules=RULES), stream_through(random, sessions)
@@ -112,6 +114,38 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
         assert {s.id: s for s in streamed.signatures} == {s.id: s for s in replayed.signatures}
         assert last_flags(streamed) == last_flags(replayed)
         assert streamed.count("out_of_order") == 0
+
+
+def test_a_restart_changes_nothing_in_steady_traffic_in_any_order(monkeypatch):
+    """Most visits here leave their session unstored, so a restart has to repeat them."""
+    repeated = 0
+    for seed in range(30):
+        random = Random(seed)
+        monkeypatch.setattr(journal, "LONGEST_UNSTORED", random.choice([4, 15]))
+        monkeypatch.setattr(journal, "MOST_UNSTORED", random.choice([2, 100]))
+        monkeypatch.setattr(state, "RECENT", random.choice([1, 2048]))
+        monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([600, 8192]))
+        monkeypatch.setattr(journal, "MOST_BYTES", random.choice([8000, 1 << 20]))
+        ticks = [[] for _ in range(400)]
+        for session_id in "stuv":
+            at = 0
+            for step in range(30):
+                call = {"session_id": session_id, "action": "pay", "step": random.choice([step, step, None])}
+                planned, made = ({"to": f"{random.choice('aaaaaaaaab')}{step % 3}@example.org"} for _ in range(2))
+                for stream, args in (("predictions", planned), ("actions", made)):
+                    at += random.randint(0, 4)
+                    record = {**call, "ts": 1000 + at / 4, "args": args, "confidence": 0.9}
+                    for _ in range(random.choice([1] * 20 + [0, 2])):
+                        ticks[at + random.choice([0] * 20 + [1, 9])].append((stream, record))
+        steady, restarted = Driver(RULES), Driver(RULES)
+        for tick, records in enumerate(ticks, 4):
+            steady.push(records, tick / 4), restarted.push(records, tick / 4)
+            if random.random() < 0.05:
+                repeated += len(restarted.restart().engine._journal.to_repeat)
+        by_id = attrgetter("id")
+        assert sorted(restarted.signatures, key=by_id) == sorted(steady.signatures, key=by_id), seed
+        assert (restarted.outcomes, last_flags(restarted)) == (steady.outcomes, last_flags(steady)), seed
+    assert repeated > 100
 
 
 def test_every_event_is_accounted_for_in_any_order_at_all():

@@ -32,13 +32,17 @@ class Order(Enum):
 _COMPLETE, _BY_KEY = Order.COMPLETE, Order.BY_KEY
 
 
-def merge(buffered: list[Record], fresh: list[Record]) -> list[Record]:
-    """By time, then predictions before actions, then arrival.
+def receive(session: SessionState, fresh: list[Record], arrived: float) -> list[Record]:
+    """Note the arrival of new records, and merge them with the reorder buffer: by time, stream, and then arrival.
 
     New records come with their predictions first. Those that have waited already come in any order of streams.
     """
+    buffered = session.reorder_buffer
     if not fresh:
         return buffered
+    session.last_arrival = arrived
+    if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
+        session.newest_arrival = arrived
     records = buffered + fresh if buffered else fresh
     if len(records) == 2 and records[0].ts < records[1].ts:
         return records

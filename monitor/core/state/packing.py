@@ -91,17 +91,14 @@ def migrate(session: SessionState) -> None:
 
 
 def pack_buffered(records: Iterable[Record]) -> list[tuple[Any, ...]]:
-    return [
-        (
-            ((s := r.source).value, s.offset, s.key, s.timestamp),
-            r.text,
-            r.is_action,
-            r.partition,
-            r.arrival_order,
-            r.arrived_at,
+    rows = []
+    for record in records:
+        source = record.source
+        received = source.value, source.offset, source.key, source.timestamp
+        rows.append(
+            (received, record.text, record.is_action, record.partition, record.arrival_order, record.arrived_at)
         )
-        for r in records
-    ]
+    return rows
 
 
 def unpack_buffered(stored: BufferedRecord) -> Record:

@@ -130,6 +130,7 @@ class Store:
 
     def drop(self, session_id: str) -> None:
         self._recent.pop(session_id, None)
+        self._earlier.pop(session_id, None)
         if (entry := self._stored.get(session_id)) is not None:
             summary = _decode_summary(entry)
             _, pages = self._large.pop(session_id, (None, {}))
