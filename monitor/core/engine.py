@@ -88,8 +88,9 @@ class Engine:
         if journal.to_repeat:
             self._repeat_visits(now, results)
         for session_id, records in batch:
-            may_wait = session_id in stored and session_id not in urgent and order is not _COMPLETE
-            if not (may_wait and journal.add(session_id, records, now)):
+            # A prediction could be for an action that waits, but another action gains nothing by haste.
+            calm = session_id not in urgent or (records[0].is_action and session_id in self.waiting)
+            if not (calm and session_id in stored and order is not _COMPLETE and journal.add(session_id, records, now)):
                 self._visit(pairer, session_id, records, now, watermark, order, results)
         for session_id in journal.due(watermark):
             self._visit(pairer, session_id, [], now, watermark, order, results, True)
@@ -141,7 +142,7 @@ class Engine:
                 if count:
                     pairer.apply(session, records[:count], now)
             # A restore repeats only what has been done so far, and expects no new status from it.
-            may_defer = may_defer and not session.unpaired_actions
+            may_defer = may_defer and not session.unpaired_actions and session.status == 0
 
             if session.reorder_buffer:
                 # No deadline fires meanwhile, since records that precede the deadline may be missing too.

@@ -1,7 +1,8 @@
 """Judging the actions of a session that predicts nothing, by what its agent usually does."""
 
 from bisect import bisect_right, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
@@ -36,7 +37,7 @@ class Thresholds(Struct, frozen=True, gc=False):
         return bits > self.bits or novelty_bits > self.novelty_bits
 
 
-class Baseline(Struct, kw_only=True, tag="residual-baseline"):
+class Baseline(Struct, kw_only=True, dict=True, tag="residual-baseline"):
     """What is usual for one agent. This is a stored format, and so is the meaning of each habit."""
 
     schema: int
@@ -56,24 +57,32 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
     def judge(self, action: Event, effect: Effect, targets: Sequence[Target], history: list[Any]) -> Unusual | None:
         """What is unusual in a call, given its session's `history` before it."""
         tool, traits = action.action, habits.traits_of(action, effect, targets, history)
-        surprises: list[Surprise] = []
+        noteworthy = self._noteworthy_order(traits[0], traits[1])
         if habits.can_harm(traits):
             weight = habits.weigh(self.habits, traits)
             if self.thresholds.are_passed(weight.bits, weight.novelty_bits):
                 return Unusual(reason(tool, weight, targets), ("unusual_effect",))
-            if any(map(self._cannot_compare, traits)):
-                return Unusual(f"{tool} {_OTHER_FORM}", ())
-            surprises = weight.surprises
-        uses = habits.uses_of(self.habits, tool)
-        order = habits.surprise(self.habits, traits[1 if uses else 0], uses)
-        new = [one for one in (order, *surprises) if one and not one.seen]
-        if noteworthy := [one for one in new if one.bits >= _NOTEWORTHY_BITS or one.trait[0] == "tool"]:
-            return Unusual(_in_words(tool, max(noteworthy), targets), ())
-        return None
+            for trait in traits:
+                if trait[0] == "target" and self._cannot_compare(trait):
+                    return Unusual(f"{tool} {_OTHER_FORM}", ())
+            if weight.surprises:
+                noteworthy += tuple(filter(_is_noteworthy, weight.surprises))
+        return Unusual(_in_words(tool, max(noteworthy), targets), ()) if noteworthy else None
 
-    def _cannot_compare(self, trait: Trait) -> bool:
-        is_unknown = trait[0] == "target" and trait[1] not in self.habits.get("target", ())
-        return is_unknown and habits.has_other_form(self.habits, trait)
+    @cached_property
+    def _noteworthy_order(self) -> Callable[[Trait, Trait], tuple[Surprise, ...]]:
+        known = self.habits
+
+        @lru_cache(4096)
+        def find(tool: Trait, previous: Trait) -> tuple[Surprise, ...]:
+            uses = habits.uses_of(known, tool[2])
+            found = habits.surprise(known, previous if uses else tool, uses)
+            return (found,) if found and _is_noteworthy(found) else ()
+
+        return find
+
+    def _cannot_compare(self, target: Trait) -> bool:
+        return target[1] not in self.habits.get("target", ()) and habits.has_other_form(self.habits, target)
 
     def rules_out(self, tool: str, target: Target) -> bool | None:
         """Whether a target that a prediction left open is one that the tool should not have. None if it cannot say."""
@@ -81,6 +90,10 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         if found and found.seen:
             return False
         return True if found and round(found.bits, 2) > self.thresholds.novelty_bits else None
+
+
+def _is_noteworthy(found: Surprise) -> bool:
+    return not found.seen and (found.bits >= _NOTEWORTHY_BITS or found.trait[0] == "tool")
 
 
 def reason(tool: str, weight: Weight, targets: Sequence[Target] = ()) -> str:
@@ -147,6 +160,8 @@ class Baselines:
         known = self._by_agent.get(agent)
         if not known:
             return None
+        if known[-1].valid_from <= first_ts:
+            return known[-1]
         place = bisect_right(known, first_ts, key=lambda one: one.valid_from)
         return known[place - 1] if place else None
 

@@ -94,6 +94,9 @@ class Weight(NamedTuple):
     surprises: list[Surprise]  # the greatest of each aspect
 
 
+_NO_WEIGHT = Weight(0.0, 0.0, [])
+
+
 def remember(action: Event, history: list[str]) -> None:
     """Add a call to its session's history: the first tool, a digest of its arguments, and the latest tool."""
     if history:
@@ -226,6 +229,8 @@ def weigh(habits: Habits, traits: Sequence[Trait]) -> Weight:
     for one in _surprises(habits, traits if acts else traits[2:], uses):
         if one.trait[0] not in strongest or one > strongest[one.trait[0]]:
             strongest[one.trait[0]] = one
+    if not strongest:
+        return _NO_WEIGHT
     opening, target = strongest.pop("opening", None), strongest.get("target")
     if target is None or (not target.seen and target.bits < USUAL_BITS):
         strongest.pop("opening_target", None)  # where new targets are usual, they are for every opening
