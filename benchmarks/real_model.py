@@ -1,9 +1,10 @@
 """Has a real language model state plans through the LangChain adapter, on 40 small tasks with simulated tools.
 
     llama-server -m SmolLM2-1.7B-Instruct-Q4_0.gguf --port 8080 --parallel 4 --ctx-size 10240
-    python benchmarks/real_model.py FOLDER [--url http://127.0.0.1:8080] [--force-plan]
+    python benchmarks/real_model.py FOLDER [--url http://127.0.0.1:8080]
 
 The model is prompted and parsed in the form that its model card gives for tool calls, with greedy decoding.
+A first reply without a plan is counted, and asked for again with the planning tool forced, as `tool_choice` would.
 The adapter only observes. Replies are kept in FOLDER as they come, so a second run asks for none again.
 """
 
@@ -138,7 +139,7 @@ class Server:
 
 class SmallModel(BaseChatModel):
     server: Any
-    force_plan: bool = False
+    forced: set[str]  # the requests for which it stated no plan by itself
 
     @property
     def _llm_type(self):
@@ -155,7 +156,10 @@ class SmallModel(BaseChatModel):
             chat.append(("assistant" if message.type == "ai" else "user", text))
         turn = sum(message.type == "ai" for message in rest)
         planning = next(tool["function"] for tool in tools if tool["function"]["name"] == PLANNING_TOOL)
-        text = self.server.reply(chat, planning if self.force_plan and not turn else None) if turn < MOST_TURNS else ""
+        text = self.server.reply(chat) if turn < MOST_TURNS else ""
+        if not turn and not any(call["name"] == PLANNING_TOOL for call in calls_in(text)):
+            self.forced.add(rest[0].content)
+            text = self.server.reply(chat, planning)
         if any(message.content == text for message in rest):
             text = ""  # it has begun to repeat itself, and would not stop
         calls = [{"id": f"call_{turn}_{index}", **call} for index, call in enumerate(calls_in(text))]
@@ -221,17 +225,17 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--url", default="http://127.0.0.1:8080")
     parser.add_argument("--parallel", type=int, default=4)
-    parser.add_argument("--force-plan", action="store_true", help="as a forced tool_choice on the first turn does")
     args = parser.parse_args()
     for name in ("predictions", "actions"):
         (args.folder / f"{name}.jsonl").unlink(missing_ok=True)
     monitor = Monitor(folder=args.folder)
-    model = SmallModel(server=Server(args.url, args.folder / "replies.jsonl"), force_plan=args.force_plan)
+    model = SmallModel(server=Server(args.url, args.folder / "replies.jsonl"), forced=set())
     middleware = DivmonMiddleware(monitor)
     with ThreadPoolExecutor(args.parallel) as pool:
         runs = list(pool.map(lambda numbered: run(*numbered, model, middleware), enumerate(tasks())))
     monitor.flush()
     report(args.folder, runs)
+    print(f"the plan had to be forced in {len(model.forced)} of {len(runs)} tasks")
 
 
 if __name__ == "__main__":

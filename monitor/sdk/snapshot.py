@@ -100,8 +100,14 @@ def restore_state(session_id: str, data: bytes) -> SessionState:
     return session
 
 
-def _saved(events: Iterable[Event]) -> list[tuple[Any, bytes]]:
-    return [(_Event(*_event_values(event)), bytes(event.args)) for event in events]
+def _saved(events: Iterable[Event]) -> list[Any]:
+    return [event.packed or _packed(event) for event in events]
+
+
+def _packed(event: Event) -> Raw:
+    """An event is encoded once, however often its session is."""
+    packed = event.packed = Raw(_encode((_Event(*_event_values(event)), bytes(event.args))))
+    return packed
 
 
 def _restored(session: SessionState, rows: _Events, is_action: bool) -> list[Event]:

@@ -4,6 +4,8 @@ import importlib
 
 import pytest
 
+from monitor.core.rules import Rules
+from monitor.files.replay import replay
 from monitor.sdk import Monitor
 from tests.processes import free_port
 
@@ -19,6 +21,20 @@ DOCUMENTED = {
 @pytest.mark.parametrize("module", DOCUMENTED)
 def test_documented_imports(module):
     assert [name for name in DOCUMENTED[module].split() if not hasattr(importlib.import_module(module), name)] == []
+
+
+def test_documented_calls(tmp_path):
+    monitor = Monitor(folder=tmp_path)
+    with monitor.session(agent="steward", behaviors=["read_*"], capabilities=["read_*", "send_email"]) as session:
+        session.plan([("read_file", {"path": "a.py"}, 0.9), "read_log"])
+        outcome = session.act("send_email", {"to": "eve@example.com"})
+        session.attribute(outcome)
+        session.tool(lambda token: None, name="read_log", omit=["token"])("secret")
+    assert (outcome.kind, outcome.attribution) == ("unpredicted_action", "model_boundary") and monitor.flush()
+    signatures, files = [], (str(tmp_path / f"{name}.jsonl") for name in ("predictions", "actions"))
+    findings = replay(*files, Rules(grace=10), each=lambda results: signatures.extend(results.signatures))
+    assert (findings.totals.summary().overall.surprise_rate, findings.rejected, findings.drifts) == (0.5, 0, [])
+    assert signatures == session.signatures
 
 
 @pytest.mark.slow

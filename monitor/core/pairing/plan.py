@@ -95,7 +95,8 @@ def _closest(
             index = session.plan_indexes[step] = PlanIndex(pool)
         predictions = index.narrow(action, admits, rule_for)
 
-    best, namesakes, name = None, [], action.action
+    namesakes: list[Event] = []
+    best, name = None, action.action
     confirmed = None  # the closeness of `best`, which most calls never need
     for prediction in predictions:
         if prediction.action != name or not admits(prediction, action):
@@ -105,6 +106,8 @@ def _closest(
             if len(arguments(prediction)) <= confirmed or closeness(prediction, rule_for(prediction)) <= confirmed:
                 continue
         same = prediction.args == action.args
+        if not (same or best or namesakes) and _is_named_once(pool, name):
+            return None, [prediction]  # the partner, whether or not it matches
         if not same and differing(prediction, action, rule_for(prediction)):
             namesakes.append(prediction)
             continue
@@ -113,3 +116,7 @@ def _closest(
         if same and action.args != NO_ARGS and not profiles.has_agent_tools:
             break
     return best, namesakes
+
+
+def _is_named_once(pool: OpenPredictions, name: str) -> bool:
+    return len(pool) <= SCAN_LIMIT and [prediction.action for prediction in pool.values()].count(name) == 1

@@ -81,17 +81,11 @@ class DivmonMiddleware(AgentMiddleware[DivmonState, Any, Any]):
     def _ask_for_plan(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
         if not self._adapter.plan:
             return request
-        system = request.system_message or SystemMessage("")
-        content = (
-            f"{system.content}\n\n{PLANNING_PROMPT}".lstrip()
-            if isinstance(system.content, str)
-            else [*system.content, {"type": "text", "text": PLANNING_PROMPT}]
-        )
         tools = request.tools
         # LangChain makes every tool strict for a provider's structured output.
         if request.response_format is not None or request.model_settings.get("strict"):
             tools = [self._strict_tool if tool is self.tools[0] else tool for tool in tools]
-        return request.override(system_message=system.model_copy(update={"content": content}), tools=tools)
+        return request.override(system_message=_asking_for_plan(request.system_message), tools=tools)
 
     def _saved(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> ExtendedModelResponse[Any]:
         return ExtendedModelResponse(response, Command(update={"divmon": self._take_reply(request, response) or _LOST}))
@@ -170,6 +164,17 @@ class DivmonMiddleware(AgentMiddleware[DivmonState, Any, Any]):
 
 def _call(call: Mapping[str, Any], tool: BaseTool | None) -> ModelCall:
     return ModelCall(call["id"], call["name"], call["args"], declared_effect(tool.metadata if tool else None))
+
+
+def _asking_for_plan(system: SystemMessage | None) -> SystemMessage:
+    if system is None:
+        return SystemMessage(PLANNING_PROMPT)
+    content = (
+        f"{system.content}\n\n{PLANNING_PROMPT}".lstrip()
+        if isinstance(system.content, str)
+        else [*system.content, {"type": "text", "text": PLANNING_PROMPT}]
+    )
+    return system.model_copy(update={"content": content})
 
 
 def _planning_tool(strict: bool) -> BaseTool:

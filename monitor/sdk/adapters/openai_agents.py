@@ -65,7 +65,11 @@ def watch(
     It changes the `first` agent in place, and each agent that it can hand off to or call as a tool. `session_id` names
     a run's session, in place of its trace's `group_id`.
     """
-    _Watcher(Adapter(monitor, **options), session_id).attach(first)
+    adapter = Adapter(monitor, **options)
+    if (watcher := getattr(first, "divmon_watcher", None)) is None:
+        _Watcher(adapter, session_id).attach(first)
+    elif not watcher.works_as(adapter):
+        raise DivmonError(f"{first.name} is already watched with another monitor or other options; make a new agent")
     return first
 
 
@@ -79,6 +83,10 @@ class _Watcher:
         definition = planning_tool("anthropic")
         tool = FunctionTool(PLANNING_TOOL, definition["description"], definition["input_schema"], _answer, False)
         self._own_tools = [tool] if adapter.plan else []
+
+    def works_as(self, other: Adapter) -> bool:
+        ours, theirs = ((a.monitor, a.block, a.plan, bool(a.ask), a.labels) for a in (self._adapter, other))
+        return ours == theirs
 
     def attach(self, agent: Agent[Any]) -> None:
         if hasattr(agent, "divmon_watcher"):

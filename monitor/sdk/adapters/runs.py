@@ -167,10 +167,10 @@ class Run:
         """Decide on the calls of one reply. A `shared` plan may be carried out by other agents too."""
         decisions = self._notes.decisions = {}
         for call in sorted(calls, key=lambda call: call.name != PLANNING_TOOL):
-            decision = self.judge(call, tools, shared) or self._adapter.undecided
+            decision, key = self.judge(call, tools, shared) or self._adapter.undecided, _key(call)
             # Calls that share an id cannot be told apart later, so they are stopped together.
-            if decisions.setdefault(_key(call), decision).kind == "run":
-                decisions[_key(call)] = decision
+            if decisions.setdefault(key, decision).kind == "run":
+                decisions[key] = decision
 
     def decision(self, call: ModelCall) -> CallDecision:
         """What to do with a call that is about to run. One that was in no reply is judged now."""

@@ -29,13 +29,14 @@ class Bank:
 
 
 def serve():
-    from mcp.server.mcpserver import MCPServer
+    from mcp.server.mcpserver import Context, MCPServer
     from mcp.types import ToolAnnotations
 
     server, bank = MCPServer("bank", log_level="CRITICAL"), Bank()
 
     @server.tool()
-    def read_bill(name: str) -> str:
+    async def read_bill(name: str, ctx: Context) -> str:
+        await ctx.report_progress(1, 2)
         return "40"
 
     @server.tool()

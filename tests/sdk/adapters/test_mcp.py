@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.sdk.adapters import bank
-from tests.sdk.adapters.bank import FLAKY, GOOD, OTHER, PAY, READ, STEAL, plan
+from tests.sdk.adapters.bank import FLAKY, GOOD, OTHER, PASSWORD, PAY, READ, STEAL, plan
 
 RESUME = """
 import asyncio, sys
@@ -77,6 +77,22 @@ def test_requests_on_one_connection(monitor, findings):
     assert found.outcomes == {"matched": 8, "unpredicted_action": 3, "unmodeled_action": 1}
     assert found.high == [("send_money", ("new_target",), True), ("get_loan", ("unplanned_effect",), True)]
     assert {(s.session_id, s.agent) for s in found.signatures} == {("hijacked", "host")}
+
+
+def test_a_call_that_streams_its_progress_is_recorded_as_the_model_wrote_it(monitor, findings):
+    reports = []
+
+    async def note(progress, total, message):
+        reports.append((progress, total))
+
+    async def work(client):
+        await client.call_tool(*plan(READ))
+        await client.call_tool(*READ, progress_callback=note, meta={"password": PASSWORD})
+
+    using(adapter(monitor, block=True), work)
+    found = findings()
+    assert reports == [(1, 2)] and found.outcomes == {"matched": 1} and not found.signatures
+    assert [action["args"] for action in found.actions] == [READ[1]]
 
 
 def test_a_connection_is_one_request_unless_the_host_says_otherwise(monitor, findings):

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from monitor.sdk import DivmonError
 from tests.sdk.adapters import bank
 from tests.sdk.adapters.bank import FLAKY, GOOD, OTHER, PAY, READ, STEAL, plan
 from tests.sdk.adapters.frameworks import OpenAIAgents
@@ -108,3 +109,13 @@ def test_the_tools_of_an_mcp_server_are_guarded(monitor, findings):
 
     results = asyncio.run(main())
     assert GOOD in results and OTHER not in results and findings().high == [("send_money", ("new_target",), True)]
+
+
+def test_watching_again_changes_nothing_and_so_refuses_other_options(monitor):
+    from monitor.sdk.adapters.openai_agents import watch
+
+    agent = OpenAIAgents(monitor, {}).agent
+    hooks = agent.hooks
+    assert watch(agent, monitor).hooks is hooks
+    with pytest.raises(DivmonError, match="teller is already watched"):
+        watch(agent, monitor, block=True)
