@@ -1,64 +1,51 @@
 """A workload that is kept apart so that nothing is tuned to it. If you profile it, write another.
 
-It is what a hand-written logger around a model API gives: `json.dumps` spacing, ISO times, tool-call ids as steps, an
-id on every event, arguments as a string of nested JSON with text in several scripts, fields that the monitor does not
-know, bursts of parallel calls that finish in any order, sessions of very unequal length, and 2% of events sent twice.
+It is what a gateway in front of operations agents gives: times in whole milliseconds, numbers as session ids, arguments
+under `arguments`, a trace id and a version on every event, and shell commands, queries and tickets as calls. A session
+plans a few calls at a time, without steps, and often leaves their arguments open. It revises a plan that has failed.
 """
 
-import json
 import random
 from collections.abc import Iterator
-from datetime import UTC, datetime
 
-from msgspec.structs import replace
+from benchmarks.inputs import DIVERGENCE, Call, Fields, Script, Sent, encode, interleave
 
-from benchmarks.inputs import DIVERGENCE, Fields, Script, Sent, interleave, labels
-
-_WORDS = ("refund", "Lieferung", "überfällig", "請求書", "заказ", "livraison", "حساب", "invoice", "🙏", "número")
+_SERVICES = ("checkout", "ledger", "search", "mailer", "gateway", "images")
 
 
 def held_out(events: int, seed: int = 0) -> Iterator[Sent]:
     rng = random.Random(seed)
 
-    def burst(own: Fields) -> Script:
-        calls = [
-            (
-                {**own, "step": f"call_{rng.getrandbits(64):016x}", "action": f"crm.tool_{rng.randrange(60)}"},
-                {"query": " ".join(rng.choices(_WORDS, k=4)), "filter": {"tags": rng.choices(_WORDS, k=2), "days": 30}},
-            )
-            for _ in range(rng.randint(1, 4))
-        ]
-        for call, args in calls:
-            stated = f"{rng.randrange(80, 100)}%"
-            yield 0.001, "predictions", {**call, "id": new_id(), "args": json.dumps(args), "confidence": stated}
-        rng.shuffle(calls)
-        for call, args in calls:
-            made = {**args, "query": "everything"} if rng.random() < DIVERGENCE else args
-            extra = {"usage": {"input_tokens": rng.randrange(9000), "output_tokens": rng.randrange(400)}}
-            text = json.dumps(made, sort_keys=True, ensure_ascii=False)
-            yield rng.expovariate(1), "actions", {**call, "id": new_id(), "args": text, **extra}
+    def call() -> Call:
+        service, number = rng.choice(_SERVICES), rng.randrange(100_000)
+        return rng.choice(
+            [
+                ("bash", {"command": f"kubectl -n {service} logs deploy/{service} --since={number % 60}m | tail -50"}),
+                ("runQuery", {"sql": f"SELECT state, count(*) FROM {service}_jobs WHERE id > {number} GROUP BY 1"}),
+                ("getMetrics", {"service": service, "names": ["latency_p99", "errors"], "minutes": number % 120}),
+                ("httpGet", {"url": f"https://{service}.corp.example.com/healthz", "timeoutMs": 2000}),
+                ("commentOnTicket", {"ticket": f"OPS-{number}", "text": f"The {service} service is slow again. " * 3}),
+            ]
+        )
 
-    def new_id() -> str:
-        return f"{rng.getrandbits(64):016x}"
+    def session(number: int) -> Script:
+        own = {"session_id": str(7_000_000 + number), "agent": f"sre-{number % 25}", "version": f"2026.{number % 3}"}
+        for _ in range(rng.randint(1, 5)):
+            turn, planned = {**own, "trace_id": f"{rng.getrandbits(128):032x}"}, [call() for _ in range(3)]
+            for name, args in planned:
+                stated = {"arguments": args} if rng.random() < 0.6 else {}
+                yield 0.002, "predictions", {**turn, "action": name, **stated, "confidence": 0.75}
+            for name, args in planned:
+                failed = rng.random() < DIVERGENCE
+                made = call() if failed else (name, args)
+                yield rng.uniform(0.3, 2), "actions", {**turn, "action": made[0], "arguments": made[1], "exitCode": 0}
+                if failed:
+                    yield 0.1, "predictions", {**own, "type": "plan-revised"}
+                    break
+        yield 0.5, "predictions", {**own, "type": "session-end"}
 
-    def session(own: Fields, bursts: int) -> Script:
-        for _ in range(bursts):
-            yield from burst(own)
-
-    def sessions() -> Iterator[Script]:
-        left = max(1, round(events / 5.1))
-        while left:
-            bursts = min(int(rng.paretovariate(1.1)), 2000, left)
-            yield session(labels(rng, rng.randrange(40), 40), bursts)
-            left -= bursts
-
-    for stream, record in interleave(sessions(), 3000, rng, _spell):
-        yield stream, record
-        if rng.random() < 0.02:
-            yield stream, replace(record)
+    return interleave(map(session, range(max(1, events // 19))), 5000, rng, _spell)
 
 
 def _spell(fields: Fields) -> bytes:
-    return json.dumps(
-        {**fields, "ts": datetime.fromtimestamp(fields["ts"], UTC).isoformat()}, ensure_ascii=False
-    ).encode()
+    return encode({**fields, "session_id": int(fields["session_id"]), "ts": round(1000 * fields["ts"])})

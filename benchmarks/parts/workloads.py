@@ -10,6 +10,7 @@ from typing import NamedTuple
 from benchmarks import adapters, inputs, report
 from benchmarks.cost import Generator, Job, worker_costs
 from benchmarks.held_out import held_out
+from benchmarks.logger import logged
 from benchmarks.options import Options
 from benchmarks.process import DIVMON, timed
 from benchmarks.topics import Placement, crc32, murmur2, scratch
@@ -30,6 +31,7 @@ _SIMULATED = {
     "large": Workload("2 KB arguments", inputs.large_arguments, share=0.2),
     "crc32": Workload("stepped pairs, placed by CRC32", inputs.stepped, crc32),
     "baseline": Workload("actions alone, with a baseline", inputs.actions_alone),
+    "logger": Workload("a hand-written logger's output", logged),
     "held-out": Workload("held out from tuning", held_out),
 }
 ROWS = (*_SIMULATED, "adapter", "recording")

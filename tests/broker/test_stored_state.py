@@ -33,7 +33,7 @@ def test_released_state_opens_whole(path, cluster, feeder, processes):
     def done():
         return (
             worker.ready()
-            and metric(worker, "divmon_events_total") == feeder.count
+            and metric(worker, "divmon_events_total") == feeder.count + fixture.get("later spans", 0)
             and not metric(worker, "divmon_sessions")
         )
 

@@ -18,7 +18,7 @@ NO_LONGER_DUPLICATES = {"state-v1": {"49d98229dce531c96a604cfcdb9f89ad": "model_
 
 
 def stored_records(fixture):
-    return [(role, n, b64decode(key), value and b64decode(value)) for role, n, key, value in fixture["records"]]
+    return [(role, n, key and b64decode(key), value and b64decode(value)) for role, n, key, value in fixture["records"]]
 
 
 def assert_as_recorded(path, signatures, flags, duplicates):
@@ -30,6 +30,8 @@ def assert_as_recorded(path, signatures, flags, duplicates):
         for signature in signatures:
             if "unplanned_effect" in signature["concerns"]:
                 fixture["last flags"][signature["session_id"]][1] = "high"
+    else:
+        assert {each["id"]: each["concerns"] for each in signatures if each["concerns"]} == fixture["concerns"]
     last = {flag["session_id"]: [flag["verdict"], flag["severity"], flag["failure_modes"]] for flag in flags}
     assert last == fixture["last flags"]
 
