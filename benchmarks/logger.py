@@ -1,8 +1,8 @@
 """What a hand-written logger around a model API gives.
 
-It has `json.dumps` spacing, ISO times, tool-call ids as steps, an
-id on every event, arguments as a string of nested JSON with text in several scripts, fields that the monitor does not
-know, bursts of parallel calls that finish in any order, sessions of very unequal length, and 2% of events sent twice.
+It has `json.dumps` spacing, ISO times, tool-call ids as steps, an id on every event, arguments as a string of nested
+JSON with text in several scripts, fields that the monitor does not know, bursts of parallel calls that finish in any
+order, sessions of very unequal length, and 2% of events sent twice.
 """
 
 import json

@@ -9,12 +9,13 @@ import pytest
 from benchmarks import inputs
 from benchmarks.expected import check, expected_of
 from benchmarks.held_out import held_out
+from benchmarks.logger import logged
 from benchmarks.process import Process, timed
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files.replay import replay
 
-GENERATORS = [inputs.stepped, inputs.plans, inputs.receipts, inputs.large_arguments, held_out]
+GENERATORS = [inputs.stepped, inputs.plans, inputs.receipts, inputs.large_arguments, logged, held_out]
 
 
 def signatures_of(sent, folder):
