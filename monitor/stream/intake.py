@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping
+from itertools import filterfalse
 from typing import NamedTuple
 
 from monitor.core.engine import Engine
@@ -79,12 +80,12 @@ class Intake:
                     work.results.rejections += [problem for problem in again.rejections if not problem.paired]
                 else:
                     streams[stream] += self._decoder.decode(stream, sources, work.results, partition)
-            for session in Engine.by_session(streams["predictions"], streams["actions"]).items():
-                if session[0] in known or (home := partition_of(self._shard_count, session[0])) == self._shard:
-                    yield session
-                else:
-                    for record in session[1]:
+            sessions = Engine.by_session(streams["predictions"], streams["actions"])
+            for session_id in list(filterfalse(known.__contains__, sessions)):
+                if (home := partition_of(self._shard_count, session_id)) != self._shard:
+                    for record in sessions.pop(session_id):
                         away[home, record.is_action, record.partition].append(record.source)
+            yield from sessions.items()
         for (home, is_action, partition), sources in away.items():
             stream, self._samples = "actions" if is_action else "predictions", _SAMPLES
             work.routed[stream] += len(sources)

@@ -159,6 +159,7 @@ class Deployment:
 
         self.advance(1)
         self.until(finished, step=0.5)
+        self.advance(0.01)  # the last session may have ended in a commit that is still under way
         assert not any(each.error for each in self.members)
         assert signatures
         assert Counter(record.value for record in self.broker.read("signatures")) == signatures

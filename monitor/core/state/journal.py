@@ -9,10 +9,12 @@ Each call of the engine stores one `_Entry`. This is a stored format: see `store
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 from math import inf
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from monitor.core.records.types import Record
 from monitor.core.session import SessionState
@@ -52,12 +54,12 @@ _decode = msgspec.msgpack.Decoder(_Entry).decode
 
 class Journal:
     def __init__(self, entries: Entries, lateness: float) -> None:
-        self.records: dict[str, list[Record]] = {}  # those that wait, by session, in order of arrival
+        self.records: dict[str, list[Record]] = {}  # those that wait; sessions and records are oldest first
         self.unstored: dict[str, SessionState] = {}
         self.to_repeat: dict[str, list[Visit]] = {}  # after a restore, the visits that each session's entry lacks
         self._entries = entries
         self._action_wait = min(lateness, LONGEST_WAIT)
-        self._actions, self._others, self._deferrals = _Queue(), _Queue(), _Queue()
+        self._actions, self._deferrals = _Queue(), _Queue()
         self._keys: deque[tuple[float, bytes]] = deque()  # each entry's last arrival time, and its key
         self._number = self._bytes = 0
         for key, value in sorted(
@@ -104,19 +106,25 @@ class Journal:
             return 0.0
         return min(
             _first(self._actions) + self._action_wait,
-            _first(self._others) + LONGEST_WAIT,
+            self._oldest_arrival() + LONGEST_WAIT,
             _first(self._deferrals) + LONGEST_UNSTORED,
         )
 
     def due(self, watermark: float) -> Iterable[str]:
         """The sessions with a record whose wait is over. The caller takes each."""
-        found, records = {}, self.records
-        for wait, queue in ((self._action_wait, self._actions), (LONGEST_WAIT, self._others)):
-            while queue and queue[0][0] + wait < watermark:
-                arrived, sessions = queue.popleft()
-                for session_id in sessions:
-                    if session_id in records and records[session_id][0].arrived_at <= arrived:
-                        found[session_id] = True
+        found, waiting, queue = {}, self.records, self._actions
+        while queue and queue[0][0] + self._action_wait < watermark:
+            arrived, sessions = queue.popleft()
+            lists = list(map(waiting.get, sessions))
+            _prefetch(filter(None, map(self.unstored.get, sessions)))
+            _prefetch(chain.from_iterable(filter(None, lists)))
+            for session_id, records in zip(sessions, lists):  # noqa: B905
+                if records and records[0].arrived_at <= arrived:
+                    found[session_id] = True
+        for session_id, records in waiting.items():
+            if records[0].arrived_at + LONGEST_WAIT >= watermark:
+                break
+            found[session_id] = True
         return found
 
     def due_to_store(self, watermark: float) -> list[SessionState]:
@@ -141,10 +149,9 @@ class Journal:
             self._enqueue(key, len(value), added)
         if not self.records:
             self._actions.clear()
-            self._others.clear()
         if not self.unstored:
             self._deferrals.clear()
-        oldest = min(_first(self._actions), _first(self._others), _first(self._deferrals))
+        oldest = min(self._oldest_arrival(), _first(self._deferrals))
         while self._keys and self._keys[0][0] < oldest:
             key = self._keys.popleft()[1]
             self._bytes -= len(self._entries.stored[key])
@@ -156,7 +163,7 @@ class Journal:
         self._taken: dict[str, int | None] = {}
         self._stored: set[str] = set()
         self._deferred: list[str] = []
-        self._waiting_since = min(_first(self._actions), _first(self._others))  # no waiting record is older
+        self._waiting_since = self._oldest_arrival()
         self._room = MOST_IN_A_CALL if self._bytes <= MOST_BYTES else 0
 
     def _load(self, key: bytes, value: bytes) -> None:
@@ -180,8 +187,17 @@ class Journal:
         self._bytes += size
         if actions := [record.session_id for record in added if record.is_action]:
             self._actions.append((arrived, actions))
-        if others := [record.session_id for record in added if not record.is_action]:
-            self._others.append((arrived, others))
+
+    def _oldest_arrival(self) -> float:
+        return next(iter(self.records.values()))[0].arrived_at if self.records else inf
+
+
+def _prefetch(structs: Iterable[msgspec.Struct]) -> None:
+    """Bring them and their fields into the processor's cache.
+
+    What has waited is no longer there. The interpreter would stall for each object in turn; these loops ask for many.
+    """
+    deque(map(astuple, list(structs)), 0)
 
 
 def _first(queue: _Queue) -> float:
