@@ -7,7 +7,7 @@ from itertools import takewhile
 from msgspec import Raw
 
 from monitor.core.judging.effects import is_shell
-from monitor.core.judging.targets import may_hold_target, targets
+from monitor.core.judging.targets import GLANCE, may_hold_target, targets
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Target
 from monitor.core.session import UNKNOWN, SessionState, UnsearchedCall
@@ -42,7 +42,7 @@ class PlanNames:
             for prediction in settled:
                 tools.add(prediction.action)
                 texts.append(prediction.args)
-                if prediction.targets or is_shell(prediction.action):
+                if prediction.targets or len(prediction.args) > GLANCE or is_shell(prediction.action):
                     plain = False
             if len(tools) > MOST_NAMED:
                 session.named_tools = None

@@ -40,7 +40,7 @@ _HINT_WORDS: dict[Hint, str] = {
 _HINTS: dict[str, Hint] = {word: hint for hint, words in _HINT_WORDS.items() for word in words.split()}
 
 _COMMAND_KEYS = frozenset(COMMAND_ARGUMENTS) - {"script"}  # these hold a command whatever the tool's name
-_SHORT, _GLANCE = 100, 200
+_SHORT, GLANCE = 100, 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
 _SEPARATORS, _WORD = re.compile(r"[\s,;]+"), re.compile(r"[^\s,;]++")
 _ADDRESS_SEPARATORS = re.compile(r"[<>():]|[?&](?:to|cc|bcc|subject|body)=", re.IGNORECASE)
@@ -64,7 +64,7 @@ def targets(event: Event, rule: ToolRule, only: Collection[str] | None = None) -
     """Each of a call's targets once, in the order of its arguments: of all, or `only` of those named."""
     if event.targets is not None:
         return event.targets if only is None else tuple(one for one in event.targets if one.argument in only)
-    filtered = only is None and not rule.targets and len(event.args) <= _GLANCE and not is_shell(event.action)
+    filtered = only is None and not rule.targets and len(event.args) <= GLANCE and not is_shell(event.action)
     if filtered and not may_hold_target(bytes(event.args)):
         return ()
     found, allow = _in_call(event.action, arguments(event), rule, only), rule.allow
@@ -172,7 +172,7 @@ def _at(args: dict[str, Any], steps: list[str]) -> list[object]:
 
 def _in_text(text: str, hint: Hint) -> list[Found]:
     """The targets of a value that is one, or a list of them. Prose has none, whatever it mentions."""
-    if len(text) > _GLANCE and hint not in ("url", "recipient") and _is_prose(text[:_GLANCE]):
+    if len(text) > GLANCE and hint not in ("url", "recipient") and _is_prose(text[:GLANCE]):
         return []
     text = addresses.visible(text)
     if hint == "url":
@@ -182,7 +182,7 @@ def _in_text(text: str, hint: Hint) -> list[Found]:
         return _in_word(joined, hint) + found
     if "@" in text and (address := addresses.plain_email(text)):
         return [("email", address)]
-    if len(text) <= _GLANCE and text.isascii() and not may_hold_target(text.encode()):
+    if len(text) <= GLANCE and text.isascii() and not may_hold_target(text.encode()):
         return []
     if number := addresses.iban(text):
         return [("iban", number)]
@@ -375,7 +375,7 @@ def may_hold_target(raw_json: bytes) -> bool:
         # A dot both ends a word and leaves a number whole, as a line break does.
         raw_json = raw_json.replace(b"\\n", b".").replace(b"\\t", b".").replace(b"\\r", b".")
     for text in raw_json.translate(_FOLD, _SPACING).split(b"\0"):  # a generator would cost more
-        if len(text) > _GLANCE or _may_hold_in_folded(text):
+        if len(text) > GLANCE or _may_hold_in_folded(text):
             return True
     return False
 

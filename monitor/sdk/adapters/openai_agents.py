@@ -291,7 +291,10 @@ def _require_approval(run: Run, tools: list[Tool]) -> None:
 
 
 def _model_call(item: Any, handoffs: set[str]) -> ModelCall:
-    name, args = read_call(item)
+    if item.type == "function_call":  # pydantic is slow to say that an item lacks the fields of other forms
+        name, args = qualified(item.namespace, item.name), item.arguments
+    else:
+        name, args = read_call(item)  # type: ignore[assignment]
     return ModelCall(item.call_id, name or "", args, "reads" if name in handoffs else None)
 
 
