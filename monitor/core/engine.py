@@ -24,7 +24,7 @@ from monitor.core.results import Problem, Results
 from monitor.core.rules import Rules
 from monitor.core.session import HALTING, SessionState
 from monitor.core.state.entries import Entries
-from monitor.core.state.journal import Journal
+from monitor.core.state.journal import LONGEST_WAIT, Journal
 from monitor.core.state.store import Store
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
@@ -87,10 +87,12 @@ class Engine:
         journal, stored, urgent = self._journal, self.entries.stored, self.store.urgent
         if journal.to_repeat:
             self._repeat_visits(now, results)
+        # In a backlog the watermark trails far behind, and the records would only pile up.
+        live = order is not _COMPLETE and now - watermark < LONGEST_WAIT
         for session_id, records in batch:
             # A prediction could be for an action that waits, but another action gains nothing by haste.
             calm = session_id not in urgent or (records[0].is_action and session_id in self.waiting)
-            if not (calm and session_id in stored and order is not _COMPLETE and journal.add(session_id, records, now)):
+            if not (live and calm and session_id in stored and journal.add(session_id, records, now)):
                 self._visit(pairer, session_id, records, now, watermark, order, results)
         for session_id in journal.due(watermark):
             self._visit(pairer, session_id, [], now, watermark, order, results, True)

@@ -113,7 +113,8 @@ class Worker:
         if shards and (committer := self.assignment.committer) is not None:
             reviews = self._operator_input.take_reviews()
             # A large step is committed shard by shard, since a commit holds several copies of what it writes.
-            large = sum(piece.size for pieces in slices.values() for piece in pieces) > _LARGE_STEP_BYTES
+            size = sum(piece.size for pieces in slices.values() for piece in pieces)
+            large = size > _LARGE_STEP_BYTES or any(shard.overdue for shard in shards)
             for together in [[shard] for shard in shards] if large else [shards]:
                 step = StepInput(slices, reviews, self._scheduler, counted_until, self._clock.now())
                 await self._process(together, step, committer)

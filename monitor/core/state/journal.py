@@ -28,7 +28,7 @@ LONGEST_UNSTORED = 15.0
 MOST_UNSTORED = 4096  # they stay decoded
 # Past these, and for a session with more new records than this, a visit costs less than the wait would save.
 MOST_BYTES = 16 << 20
-MOST_IN_A_CALL = 5000
+MOST_WAITING = 5000  # sessions; their records stay decoded
 MOST_OF_A_SESSION = 6
 _PREFIX = b"journal/"
 
@@ -164,7 +164,7 @@ class Journal:
         self._stored: set[str] = set()
         self._deferred: list[str] = []
         self._waiting_since = self._oldest_arrival()
-        self._room = MOST_IN_A_CALL if self._bytes <= MOST_BYTES else 0
+        self._room = MOST_WAITING - len(self.records) if self._bytes <= MOST_BYTES else 0
 
     def _load(self, key: bytes, value: bytes) -> None:
         entry = _decode(value)

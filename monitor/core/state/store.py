@@ -25,8 +25,9 @@ VERSION = 2
 PageName = tuple[str, int]  # a collection, and the page's number there
 Pages = dict[PageName, list[Any]]
 
-# Up to twice this many sessions are also kept decoded.
+# Up to twice this many sessions are also kept decoded. Among very many, few of those would be met again.
 RECENT = 2048
+_RECENT_AMONG_MANY, _MANY = 128, 50_000
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
 # The stored name of each paged collection, and its name in a session.
@@ -118,7 +119,7 @@ class Store:
             self._recent.pop(session_id, None)  # nothing more is expected of it
         else:
             self._recent[session_id] = session
-            if len(self._recent) > RECENT:
+            if len(self._recent) > (RECENT if self._sessions < _MANY else _RECENT_AMONG_MANY):
                 self._recent, self._earlier = {}, self._recent
 
         self._sessions += self._entries.write(session_id, bytes(buffer))
