@@ -48,21 +48,22 @@ class TraitCounter:
         self._habits: dict[tuple[Aspect, str], _HabitCount] = {}
         self._traits: dict[Trait, _TraitCount] = {}
 
-    def add(self, traits: Iterable[Trait], group: int) -> bool:
-        """Count one session. False if none of its traits can surprise any more."""
-        number, known, may_surprise = self.sessions, self._traits.get, False
+    def add(self, traits: Iterable[Trait], group: int) -> set[Trait]:
+        """Count one session. Returns those of its traits that can still surprise."""
+        number, known, may_surprise = self.sessions, self._traits.get, set()
         self.sessions += 1
         for trait in traits:
             count = known(trait)
             if count is None:
-                may_surprise |= self._add_new(trait, number, group)
+                if self._add_new(trait, number, group):
+                    may_surprise.add(trait)
                 continue
             if count.latest == number:
                 continue
             count.latest = number
             count.sessions += 1
             if count.sessions <= RARE + 1:
-                may_surprise = True
+                may_surprise.add(trait)
             if count.group != group:
                 count.group = _MANY_GROUPS
             habit = count.habit

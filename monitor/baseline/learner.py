@@ -180,7 +180,9 @@ class _Counting:
             part.traits += habits.opening_traits(history)
             may_surprise = agent.counter.add(part.traits, group)
             sampled = agent.counter.sessions <= _NEW_WORK_SAMPLE
-            if calls and (may_surprise or sampled):
+            if not sampled:
+                calls = [call for call in calls if not may_surprise.isdisjoint(call.traits)]
+            if calls:
                 self._runs.add(_Run(name, session_id, calls, sampled))
                 if len(agent.groups) < FEWEST_GROUPS:
                     agent.groups.add(group)

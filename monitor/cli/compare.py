@@ -18,6 +18,7 @@ from monitor.files import compare
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.text import more, table
+from monitor.garbage import collect_seldom
 from monitor.stats.rates.versions import Difference, VersionComparison
 from monitor.terminal import printable
 from monitor.wording import counted, percent
@@ -72,6 +73,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
+    collect_seldom()
     of_rules = any(value is not None for value in (args.new_config, args.new_baseline, args.reviews))
     of_versions = args.versions or any(value is not None for value in (args.agent, args.old, args.new, args.tolerance))
     if of_rules == of_versions or (of_rules and args.new_config is args.new_baseline is None):

@@ -21,6 +21,7 @@ from monitor.files import baselines, outputs
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import actions_by_session
+from monitor.garbage import collect_seldom
 from monitor.wording import counted
 
 GROUPS = ("rules", "cluster", "worker")
@@ -67,6 +68,7 @@ def main(args: argparse.Namespace) -> int:
     if args.out is not None:
         outputs.check_targets({"--out": args.out}, filter(None, (*args.actions, args.config)))
 
+    collect_seldom()
     learned = learn(_actions(args), args.settings.rules, args.budget)
     found = [one.baseline for one in learned if one.baseline]
     if not found:
