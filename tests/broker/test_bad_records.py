@@ -106,6 +106,9 @@ def test_a_runaway_session_outgrows_a_record_and_meets_its_limit(cluster, feeder
     assert metric(worker, "divmon_outcomes_total", outcome="matched") == 1
 
 
+@pytest.mark.skipif(
+    not os.environ.get("DIVMON_TEST_BROKER"), reason="the embedded broker would answer one fetch with all 774 MB"
+)
 def test_a_session_of_large_predictions_meets_its_limit_of_bytes(cluster, feeder, capped):
     feeder.send((sent(P(1, step=step, args={"text": "x" * 900_000})) for step in range(860)), slab=10)
     worker = capped()
