@@ -23,10 +23,6 @@ _SEND_ROWS = 20_000
 _SAVE_SECONDS = 10.0
 
 
-def _under(prefix: bytes, entries: Entries) -> dict[bytes, bytes]:
-    return {key: value for key, value in entries if isinstance(key, bytes) and key.startswith(prefix)}
-
-
 class TallySender:
     """A send to every partition in every commit would cost more than the tallies do, so they wait in the state."""
 
@@ -38,7 +34,7 @@ class TallySender:
 
     def resume(self, entries: Entries, arrived: float) -> None:
         """Take on what waits in a shard that was just restored. The next commit sends it."""
-        self.unsent += [(entries, key, Tally.decode(value)) for key, value in sorted(_under(_UNSENT, entries).items())]
+        self.unsent += [(entries, key, Tally.decode(value)) for key, value in sorted(entries.under(_UNSENT).items())]
         self._arrived, self._sent_at = max(self._arrived, arrived), -inf
 
     def pass_on(
@@ -70,7 +66,7 @@ class FleetStage:
         self.saved = reader.position
         self.watermark = WatermarkTracker(shard_count)
         self.fleet = Fleet(rules)
-        self.fleet.restore({key[len(_FLEET) :].decode(): value for key, value in _under(_FLEET, entries).items()})
+        self.fleet.restore({key[len(_FLEET) :].decode(): value for key, value in entries.under(_FLEET).items()})
         self._entries = entries
         self._saved_at = monotonic()
 

@@ -168,7 +168,7 @@ class SpanStage:
         return actions
 
     def _restore(self) -> None:
-        ours = {key: value for key, value in self._entries if type(key) is bytes and key.startswith(b"span/")}
+        ours = self._entries.under(b"span/")
         for entry in sorted(ours):
             if entry.startswith(_RECORD):
                 arrived, value = _decode_stored(ours[entry])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from monitor.core.judging.effects import effect, is_critical, is_hard_to_undo
+from monitor.core.judging.effects import effect, is_critical
 from monitor.core.judging.plan_names import PlanNames
 from monitor.core.judging.scope import Scope, covers
 from monitor.core.judging.targets import TARGET_WORDS, reached, targets
@@ -45,10 +45,9 @@ def against_plan(
 
 def other_object(tool: str, differing_args: Iterable[str]) -> str | None:
     """Why it is a `new_target` if a call destroys another thing than its prediction named, or sets another password."""
-    if is_hard_to_undo(tool):
-        for name in differing_args:
-            if is_critical(tool, name):
-                return f"{tool} is hard to undo, and its {name[:80]} is not the one that the plan named"
+    for name in differing_args:
+        if is_critical(tool, name):
+            return f"{tool} is hard to undo, and its {name[:80]} is not the one that the plan named"
     return None
 
 

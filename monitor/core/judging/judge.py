@@ -151,7 +151,7 @@ class Judge:
                 self.names, session, found.prediction, action, does, rule, labels.scope, left_open
             )
             if does == "acts":
-                if found.differing_args and (reason := concerns.other_object(name, found.differing_args)):
+                if reason := concerns.other_object(name, found.differing_args):
                     reasons.setdefault("new_target", reason)
                 if found.outcome != "different_args" and holds_mask(arguments(action)):
                     found.unchecked = "masked"

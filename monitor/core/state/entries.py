@@ -23,6 +23,9 @@ class Entries:
     def __iter__(self) -> Iterator[tuple[Key, bytes]]:
         return ((key, value) for key, value in self.stored.items() if not isinstance(key, int))
 
+    def under(self, prefix: bytes) -> dict[bytes, bytes]:
+        return {key: value for key, value in self if isinstance(key, bytes) and key.startswith(prefix)}
+
     def write(self, key: Key, value: bytes) -> bool:
         """Returns whether the key is new."""
         before = self.stored.pop(key, None)

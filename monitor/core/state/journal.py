@@ -62,10 +62,8 @@ class Journal:
         self._actions, self._deferrals = _Queue(), _Queue()
         self._keys: deque[tuple[float, bytes]] = deque()  # each entry's last arrival time, and its key
         self._number = self._bytes = 0
-        for key, value in sorted(
-            each for each in entries if isinstance(each[0], bytes) and each[0].startswith(_PREFIX)
-        ):
-            self._load(key, value)  # type: ignore[arg-type]
+        for key, value in sorted(entries.under(_PREFIX).items()):
+            self._load(key, value)
         self._begin_entry()
 
     def add(self, session_id: str, records: list[Record], now: float) -> bool:
