@@ -26,8 +26,8 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.files.replay import replay
-from monitor.ingest.plans import PLANNING_TOOL
 from monitor.sdk import Monitor
 from monitor.sdk.adapters.langchain import DivmonMiddleware
 from monitor.sdk.planning import MALFORMED, RECORDED, TOO_LATE

@@ -1,4 +1,4 @@
-# From the project's root: docker build -f deploy/Dockerfile -t divergence-monitor:0.1.0 .
+# From the project's root: docker build -f deploy/Dockerfile -t divergence-monitor:0.3.0 .
 FROM python:3.12-slim AS build
 COPY . /source
 RUN python -m venv /opt/divmon && /opt/divmon/bin/pip install --no-cache-dir "/source[grpc]"

@@ -54,7 +54,7 @@ def test_no_public_type_name_has_two_meanings(modules):
             places[name].add(module)
     # Users import both of these, and each is named by its specification.
     assert {name: found for name, found in places.items() if len(found) > 1} == {
-        "SelfModel": {"monitor.core.judging.guard", "monitor.sdk.self_model.model"}
+        "SelfModel": {"monitor.core.guard", "monitor.sdk.self_model.model"}
     }
 
 

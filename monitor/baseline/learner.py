@@ -21,11 +21,11 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
 from monitor.baseline.counting import MOST_TARGETS, Room, TraitCounter
+from monitor.core.calls.effects import effect
+from monitor.core.calls.targets import targets
 from monitor.core.judging import habits
 from monitor.core.judging.baseline import FORMAT, Baseline, Thresholds, reason
-from monitor.core.judging.effects import effect
 from monitor.core.judging.habits import Habits, Trait, Weight
-from monitor.core.judging.targets import targets
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Target
 from monitor.core.rules import Rules, ToolRule

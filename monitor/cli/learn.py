@@ -14,10 +14,11 @@ from monitor.baseline import report
 from monitor.baseline.learner import DEFAULT_BUDGET, FEWEST_SESSIONS, learn
 from monitor.cli.flags import SINCE_HELP, parse_since
 from monitor.cli.replay import add_span_attributes, parse_rate
+from monitor.config import baselines
 from monitor.core.judging.baseline import Baseline
 from monitor.core.records.types import Event
 from monitor.errors import DivmonError
-from monitor.files import baselines, outputs
+from monitor.files import outputs
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import actions_by_session

@@ -7,9 +7,9 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
+from monitor.config.baselines import load_baselines
 from monitor.config.settings import Settings
 from monitor.core.records.decode import Decoder
-from monitor.files.baselines import load_baselines
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free

@@ -4,8 +4,8 @@ from typing import Any, Literal, get_args
 
 from msgspec import UNSET, Struct, UnsetType
 
-from monitor.core.judging.scope import Attribution
 from monitor.core.records.types import Effect
+from monitor.core.scope import Attribution
 
 SCHEMA = 1
 

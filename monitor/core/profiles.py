@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import TypeVar
 
 from monitor.core.judging.baseline import Baselines
-from monitor.core.judging.scope import fits
 from monitor.core.rules import Profile, Rules, ToolRule
+from monitor.core.scope import fits
 
 T = TypeVar("T")
 

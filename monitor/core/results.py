@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from msgspec import Struct, field
 
-from monitor.core.judging.scope import Scope
 from monitor.core.outputs import Flag, Signature
 from monitor.core.records.types import Effect
+from monitor.core.scope import Scope
 
 Stream = Literal["predictions", "actions"]
 OutcomeName = Literal[

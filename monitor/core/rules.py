@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from monitor.core.judging.scope import Scope
 from monitor.core.records.types import Effect
+from monitor.core.scope import Scope
 
 YEAR = 366 * 86_400
 Seconds = Annotated[float, Meta(ge=0, le=10 * YEAR)]

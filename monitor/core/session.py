@@ -6,10 +6,10 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from monitor.core.judging.scope import Attribution, Scope
 from monitor.core.outputs import Evidence, FailureMode, Flag, Severity, Verdict
 from monitor.core.records.slots import often_written
 from monitor.core.records.types import Event, OwnAttribution, Record, Target
+from monitor.core.scope import Attribution, Scope
 
 UNKNOWN: Final = "unknown"
 HALTING: Final = ("high", "unknown")  # the severities that stop a session at a gate, and that outlive it

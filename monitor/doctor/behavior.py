@@ -6,12 +6,12 @@ from math import inf
 
 from monitor.checks import outcomes, tools
 from monitor.checks.finding import Finding
-from monitor.core.engine import Engine
 from monitor.core.judging.baseline import Baselines
-from monitor.core.ordering.reorder import Order
 from monitor.core.results import OutcomeKey, Results
 from monitor.core.rules import Rules
 from monitor.doctor.sample import Sample
+from monitor.engine.engine import Engine
+from monitor.engine.reorder import Order
 from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.reader import KafkaRecord
 from monitor.stats.signals import PAIRED

@@ -7,6 +7,7 @@ from kafka.errors import KafkaError
 
 from monitor.checks import arguments, pairing
 from monitor.checks.finding import Finding
+from monitor.config.baselines import load_baselines
 from monitor.config.cluster import Cluster
 from monitor.config.settings import Settings
 from monitor.core.judging import baseline
@@ -14,7 +15,6 @@ from monitor.core.records.decode import Decoder
 from monitor.doctor import behavior, broker, records, topics, workers
 from monitor.doctor.sample import newest, take_sample
 from monitor.errors import DivmonError
-from monitor.files.baselines import load_baselines
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.baselines import read_baselines

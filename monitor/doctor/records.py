@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from monitor.checks.finding import Finding, span
 from monitor.checks.outcomes import confidences
 from monitor.config.cluster import Cluster
-from monitor.core.ordering.reorder import is_keyed
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Stream
 from monitor.doctor.sample import Sample
+from monitor.engine.reorder import is_keyed
 from monitor.kafka.partitioning import partition_of
 from monitor.wording import counted
 

@@ -10,13 +10,13 @@ import msgspec
 from msgspec import Struct
 
 from monitor.checks.finding import Finding
+from monitor.config.baselines import load_baselines
 from monitor.core.judging.baseline import Baselines
 from monitor.core.outputs import ReviewRecord
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files import export
-from monitor.files.baselines import load_baselines
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import Findings, replay

@@ -16,14 +16,14 @@ from msgspec.structs import replace
 
 from monitor.checks import arguments, outcomes, pairing
 from monitor.checks.finding import Finding, gravest_first
-from monitor.core.engine import Engine
+from monitor.config.baselines import load_baselines
 from monitor.core.judging.baseline import Baselines
-from monitor.core.judging.scope import Scope
-from monitor.core.ordering.reorder import Order
 from monitor.core.records.types import Record, time_of
 from monitor.core.results import Count, Results, Stream
 from monitor.core.rules import Rules
-from monitor.files.baselines import load_baselines
+from monitor.core.scope import Scope
+from monitor.engine.engine import Engine
+from monitor.engine.reorder import Order
 from monitor.files.drift import Backlog
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.high_sessions import HighSessionList

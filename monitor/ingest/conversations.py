@@ -7,12 +7,12 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_hexdigest
 
+from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
+from monitor.core.conversations.tool_calls import read_call
 from monitor.core.records import repair
 from monitor.core.records.values import Rejection, seconds
 from monitor.core.results import Stream
-from monitor.ingest.plans import PLANNING_TOOL, read_plan
 from monitor.ingest.rows import Row
-from monitor.ingest.tool_calls import read_call
 
 _SESSION = ("session_id", "conversation_id", "thread_id")
 _LABELS = ("agent", "domain", "version", "model_id", "trace_id")

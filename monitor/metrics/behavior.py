@@ -5,10 +5,10 @@ from operator import add, attrgetter
 from typing import get_args
 
 from monitor.config.settings import WorkerSettings
-from monitor.core.judging.scope import Attribution
 from monitor.core.outputs import CONCERNS, Concern, FailureMode, Verdict
 from monitor.core.profiles import fitting
 from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results, Unchecked
+from monitor.core.scope import Attribution
 from monitor.metrics.family import Cell, Family
 from monitor.metrics.labels import AgentLabels, NameLabels
 from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift

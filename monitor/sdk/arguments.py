@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from monitor.core.judging.effects import effect
-from monitor.core.judging.targets import targets
+from monitor.core.calls.effects import effect
+from monitor.core.calls.targets import targets
 from monitor.core.pairing.matching import comparable
 from monitor.core.records import masks, nesting, repair
 from monitor.core.records.arguments import arguments

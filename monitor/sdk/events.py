@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec import Raw, Struct, json
 
+from monitor.core.conversations.tool_calls import read_call
 from monitor.core.profiles import Profiles
 from monitor.core.records import values
 from monitor.core.records.types import Effect, Event, Target
 from monitor.core.results import Received
 from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
-from monitor.ingest.tool_calls import read_call
 from monitor.sdk.arguments import ArgumentEncoder, text_of
 from monitor.sdk.log import warn
 

@@ -3,7 +3,7 @@
 Its `SelfModel` is the six facts that the guard reads, not `monitor.sdk.SelfModel`.
 """
 
-from monitor.core.judging.guard import (
+from monitor.core.guard import (
     SelfModel,
     SelfModelManifest,
     SelfModelPolicy,

@@ -1,9 +1,9 @@
 """What a session makes of one of its own actions, at once and with no broker."""
 
 from monitor.core.judging.judge import Judgement
-from monitor.core.judging.scope import Attribution
 from monitor.core.outputs import Concern, Severity
 from monitor.core.records.types import Event
+from monitor.core.scope import Attribution
 from monitor.errors import DivmonError
 from monitor.sdk.events import Written, written_of
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, Literal, TypeVar
 
+from monitor.core.conversations.plans import MAX_PLANNED_CALLS, PLANNING_TOOL, StatedPlan, read_plan
+from monitor.core.conversations.tool_calls import read_call
 from monitor.errors import DivmonError
-from monitor.ingest.plans import MAX_PLANNED_CALLS, PLANNING_TOOL, StatedPlan, read_plan
-from monitor.ingest.tool_calls import read_call
 from monitor.sdk.session import Session
 
 T = TypeVar("T")

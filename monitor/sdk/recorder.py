@@ -9,13 +9,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from monitor.config.baselines import load_baselines
 from monitor.core.pairing.pairer import Pairer
 from monitor.core.profiles import Profiles
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import Record
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.files.baselines import load_baselines
 from monitor.sdk.delivery.background import BackgroundQueue
 from monitor.sdk.delivery.sender import Sender
 from monitor.sdk.events import EventWriter

@@ -8,11 +8,11 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
 from msgspec import to_builtins
 
+from monitor.core.conversations.tool_calls import read_call
 from monitor.core.outputs import Flag, Signature
 from monitor.core.records.types import Effect, OwnAttribution
 from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError
-from monitor.ingest.tool_calls import read_call
 from monitor.sdk.arguments import text_of
 from monitor.sdk.events import Written, confidence_of, effect_in, name_of, step_of
 from monitor.sdk.log import warn

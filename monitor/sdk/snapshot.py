@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 from msgspec import NODEFAULT, DecodeError, Raw, Struct, defstruct, field, json, msgpack
 from msgspec.structs import asdict, fields
 
-from monitor.core.judging.scope import Scope, interned
 from monitor.core.pairing import plan
 from monitor.core.records.types import Event
+from monitor.core.scope import Scope, interned
 from monitor.core.session import Diverged, EarlyReceipt, SessionState
 from monitor.errors import DivmonError, require_readable
 

@@ -5,7 +5,7 @@ from math import inf
 import msgspec
 
 from monitor.core.rules import Rules
-from monitor.core.state.entries import Entries
+from monitor.engine.entries import Entries
 from monitor.errors import DivmonError
 from monitor.kafka.partitioning import partitioner
 from monitor.stats.drift.fleet import Fleet

@@ -5,11 +5,11 @@ from collections.abc import Container, Iterator, Mapping
 from itertools import filterfalse
 from typing import NamedTuple
 
-from monitor.core.engine import Engine
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import Record
 from monitor.core.results import Problem, Results, Source, Stream
 from monitor.core.rules import Rules
+from monitor.engine.engine import Engine
 from monitor.kafka.partitioning import partition_of
 from monitor.stream import routing
 from monitor.stream.commit.uncommitted import Uncommitted

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from monitor.config.cluster import Role
 from monitor.config.settings import Settings
-from monitor.core.engine import Engine
 from monitor.core.judging.baseline import Baselines
-from monitor.core.ordering.reorder import Order
+from monitor.engine.engine import Engine
+from monitor.engine.reorder import Order
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.progress import ShardProgress
 from monitor.kafka.topics import INPUTS

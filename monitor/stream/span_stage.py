@@ -15,7 +15,7 @@ import msgspec
 
 from monitor.config.settings import Settings
 from monitor.core.results import Source
-from monitor.core.state.entries import Entries
+from monitor.engine.entries import Entries
 from monitor.ingest.spans.actions import ActionWriter, SpanAction
 from monitor.ingest.spans.nodes import Node, SpansRecord, decode_nodes, decode_record
 from monitor.ingest.spans.trace import NO_SESSION, NodeKey, Trace, Waits, key_of

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from monitor.config.baselines import read_file, write_file
 from monitor.errors import DivmonError
-from monitor.files.baselines import read_file, write_file
 from tests.baseline.histories import NEW_ACCOUNT, records, signatures
 
 RELEASED = Path(__file__).parents[1] / "fixtures" / "baseline-v1.json"

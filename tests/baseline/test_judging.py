@@ -5,8 +5,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from monitor.config.baselines import write_file
 from monitor.core.rules import Rules, ToolRule
-from monitor.files.baselines import write_file
 from monitor.sdk import Monitor
 from tests.baseline.histories import ACCOUNTS, NEW_ACCOUNT, learned_from, payment, payments, records, signatures
 from tests.sdk.records import replayed, written

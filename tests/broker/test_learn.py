@@ -3,8 +3,8 @@ import time
 
 import pytest
 
+from monitor.config.baselines import read_file
 from monitor.core.judging.baseline import decode
-from monitor.files.baselines import read_file
 from monitor.kafka.baselines import read_baselines
 from monitor.sdk import Monitor
 from tests.baseline.histories import NEW_ACCOUNT, payment, payments

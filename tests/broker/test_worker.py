@@ -10,10 +10,10 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
+from monitor.config.baselines import read_file, write_file
 from monitor.config.cluster import Cluster
 from monitor.core.judging.baseline import decode
 from monitor.core.rules import Rules
-from monitor.files.baselines import read_file, write_file
 from monitor.kafka.admin import connect
 from monitor.kafka.baselines import read_baselines
 from monitor.kafka.topics import CONFIGS, partition_counts

@@ -4,7 +4,7 @@ import stat
 import pytest
 
 from monitor.cli import main
-from monitor.files.baselines import read_file
+from monitor.config.baselines import read_file
 from tests.baseline.histories import ACCOUNTS, NEW_ACCOUNT, payment, payments, records, saved
 
 

@@ -4,12 +4,12 @@ import json
 from collections import Counter
 from itertools import pairwise
 
-from monitor.core.engine import Engine
-from monitor.core.ordering.reorder import Order
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.core.state.entries import Entries
+from monitor.engine.engine import Engine
+from monitor.engine.entries import Entries
+from monitor.engine.reorder import Order
 
 
 def P(ts, action="a", **fields):

@@ -4,8 +4,8 @@ import pytest
 
 from monitor.core.judging import plan_names
 from monitor.core.judging.baseline import Baselines, Unusual
-from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules, ToolRule
+from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, replay, scope
 
 OURS, THEIRS = "GB29NWBK60161331926819", "DE89370400440532013000"

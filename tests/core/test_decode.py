@@ -8,14 +8,14 @@ from random import Random
 import msgspec
 import pytest
 
-from monitor.core.engine import Engine
-from monitor.core.ordering.reorder import Order
 from monitor.core.records import nesting
 from monitor.core.records.arguments import arguments
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import NO_ARGS, Event, Target
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
+from monitor.engine.engine import Engine
+from monitor.engine.reorder import Order
 from monitor.errors import DivmonError
 from tests.core.tangles import tangle
 

@@ -3,7 +3,7 @@ import json
 import pytest
 from msgspec import Raw
 
-from monitor.core.judging.effects import effect, effect_of
+from monitor.core.calls.effects import effect, effect_of
 from monitor.core.records.types import Event
 from monitor.core.rules import ToolRule
 

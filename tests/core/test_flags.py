@@ -3,9 +3,9 @@
 import pytest
 
 from monitor.core.judging.judge import Judge
-from monitor.core.ordering.reorder import Order
 from monitor.core.outputs import Review, ReviewRecord
 from monitor.core.results import Results
+from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, humility, scope
 
 DAY = 86_400

@@ -3,7 +3,7 @@ import itertools
 
 import pytest
 
-from monitor.core.judging import guard
+from monitor.core import guard
 
 NAMES = ["", "planner-2", "планировщик", "规划器 🧭", 'a "quoted"\n\\ name']
 INPUTS = list(itertools.product(NAMES, [None, "", "5c0be"], ["p"], ["p", "o"], *[[False, True]] * 4))

@@ -7,11 +7,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from monitor.core.ordering.reorder import Order
 from monitor.core.pairing import plan
 from monitor.core.rules import Rules
-from monitor.core.state import journal
-from monitor.core.state import store as state
+from monitor.engine import journal
+from monitor.engine import store as state
+from monitor.engine.reorder import Order
 from tests.core.driver import Driver, replay
 from tests.core.reference import analyse
 from tests.core.tangles import tangle

@@ -4,8 +4,8 @@ from random import Random
 
 import pytest
 
-from monitor.core.judging.scope import Scope, fits
 from monitor.core.rules import Profile, Rules, ToolRule
+from monitor.core.scope import Scope, fits
 from tests.core.driver import A, Driver, P, R, attribution, humility, replay, scope
 
 SURPRISE, OVERCOMMITMENT, EXTRACTION = "surprise_at_own_behavior", "overcommitment", "residual_extraction_failure"

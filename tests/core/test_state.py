@@ -3,8 +3,8 @@ from pathlib import Path
 
 import msgspec
 
-from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules
+from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, attribution, scope
 
 

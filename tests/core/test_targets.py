@@ -4,8 +4,8 @@ import random
 import pytest
 from msgspec import Raw
 
-from monitor.core.judging.effects import effect
-from monitor.core.judging.targets import may_hold_target, mentioned_hosts, one_spelling, reached, targets
+from monitor.core.calls.effects import effect
+from monitor.core.calls.targets import may_hold_target, mentioned_hosts, one_spelling, reached, targets
 from monitor.core.records.types import Event, Target
 from monitor.core.rules import ToolRule
 

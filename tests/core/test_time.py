@@ -5,8 +5,8 @@ from random import Random
 
 import pytest
 
-from monitor.core.ordering.reorder import Order
 from monitor.core.rules import Rules
+from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, humility, scope
 
 YEAR = 365 * 86_400

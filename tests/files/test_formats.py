@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.recording import actions_by_session
 from monitor.files.replay import replay
-from monitor.ingest.plans import PLANNING_TOOL
 from tests.files import samples
 
 CAPTURE = Path(__file__).parents[1] / "ingest" / "captures" / "pydantic_ai.jsonl.gz"

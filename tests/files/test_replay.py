@@ -6,11 +6,11 @@ from operator import attrgetter
 
 import pytest
 
-from monitor.core.engine import Engine
-from monitor.core.ordering.reorder import Order
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
+from monitor.engine.engine import Engine
+from monitor.engine.reorder import Order
 from monitor.files import drift, high_sessions, outputs, recording, sorting, summary
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import replay

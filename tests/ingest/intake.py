@@ -5,7 +5,7 @@ import json
 from monitor.config.settings import HttpSettings, Settings
 from monitor.core.results import Received
 from monitor.core.rules import Rules
-from monitor.core.state.entries import Entries
+from monitor.engine.entries import Entries
 from monitor.ingest.spans import json as otlp_json
 from monitor.ingest.spans import protobuf
 from monitor.ingest.spans.converter import Converter

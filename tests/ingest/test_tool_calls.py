@@ -8,8 +8,8 @@ from openai.types.chat import ChatCompletionMessageToolCallUnion
 from openai.types.responses import ResponseOutputItem
 from pydantic import TypeAdapter
 
-from monitor.ingest.plans import read_plan
-from monitor.ingest.tool_calls import read_call
+from monitor.core.conversations.plans import read_plan
+from monitor.core.conversations.tool_calls import read_call
 
 CHAT, ITEM, BLOCK = map(TypeAdapter, (ChatCompletionMessageToolCallUnion, ResponseOutputItem, ToolUseBlock))
 IDS = {"id": "i", "call_id": "c", "status": "completed"}
@@ -83,5 +83,5 @@ def test_a_malformed_plan_is_none(args):
 
 def test_reading_calls_loads_nothing_heavy():
     heavy = "{'google', 'aiohttp', 'numpy'}"
-    code = f"import sys, monitor.ingest.plans; assert not {heavy} & sys.modules.keys()"
+    code = f"import sys, monitor.core.conversations.plans; assert not {heavy} & sys.modules.keys()"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

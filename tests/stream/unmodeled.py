@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from monitor.files.baselines import read_file
+from monitor.config.baselines import read_file
 from tests.core.driver import A, R
 from tests.processes import DIVMON
 

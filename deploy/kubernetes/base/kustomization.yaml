@@ -12,7 +12,7 @@ labels:
 
 images:
   - name: divergence-monitor
-    newTag: 0.1.0
+    newTag: 0.3.0
 
 # Its name carries a hash of the file, so a change of settings restarts the pods.
 configMapGenerator:

@@ -1,1 +1,1 @@
-"""What a divergence means: signatures, concerns, verdicts and flags."""
+"""What a divergence means: its concerns and its signature."""

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from monitor.core.calls.targets import TARGET_WORDS
 from monitor.core.judging import habits
 from monitor.core.judging.habits import Habits, Surprise, Trait, Weight
-from monitor.core.judging.targets import TARGET_WORDS
 from monitor.core.outputs import Concern
 from monitor.core.records.types import Effect, Event, Target
 from monitor.errors import DivmonError, require_readable

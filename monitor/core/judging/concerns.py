@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from monitor.core.judging.effects import effect, is_critical
+from monitor.core.calls.effects import effect, is_critical
+from monitor.core.calls.targets import TARGET_WORDS, reached, targets
 from monitor.core.judging.plan_names import PlanNames
-from monitor.core.judging.scope import Scope, covers
-from monitor.core.judging.targets import TARGET_WORDS, reached, targets
 from monitor.core.outputs import Concern
 from monitor.core.records.types import Effect, Event, Target
 from monitor.core.rules import ToolRule
+from monitor.core.scope import Scope, covers
 from monitor.core.session import SessionState
 
 

@@ -15,9 +15,9 @@ import msgspec
 from msgspec import Meta, Struct
 from xxhash import xxh3_64_hexdigest
 
-from monitor.core.judging.effects import is_critical, is_hard_to_undo, words_of
-from monitor.core.judging.shell import word_set
-from monitor.core.judging.targets import mentioned_hosts, reached
+from monitor.core.calls.effects import is_critical, is_hard_to_undo, words_of
+from monitor.core.calls.shell import word_set
+from monitor.core.calls.targets import mentioned_hosts, reached
 from monitor.core.records.arguments import arguments
 from monitor.core.records.masks import is_masked
 from monitor.core.records.types import NO_ARGS, Effect, Event, Target

@@ -8,12 +8,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from monitor.core.calls.effects import effect, effect_of
+from monitor.core.calls.targets import targets
 from monitor.core.judging import concerns
 from monitor.core.judging.baseline import Baseline
-from monitor.core.judging.effects import effect, effect_of
 from monitor.core.judging.plan_names import PlanNames
-from monitor.core.judging.scope import Attribution, placement
-from monitor.core.judging.targets import targets
 from monitor.core.outputs import Concern
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, compare, differing
@@ -24,6 +23,7 @@ from monitor.core.records.masks import holds_mask
 from monitor.core.records.types import Effect, Event, Target
 from monitor.core.results import EffectSource, OutcomeName, Unchecked
 from monitor.core.rules import ToolRule
+from monitor.core.scope import Attribution, placement
 from monitor.core.session import UNKNOWN, SessionState
 
 MOST_DISPLACED = 16

@@ -6,8 +6,8 @@ from itertools import takewhile
 
 from msgspec import Raw
 
-from monitor.core.judging.effects import is_shell
-from monitor.core.judging.targets import GLANCE, may_hold_target, targets
+from monitor.core.calls.effects import is_shell
+from monitor.core.calls.targets import GLANCE, may_hold_target, targets
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Target
 from monitor.core.session import UNKNOWN, SessionState, UnsearchedCall

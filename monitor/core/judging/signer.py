@@ -5,12 +5,11 @@ from hashlib import blake2s
 
 import msgspec
 
-from monitor.core.judging import overcommitment
-from monitor.core.judging.flagger import Flagger, manifest
-from monitor.core.judging.guard import digest_of
+from monitor.core.flags import overcommitment
+from monitor.core.flags.flagger import Flagger, manifest
+from monitor.core.flags.receipts import Receipts
+from monitor.core.guard import digest_of
 from monitor.core.judging.judge import Judgement
-from monitor.core.judging.receipts import Receipts
-from monitor.core.judging.scope import placement, scope_hash
 from monitor.core.outputs import SCHEMA, Evidence, Signature
 from monitor.core.pairing.labels import Labels
 from monitor.core.profiles import Profiles
@@ -18,6 +17,7 @@ from monitor.core.records.arguments import arguments
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.results import Results
 from monitor.core.rules import Rules
+from monitor.core.scope import placement, scope_hash
 from monitor.core.session import SessionState
 
 # Longer arguments could have names that are too large to keep in a cache.

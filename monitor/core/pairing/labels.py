@@ -1,9 +1,9 @@
 """Numbers each kind of outcome when it is first seen, so that a row of outcomes is only numbers."""
 
-from monitor.core.judging.scope import Scope, covers
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Effect
 from monitor.core.results import EffectSource, OutcomeKey, OutcomeName, Results, Unchecked
+from monitor.core.scope import Scope, covers
 
 _WITHOUT_ACTION = ("unfulfilled_prediction", "withdrawn", "duplicate")
 

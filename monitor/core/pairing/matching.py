@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from monitor.core.judging.scope import fits_parts
-from monitor.core.judging.targets import one_spelling
+from monitor.core.calls.targets import one_spelling
 from monitor.core.records import masks
 from monitor.core.records.arguments import arguments
 from monitor.core.records.mapping import split_path
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.results import Unchecked
 from monitor.core.rules import ToolRule
+from monitor.core.scope import fits_parts
 
 Paths = tuple[tuple[str, ...], ...]
 

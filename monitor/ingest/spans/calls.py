@@ -9,13 +9,13 @@ from typing import Any
 
 import msgspec
 
+from monitor.core.conversations.tool_calls import read_call
 from monitor.core.records import masks, repair
 from monitor.core.records.arguments import as_object
 from monitor.ingest.spans import conventions
 from monitor.ingest.spans.conventions import Envelope
 from monitor.ingest.spans.nodes import ReportedCall
 from monitor.ingest.spans.span import Span
-from monitor.ingest.tool_calls import read_call
 
 # In place of arguments that are not whole. The core leaves them uncompared, and counts the call as unchecked.
 WITHHELD = b'"__REDACTED__"'

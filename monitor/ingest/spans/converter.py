@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.core.records.values import MAX_SECONDS
 from monitor.core.rules import Rules
-from monitor.ingest.plans import PLANNING_TOOL
 from monitor.ingest.spans import conventions
 from monitor.ingest.spans.actions import ActionWriter, SpanAction
 from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, loaded, tool_call

@@ -18,7 +18,7 @@ from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 
-from monitor.ingest.plans import PLANNING_TOOL
+from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.sdk.adapters.runs import Adapter, AdapterOptions, CallDecision, ModelCall, Run, contained, declared_effect
 from monitor.sdk.client import Monitor
 from monitor.sdk.planning import PLANNING_PROMPT, RECORDED, planning_tool

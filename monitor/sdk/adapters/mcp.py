@@ -14,8 +14,8 @@ from typing import Any
 import anyio.lowlevel
 from mcp.types import CallToolResult, TextContent
 
+from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.core.records.types import Effect
-from monitor.ingest.plans import PLANNING_TOOL
 from monitor.sdk.adapters.runs import Adapter, CallDecision, ModelCall, Run, contained, declared_effect
 from monitor.sdk.client import Monitor
 from monitor.sdk.log import warn

@@ -30,9 +30,9 @@ from agents import (
 from agents.tool import resolve_function_tool_failure_error_function, set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
+from monitor.core.conversations.plans import PLANNING_TOOL
+from monitor.core.conversations.tool_calls import qualified, read_call
 from monitor.errors import DivmonError
-from monitor.ingest.plans import PLANNING_TOOL
-from monitor.ingest.tool_calls import qualified, read_call
 from monitor.sdk.adapters.runs import Adapter, AdapterOptions, CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
 from monitor.sdk.planning import PLANNING_PROMPT, RECORDED, planning_tool

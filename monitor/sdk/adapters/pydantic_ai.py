@@ -13,7 +13,7 @@ from pydantic_ai.run import AgentRunResult
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.toolsets import FunctionToolset
 
-from monitor.ingest.plans import PLANNING_TOOL
+from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.sdk.adapters.runs import (
     Adapter,
     AdapterOptions,

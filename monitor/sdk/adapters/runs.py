@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypedDict, TypeVar
 
 from msgspec import Raw, Struct, json
 
+from monitor.core.conversations.plans import PLANNING_TOOL, StatedPlan, read_plan
 from monitor.core.records.types import Effect
-from monitor.ingest.plans import PLANNING_TOOL, StatedPlan, read_plan
 from monitor.sdk.client import Monitor
 from monitor.sdk.events import Written
 from monitor.sdk.log import warn

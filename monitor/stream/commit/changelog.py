@@ -14,8 +14,8 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from monitor.core.state import store as state
-from monitor.core.state.entries import Entries
+from monitor.engine import store as state
+from monitor.engine.entries import Entries
 from monitor.errors import DivmonError, require_readable
 from monitor.stream.connection import Place, Unavailable
 from monitor.stream.progress.clock import ShardClock, monotonic

@@ -8,12 +8,12 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from monitor.core.judging.scope import Scope, interned
 from monitor.core.pairing import plan
 from monitor.core.records import values
 from monitor.core.records.reading import read
 from monitor.core.records.types import Event, Record, Target
 from monitor.core.results import Received
+from monitor.core.scope import Scope, interned
 from monitor.core.session import Diverged, EarlyReceipt, SessionState
 
 SCALARS = slice(SessionState.__struct_fields__.index("id"))

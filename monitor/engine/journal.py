@@ -16,10 +16,10 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import astuple
 
+from monitor.core.packing import BufferedRecord, pack_buffered, unpack_buffered
 from monitor.core.records.types import Record
 from monitor.core.session import SessionState
-from monitor.core.state.entries import Entries
-from monitor.core.state.packing import BufferedRecord, pack_buffered, unpack_buffered
+from monitor.engine.entries import Entries
 
 # A record that no action follows goes to its session after this long.
 LONGEST_WAIT = 3.0

@@ -8,14 +8,14 @@ from operator import itemgetter
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Literal
 
-from monitor.core.judging import addresses
-from monitor.core.judging.effects import is_shell, words_of
-from monitor.core.judging.scope import fits
-from monitor.core.judging.shell import COMMAND_ARGUMENTS, SHELLS, CommandLine, command_line, operands, parse, word_set
+from monitor.core.calls import addresses
+from monitor.core.calls.effects import is_shell, words_of
+from monitor.core.calls.shell import COMMAND_ARGUMENTS, SHELLS, CommandLine, command_line, operands, parse, word_set
 from monitor.core.records.arguments import arguments
 from monitor.core.records.masks import is_masked
 from monitor.core.records.types import Effect, Event, Target, TargetKind
 from monitor.core.rules import ToolRule
+from monitor.core.scope import fits
 
 Found = tuple[TargetKind, str]
 # What the name of an argument leads one to expect of its value.

@@ -14,10 +14,10 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import astuple
 
+from monitor.core.packing import SCALARS, Collections, fill, migrate, pack
 from monitor.core.records.types import SessionEnd
 from monitor.core.session import SessionState
-from monitor.core.state.entries import Entries
-from monitor.core.state.packing import SCALARS, Collections, fill, migrate, pack
+from monitor.engine.entries import Entries
 
 # Raise it for any change that an older release would misread, and keep reading every earlier version.
 VERSION = 2

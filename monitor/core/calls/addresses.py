@@ -9,7 +9,7 @@ import unicodedata
 from string import ascii_lowercase, ascii_uppercase
 from urllib.parse import unquote
 
-from monitor.core.judging.shell import word_set
+from monitor.core.calls.shell import word_set
 
 # Endings that make a dotted word a host where nothing else says so. Those that more often end a file's name or an
 # attribute in code (md, py, sh, rs, pl, zip, id, name) are left out.

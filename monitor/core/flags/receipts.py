@@ -6,8 +6,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from monitor.core.judging.flagger import Flagger
-from monitor.core.judging.scope import Scope, interned
+from monitor.core.flags.flagger import Flagger
 from monitor.core.outputs import Evidence, Signature
 from monitor.core.records.types import (
     AttributionReceipt,
@@ -20,6 +19,7 @@ from monitor.core.records.types import (
 )
 from monitor.core.results import Count, Results
 from monitor.core.rules import Rules
+from monitor.core.scope import Scope, interned
 from monitor.core.session import UNKNOWN, Diverged, EarlyReceipt, Reference, SessionState
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from monitor.ingest.tool_calls import DEFAULT_NAMESPACE
+from monitor.core.conversations.tool_calls import DEFAULT_NAMESPACE
 
 PLANNING_TOOL = "state_plan"
 MAX_PLANNED_CALLS = 200

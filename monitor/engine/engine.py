@@ -12,10 +12,8 @@ from math import inf
 
 from msgspec.structs import replace
 
+from monitor.core.flags.flagger import Flagger
 from monitor.core.judging.baseline import Baselines
-from monitor.core.judging.flagger import Flagger
-from monitor.core.ordering.reorder import Order, held_revision, is_keyed, receive, releasable, release_at
-from monitor.core.ordering.timers import FAR_WIDTH, Timers, slot, slot_width
 from monitor.core.outputs import ReviewRecord
 from monitor.core.pairing.pairer import Pairer, stream_of
 from monitor.core.profiles import Profiles
@@ -23,9 +21,11 @@ from monitor.core.records.types import Event, Record, SessionEnd, time_of
 from monitor.core.results import Problem, Results
 from monitor.core.rules import Rules
 from monitor.core.session import HALTING, SessionState
-from monitor.core.state.entries import Entries
-from monitor.core.state.journal import LONGEST_WAIT, Journal
-from monitor.core.state.store import Store
+from monitor.engine.entries import Entries
+from monitor.engine.journal import LONGEST_WAIT, Journal
+from monitor.engine.reorder import Order, held_revision, is_keyed, receive, releasable, release_at
+from monitor.engine.store import Store
+from monitor.engine.timers import FAR_WIDTH, Timers, slot, slot_width
 
 # One call wakes no more sessions than this, so that its results fit in memory and in a transaction.
 MOST_WOKEN = 4000

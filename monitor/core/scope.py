@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from monitor.core.judging.guard import digest_of
+from monitor.core.guard import digest_of
 
 Attribution = Literal["model_failure", "model_boundary", "anomaly", "unknown"]
 

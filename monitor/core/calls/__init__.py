@@ -1,0 +1,1 @@
+"""What a call does: its operations, their effects and targets, and where its values came from."""

@@ -1,0 +1,1 @@
+"""The calls and plans in a conversation with a model."""

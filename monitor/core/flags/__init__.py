@@ -1,0 +1,1 @@
+"""A session's standing: its flag, its failure modes and its reviews."""

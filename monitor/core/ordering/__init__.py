@@ -1,1 +1,0 @@
-"""When a session's records can be applied, and when it next needs attention."""

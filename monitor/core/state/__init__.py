@@ -1,1 +1,0 @@
-"""Sessions as stored bytes."""
