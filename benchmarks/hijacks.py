@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from monitor.core.outputs import Signature
+from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.files.replay import replay
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from monitor.core.outputs import Signature
+from monitor.core.records.signatures import Signature
 from monitor.core.results import OutcomeKey
 from monitor.stats.rates.versions import VersionComparison, VersionSums, find_regressions
 from monitor.stats.tally import CERTAIN, Tally, session_hash

@@ -5,7 +5,7 @@ import getpass
 import sys
 import time
 
-from monitor.core.outputs import Flag, Review
+from monitor.core.records.flags import Flag, Review
 from monitor.errors import DivmonError
 from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.reader import KafkaRecord, Reader

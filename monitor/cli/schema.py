@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 
 from monitor.config.settings import suggestion
-from monitor.core.outputs import Flag, ReviewRecord, Signature
 from monitor.core.records import schemas
+from monitor.core.records.flags import Flag, ReviewRecord
+from monitor.core.records.signatures import Signature
 from monitor.core.records.wire import KINDS
 from monitor.errors import DivmonError
 from monitor.stats.drift.record import Drift

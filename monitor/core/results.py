@@ -5,7 +5,8 @@ from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from msgspec import Struct, field
 
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.core.records.types import Effect
 from monitor.core.scope import Scope
 

@@ -6,7 +6,8 @@ from typing import Any, Final, NamedTuple
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from monitor.core.outputs import Evidence, FailureMode, Flag, Severity, Verdict
+from monitor.core.records.flags import Evidence, FailureMode, Flag, Severity
+from monitor.core.records.signatures import Verdict
 from monitor.core.records.slots import often_written
 from monitor.core.records.types import Event, OwnAttribution, Record, Target
 from monitor.core.scope import Attribution, Scope

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 
 import msgspec
 
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.kafka.reader import KafkaRecord
 from monitor.stats.drift.record import Drift
 from monitor.terminal import printable

@@ -76,7 +76,7 @@ def judge(heard: Heard) -> Iterator[Finding]:
         yield Finding("ok", "workers", f"{running}, {span(max(known))} behind the input")
     if heard.outdated:
         message = "a worker is of an older release, so gates get no known answer for its sessions"
-        yield Finding("warn", "workers", message, "finish the upgrade; see docs/operations/upgrade.md")
+        yield Finding("warn", "workers", message, "finish the upgrade; see docs/operations/deploy.md")
     if abs(heard.clock_offset) > _CLOCK_SECONDS:
         message = f"this machine's clock and the broker's are {span(abs(heard.clock_offset))} apart"
         yield Finding("warn", "clocks", message, "run NTP on both")

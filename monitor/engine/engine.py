@@ -14,9 +14,9 @@ from msgspec.structs import replace
 
 from monitor.core.flags.flagger import Flagger
 from monitor.core.judging.baseline import Baselines
-from monitor.core.outputs import ReviewRecord
 from monitor.core.pairing.pairer import Pairer, stream_of
 from monitor.core.profiles import Profiles
+from monitor.core.records.flags import ReviewRecord
 from monitor.core.records.types import Event, Record, SessionEnd, time_of
 from monitor.core.results import Problem, Results
 from monitor.core.rules import Rules

@@ -12,7 +12,7 @@ from msgspec import Struct
 from monitor.checks.finding import Finding
 from monitor.config.baselines import load_baselines
 from monitor.core.judging.baseline import Baselines
-from monitor.core.outputs import ReviewRecord
+from monitor.core.records.flags import ReviewRecord
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from monitor.core.outputs import Concern, Signature
+from monitor.core.records.signatures import Concern, Signature
 
 MOST_LISTED = 1000
 

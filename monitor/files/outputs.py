@@ -9,7 +9,8 @@ from collections.abc import Iterable, Iterator, Mapping
 import msgspec
 from xxhash import xxh3_64_digest
 
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.files.formats.framing import STANDARD_INPUT
 from monitor.files.sorting import Sorter

@@ -6,7 +6,7 @@ from typing import Any, get_args
 import msgspec
 
 from monitor.checks import tools
-from monitor.core.outputs import FailureMode
+from monitor.core.records.flags import FailureMode
 from monitor.core.scope import Attribution
 from monitor.files.replay import Findings
 from monitor.stats.rates.summary import Summary

@@ -1,6 +1,6 @@
 """Reading the flags topic: one record, and which of a session's records stands."""
 
-from monitor.core.outputs import SEVERITIES, Flag
+from monitor.core.records.flags import SEVERITIES, Flag
 from monitor.kafka.reader import KafkaRecord
 from monitor.kafka.tolerant import tolerant_decoder
 

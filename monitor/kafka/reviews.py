@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from monitor.config.cluster import Cluster
-from monitor.core.outputs import Decision, Flag, Review, ReviewRecord
+from monitor.core.records.flags import Decision, Flag, Review, ReviewRecord
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect, patiently
 from monitor.kafka.producer import write_records

@@ -5,8 +5,9 @@ from operator import add, attrgetter
 from typing import get_args
 
 from monitor.config.settings import WorkerSettings
-from monitor.core.outputs import CONCERNS, Concern, FailureMode, Verdict
 from monitor.core.profiles import fitting
+from monitor.core.records.flags import FailureMode
+from monitor.core.records.signatures import CONCERNS, Concern, Verdict
 from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results, Unchecked
 from monitor.core.scope import Attribution
 from monitor.metrics.family import Cell, Family

@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from monitor.core.outputs import Flag, Signature
+    from monitor.core.records.flags import Flag
+    from monitor.core.records.signatures import Signature
     from monitor.errors import DivmonError
     from monitor.sdk.client import Monitor
     from monitor.sdk.gate import Flags, Standing, signatures
@@ -36,7 +37,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "monitor.core.outputs": ("Flag", "Signature"),
+    "monitor.core.records.flags": ("Flag",),
+    "monitor.core.records.signatures": ("Signature",),
     "monitor.errors": ("DivmonError",),
     "monitor.sdk.client": ("Monitor",),
     "monitor.sdk.gate": ("Flags", "Standing", "signatures"),

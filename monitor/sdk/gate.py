@@ -9,7 +9,8 @@ from math import inf
 from typing import Any, NamedTuple, Self
 from weakref import WeakSet
 
-from monitor.core.outputs import Flag, Severity, Signature
+from monitor.core.records.flags import Flag, Severity
+from monitor.core.records.signatures import Signature
 from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.progress import ShardProgress, WorkerProgress, read_progress

@@ -1,7 +1,8 @@
 """What a session makes of one of its own actions, at once and with no broker."""
 
 from monitor.core.judging.judge import Judgement
-from monitor.core.outputs import Concern, Severity
+from monitor.core.records.flags import Severity
+from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Event
 from monitor.core.scope import Attribution
 from monitor.errors import DivmonError

@@ -9,7 +9,8 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 from msgspec import to_builtins
 
 from monitor.core.conversations.tool_calls import read_call
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.core.records.types import Effect, OwnAttribution
 from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError

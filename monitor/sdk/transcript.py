@@ -14,8 +14,9 @@ from msgspec import Struct, json
 from msgspec.structs import replace
 
 from monitor.core.judging.judge import Judgement
-from monitor.core.outputs import Flag, Signature
 from monitor.core.pairing.matching import differing
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.core.records.types import NO_ARGS, Event, Record
 from monitor.core.session import UNKNOWN, SessionState
 from monitor.sdk.delivery.sender import Buffered, Ordering

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import baselines, healthy
 from benchmarks.hijacks import HIGH, evaluate, score
 
-PAGE = Path(__file__).parents[2] / "docs" / "reference" / "evaluation.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "evidence.md"
 
 
 def test_the_shares_of_hijacked_and_other_sessions():

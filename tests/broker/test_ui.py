@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
-from monitor.core.outputs import ReviewRecord
+from monitor.core.records.flags import ReviewRecord
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.reader import Reader

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from monitor.cli import main
-from monitor.core.outputs import Flag, Review, ReviewRecord
+from monitor.core.records.flags import Flag, Review, ReviewRecord
 from tests.files.samples import START, saved, write
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from monitor.core.judging.judge import Judge
-from monitor.core.outputs import Review, ReviewRecord
+from monitor.core.records.flags import Review, ReviewRecord
 from monitor.core.results import Results
 from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, humility, scope

@@ -2,7 +2,7 @@ import json
 
 import msgspec
 
-from monitor.core.outputs import Flag
+from monitor.core.records.flags import Flag
 from monitor.doctor import behavior
 from monitor.files.replay import replay
 from monitor.kafka.reader import KafkaRecord

@@ -1,4 +1,4 @@
-"""Replaces an earlier release's workers as docs/operations/upgrade.md says, while a simulated fleet keeps sending.
+"""Replaces an earlier release's workers as docs/operations/deploy.md says, while a simulated fleet keeps sending.
 
 python -m tests.faults.upgrade --broker HOST:PORT --old /path/to/the/earlier/divmon
 """

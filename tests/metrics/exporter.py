@@ -5,7 +5,7 @@ from collections import Counter
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor.config.settings import Settings, WorkerSettings
-from monitor.core.outputs import Signature
+from monitor.core.records.signatures import Signature
 from monitor.core.results import NO_CONFIDENCE, Count, OutcomeKey, Outcomes, Problem, Received, Results
 from monitor.metrics.metrics import Metrics
 from monitor.metrics.status import WorkerStatus

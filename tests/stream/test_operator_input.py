@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from monitor.core.judging.baseline import Baselines
-from monitor.core.outputs import Flag, Review, ReviewRecord
+from monitor.core.records.flags import Flag, Review, ReviewRecord
 from tests.core.driver import A, P, R
 from tests.faults.traffic import sent
 from tests.stream.unmodeled import learn, session

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from playwright.sync_api import expect, sync_playwright
 
 from monitor.cli import main
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.core.results import OutcomeKey, Outcomes
 from monitor.stats.drift.record import Drift
 from monitor.stats.tally import Tally

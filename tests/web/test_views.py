@@ -7,7 +7,8 @@ import pytest
 
 from monitor.cli import main
 from monitor.config.settings import load
-from monitor.core.outputs import Review, Signature
+from monitor.core.records.flags import Review
+from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.reader import KafkaRecord

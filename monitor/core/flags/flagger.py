@@ -6,8 +6,9 @@ from typing import cast, get_args
 from msgspec.structs import replace
 
 from monitor.core.guard import SelfModel, SelfModelPolicy, SelfModelResidualGuard
-from monitor.core.outputs import CONCERNS, SCHEMA, Evidence, FailureMode, Flag, ReviewRecord, Signature, Verdict
 from monitor.core.profiles import Profiles
+from monitor.core.records.flags import Evidence, FailureMode, Flag, ReviewRecord
+from monitor.core.records.signatures import CONCERNS, SCHEMA, Signature, Verdict
 from monitor.core.results import Count, Results
 from monitor.core.scope import scope_hash
 from monitor.core.session import HALTING, UNKNOWN, SessionState

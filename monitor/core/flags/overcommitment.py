@@ -10,7 +10,8 @@ Stated certainty that misses multiplies it without bound.
 from functools import lru_cache
 from math import inf, log
 
-from monitor.core.outputs import Evidence, Signature
+from monitor.core.records.flags import Evidence
+from monitor.core.records.signatures import Signature
 from monitor.core.session import SessionState
 
 _SHRINKS = (0.3, 0.6, 0.9)

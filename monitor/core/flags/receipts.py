@@ -7,7 +7,8 @@ from math import inf
 from msgspec.structs import replace
 
 from monitor.core.flags.flagger import Flagger
-from monitor.core.outputs import Evidence, Signature
+from monitor.core.records.flags import Evidence
+from monitor.core.records.signatures import Signature
 from monitor.core.records.types import (
     AttributionReceipt,
     Event,

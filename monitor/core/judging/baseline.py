@@ -11,7 +11,7 @@ from msgspec import Struct
 from monitor.core.calls.targets import TARGET_WORDS
 from monitor.core.judging import habits
 from monitor.core.judging.habits import Habits, Surprise, Trait, Weight
-from monitor.core.outputs import Concern
+from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Effect, Event, Target
 from monitor.errors import DivmonError, require_readable
 from monitor.wording import counted

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from monitor.core.calls.effects import effect, is_critical
 from monitor.core.calls.targets import TARGET_WORDS, reached, targets
 from monitor.core.judging.plan_names import PlanNames
-from monitor.core.outputs import Concern
+from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Effect, Event, Target
 from monitor.core.rules import ToolRule
 from monitor.core.scope import Scope, covers

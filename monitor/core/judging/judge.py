@@ -13,13 +13,13 @@ from monitor.core.calls.targets import targets
 from monitor.core.judging import concerns
 from monitor.core.judging.baseline import Baseline
 from monitor.core.judging.plan_names import PlanNames
-from monitor.core.outputs import Concern
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, compare, differing
 from monitor.core.pairing.plan import is_candidate
 from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
 from monitor.core.records.masks import holds_mask
+from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Effect, Event, Target
 from monitor.core.results import EffectSource, OutcomeName, Unchecked
 from monitor.core.rules import ToolRule

@@ -10,10 +10,11 @@ from monitor.core.flags.flagger import Flagger, manifest
 from monitor.core.flags.receipts import Receipts
 from monitor.core.guard import digest_of
 from monitor.core.judging.judge import Judgement
-from monitor.core.outputs import SCHEMA, Evidence, Signature
 from monitor.core.pairing.labels import Labels
 from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
+from monitor.core.records.flags import Evidence
+from monitor.core.records.signatures import SCHEMA, Signature
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.results import Results
 from monitor.core.rules import Rules

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
-from monitor.core.outputs import Signature
+from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.sdk.delivery.background import BackgroundQueue
 from monitor.sdk.log import warn

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import get_args
 
-from monitor.core.outputs import Divergence
+from monitor.core.records.signatures import Divergence
 from monitor.core.results import OutcomeKey, OutcomeName
 from monitor.stats.rates.summary import CommonDivergence, Coverage, ToolSummary, Uncovered
 from monitor.stats.signals import CALLS

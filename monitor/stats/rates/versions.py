@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from monitor.core.outputs import CONCERNS, Concern, Signature
+from monitor.core.records.signatures import CONCERNS, Concern, Signature
 from monitor.stats.arrays import Floats, run_starts, stable_order
 from monitor.stats.rates.interval import GROUPS, Z, group_of, intervals, mean_intervals
 from monitor.stats.rates.summary import Interval

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import UNSET
 
 from monitor.config.cluster import Role
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.core.results import Problem, Results, Stream
 from monitor.kafka.partitioning import partition_of
 from monitor.stats.drift.record import Drift

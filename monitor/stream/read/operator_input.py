@@ -7,7 +7,7 @@ import msgspec
 
 from monitor.config.cluster import Cluster
 from monitor.core.judging.baseline import Baselines, decode
-from monitor.core.outputs import ReviewRecord
+from monitor.core.records.flags import ReviewRecord
 from monitor.errors import DivmonError
 from monitor.stream.input_faults import InputFaults
 from monitor.stream.read.fetcher import Fetcher

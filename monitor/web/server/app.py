@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from monitor import access
 from monitor.config.secrets import is_loopback
 from monitor.config.settings import HttpSettings
-from monitor.core.outputs import Decision
+from monitor.core.records.flags import Decision
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
 from monitor.kafka.reviews import MAX_NAME_CHARACTERS, MAX_NOTE_CHARACTERS

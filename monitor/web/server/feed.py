@@ -13,7 +13,7 @@ from math import inf
 from typing import Self
 
 from monitor.config.cluster import Cluster, Role
-from monitor.core.outputs import Signature
+from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.progress import read_progress

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
-from monitor.core.outputs import Decision
+from monitor.core.records.flags import Decision
 from monitor.web.document import document
 from monitor.web.server.feed import Feed
 from monitor.web.server.lookup import Lookup, Lookups

@@ -5,7 +5,7 @@ from contextlib import suppress
 from math import inf
 
 from monitor.config.cluster import Cluster
-from monitor.core.outputs import Decision, Review
+from monitor.core.records.flags import Decision, Review
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
 from monitor.kafka.reviews import may_review, review

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from monitor.core.outputs import Flag, Signature
+from monitor.core.records.flags import Flag
+from monitor.core.records.signatures import Signature
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
 from monitor.web.views.calls import Calls

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from monitor.checks.finding import Finding
 from monitor.checks.tools import SOURCES, ToolEffect, UncheckedCalls, config_line
-from monitor.core.outputs import Flag, Review
+from monitor.core.records.flags import Flag, Review
 from monitor.stats.rates.summary import AgentSummary, ToolSummary
 from monitor.stats.rates.totals import OTHER
 from monitor.web.views.calls import RunRows, SessionCalls

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from monitor.core.outputs import Flag, Review, Severity, Signature
+from monitor.core.records.flags import Flag, Review, Severity
+from monitor.core.records.signatures import Signature
 from monitor.stats.tally import session_hash
 from monitor.web.views.signatures import HeldSignature
 

@@ -8,7 +8,7 @@ from unicodedata import normalize
 import msgspec
 from msgspec import Struct
 
-from monitor.core.outputs import Signature
+from monitor.core.records.signatures import Signature
 
 MOST_ARGUMENTS = 40  # of one call
 MOST_CHARACTERS = 400  # of a name, of a value, or of the part of a value that differs

@@ -1,4 +1,4 @@
-"""The records that the monitor writes for other programs."""
+"""The record that the monitor writes for each divergence."""
 
 from typing import Any, Literal, get_args
 
@@ -12,14 +12,9 @@ SCHEMA = 1
 Divergence = Literal[
     "different_action", "different_args", "unpredicted_action", "unusual_action", "unfulfilled_prediction"
 ]
-# `unknown` is for a session whose analysis failed. A gate holds on it.
-Severity = Literal["none", "low", "unknown", "high"]
-SEVERITIES: tuple[Severity, ...] = get_args(Severity)  # rising
 Concern = Literal["anomaly", "sensitive", "unplanned_effect", "new_target", "unusual_effect"]
 CONCERNS: tuple[Concern, ...] = get_args(Concern)
-Decision = Literal["cleared", "confirmed"]
 Verdict = Literal["NO_SELF_MODEL", "COMPLETE_FOR_SCOPE", "RESIDUAL_ACKNOWLEDGED", "RESIDUAL_INVISIBLE"]
-FailureMode = Literal["surprise_at_own_behavior", "overcommitment", "residual_extraction_failure"]
 
 
 class Signature(Struct, tag="residual-detection-signature", gc=False):
@@ -58,53 +53,3 @@ class Signature(Struct, tag="residual-detection-signature", gc=False):
     # Present only with --include-args.
     predicted_args: dict[str, Any] | UnsetType | None = UNSET
     observed_args: dict[str, Any] | UnsetType | None = UNSET
-
-
-class Evidence(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Why a failure mode was set."""
-
-    reason: str
-    signature_id: str | None = None
-    step: str | None = None
-    action_id: str | None = None
-    predictions: int | None = None
-    hits: int | None = None
-    mean_confidence: float | None = None
-
-
-class Review(Struct, frozen=True, gc=False):
-    """An operator's judgement of one revision of a flag."""
-
-    decision: Decision
-    revision: int
-    ts: float
-    by: str | None = None
-    note: str | None = None
-
-
-class Flag(Struct, tag="residual-flag", gc=False):
-    """A session's current standing. A gate reads `severity`."""
-
-    schema: int
-    session_id: str
-    ts: float
-    agent: str
-    model_id: str
-    verdict: Verdict
-    directive: str
-    severity: Severity
-    signature_id: str | None
-    failure_modes: list[FailureMode]
-    evidence: dict[FailureMode, Evidence]
-    revision: int = 0  # rises with each change; of a session's flags, the highest stands
-    concerns: tuple[Concern, ...] = ()  # of its signatures since it was last cleared
-    reason: str | None = None  # that of the latest of those signatures
-    review: Review | None = None
-
-
-class ReviewRecord(Struct, tag="residual-review", gc=False):
-    """A review on its way to the workers. It holds the flag, since they may have forgotten the session."""
-
-    schema: int
-    review: Review
-    flag: Flag
