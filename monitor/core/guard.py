@@ -8,6 +8,8 @@ import hashlib
 import json
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
+from typing import Any
 
 
 def _sha256(text: str) -> str:
@@ -78,3 +80,15 @@ class SelfModelResidualGuard:
             diverged = hashes["predicted"] != hashes["observed"]
             digest = digest_of({"model": name, "scope": model.scope_hash, "divergence": str(diverged), **hashes})
         return SelfModelManifest(verdict, directive, digest)
+
+
+@lru_cache(maxsize=16_384)
+def manifest(
+    model_id: str, scope_hash: str | None, predicted: str, observed: str, humble: bool, complete: bool, advisory: bool
+) -> tuple[Any, str, str]:
+    """The name of the guard's verdict, its directive and its digest."""
+    found = SelfModelResidualGuard.evaluate_model(
+        SelfModel(model_id, scope_hash, predicted, observed, humble, complete),
+        SelfModelPolicy(require_scope_documentation=not advisory, require_residual_acknowledgment=not advisory),
+    )
+    return found.verdict.name, found.directive, found.manifest_digest

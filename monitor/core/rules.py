@@ -21,6 +21,8 @@ class ToolRule(Struct, frozen=True, forbid_unknown_fields=True):
     effect: Effect | None = None
     targets: frozenset[str] = frozenset()  # arguments, or paths into them, whose every value is a target
     allow: tuple[str, ...] = ()  # `*` patterns of targets that need no prediction
+    only: tuple[str, ...] | None = None  # `*` patterns; any other target is forbidden, whatever a plan says
+    max: dict[str, float] = {}  # by argument or path; a greater number is forbidden
 
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True):

@@ -42,6 +42,13 @@ class Judgement(Struct, gc=False):
     concerns: tuple[Concern, ...] = ()
     baseline: Baseline | None = None  # the one that stood in for the session's predictions
     displaced: Event | None = None  # the prediction that it matches, which an inserted call had taken
+    lifted: tuple[Concern, ...] = ()  # the concerns that its opinion took away
+    liftable: bool = False  # it has concerns, and a model's opinion may lift them all
+    wants_opinion: bool = False  # it has a concern, or the rules cannot vouch for it
+    unjudged: bool = False  # there was neither a plan nor a baseline to judge it by
+    rated: bool = True  # it enters the surprise rate and drift
+    # Equal for a refused call with a concern and for the same call once a person has approved it. Else None.
+    approval: bytes | None = None
 
     @property
     def severity(self) -> Literal["none", "low", "high"]:
