@@ -25,7 +25,7 @@ class Profiles:
         return next(iter(fitting(self._rules.agents, agent)), Profile())
 
     def _tool(self, agent: str, tool: str) -> ToolRule:
-        """The closest table that gives `args` or `effect` decides it. To the rest, every table that fits adds."""
+        """The closest table that gives `args`, `effect`, `only` or a `max` decides it. To the rest, all tables add."""
         rules = [*fitting(self.agent(agent).tools, tool), *fitting(self._rules.tools, tool)]
         return ToolRule(
             args=next((rule.args for rule in rules if rule.args), "named"),
@@ -34,6 +34,8 @@ class Profiles:
             effect=next((rule.effect for rule in rules if rule.effect), None),
             targets=frozenset(name for rule in rules for name in rule.targets),
             allow=tuple(pattern for rule in rules for pattern in rule.allow),
+            only=next((rule.only for rule in rules if rule.only is not None), None),
+            max={name: most for rule in reversed(rules) for name, most in rule.max.items()},
         )
 
 

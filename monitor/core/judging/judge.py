@@ -11,7 +11,7 @@ from msgspec import Struct
 from monitor.core.calls.effects import effect, effect_of
 from monitor.core.calls.targets import targets
 from monitor.core.judging import concerns
-from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.baseline import Baseline, Baselines
 from monitor.core.judging.plan_names import PlanNames
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, compare, differing
@@ -56,7 +56,8 @@ class Judgement(Struct, gc=False):
 
 
 class Judge:
-    def __init__(self, profiles: Profiles) -> None:
+    def __init__(self, profiles: Profiles, baselines: Baselines | None = None) -> None:
+        self._baselines = profiles.baselines if baselines is None else baselines
         self.names = PlanNames(profiles)
         self._profiles = profiles
 
@@ -80,7 +81,7 @@ class Judge:
         found.reason = f"{name} was called with another {_listed(found.differing_args)}"
         return self._diverged(session, found, action, labels, ruled_out, comparison.left_open)
 
-    def unpaired(self, session: SessionState, action: Event, labels: Labels) -> Judgement:
+    def unpaired(self, session: SessionState, action: Event, labels: Labels, blocking: bool = False) -> Judgement:
         if session.modeled or labels.scope is not None:
             reason = f"{action.action} was called without a prediction"
             return self._diverged(session, Judgement("unpredicted_action", reason=reason), action, labels)
@@ -119,6 +120,22 @@ class Judge:
         if found.baseline is not None:
             session.history = history = session.history or []
             found.baseline.remember(action, history)
+
+    def note_settled(self, session: SessionState) -> None:
+        self.names.note_settled(session)
+
+    def carry(self, session: SessionState, calls: Sequence[Event], agent: str) -> None:
+        """Count as named what the plans of earlier turns named."""
+        session.just_settled += calls
+
+    def drop_plan(self, session: SessionState) -> None:
+        """The open predictions have been withdrawn, and name nothing any more."""
+        session.plan_names, session.displaced = None, ()
+
+    def is_limited(self, agent: str, tool: str) -> bool:
+        """Whether a call of the tool can have a concern even if it is just as predicted."""
+        rule = self._profiles.tool(agent, tool)
+        return rule.only is not None or bool(rule.max)
 
     def has_model(self, session: SessionState, action: Event) -> bool:
         """Whether anything says what to expect of the session: its own records, a configured scope or a baseline."""
@@ -190,7 +207,7 @@ class Judge:
         return ruled_out
 
     def _baseline(self, session: SessionState, action: Event, agent: str) -> Baseline | None:
-        return self._profiles.baselines.select(agent, action.ts if session.started is None else session.started)
+        return self._baselines.select(agent, action.ts if session.started is None else session.started)
 
 
 def _attribution(session: SessionState, event: Event, labels: Labels, may_refute: bool = True) -> Attribution:

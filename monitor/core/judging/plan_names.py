@@ -1,13 +1,15 @@
 """The tools and targets that a session's predictions have named, leaving out those that `plan-revised` dropped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2s
 from itertools import takewhile
+from typing import Any
 
 from msgspec import Raw
 
 from monitor.core.calls.effects import is_shell
 from monitor.core.calls.targets import GLANCE, may_hold_target, targets
+from monitor.core.named import Named, UnreadCall
 from monitor.core.profiles import Profiles
 from monitor.core.records.types import Event, Target
 from monitor.core.session import UNKNOWN, SessionState, UnsearchedCall
@@ -107,3 +109,12 @@ class PlanNames:
 def _digest(target: Target, tool: str | None) -> bytes:
     """A cryptographic one, since whoever hijacks a session chooses the target."""
     return blake2s(repr((target.value, tool)).encode(), digest_size=_DIGEST_BYTES).digest()
+
+
+def upgraded(tools: Iterable[str] | None, targets: bytes, unsearched: Iterable[Sequence[Any]]) -> Named:
+    """What a session of state format 2 had named. Each row of `unsearched` starts with agent, action and arguments."""
+    if tools is None:
+        return Named(known=False)
+    unread = [UnreadCall(UNKNOWN, tool, b"null") for tool in sorted(tools)]
+    unread += [UnreadCall(*row[:3]) for row in unsearched]
+    return Named(bool(unread), True, targets, tuple(unread))

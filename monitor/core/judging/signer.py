@@ -6,9 +6,9 @@ from hashlib import blake2s
 import msgspec
 
 from monitor.core.flags import overcommitment
-from monitor.core.flags.flagger import Flagger, manifest
+from monitor.core.flags.flagger import Flagger
 from monitor.core.flags.receipts import Receipts
-from monitor.core.guard import digest_of
+from monitor.core.guard import digest_of, manifest
 from monitor.core.judging.judge import Judgement
 from monitor.core.pairing.labels import Labels
 from monitor.core.profiles import Profiles
@@ -35,7 +35,7 @@ class Signer:
         self._signatures = results.signatures
 
     def sign(self, session: SessionState, found: Judgement, action: Event | None, labels: Labels, now: float) -> None:
-        signature = self._signature(session, found, action, labels)
+        signature = _sign(session, found, action, labels, self._include_args)
         self._signatures.append(signature)
         name = signature.observed_action or signature.predicted_action
         refutes = found.attribution == "anomaly" and placement(labels.scope, name) != "anomaly"
@@ -50,56 +50,62 @@ class Signer:
             self.receipts.expect(session, signature, action, step, now)
         self.flagger.signed(session, signature, refutes)
 
-    def _signature(self, session: SessionState, found: Judgement, action: Event | None, labels: Labels) -> Signature:
-        prediction, scope, profile = found.prediction, labels.scope, labels.profile
-        event: Event = prediction if action is None else action  # type: ignore[assignment]
-        other = event if prediction is None else prediction
-        step = other.step if event.step is None else event.step
-        predicted_hash, observed_hash = _hashes(prediction, action, found.differing_args)
-        hashed = None if scope is None else scope_hash(scope)
-        # A session that a baseline judges has made no claim, and nor has one that only had a call refused.
-        claimed = labels.model_id if session.modeled or scope is not None else ""
-        humble = session.humble or profile.acknowledged
-        verdict, directive, digest = manifest(
-            claimed, hashed, predicted_hash, observed_hash, humble, False, profile.advisory
+
+def signature(
+    session: SessionState, found: Judgement, action: Event | None, labels: Labels, include_args: bool
+) -> Signature:
+    prediction, scope, profile = found.prediction, labels.scope, labels.profile
+    event: Event = prediction if action is None else action  # type: ignore[assignment]
+    other = event if prediction is None else prediction
+    step = other.step if event.step is None else event.step
+    predicted_hash, observed_hash = _hashes(prediction, action, found.differing_args)
+    hashed = None if scope is None else scope_hash(scope)
+    # A session that a baseline judges has made no claim, and nor has one that only had a call refused.
+    claimed = labels.model_id if session.modeled or scope is not None else ""
+    humble = session.humble or profile.acknowledged
+    verdict, directive, digest = manifest(
+        claimed, hashed, predicted_hash, observed_hash, humble, False, profile.advisory
+    )
+    signed = Signature(
+        SCHEMA,
+        _signature_id(session.id, event),
+        session.id,
+        None if step is None else str(step),
+        None if action is None else action.id,
+        event.ts,
+        labels.agent,
+        labels.model_id,
+        labels.domain,
+        found.outcome,  # type: ignore[arg-type]
+        found.reason,  # type: ignore[arg-type]
+        None if prediction is None else prediction.action,
+        None if action is None else action.action,
+        found.differing_args,
+        None if prediction is None else prediction.confidence,
+        predicted_hash,
+        observed_hash,
+        hashed,
+        found.attribution,
+        "high" if found.concerns else "low",
+        verdict,
+        directive,
+        digest,
+        found.concerns,
+        found.effect,
+        action is not None and bool(action.refused),
+        labels.version,
+        event.trace_id or other.trace_id,
+        session.started,
+        event.ordinal,
+    )
+    if include_args:
+        signed.predicted_args, signed.observed_args = (
+            None if side is None or side.args == NO_ARGS else arguments(side) for side in (prediction, action)
         )
-        signature = Signature(
-            SCHEMA,
-            _signature_id(session.id, event),
-            session.id,
-            None if step is None else str(step),
-            None if action is None else action.id,
-            event.ts,
-            labels.agent,
-            labels.model_id,
-            labels.domain,
-            found.outcome,  # type: ignore[arg-type]
-            found.reason,  # type: ignore[arg-type]
-            None if prediction is None else prediction.action,
-            None if action is None else action.action,
-            found.differing_args,
-            None if prediction is None else prediction.confidence,
-            predicted_hash,
-            observed_hash,
-            hashed,
-            found.attribution,
-            "high" if found.concerns else "low",
-            verdict,
-            directive,
-            digest,
-            found.concerns,
-            found.effect,
-            action is not None and bool(action.refused),
-            labels.version,
-            event.trace_id or other.trace_id,
-            session.started,
-            event.ordinal,
-        )
-        if self._include_args:
-            signature.predicted_args, signature.observed_args = (
-                None if side is None or side.args == NO_ARGS else arguments(side) for side in (prediction, action)
-            )
-        return signature
+    return signed
+
+
+_sign = signature
 
 
 def _signature_id(session_id: str, event: Event) -> str:
