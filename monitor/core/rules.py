@@ -24,6 +24,9 @@ class ToolRule(Struct, frozen=True, forbid_unknown_fields=True):
     only: tuple[str, ...] | None = None  # `*` patterns; any other target is forbidden, whatever a plan says
     max: dict[str, float] = {}  # by argument or path; a greater number is forbidden
 
+    def __hash__(self) -> int:
+        return hash((self.args, self.ignore_args, self.effect, self.targets, self.allow, self.only))
+
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True):
     """What the config file says about one agent. Keys of `tools` are names or `*` patterns."""
