@@ -1,8 +1,9 @@
 """Judging the actions of a session that predicts nothing, by what its agent usually does."""
 
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
+from math import inf
 from typing import Any
 
 import msgspec
@@ -136,6 +137,7 @@ class Baselines:
 
     def __init__(self, baselines: Iterable[Baseline] = ()) -> None:
         self._by_agent: dict[str, list[Baseline]] = {}
+        self._first: dict[str, float] = {}  # since when an agent has had a baseline, if that one has been dropped
         for baseline in baselines:
             self.add(baseline)
 
@@ -151,6 +153,13 @@ class Baselines:
         if not any((other.valid_from, other.id) == (baseline.valid_from, baseline.id) for other in known):
             insort(known, baseline, key=lambda one: (one.valid_from, one.id))
 
+    def discard_before(self, ts: float) -> None:
+        """Drop those that were superseded before `ts`. A session that is older yet takes the oldest that is kept."""
+        for agent, known in self._by_agent.items():
+            if (superseded := bisect_left(known, ts, key=lambda one: one.valid_from) - 1) > 0:
+                self._first[agent] = min(known[0].valid_from, self._first.get(agent, inf))
+                del known[:superseded]
+
     def replace_with(self, other: "Baselines") -> None:
         """Each agent of `other` loses its own baselines and takes the latest of those, valid for every session."""
         for agent, known in other._by_agent.items():
@@ -163,7 +172,7 @@ class Baselines:
         if known[-1].valid_from <= first_ts:
             return known[-1]
         place = bisect_right(known, first_ts, key=lambda one: one.valid_from)
-        return known[place - 1] if place else None
+        return known[max(0, place - 1)] if place or first_ts >= self._first.get(agent, inf) else None
 
 
 class _Header(Struct):
