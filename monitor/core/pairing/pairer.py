@@ -343,6 +343,8 @@ class Pairer:
     # Receipts.
 
     def _receive(self, session: SessionState, receipt: Record, arrived: float) -> None:
+        if receipt.is_action:
+            return
         kind, late = type(receipt), receipt.ts < session.newest
         now = self._keep_time(session, receipt, arrived)
         self._results.counts[_RECEIVED[kind]] += 1

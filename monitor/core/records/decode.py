@@ -9,15 +9,17 @@ from xxhash import xxh3_64_hexdigest
 from monitor.core.records import nesting, repair, values, wire
 from monitor.core.records.mapping import FieldMap
 from monitor.core.records.reading import EVENT_NAMES, FAULTS, Fault, read
-from monitor.core.records.types import NO_ARGS, RECEIPTS, Event, Record
+from monitor.core.records.types import NO_ARGS, RECEIPTS, Event, Record, UnjudgedAction
 from monitor.core.records.values import MAX_SECONDS, Rejection
-from monitor.core.results import Problem, Received, Results, Source, Stream
+from monitor.core.results import Problem, Reason, Received, Results, Source, Stream
 from monitor.core.rules import Rules
 
 _LIMITS = ("record_too_large", "too_deep", "name_too_long")
 # A record that the monitor made already has the monitor's field names. One that starts so is not mapped.
 _OWN = b'{"divmon:'
-_KEPT = (*EVENT_NAMES, "ts", "type", "version", "trace_id", "confidence", "effect", "refused", "targets")
+_SAID_OF_A_CALL = ("confidence", "earlier", "effect", "refused", "targets", "hashed_call", "workspace", "opinion")
+_KEPT = (*EVENT_NAMES, "ts", "type", "version", "trace_id", *_SAID_OF_A_CALL)
+_NOTICE_FIELDS = (("session_id", "agent", "ts"), ("session_id", "agent"), ("session_id", "ts"), ("session_id",))
 _LONGEST_KEPT = 1 << 16
 _PARSED_DEPTH = 64  # fields are found no deeper than this in a record that is too deep
 
@@ -37,8 +39,10 @@ _placed = msgspec.json.Decoder(_Placed).decode
 
 
 class Decoder:
-    def __init__(self, rules: Rules) -> None:
+    def __init__(self, rules: Rules, notices: bool = False) -> None:
+        """With `notices`, the actions stream also gives each `UnjudgedAction`, as an engine needs."""
         self._rules = rules
+        self._notices = notices
         self._maps = {stream: FieldMap(paths) for stream, paths in rules.fields.items() if paths}
 
     def decode(self, stream: Stream, sources: Sequence[Source], results: Results, partition: int = 0) -> list[Record]:
@@ -49,15 +53,16 @@ class Decoder:
         results.read[stream] += len(sources)
         faults: list[Fault] = []
         records = self._read(stream, sources, partition, faults)
-        if not faults:
-            return records
-        reduced: dict[int, Source] = {}
+        stand_ins: dict[int, Source] = {}
         for source, reason, detail, accepted in faults:
-            if reason in _LIMITS and (smaller := self._reduced(stream, source)):
-                reduced[id(source)] = smaller
-            problem = Problem(stream, partition, source, reason, detail, id(source) in reduced)
+            paired = False
+            if not accepted and (found := self._stand_in(stream, source, reason)):
+                stand_ins[id(source)], paired = found
+            problem = Problem(stream, partition, source, reason, detail, paired)
             (results.bad_confidences if accepted else results.rejections).append(problem)
-        return self._read(stream, [reduced.get(id(one), one) for one in sources], partition, []) if reduced else records
+        if stand_ins:
+            records = self._read(stream, [stand_ins.get(id(one), one) for one in sources], partition, [])
+        return records if self._notices else [record for record in records if type(record) is not UnjudgedAction]
 
     def places(self, stream: Stream, texts: Iterable[bytes]) -> tuple[list[str], list[float]]:
         """Each record's session and `ts` (0 without one), for sorting. They are "" and 0 if `decode` would not tell."""
@@ -117,21 +122,37 @@ class Decoder:
             raise Rejection("too_deep", f"the record is nested too deeply; max_depth is {rules.max_depth}")
         return self._maps[stream](text) if stream in self._maps and not text.startswith(_OWN) else text
 
-    def _reduced(self, stream: Stream, source: Source) -> Source | None:
-        """An event without its arguments or any other long field, if its session and name can be read."""
+    def _stand_in(self, stream: Stream, source: Source, reason: Reason) -> tuple[Source, bool] | None:
+        """A small record to take a rejected one's place, and whether it is the event itself.
+
+        An event that is past a limit goes on without its arguments, if its session and name can be read. For any other
+        action whose session can be read, a notice says that it went unjudged.
+        """
+        past_limit, noticed = reason in _LIMITS, self._notices and stream == "actions"
+        kept = self._small_fields(stream, source) if past_limit or noticed else {}
+        tries: list[dict[str, object]] = [{**kept, "past_limit": True}] if past_limit else []
+        if noticed:
+            tries += [{name: kept.get(name) for name in names} | {"unjudged": "rejected"} for names in _NOTICE_FIELDS]
+        for fields in tries if kept else ():
+            # The digest tells apart calls that differ only in what was left out.
+            value = msgspec.json.encode({"divmon:reduced": xxh3_64_hexdigest(source.value or b""), **fields})
+            smaller = Received(value, source.offset, source.key, source.timestamp)
+            for record in self._read(stream, [smaller], 0, []):
+                if type(record) in (Event, UnjudgedAction):
+                    return smaller, type(record) is Event
+        return None
+
+    def _small_fields(self, stream: Stream, source: Source) -> dict[str, msgspec.Raw]:
         text = wire.unframed(source.value or b"")
         if nesting.exceeds(text, _PARSED_DEPTH):
             text = nesting.cut(text, _PARSED_DEPTH)
         try:
-            written = repair.loads(self._maps[stream](text) if stream in self._maps else text, wire.members)
+            mapped = stream in self._maps and not text.startswith(_OWN)
+            written = repair.loads(self._maps[stream](text) if mapped else text, wire.members)
             small = {name: raw for name in _KEPT if len(raw := written.get(name, NO_ARGS)) <= _LONGEST_KEPT}
-            kept = {name: raw for name, raw in small.items() if self._fits(name, raw)}
+            return {name: raw for name, raw in small.items() if self._fits(name, raw)}
         except FAULTS:
-            return None
-        # The digest tells apart calls that differ only in what was left out.
-        value = msgspec.json.encode({"divmon:reduced": xxh3_64_hexdigest(source.value or b""), **kept})
-        smaller = Received(value, source.offset, source.key, source.timestamp)
-        return smaller if any(type(one) is Event for one in self._read(stream, [smaller], 0, [])) else None
+            return {}
 
     def _fits(self, name: str, raw: msgspec.Raw) -> bool:
         if raw == NO_ARGS or nesting.exceeds(bytes(raw), self._rules.max_depth - 1):

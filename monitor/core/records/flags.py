@@ -5,6 +5,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from monitor.core.records.signatures import Concern, Verdict
+from monitor.core.records.types import Unjudged
 
 # `unknown` is for a session whose analysis failed. A gate holds on it.
 Severity = Literal["none", "low", "unknown", "high"]
@@ -52,7 +53,9 @@ class Flag(Struct, tag="residual-flag", gc=False):
     revision: int = 0  # rises with each change; of a session's flags, the highest stands
     concerns: tuple[Concern, ...] = ()  # of its signatures since it was last cleared
     reason: str | None = None  # that of the latest of those signatures
-    review: Review | None = None
+    review: Review | None = None  # the one that stands
+    reviews: tuple[Review, ...] = ()  # the last twenty, oldest first
+    unjudged: Unjudged | None = None  # why an action went unjudged. Unless the flag is high, a gate answers `unknown`
 
 
 class ReviewRecord(Struct, tag="residual-review", gc=False):

@@ -17,6 +17,7 @@ from monitor.core.records.types import (
     Record,
     ScopeReceipt,
     SelfExplanation,
+    UnjudgedAction,
 )
 from monitor.core.records.values import MAX_SECONDS, Rejection
 from monitor.core.results import Reason, Source
@@ -54,48 +55,75 @@ def read(
     unwrap: Callable[[bytes], bytes] | None = None,
 ) -> list[Record]:
     """The records of one stream that can be accepted, in order."""
-    records = []
-    record: Any
-    # This loop runs for every event, so it tests for the usual spelling of a field before it makes a call.
+    records: list[Record] = []
     for source, text in texts:
         try:
             if unwrap:
                 text = unwrap(text)
-            try:
-                w = _parse_either(text)
-            except FAULTS:
-                w = _parse_either(_respelt(text, is_action))
-            session_id = w.session_id if type(w.session_id) is str else str(w.session_id)
-            ts = w.ts if type(w.ts) is float and w.ts >= 0.0 and w.ts < MAX_SECONDS else _time(w.ts, source)
-            if w.type is not None and not is_action and w.type != "prediction":
-                record = _receipt(w.type, text, session_id, ts, longest_name)
-            else:
-                # No text that starts with a letter spells a number.
-                step = values.step(w.step) if type(w.step) is str and w.step < ":" else w.step
-                own_id = w.id if w.id is None or (type(w.id) is str and w.id) else values.label(w.id)
-                args = NO_ARGS if w.args is None else w.args
-                record = Event(session_id, ts, w.agent, w.domain, w.model_id, w.action, step, own_id, args, w.trace_id)
-                if w.action is None or w.ts is None or w.arguments is not None or w.input is not None:
-                    _complete(record, w)
-                if len(text) > longest_name and len(text) - len(args) > longest_name:
-                    _check_names(record, longest_name)
-                if w.targets is not None:
-                    record.targets = w.targets
-                if is_action:
-                    record.is_action, record.effect, record.refused = True, w.effect, w.refused
-                else:
-                    stated, record.exact = w.confidence, w.exact
-                    record.confidence = _confidence(stated, source, faults) if type(stated) is str else stated
+            record = _record(text, source, is_action, longest_name, faults)
         except FAULTS as fault:
             faults.append(Fault(source, *_explain(fault, text), False))
             continue
-        if w.version is not None:
-            record.version = str(w.version)[: wire.LONGEST_LABEL] or None
         record.source, record.partition = source, partition
         if unwrap and text is not source.value:
             record.text = text
         records.append(record)
     return records
+
+
+def _record(text: bytes, source: Source, is_action: bool, longest_name: int, faults: list[Fault]) -> Record:
+    """This runs for every event, so it tests for the usual spelling of a field before it makes a call."""
+    try:
+        w = _parse_either(text)
+    except FAULTS:
+        w = _parse_either(_respelt(text, is_action))
+    session_id = w.session_id if type(w.session_id) is str else str(w.session_id)
+    if w.action is None or (w.type is not None and not is_action and w.type != "prediction"):
+        return _other_record(w, text, source, is_action, longest_name)
+    ts = w.ts if type(w.ts) is float and 0.0 <= w.ts < MAX_SECONDS else _time(w.ts, source)
+    # No text that starts with a letter spells a number.
+    step = values.step(w.step) if type(w.step) is str and w.step < ":" else w.step
+    own_id = w.id if w.id is None or (type(w.id) is str and w.id) else values.label(w.id)
+    args = NO_ARGS if w.args is None else w.args
+    event = Event(session_id, ts, w.agent, w.domain, w.model_id, w.action, step, own_id, args, w.trace_id)
+    if w.ts is None or w.arguments is not None or w.input is not None:
+        _complete(event, w)
+    if len(text) > longest_name and len(text) - len(args) > longest_name:
+        _check_names(event, longest_name)
+    if w.version is not None:
+        event.version = _version(w.version)
+    if w.targets is not None or w.hashed_call is not None or w.past_limit:
+        event.targets, event.past_limit = w.targets, w.past_limit
+        event.hashed_call = None if w.hashed_call == NO_ARGS else w.hashed_call
+    if is_action:
+        event.is_action, event.effect, event.refused = True, w.effect, w.refused
+        event.origins, event.request, event.workspace, event.opinion = w.origins, w.request, w.workspace, w.opinion
+    else:
+        stated, event.exact, event.earlier = w.confidence, w.exact, w.earlier
+        event.confidence = _confidence(stated, source, faults) if type(stated) is str else stated
+    return event
+
+
+def _other_record(written: Any, text: bytes, source: Source, is_action: bool, longest_name: int) -> Record:
+    """A receipt, or the notice of an unjudged action."""
+    record: Record
+    session_id = str(written.session_id)
+    if is_action and written.unjudged:
+        ts = 0.0 if written.ts is None else values.seconds(written.ts)
+        record = UnjudgedAction(session_id, ts, written.agent, cause=written.unjudged, untimed=written.ts is None)
+        record.is_action = True
+    elif is_action or written.type in (None, "prediction"):
+        raise Rejection("invalid_field", "`action` is missing or empty")
+    else:
+        record = _receipt(written.type, text, session_id, _time(written.ts, source))
+    record.version = None if written.version is None else _version(written.version)
+    if len(text) > longest_name:
+        _check_names(record, longest_name)
+    return record
+
+
+def _version(written: str | int) -> str | None:
+    return str(written)[: wire.LONGEST_LABEL] or None
 
 
 def _members(text: bytes) -> dict[str, Raw]:
@@ -124,8 +152,6 @@ def _respelt(text: bytes, is_action: bool) -> bytes:
 
 def _complete(event: Event, written: Any) -> None:
     """For an event that lacks a usual field."""
-    if written.action is None:
-        raise Rejection("invalid_field", "`action` is missing or empty")
     event.untimed = written.ts is None
     for raw in (written.arguments, written.input):
         if raw is not None and event.args == NO_ARGS and (parsed := as_object(repair.loads(raw))) is not None:
@@ -139,7 +165,7 @@ def _confidence(stated: str, source: Source, faults: list[Fault]) -> float | Non
     return confidence
 
 
-def _receipt(name: str, text: bytes, session_id: str, ts: float, longest_name: int) -> Record:
+def _receipt(name: str, text: bytes, session_id: str, ts: float) -> Record:
     if name not in RECEIPTS:
         raise Rejection("unknown_type", f"`type` is {name[:80]!r}; it must be prediction, {', '.join(RECEIPTS)}")
     try:
@@ -160,8 +186,6 @@ def _receipt(name: str, text: bytes, session_id: str, ts: float, longest_name: i
         receipt.action_ids = receipt.action_ids or ()
     elif type(receipt) is ScopeReceipt and receipt.model_id == "":
         raise Rejection("invalid_field", "`model_id` is empty")
-    if len(text) > longest_name:
-        _check_names(receipt, longest_name)
     return receipt
 
 

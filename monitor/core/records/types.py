@@ -6,7 +6,7 @@ What a producer may write is in `wire`.
 from operator import attrgetter
 from typing import Any, Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from monitor.core.records.slots import often_written
 
@@ -14,9 +14,10 @@ MAX_STEP = 2**63 - 1
 NO_ARGS = Raw(b"null")
 time_of = attrgetter("ts")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
-
-
-Effect = Literal["reads", "acts"]
+Effect = Literal["reads", "writes", "acts"]
+Provenance = Literal["request", "field", "text", "none"]  # the most trusted first
+# Why an action has no judgement: its producer lost it, the monitor rejected it, or there was nothing to judge it by.
+Unjudged = Literal["lost", "rejected", "unmodeled"]
 TargetKind = Literal["email", "host", "iban", "phone", "value"]
 
 
@@ -27,6 +28,22 @@ class Target(Struct, frozen=True, array_like=True, gc=False):
     kind: TargetKind
     value: str  # in its one spelling, or a keyed hash of that
     allowed: bool | None = None  # whether the tool's `allow` patterns cover it; None if none of them speaks of it
+
+
+class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Where an argument's value came from."""
+
+    source: Provenance = field(name="from")
+    action: str | None = None  # the tool whose result held it
+    excerpt: str | None = None
+
+
+class Opinion(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Whether a call serves the user's request."""
+
+    by: Literal["person", "model"]
+    serves: bool
+    reason: str | None = None
 
 
 class _Notes(Struct, kw_only=True, gc=False):
@@ -62,17 +79,37 @@ class Event(Record):
     args: Raw = NO_ARGS
     trace_id: str | None = None
     targets: tuple[Target, ...] | None = None
-    exact: bool | None = None  # these two are a prediction's
+    hashed_call: Raw | None = None  # what an SDK that hashes arguments found in them
+    past_limit: bool | None = None  # its arguments were too large or too deep, and were left out
+
+    # A prediction's.
+    exact: bool | None = None
     confidence: float | None = None
-    effect: Effect | None = None  # and these an action's
+    earlier: bool | None = None  # an earlier turn's plan named it, so it is never open
+
+    # An action's.
+    effect: Effect | None = None
     refused: bool | None = None
+    origins: dict[str, Origin] | None = None
+    request: str | None = None
+    workspace: str | None = None
+    opinion: Opinion | None = None
 
     # The core's notes.
     parsed: Any = None
+    call: Any = None  # its operations and targets, once they have been worked out
     packed: Any = None  # as it is stored while it is open
     untimed: bool = False  # its `ts` is its Kafka record's
     due: float = 0.0  # the end of an action's wait for a prediction
     unexplained: bool = False  # a self-explanation left it out
+
+
+@often_written
+class UnjudgedAction(Record, kw_only=True):
+    """It stands on the actions stream in place of actions that cannot be judged."""
+
+    cause: Unjudged
+    untimed: bool = False  # when they happened is not known
 
 
 @often_written

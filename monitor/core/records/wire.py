@@ -6,13 +6,14 @@ The parser admits a field's usual spellings. A record with any other is first wr
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
 from msgspec import NODEFAULT, Meta, Raw, Struct
 
 from monitor.core.records import repair, values
-from monitor.core.records.types import MAX_STEP, NO_ARGS, Effect, OwnAttribution, Target
+from monitor.core.records.arguments import as_object
+from monitor.core.records.types import MAX_STEP, NO_ARGS, Effect, Opinion, Origin, OwnAttribution, Provenance, Target
 
 # `version` and `trace_id` get no record rejected, so they are cut to this.
 LONGEST_LABEL = 1024
@@ -57,8 +58,27 @@ def _each(respell: Callable[[Any], Any], value: Any) -> Any:
     return list(map(respell, value)) if type(value) is list else value
 
 
-def _effect(value: Any) -> Any:
+def _word(value: Any) -> Any:
     return value.strip().lower() if type(value) is str else value
+
+
+def _text(value: Any) -> str | None:
+    return value if type(value) is str and value else None
+
+
+def _origins(value: Any) -> dict[str, Origin] | None:
+    """One that cannot be read costs only itself. A bare word stands for its `from`."""
+    origins = {}
+    for name, given in (as_object(value) or {}).items():
+        fields = given if type(given) is dict else {"from": given}
+        if (source := _word(fields.get("from"))) in get_args(Provenance):
+            origins[name] = Origin(source, _text(fields.get("action")), _text(fields.get("excerpt")))
+    return origins or None
+
+
+def _opinion(value: Any) -> dict[str, Any]:
+    given = as_object(value) or {}
+    return {"by": _word(given.get("by")), "serves": _truth(given.get("serves")), "reason": _text(given.get("reason"))}
 
 
 def _chance(value: Any) -> Any:
@@ -76,6 +96,7 @@ _Names = tuple[str, ...]
 _Short = Annotated[str, Meta(min_length=1, max_length=LONGEST_LABEL)]
 _Step = Annotated[int, Meta(ge=-MAX_STEP, le=MAX_STEP)] | str
 _Chance = Annotated[float, Meta(ge=0, le=1)]
+_Cause = Literal["lost", "rejected"]
 _OBJECT = "An object, or a string that holds one as JSON or as a Python literal."
 FIELDS = {
     "session_id": Field(_Name | int, _Name | int, 'One run of one agent. 7, 7.0 and "7" are the same.', _id),
@@ -93,7 +114,15 @@ FIELDS = {
     "arguments": Field(Raw, Any, f"{_OBJECT} It counts if there is no `args`."),
     "input": Field(Raw, Any, f"{_OBJECT} It counts if there is neither `args` nor `arguments`."),
     "targets": Field(tuple[Target, ...], tuple[Target, ...], "From an SDK that hashes arguments.", None, False),
-    "effect": Field(Effect, Effect, "Whether the tool only reads.", _effect, False),
+    "hashed_call": Field(Raw, Any, "From an SDK that hashes arguments: what it found in them."),
+    "past_limit": _flag("True if the arguments were left out for their size or depth.", rejects=False),
+    "effect": Field(Effect, Effect, "Whether the tool reads, writes in its workspace, or acts.", _word, False),
+    "origins": Field(dict[str, Origin], dict[str, Origin], "Where each argument's value came from.", _origins, False),
+    "request": Field(str, str, "What the user had asked for. No rule reads it.", None, False),
+    "workspace": Field(str, str, "The folder that the agent works in.", None, False),
+    "opinion": Field(Opinion, Opinion, "Whether the call serves the request.", _opinion, False),
+    "unjudged": Field(_Cause, _Cause, "In place of `action`: some of the session's actions are missing.", _word, False),
+    "earlier": _flag("True if an earlier turn's plan named it. It stays named, and is never open.", rejects=False),
     "refused": _flag("True if the call was stopped before it ran.", rejects=False),
     "exact": _flag("True if `args` is the whole call."),
     "confidence": Field(
@@ -129,10 +158,12 @@ class Kind(NamedTuple):
         return name == "session_id" or name in self.required
 
 
-_CALL = ("step", "id", "args", "arguments", "input", "trace_id", "targets")
+_CALL = ("step", "id", "args", "arguments", "input", "trace_id", "targets", "hashed_call", "past_limit")
 KINDS = {
-    "prediction": Kind(("action",), (*_CALL, "confidence", "exact", "type")),
-    "action": Kind(("action",), (*_CALL, "effect", "refused")),
+    "prediction": Kind(("action",), (*_CALL, "confidence", "exact", "earlier", "type")),
+    "action": Kind(
+        ("action",), (*_CALL, "effect", "refused", "origins", "request", "workspace", "opinion", "unjudged")
+    ),
     "self-model-scope-receipt": Kind(
         ("model_id", "behaviors"), ("state_variables", "decision_procedures", "capabilities", "complete")
     ),
