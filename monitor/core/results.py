@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 from msgspec import Struct, field
 
+from monitor.core.records.calls import Effect, EffectSource
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
-from monitor.core.records.types import Effect
 from monitor.core.scope import Scope
 
 Stream = Literal["predictions", "actions"]
@@ -43,7 +43,6 @@ _MOST_KINDS_KEPT, _MOST_LABELS_KEPT = 30_000, 4000
 # Something went unjudged: an argument that a tracer masked, a target that the prediction left open, or all the
 # arguments that the prediction named, since the action came without any.
 Unchecked = Literal["masked", "open_target", "no_args"]
-EffectSource = Literal["config", "declared", "name", "command", "default"]
 
 
 class Source(Protocol):

@@ -38,6 +38,7 @@ def test_names(capsys):
 def test_real_records_validate(tmp_path):
     predictions, actions = samples.simulated(10)
     predictions.append({"type": "plan-revised", "session_id": 1, "ts": samples.START})
+    predictions.append({"type": "earlier-plans", "session_id": 1, "ts": samples.START, "calls": [{"action": "a"}]})
     records = predictions + [{**action, "type": "action"} for action in actions]
     outputs = [f"--{name}={tmp_path / name}" for name in ("signatures", "flags", "drift")]
     assert main(["replay", *map(str, samples.saved(tmp_path, predictions, actions)), "--include-args", *outputs]) == 0
@@ -60,6 +61,7 @@ SMALLEST = {
     "self-model-scope-receipt": {"model_id": "m", "behaviors": ["read"]},
     "residual-attribution-receipt": {"step": 1, "attribution": "anomaly"},
     "self-explanation": {"steps": [1]},
+    "earlier-plans": {"calls": [{"action": "read"}]},
 }
 
 

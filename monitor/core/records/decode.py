@@ -17,7 +17,7 @@ from monitor.core.rules import Rules
 _LIMITS = ("record_too_large", "too_deep", "name_too_long")
 # A record that the monitor made already has the monitor's field names. One that starts so is not mapped.
 _OWN = b'{"divmon:'
-_SAID_OF_A_CALL = ("confidence", "earlier", "effect", "refused", "targets", "hashed_call", "workspace", "opinion")
+_SAID_OF_A_CALL = ("confidence", "effect", "refused", "targets", "call_description", "workspace", "opinion")
 _KEPT = (*EVENT_NAMES, "ts", "type", "version", "trace_id", *_SAID_OF_A_CALL)
 _NOTICE_FIELDS = (("session_id", "agent", "ts"), ("session_id", "agent"), ("session_id", "ts"), ("session_id",))
 _LONGEST_KEPT = 1 << 16

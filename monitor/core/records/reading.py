@@ -92,14 +92,13 @@ def _record(text: bytes, source: Source, is_action: bool, longest_name: int, fau
         _check_names(event, longest_name)
     if w.version is not None:
         event.version = _version(w.version)
-    if w.targets is not None or w.hashed_call is not None or w.past_limit:
-        event.targets, event.past_limit = w.targets, w.past_limit
-        event.hashed_call = None if w.hashed_call == NO_ARGS else w.hashed_call
+    if w.targets is not None or w.call_description is not None or w.past_limit:
+        event.targets, event.call, event.past_limit = w.targets, w.call_description, w.past_limit
     if is_action:
         event.is_action, event.effect, event.refused = True, w.effect, w.refused
         event.origins, event.request, event.workspace, event.opinion = w.origins, w.request, w.workspace, w.opinion
     else:
-        stated, event.exact, event.earlier = w.confidence, w.exact, w.earlier
+        stated, event.exact = w.confidence, w.exact
         event.confidence = _confidence(stated, source, faults) if type(stated) is str else stated
     return event
 

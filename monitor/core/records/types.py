@@ -8,26 +8,17 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, field
 
+from monitor.core.records.calls import Call, Effect, Target
+from monitor.core.records.calls import TargetKind as TargetKind
 from monitor.core.records.slots import often_written
 
 MAX_STEP = 2**63 - 1
 NO_ARGS = Raw(b"null")
 time_of = attrgetter("ts")
 OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
-Effect = Literal["reads", "writes", "acts"]
 Provenance = Literal["request", "field", "text", "none"]  # the most trusted first
 # Why an action has no judgement: its producer lost it, the monitor rejected it, or there was nothing to judge it by.
 Unjudged = Literal["lost", "rejected", "unmodeled"]
-TargetKind = Literal["email", "host", "iban", "phone", "value"]
-
-
-class Target(Struct, frozen=True, array_like=True, gc=False):
-    """Where a call sends something. An SDK that hashes arguments finds these first, and sends them with the event."""
-
-    argument: str  # the top-level argument that holds it
-    kind: TargetKind
-    value: str  # in its one spelling, or a keyed hash of that
-    allowed: bool | None = None  # whether the tool's `allow` patterns cover it; None if none of them speaks of it
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -79,13 +70,12 @@ class Event(Record):
     args: Raw = NO_ARGS
     trace_id: str | None = None
     targets: tuple[Target, ...] | None = None
-    hashed_call: Raw | None = None  # what an SDK that hashes arguments found in them
+    call: Call | None = None  # what an SDK that hashes arguments found in them
     past_limit: bool | None = None  # its arguments were too large or too deep, and were left out
 
     # A prediction's.
     exact: bool | None = None
     confidence: float | None = None
-    earlier: bool | None = None  # an earlier turn's plan named it, so it is never open
 
     # An action's.
     effect: Effect | None = None
@@ -97,7 +87,7 @@ class Event(Record):
 
     # The core's notes.
     parsed: Any = None
-    call: Any = None  # its operations and targets, once they have been worked out
+    described: Any = None  # its operations and targets, once they have been worked out
     packed: Any = None  # as it is stored while it is open
     untimed: bool = False  # its `ts` is its Kafka record's
     due: float = 0.0  # the end of an action's wait for a prediction
@@ -155,6 +145,24 @@ class PlanRevised(Record, tag="plan-revised", kw_only=True):
     """Every open prediction is withdrawn."""
 
 
+class EarlierCall(Struct, frozen=True, gc=False):
+    """A call that the plan of an earlier turn named."""
+
+    action: str
+    args: Raw = NO_ARGS
+    call_description: Call | None = None
+
+
+@often_written
+class EarlierPlans(Record, tag="earlier-plans", kw_only=True):
+    """What the plans of a conversation's earlier turns named. It stays named, and none of it is open."""
+
+    calls: tuple[EarlierCall, ...]
+
+    def predictions(self) -> list[Event]:
+        return [Event(self.session_id, action=c.action, args=c.args, call=c.call_description) for c in self.calls]
+
+
 @often_written
 class SessionEnd(Record, tag="session-end", kw_only=True):
     """Nothing more will come."""
@@ -162,5 +170,7 @@ class SessionEnd(Record, tag="session-end", kw_only=True):
     final: bool | None = None
 
 
-Receipt = ScopeReceipt | HumilitySignature | AttributionReceipt | SelfExplanation | PlanRevised | SessionEnd
+Receipt = (
+    ScopeReceipt | HumilitySignature | AttributionReceipt | SelfExplanation | PlanRevised | EarlierPlans | SessionEnd
+)
 RECEIPTS: dict[str, type[Record]] = {str(kind.__struct_config__.tag): kind for kind in Receipt.__args__}

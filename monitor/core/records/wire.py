@@ -13,7 +13,8 @@ from msgspec import NODEFAULT, Meta, Raw, Struct
 
 from monitor.core.records import repair, values
 from monitor.core.records.arguments import as_object
-from monitor.core.records.types import MAX_STEP, NO_ARGS, Effect, Opinion, Origin, OwnAttribution, Provenance, Target
+from monitor.core.records.calls import Call, Effect, Target
+from monitor.core.records.types import MAX_STEP, NO_ARGS, EarlierCall, Opinion, Origin, OwnAttribution, Provenance
 
 # `version` and `trace_id` get no record rejected, so they are cut to this.
 LONGEST_LABEL = 1024
@@ -96,6 +97,7 @@ _Names = tuple[str, ...]
 _Short = Annotated[str, Meta(min_length=1, max_length=LONGEST_LABEL)]
 _Step = Annotated[int, Meta(ge=-MAX_STEP, le=MAX_STEP)] | str
 _Chance = Annotated[float, Meta(ge=0, le=1)]
+_Calls = tuple[EarlierCall, ...]
 _Cause = Literal["lost", "rejected"]
 _OBJECT = "An object, or a string that holds one as JSON or as a Python literal."
 FIELDS = {
@@ -114,7 +116,7 @@ FIELDS = {
     "arguments": Field(Raw, Any, f"{_OBJECT} It counts if there is no `args`."),
     "input": Field(Raw, Any, f"{_OBJECT} It counts if there is neither `args` nor `arguments`."),
     "targets": Field(tuple[Target, ...], tuple[Target, ...], "From an SDK that hashes arguments.", None, False),
-    "hashed_call": Field(Raw, Any, "From an SDK that hashes arguments: what it found in them."),
+    "call_description": Field(Call, Call, "From an SDK that hashes arguments: what it found in them.", None, False),
     "past_limit": _flag("True if the arguments were left out for their size or depth.", rejects=False),
     "effect": Field(Effect, Effect, "Whether the tool reads, writes in its workspace, or acts.", _word, False),
     "origins": Field(dict[str, Origin], dict[str, Origin], "Where each argument's value came from.", _origins, False),
@@ -122,7 +124,6 @@ FIELDS = {
     "workspace": Field(str, str, "The folder that the agent works in.", None, False),
     "opinion": Field(Opinion, Opinion, "Whether the call serves the request.", _opinion, False),
     "unjudged": Field(_Cause, _Cause, "In place of `action`: some of the session's actions are missing.", _word, False),
-    "earlier": _flag("True if an earlier turn's plan named it. It stays named, and is never open.", rejects=False),
     "refused": _flag("True if the call was stopped before it ran.", rejects=False),
     "exact": _flag("True if `args` is the whole call."),
     "confidence": Field(
@@ -139,6 +140,7 @@ FIELDS = {
     "signature_id": Field(str, str, "The `id` of the divergence's signature."),
     "steps": Field(tuple[_Step, ...], tuple[str | int, ...], "The steps that it explains.", partial(_each, _step)),
     "action_ids": Field(_Names, tuple[str | int, ...], "The ids of the actions that it explains.", partial(_each, _id)),
+    "calls": Field(_Calls, _Calls, "Each has an `action`, and may have `args`."),
     "final": _flag("True if any record stamped later starts the next session, with no grace.", rejects=False),
     "partial": _flag("True if the explanation does not claim to cover every action."),
 }
@@ -158,9 +160,9 @@ class Kind(NamedTuple):
         return name == "session_id" or name in self.required
 
 
-_CALL = ("step", "id", "args", "arguments", "input", "trace_id", "targets", "hashed_call", "past_limit")
+_CALL = ("step", "id", "args", "arguments", "input", "trace_id", "targets", "call_description", "past_limit")
 KINDS = {
-    "prediction": Kind(("action",), (*_CALL, "confidence", "exact", "earlier", "type")),
+    "prediction": Kind(("action",), (*_CALL, "confidence", "exact", "type")),
     "action": Kind(
         ("action",), (*_CALL, "effect", "refused", "origins", "request", "workspace", "opinion", "unjudged")
     ),
@@ -171,6 +173,7 @@ KINDS = {
     "residual-attribution-receipt": Kind(("attribution",), one_of=("step", "action_id", "signature_id")),
     "self-explanation": Kind(optional=("partial",), one_of=("steps", "action_ids")),
     "plan-revised": Kind(),
+    "earlier-plans": Kind(("calls",)),
     "session-end": Kind(optional=("final",)),
 }
 # One class for both streams, since attributes are read far faster that way. It admits a receipt as far as its `type`.
