@@ -1,15 +1,18 @@
-"""The predictions in a model's call of the planning tool."""
+"""The predictions in a model's call of the planning tool, and when they count."""
 
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, NamedTuple
 
-import msgspec
+from msgspec import Struct
 
-from monitor.core.conversations.tool_calls import DEFAULT_NAMESPACE
+from monitor.core.conversations.tool_calls import DEFAULT_NAMESPACE, opened
 
 PLANNING_TOOL = "state_plan"
 MAX_PLANNED_CALLS = 200
+
+# Anthropic's, OpenAI's, Claude Code's and Pydantic AI's searches. They return the host's own definitions of tools.
+_TOOL_SEARCH = re.compile(r"tool_search(_tool(_regex|_bm25)?)?|ToolSearch|search_tools")
 
 
 class PlannedCall(NamedTuple):
@@ -24,16 +27,49 @@ class StatedPlan(NamedTuple):
     piecemeal: bool
 
 
+class Plans(Struct, omit_defaults=True):
+    """The plans of one conversation. As JSON it is a part of snapshots, a stored format.
+
+    A plan counts only until the work on a request has `started`. After that the model has read a tool's output, and
+    whoever wrote that could have it announce their own calls. What a plan named stays named in later turns.
+    """
+
+    started: bool = False
+    current: list[PlannedCall] | None = None  # None until there is a plan for this request
+    earlier: list[PlannedCall] = []
+
+    @property
+    def planned(self) -> bool:
+        return self.current is not None
+
+    def new_request(self) -> None:
+        for call in self.current or ():
+            if (named := call._replace(confidence=None)) not in self.earlier:
+                self.earlier.append(named)
+        del self.earlier[:-MAX_PLANNED_CALLS]
+        self.started, self.current = False, None
+
+    def called(self, name: str) -> None:
+        """Take the plans of the same reply first, since the model wrote them all before any call ran."""
+        self.started = self.started or not (name == PLANNING_TOOL or _TOOL_SEARCH.fullmatch(name))
+
+    def take(self, plan: StatedPlan) -> bool:
+        """Whether the plan replaces one that was made for the same request."""
+        before = self.current or []
+        self.current = (before + plan.calls)[-MAX_PLANNED_CALLS:] if plan.piecemeal else plan.calls
+        return bool(before) and not plan.piecemeal
+
+
 def read_plan(args: Any) -> StatedPlan | None:
     """The plan in the planning tool's arguments, or None if they are malformed."""
-    plan = _opened(args)
+    plan = opened(args)
     if not isinstance(plan, Mapping):
         return None
     piecemeal = "calls" not in plan
-    calls = [plan] if piecemeal else _opened(plan["calls"])
+    calls = [plan] if piecemeal else opened(plan["calls"])
     if not isinstance(calls, list) or len(calls) > MAX_PLANNED_CALLS:
         return None
-    calls = [_opened(call) for call in calls]
+    calls = [opened(call) for call in calls]
     if not all(isinstance(call, Mapping) and isinstance(call.get("tool"), str) and call["tool"] for call in calls):
         return None
     stated = [_planned(call) for call in calls]
@@ -43,12 +79,4 @@ def read_plan(args: Any) -> StatedPlan | None:
 
 def _planned(call: Mapping[str, Any]) -> PlannedCall:
     action = call["tool"].removeprefix(DEFAULT_NAMESPACE + ".") or call["tool"]
-    return PlannedCall(action, _opened(call.get("args")) or None, call.get("confidence"))
-
-
-def _opened(value: Any) -> Any:
-    """Models send JSON as text, at any level."""
-    if isinstance(value, str):
-        with suppress(ValueError, RecursionError):
-            return msgspec.json.decode(value)
-    return value
+    return PlannedCall(action, opened(call.get("args")) or None, call.get("confidence"))

@@ -1,11 +1,17 @@
 """A call's name and arguments, from the forms in which models' APIs and agent frameworks have them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
+
+import msgspec
+
+from monitor.core.records import repair
 
 # OpenAI's Chat Completions (two), Gemini (two spellings), Bedrock, and an MCP request.
 _WRAPPERS = ("function", "custom", "function_call", "functionCall", "toolUse", "params")
 _NAMES = ("name", "tool_name", "toolName")
+CALL_IDS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId", "id")
 _NAMESPACES = ("namespace", "toolset_name", "server_label", "server_name")
 _ARGUMENTS = ("arguments", "input", "args")
 DEFAULT_NAMESPACE = "functions"  # where OpenAI's models see the tools that were given none
@@ -43,14 +49,16 @@ def _read(call: Any) -> tuple[str | None, Any]:
     if isinstance(call, list | tuple) and not hasattr(call, "_fields"):
         named = 0 < len(call) <= 2 and isinstance(call[0], str)
         return (call[0], call[1] if len(call) == 2 else None) if named else (None, None)
-    if _first(call, _NAMES) is None:
-        call = _first(call, _WRAPPERS) or call
-    name = _first(call, _NAMES)
+    name = first_of(call, _NAMES)
+    if name is None and (inner := first_of(call, _WRAPPERS)):
+        # Inspect has the name where the others have an object.
+        name, call = (inner, call) if isinstance(inner, str) else (first_of(inner, _NAMES), inner)
     if isinstance(name, str) and name:
-        # A tool's definition has a description, and its `args` are a schema.
-        args = None if _first(call, ("description",)) is not None else _first(call, _ARGUMENTS)
-        return qualified(_first(call, _NAMESPACES), name), _dumped(args)
-    kind = _first(call, ("type",))
+        # A tool's definition has a description and no id, and its `args` are a schema.
+        defines = first_of(call, ("description",)) is not None and first_of(call, CALL_IDS) is None
+        args = None if defines else first_of(call, _ARGUMENTS)
+        return qualified(first_of(call, _NAMESPACES), name), _dumped(args)
+    kind = first_of(call, ("type",))
     if isinstance(kind, str) and kind.endswith(_BUILT_IN) and kind not in ("function_call", "tool_call"):
         return kind.removesuffix(_BUILT_IN), _built_in_arguments(call)
     name = getattr(call, "__name__", None)
@@ -67,13 +75,22 @@ def _built_in_arguments(call: Any) -> Any:
     return {name: value for name, value in fields.items() if name not in _NOT_ARGUMENTS}
 
 
-def _first(holder: Any, names: tuple[str, ...]) -> Any:
-    is_mapping = isinstance(holder, Mapping)
+def first_of(holder: Any, names: tuple[str, ...]) -> Any:
+    """The first of these keys or attributes that has a value."""
+    is_mapping = type(holder) is dict or isinstance(holder, Mapping)
     for name in names:
         value = holder.get(name) if is_mapping else getattr(holder, name, None)
         if value is not None:
             return value
     return None
+
+
+def opened(value: Any) -> Any:
+    """Models and databases give JSON as text, at any level."""
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError, RecursionError):
+            return repair.loads(value)
+    return value
 
 
 def _dumped(value: Any) -> Any:
