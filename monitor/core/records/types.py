@@ -149,7 +149,7 @@ class EarlierCall(Struct, frozen=True, gc=False):
     """A call that the plan of an earlier turn named."""
 
     action: str
-    args: Raw = NO_ARGS
+    args: Raw = field(default_factory=lambda: NO_ARGS)  # a JSON Schema cannot show it as a plain default
     call_description: Call | None = None
 
 
