@@ -21,9 +21,9 @@ from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.partitioning import partitioner
-from monitor.kafka.topics import INPUTS, ensure_topics
+from monitor.kafka.topics import DEFAULT_PARTITIONS, INPUTS, ensure_topics
 
-PARTITIONS = WorkerSettings().partitions
+PARTITIONS = DEFAULT_PARTITIONS
 _DELETE_SECONDS = 60
 
 Placement = Callable[[bytes], int]

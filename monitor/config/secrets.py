@@ -18,7 +18,7 @@ class Secret(str):
 
 
 class Discreet(Struct, frozen=True):
-    """Settings whose repr shows no password or token."""
+    """Settings whose repr shows no password, token or key."""
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.__rich_repr__())})"
@@ -26,7 +26,7 @@ class Discreet(Struct, frozen=True):
     def __rich_repr__(self) -> Iterator[tuple[str, Any]]:  # type: ignore[override]
         for name in self.__struct_fields__:
             if (value := getattr(self, name)) is not None:
-                yield name, Secret(value) if name.endswith(("password", "token")) else value
+                yield name, Secret(value) if name.endswith(("password", "token", "key")) else value
 
 
 def secret(value: str | None, path: str | None, flag: str) -> Secret | None:

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from monitor.config.cluster import Cluster
+from monitor.config.opinions import OpinionSettings
 from monitor.config.secrets import Discreet
 from monitor.core.rules import Limit, Rules, Seconds
 from monitor.errors import DivmonError
@@ -46,7 +47,10 @@ class HttpSettings(Discreet, frozen=True):
     trace_url: Annotated[str | None, Meta(description="where pages link to a trace: a URL with {trace_id} in it")] = (
         None
     )
-    http_token: Annotated[str | None, Meta(description="bearer token for OTLP and the live page")] = None
+    url: Annotated[
+        str | None, Meta(description="an agent or a hook sends its records to the worker's OTLP port at this URL")
+    ] = None
+    http_token: Annotated[str | None, Meta(description="bearer token for the OTLP port and the live page")] = None
     http_token_file: Annotated[str | None, Meta(description="file that holds that token")] = None
 
     @property
@@ -57,7 +61,10 @@ class HttpSettings(Discreet, frozen=True):
 class WorkerSettings(Struct, frozen=True):
     """Worker"""
 
-    partitions: Annotated[Limit, Meta(description="partitions of each topic that is created")] = 8
+    partitions: Annotated[
+        Limit | None,
+        Meta(description="shards, and partitions of each topic that is created (default: as the input has, or 8)"),
+    ] = None
     replication: Annotated[
         Limit | None, Meta(description="replicas of each topic that is created (default: 3, or one for each broker)")
     ] = None
@@ -68,6 +75,8 @@ class WorkerSettings(Struct, frozen=True):
     ] = 2000
     surprise_budget: Annotated[Rate, Meta(description="surprise rate above which the alerts fire, 0 to 1")] = 0.1
     surprise_budgets: dict[str, Rate] = {}  # by an agent's name, or a `*` pattern
+    high_budget: Annotated[Rate, Meta(description="share of an agent's sessions that may be high, 0 to 1")] = 0.05
+    high_budgets: dict[str, Rate] = {}
     data_dir: Annotated[str, Meta(description="where the embedded broker keeps its data")] = ".divmon"
     embedded_port: Annotated[Port, Meta(description="port of the embedded broker")] = 9092
 
@@ -77,6 +86,7 @@ class Settings(Struct, frozen=True):
     cluster: Cluster = Cluster()
     http: HttpSettings = HttpSettings()
     worker: WorkerSettings = WorkerSettings()
+    opinions: OpinionSettings = OpinionSettings()
 
 
 class Setting(NamedTuple):

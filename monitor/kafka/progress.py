@@ -25,6 +25,7 @@ class ShardProgress(Struct, array_like=True):
     # `waiting`. It is None in the reports of a release that did not say.
     judged: float | None = None
     waiting: bytes = b""  # from `pack_sessions`, as of the same commit as `judged`
+    held_by_span: bool = False  # a tool span that names no session yet keeps `judged` back, as it may be anyone's
 
     def may_be_waiting(self, session_id: str) -> bool:
         """Never False for a session that waits; seldom True for one that does not."""

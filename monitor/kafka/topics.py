@@ -26,6 +26,7 @@ from monitor.wording import counted
 
 log = logging.getLogger(__name__)
 
+DEFAULT_PARTITIONS = 8
 _MIB = 1 << 20
 _HOUR = 3_600_000
 _WEEK = 7 * 24 * _HOUR
@@ -99,8 +100,8 @@ def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role
                 for stage in ({"state"}.intersection(roles), roles):
                     if missing := [role for role in CONFIGS if role in stage and role not in counts]:
                         # Following the input's count spares well-keyed records a hop.
-                        leading: tuple[Role, ...] = ("state", *INPUTS)
-                        partitions = next((counts[role] for role in leading if role in counts), worker.partitions)
+                        choices = counts.get("state"), worker.partitions, *map(counts.get, INPUTS), DEFAULT_PARTITIONS
+                        partitions = next(filter(None, choices))
                         counts |= _create(admin, cluster, missing, partitions, replicas)
         except errors.KafkaError as error:
             raise DivmonError(f"cannot look at or create topics on {','.join(cluster.servers)}: {error}") from None

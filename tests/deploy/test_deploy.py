@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from grafana.site import Site
-from monitor.cli import Parser
+from monitor.cli.commands import Parser
 from monitor.cli.flags import parse_with_settings
 from monitor.config import settings
 from tests.grafana.programs import ROOT, output_of, program
