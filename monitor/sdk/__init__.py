@@ -54,6 +54,8 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():
             if name in names:
+                if module == "monitor.sdk.gate":
+                    import_module("monitor.kafka").require_library()
                 value = globals()[name] = getattr(import_module(module), name)
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,14 +6,32 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
+from monitor.config.settings import Settings, catalogue, load, suggestion
+from monitor.errors import DivmonError
+from monitor.kafka import require_library
 from monitor.sdk.delivery.sender import FileSender, Sender
 from monitor.sdk.events import SessionLabels, name_of
-from monitor.sdk.keywords import settings_from
+from monitor.sdk.log import warn
+from monitor.sdk.opinions import endpoint_adviser
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.model import GENERAL, SelfModel
 from monitor.sdk.session import Session
 from monitor.sdk.snapshot import SNAPSHOT_VERSION, read_snapshot
 from monitor.sdk.transcript import SessionNotes
+
+_NO_WAY_OUT = (
+    "calls are judged in this process, but their records go nowhere, since no Kafka library is installed. "
+    "Give Monitor a worker's `url` or a `folder`, or install the `kafka` extra. `send=False` says that this is meant."
+)
+
+
+def settings_from(keywords: dict[str, Any]) -> Settings:
+    """Keywords stand where a command has flags, and `config` names the file."""
+    known = {"config", *(setting.name for setting in catalogue())}
+    for name in keywords.keys() - known:
+        raise DivmonError(f"there is no setting {name!r}{suggestion(name, known)}")
+    given = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in keywords.items()}
+    return load(given, given.get("config"))
 
 
 class Monitor:
@@ -28,23 +46,37 @@ class Monitor:
         buffer_bytes: int = 32 << 20,
         **settings: Any,
     ) -> None:
-        """Records go to Kafka, or to two files in `folder`, or with `send=False` nowhere.
+        """Records go to Kafka, to a worker at `url`, to two files in `folder`, or with `send=False` nowhere.
 
         With `hash_key`, argument values leave the process as keyed hashes. Other keywords are `config`, or settings
-        such as `broker` and `baseline`, which come before the `DIVMON_` variables. A wrong one raises `DivmonError`.
+        such as `url` and `baseline`, which come before the `DIVMON_` variables. A wrong one raises `DivmonError`.
         """
-        if isinstance(settings.get("baseline"), os.PathLike):
-            settings["baseline"] = os.fspath(settings["baseline"])
         loaded = settings_from(settings)
-        sender: Sender | None = None
-        if folder is not None:
-            sender = FileSender(folder, buffer_bytes)
-        elif send:
-            # Imported on this thread: a child forked during an import on another could never finish it.
-            from monitor.sdk.delivery.kafka_sender import KafkaSender
+        self.rules = loaded.rules
+        self.adviser = endpoint_adviser(loaded.opinions)
+        sender = FileSender(folder, buffer_bytes) if folder is not None else None
+        if sender is None and send:
+            sender = self._sender_for(loaded, buffer_bytes)
+        self._has_no_way_out = send and sender is None
+        self._reported = 0  # the dropped records that a flush has told of
+        self._recorder = Recorder(loaded.rules, sender, hash_key, self.adviser)
 
-            sender = KafkaSender(loaded, buffer_bytes)
-        self._recorder = Recorder(loaded.rules, sender, hash_key)
+    def _sender_for(self, settings: Settings, bound: int) -> Sender | None:
+        # Imported on this thread: a child forked during an import on another could never finish it.
+        if settings.http.url:
+            from monitor.sdk.delivery.http_sender import HttpSender
+
+            return HttpSender(settings.http, bound)
+        try:
+            require_library()
+        except DivmonError:
+            if settings.cluster.broker:
+                raise
+            warn(_NO_WAY_OUT)
+            return None
+        from monitor.sdk.delivery.kafka_sender import KafkaSender
+
+        return KafkaSender(settings, bound)
 
     @property
     def pending(self) -> int:
@@ -58,9 +90,15 @@ class Monitor:
         return self._recorder.dropped + (0 if sender is None else sender.undeliverable)
 
     def flush(self, timeout: float = 10.0) -> bool:
-        """Wait until the records so far are delivered and self-models saved. False if `timeout` passed first."""
+        """Wait until the records so far are delivered and self-models saved.
+
+        False if `timeout` passed first, or if any record has been dropped since the last flush that waited to its end.
+        """
         deadline = time.monotonic() + timeout
-        return all(background.flush(deadline - time.monotonic()) for background in self._recorder.backgrounds)
+        if not all(background.flush(deadline - time.monotonic()) for background in self._recorder.backgrounds):
+            return False
+        reported, self._reported = self._reported, self.dropped
+        return self._reported <= reported and not self._has_no_way_out
 
     def session(
         self,

@@ -17,13 +17,18 @@ from monitor.kafka.progress import ShardProgress, WorkerProgress, read_progress
 from monitor.kafka.reader import KafkaRecord, Reader, Start
 from monitor.kafka.tolerant import tolerant_decoder
 from monitor.sdk.arguments import text_of
-from monitor.sdk.keywords import settings_from
+from monitor.sdk.client import settings_from
 from monitor.sdk.log import warn
 
 _RETENTION = 7 * 86_400  # of the flags topic
 _RETRY_SECONDS = 1.0
 _MOST_REPORTS = 1000
 _CLOCK_DRIFT = 0.001  # more than two working clocks gain on each other, in seconds a second
+_UNJUDGED = {
+    "lost": "an action of this session was lost before it reached the monitor",
+    "rejected": "an action of this session was rejected; see the dead letters",
+    "unmodeled": "an action of this session had neither a plan nor a baseline to be judged by",
+}
 
 _signature = tolerant_decoder(Signature)
 
@@ -159,7 +164,7 @@ class Flags:
             while True:
                 standing = self._standing(text_of(session_id), began)
                 left = began + timeout - time.monotonic()
-                if standing.known or left <= 0 or self._closed:
+                if standing.known or standing.why_unknown in _UNJUDGED.values() or left <= 0 or self._closed:
                     return standing
                 self._changed.wait(min(left, threading.TIMEOUT_MAX))
 
@@ -194,6 +199,8 @@ class Flags:
             flag = read_flag(stored.value)
         except ValueError as error:
             return Standing("unknown", None, f"its flag cannot be read: {error}")
+        if flag.unjudged and flag.severity != "high":
+            why = why or _UNJUDGED.get(flag.unjudged, "an action of this session was not judged")
         if flag.severity == "unknown":
             why = why or "the monitor could not analyse this session, or gave a severity that this release lacks"
         return Standing("unknown" if why else flag.severity, flag, why)

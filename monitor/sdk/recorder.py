@@ -20,17 +20,21 @@ from monitor.sdk.delivery.background import BackgroundQueue
 from monitor.sdk.delivery.sender import Sender
 from monitor.sdk.events import EventWriter
 from monitor.sdk.log import warn
+from monitor.sdk.opinions import Adviser
 from monitor.sdk.self_model.learning import Learner
 
 _all: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
 class Recorder:
-    def __init__(self, rules: Rules, sender: Sender | None, hash_key: bytes | str | None) -> None:
+    def __init__(
+        self, rules: Rules, sender: Sender | None, hash_key: bytes | str | None, adviser: Adviser | None
+    ) -> None:
         self.rules = replace(rules, fields={})  # the SDK writes the monitor's own field names
         self.profiles = Profiles(self.rules, load_baselines(rules))
         self.write = EventWriter(self.rules, self.profiles, hash_key).write
         self.sender = sender
+        self.adviser = adviser
         self.learner = Learner()
         self._decode = Decoder(self.rules).decode
         self._start_afresh()

@@ -2,7 +2,8 @@
 
 A full buffer must not make the monitor see divergences that did not happen. So a session that loses one record is
 suspended: its open predictions are withdrawn, and it sends nothing more until there is room. Then it states its scope
-and its open predictions again, and goes on. The pairing in process sees every record all the same.
+and its open predictions again, and goes on. A notice tells the monitor that actions are missing, so that no gate lets
+the session pass. The pairing in process sees every record all the same.
 """
 
 import time
@@ -19,7 +20,7 @@ from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
 from monitor.core.records.types import NO_ARGS, Event, Record
 from monitor.core.session import UNKNOWN, SessionState
-from monitor.sdk.delivery.sender import Buffered, Ordering
+from monitor.sdk.delivery.sender import LOST, Buffered, Ordering
 from monitor.sdk.events import SessionLabels, Written, event_of, written_of
 from monitor.sdk.log import warn
 from monitor.sdk.outcome import Outcome
@@ -51,6 +52,7 @@ class SessionNotes(Struct, omit_defaults=True):
     highest_step: int | None = None
     known: bool = False  # the monitor has been sent something
     suspended: bool = False
+    lost: bool = False  # actions were dropped during this suspension
     core: bytes | None = None  # only in a snapshot
 
 
@@ -183,11 +185,13 @@ class Transcript:
     def _stamped(self, fields: dict[str, Any]) -> bytes:
         notes = self.notes
         notes.ts = max(time.time(), notes.ts + _TICK)
-        return json.encode({"session_id": notes.session_id, **fields, "ts": notes.ts})
+        return json.encode({**fields, "session_id": notes.session_id, "ts": notes.ts})
 
     def _resume(self) -> None:
         if self._recorder.sender is not None and self._recorder.sender.has_room:
-            self.notes.suspended = False
+            if self.notes.lost:
+                self._send_notice()  # a review of the first cannot have covered what was dropped after it
+            self.notes.suspended = self.notes.lost = False
             self.open(self.notes.opening)
             for prediction in list(self._state.open_predictions.values()):
                 if not self.notes.suspended:
@@ -238,7 +242,7 @@ class Transcript:
         if sender is None:
             return False
         closing = closing and notes.known
-        if (closing or not notes.suspended) and sender.offer(record, closing):
+        if (closing or not notes.suspended) and sender.offer(record, "closing" if closing else "ordinary"):
             notes.known = True
             return True
         self._count_dropped()
@@ -246,8 +250,21 @@ class Transcript:
         if not notes.suspended:
             notes.suspended = True
             if notes.known and self._state.predictions:
-                sender.offer(Buffered(self._key, False, self._stamped({"type": "plan-revised"}), _FENCE), closing=True)
+                sender.offer(Buffered(self._key, False, self._stamped({"type": "plan-revised"}), _FENCE), "closing")
+        if record.is_action:
+            self.lose_action()
         return False
+
+    def lose_action(self) -> None:
+        """A gate must not take the session for judged. While it is suspended, one notice stands for the rest."""
+        if not (self.notes.lost and self.notes.suspended):
+            self._send_notice()
+        self.notes.lost = self.notes.suspended
+
+    def _send_notice(self) -> None:
+        if (sender := self._recorder.sender) is not None:
+            notice = self._stamped({"agent": self.notes.labels.agent, **LOST})
+            sender.offer(Buffered(self._key, True, notice, _FIXED), "notice")
 
     def _count_dropped(self) -> None:
         if self._recorder.sender is not None:

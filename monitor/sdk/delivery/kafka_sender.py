@@ -1,10 +1,8 @@
 """Delivers records to the input topics, however long that takes."""
 
 import sys
-import time
 from contextlib import suppress
 
-import msgspec
 from kafka import KafkaProducer
 from kafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
 
@@ -19,7 +17,6 @@ from monitor.sdk.delivery.waves import waves
 from monitor.sdk.log import warn
 
 _SILENT_SECONDS = 10
-_RETRY_SECONDS = 0.5
 
 
 class _Producer(KafkaProducer):  # type: ignore[misc]
@@ -39,6 +36,7 @@ class KafkaSender(Sender):
         client_options(settings.cluster)  # a wrong login setting is refused now, where the caller can see it
         self._topics = [settings.cluster.topic(role) for role in INPUTS]
         self._topics_exist = False
+        self.destination = "Kafka at " + ",".join(settings.cluster.servers)
         super().__init__(bound)
         if (3, 12) <= sys.version_info < (3, 12, 3):
             # These start no thread once the main one has ended, so a short script could not connect in time.
@@ -58,7 +56,6 @@ class KafkaSender(Sender):
                     try:
                         unsent = self._send(topic, unsent)
                     except Exception as error:
-                        # Whatever it was, giving these up would leave a gap that reads as divergences.
                         self._recover(error)
             self.note_progress()
 
@@ -80,21 +77,12 @@ class KafkaSender(Sender):
             if isinstance(error, MessageSizeTooLargeError | RecordListTooLargeError):
                 # The producer fails all that it holds with the error of one record.
                 index = max(range(len(again)), key=lambda index: len(again[index].value))
-                again[index : index + 1] = self._lighten(topic, again[index])
+                again[index : index + 1] = self.lighten(again[index], f"raise max.message.bytes of {topic}")
                 self.release()
             else:
                 self._recover(error)
             return again
         return []
-
-    def _lighten(self, topic: str, record: Buffered) -> list[Buffered]:
-        fields = msgspec.json.decode(record.value, type=dict[str, msgspec.Raw])
-        if fields.pop("args", None) is None:
-            self.undeliverable += 1
-            warn("dropped a record that is too large for %s; raise its max.message.bytes", topic)
-            return []
-        warn("sent a record without its arguments, as it is too large for %s; raise its max.message.bytes", topic)
-        return [msgspec.structs.replace(record, value=msgspec.json.encode(fields))]
 
     def _connect(self) -> _Producer:
         if not self._topics_exist:
@@ -117,9 +105,5 @@ class KafkaSender(Sender):
         """Start again with a new producer, since many errors leave one unusable."""
         with suppress(Exception):
             self.release()
-        if adapt(self._settings.cluster, error):
-            return
-        self.failing = True
-        where = ",".join(self._settings.cluster.servers)
-        warn("cannot deliver to Kafka at %s, and will keep trying: %s", where, error)
-        time.sleep(_RETRY_SECONDS)
+        if not adapt(self._settings.cluster, error):
+            self.wait_out(error)

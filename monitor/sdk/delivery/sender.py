@@ -5,14 +5,21 @@ import time
 from abc import abstractmethod
 from enum import Enum, auto
 from pathlib import Path
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct, json
+from msgspec.structs import replace
 
 from monitor.errors import DivmonError
 from monitor.sdk.delivery.background import BackgroundQueue, finish_on_sigterm
 from monitor.sdk.log import warn
 
+Priority = Literal["ordinary", "closing", "notice"]
+
 _OVERHEAD = 120  # bytes that a record takes besides its value
+_NOTICES_BYTES = 16 << 20
+_RETRY_SECONDS = 0.5
+LOST = {"unjudged": "lost"}  # on the actions stream, it tells the monitor that actions are missing
 
 
 class Ordering(Enum):
@@ -29,13 +36,23 @@ class Buffered(Struct, gc=False):
     value: bytes
     ordering: Ordering
 
+    @property
+    def row(self) -> bytes:
+        """As a line among records of both streams. A receipt starts with its `type` already."""
+        if self.value.startswith(b'{"type"'):
+            return self.value + b"\n"
+        return b'{"type":"%b",%b\n' % (b"action" if self.is_action else b"prediction", self.value[1:])
+
 
 class Sender(BackgroundQueue[Buffered]):
     linger = 0.01
     unfinished = "up to %d records were not delivered before exit"
+    destination: str  # for messages
 
     def __init__(self, bound: int) -> None:
         self._bound = bound
+        # A reserve takes the receipts that close what was accepted earlier, and another the notices of what was not.
+        self._limits = {"ordinary": bound, "closing": 2 * bound, "notice": 2 * bound + _NOTICES_BYTES}
         finish_on_sigterm()  # now, since records may come only from threads that cannot
         super().__init__()
 
@@ -49,10 +66,10 @@ class Sender(BackgroundQueue[Buffered]):
     def has_room(self) -> bool:
         return 2 * (self._taken - self._freed) <= self._bound
 
-    def offer(self, record: Buffered, closing: bool = False) -> bool:
-        """False if the buffer is full. A reserve takes receipts that are `closing` what was accepted earlier."""
+    def offer(self, record: Buffered, priority: Priority = "ordinary") -> bool:
+        """False if the buffer is full."""
         taken = self._taken + len(record.value) + _OVERHEAD
-        if taken - self._freed > (2 * self._bound if closing else self._bound):
+        if taken - self._freed > self._limits[priority]:
             return False
         self._taken = taken
         self.put(record)
@@ -68,11 +85,30 @@ class Sender(BackgroundQueue[Buffered]):
     @abstractmethod
     def deliver(self, records: list[Buffered]) -> None: ...
 
+    def wait_out(self, trouble: object) -> None:
+        """Whatever it was, giving records up would leave a gap that reads as divergences."""
+        self.failing = True
+        warn("cannot deliver records to %s, and will keep trying: %s", self.destination, trouble)
+        time.sleep(_RETRY_SECONDS)
+
+    def lighten(self, record: Buffered, remedy: str) -> list[Buffered]:
+        """What to send in place of a record that was refused for its size: less of it, or a notice that it is lost."""
+        fields = json.decode(record.value, type=dict[str, Raw])
+        if fields.pop("args", None) is not None:
+            warn("sent a record without its arguments, as it is too large for %s; %s", self.destination, remedy)
+            return [replace(record, value=json.encode({**fields, "past_limit": True}))]
+        self.undeliverable += 1
+        warn("dropped a record that is too large for %s; %s", self.destination, remedy)
+        if not record.is_action or "unjudged" in fields:
+            return []
+        return [replace(record, value=json.encode({k: fields[k] for k in ("session_id", "ts")} | LOST))]
+
 
 class FileSender(Sender):
     """Appends to the two files that `divmon replay` reads. Several processes can share them."""
 
     def __init__(self, folder: str | os.PathLike[str], bound: int) -> None:
+        self.destination = os.fspath(folder)
         self._paths = [Path(folder).absolute() / f"{name}.jsonl" for name in ("predictions", "actions")]
         try:
             self._paths[0].parent.mkdir(parents=True, exist_ok=True)
@@ -85,12 +121,9 @@ class FileSender(Sender):
     def deliver(self, records: list[Buffered]) -> None:
         for is_action, path in enumerate(self._paths):
             text = b"".join(record.value + b"\n" for record in records if record.is_action == is_action)
-            # A full disk is waited out like a broker that is down: a gap in one file would be read as divergences.
             while text:
                 try:
                     with path.open("ab", buffering=0) as file:
                         text = text[file.write(text) :]
                 except OSError as error:
-                    self.failing = True
-                    warn("cannot write to %s, and will keep trying: %s", path, error.strerror)
-                    time.sleep(0.5)
+                    self.wait_out(error.strerror)
