@@ -15,10 +15,10 @@ from benchmarks import report
 from benchmarks.options import EVENTS, RATES, TOKEN_EVENTS, Options
 from benchmarks.parts import intake, interfaces, live, scale, throughput, workloads
 from benchmarks.topics import scratch
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
-from monitor.kafka.embedded.broker import EmbeddedBroker
 
 PARTS = {
     "live": live,

@@ -12,11 +12,11 @@ from aiokafka import AIOKafkaProducer
 from benchmarks.inputs import Backlog, Sent, live_sessions
 from benchmarks.topics import PARTITIONS, load, murmur2, publish
 from benchmarks.worker import Worker, settle
+from monitor.broker.protocol.fetcher import Fetcher
 from monitor.config.cluster import Cluster
 from monitor.core.results import Received
 from monitor.kafka.auth.options import client_options
-from monitor.stream.commit import changelog
-from monitor.stream.read.fetcher import Fetcher
+from monitor.stream.state import changelog
 
 STEPS = 20
 _ORIGINALS = 2_000

@@ -23,7 +23,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from benchmarks import adapters
-from monitor.kafka.embedded.broker import EmbeddedBroker
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.sdk import Monitor, SelfModel
 
 ROUNDS = 7

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from tests.processes import Processes
 
 # Recordings and specifications that are not the project's to distribute. Tests that need them skip without them.

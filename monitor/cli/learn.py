@@ -114,7 +114,7 @@ def _export_actions(folder: Path, args: argparse.Namespace, since: float | None)
 
 
 def _publish(args: argparse.Namespace, found: list[Baseline]) -> None:
-    from monitor.kafka.baselines import publish_baselines
+    from monitor.broker.baselines import publish_baselines
     from monitor.kafka.topics import ensure_topics
 
     if len({baseline.agent for baseline in found}) != len(found) or not found:

@@ -5,11 +5,11 @@ import getpass
 import sys
 import time
 
+from monitor.broker.reviews import review
 from monitor.core.records.flags import Flag, Review
 from monitor.errors import DivmonError
 from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.reader import KafkaRecord, Reader
-from monitor.kafka.reviews import review
 from monitor.terminal import printable
 
 GROUPS = ("cluster",)

@@ -7,10 +7,10 @@ from contextlib import ExitStack
 
 from msgspec.structs import replace
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.baselines import load_baselines
 from monitor.config.settings import Settings
 from monitor.core.records.decode import Decoder
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
 
@@ -46,8 +46,8 @@ def main(args: argparse.Namespace) -> int:
         settings = replace(settings, http=http, cluster=cluster)
 
         # These take a second to import, which --help and a wrong call need not wait for.
-        from monitor.stream.layout import Layout
         from monitor.stream.service import serve
+        from monitor.stream.state.layout import Layout
 
         layout = Layout.prepare(settings)
         log.info("reading %s and %s", cluster.topic("predictions"), cluster.topic("actions"))

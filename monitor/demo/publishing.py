@@ -5,9 +5,9 @@ import time
 
 import msgspec
 
+from monitor.broker.writer import Publisher
 from monitor.core.results import Stream
 from monitor.demo.simulation import SimulatedRecord, simulate
-from monitor.files.publishing import Publisher
 
 # After a longer stall, such as a laptop's sleep, the fleet goes on from where it was rather than in one burst.
 _LONGEST_STALL = 5.0

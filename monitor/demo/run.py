@@ -9,6 +9,8 @@ from threading import Event
 
 from msgspec.structs import replace
 
+from monitor.broker.embedded import HOST, EmbeddedBroker
+from monitor.broker.writer import Publisher
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
 from monitor.demo.agents import AGENTS, SUPPORT
 from monitor.demo.children import Child
@@ -16,10 +18,8 @@ from monitor.demo.publishing import PacedPublisher
 from monitor.demo.screen import Screen, say
 from monitor.demo.simulation import INCIDENT_SECONDS, INCIDENT_START
 from monitor.errors import DivmonError
-from monitor.files.publishing import Publisher
-from monitor.kafka.embedded.broker import HOST, EmbeddedBroker
 from monitor.kafka.reader import Reader
-from monitor.kafka.topics import ensure_topics
+from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.ports import require_free
 
 _TICK = 0.1
@@ -32,7 +32,8 @@ _STORY = (
 
 def run_fleet(settings: Settings, duration: float) -> None:
     cluster = settings.cluster
-    with _stop_signals() as stop, Publisher(cluster, settings.worker, stop) as publisher:
+    ensure_topics(cluster, settings.worker, INPUTS)
+    with _stop_signals() as stop, Publisher(cluster, stop) as publisher:
         say(_STORY)
         say(f"Sending to {cluster.topic('predictions')} and {cluster.topic('actions')} on {','.join(cluster.servers)}.")
         paced, end = PacedPublisher(publisher), time.monotonic() + duration
@@ -62,7 +63,7 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         children = [stack.enter_context(Child(command, variables)) for command in ("run", "ui")]
         for child in children:
             stack.callback(child.ask_to_stop)
-        paced, screen = PacedPublisher(stack.enter_context(Publisher(cluster, worker, stop))), Screen()
+        paced, screen = PacedPublisher(stack.enter_context(Publisher(cluster, stop))), Screen()
         say(f"{_STORY}\n")
         say(f"  live page  {_url(http.http_host, page)}/")
         say(f"  metrics    {_url(http.http_host, metrics)}/metrics")

@@ -5,6 +5,7 @@ from itertools import chain
 
 from kafka.errors import KafkaError
 
+from monitor.broker.baselines import read_baselines
 from monitor.checks import arguments, pairing
 from monitor.checks.finding import Finding
 from monitor.config.baselines import load_baselines
@@ -17,7 +18,6 @@ from monitor.doctor.sample import newest, take_sample
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.baselines import read_baselines
 from monitor.kafka.probe import locate
 from monitor.kafka.topics import CONFIGS, INPUTS
 

@@ -3,13 +3,14 @@
 from collections import Counter
 from contextlib import closing
 
+from monitor.broker.writer import Publisher
 from monitor.config.settings import Settings
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
 from monitor.files.formats.detection import SpanAttributes
 from monitor.files.progress import ProgressBar
-from monitor.files.publishing import Publisher
 from monitor.files.recording import BY_TIME, Path, Recording
+from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.terminal import printable
 
 # A batch's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
@@ -29,8 +30,9 @@ def send(
     progress, spans = progress or ProgressBar(), SpanAttributes.of(settings.http)
     recording = Recording(predictions, [actions], settings.rules, progress, as_given, spans)
     sent, rejected = Counter[Stream](), 0
+    ensure_topics(settings.cluster, settings.worker, INPUTS)
     with (
-        Publisher(settings.cluster, settings.worker) as publisher,
+        Publisher(settings.cluster) as publisher,
         closing(recording.batches("Sending", BY_TIME, BATCH_BYTES)) as batches,
     ):
         for batch in batches:

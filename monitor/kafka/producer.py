@@ -6,15 +6,13 @@ the process: a caller whose write failed tells `adapt`, and then writes again wi
 
 import logging
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from kafka import KafkaAdminClient, KafkaProducer, errors
+from kafka import KafkaProducer, errors
 from kafka.record.default_records import DefaultRecordBatch
 
-from monitor.config.cluster import Cluster, Role
-from monitor.errors import DivmonError
-from monitor.kafka.admin import RECONNECT_MS, Forbidden, connect, patiently
+from monitor.config.cluster import Cluster
+from monitor.kafka.admin import RECONNECT_MS
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.internals import without_topic_creation
 
@@ -24,19 +22,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CONNECT_MS = 3000
-_WRITE_SECONDS = 30
-_LARGEST_REQUEST = 100 << 20  # what Apache Kafka takes by default
 _NO_TIMESTAMP = -1  # which every broker takes
 _CODEC_ERRORS = (errors.UnsupportedForMessageFormatError.errno, errors.UnsupportedCompressionTypeError.errno)
 
 # By `Cluster.broker`.
 _refuses_codec: set[str | None] = set()
 _refuses_clock: set[str | None] = set()
-
-
-class UnflushedProducer(KafkaProducer):  # type: ignore[misc]
-    def flush(self, *_: object, **__: object) -> None:
-        """Closing calls this, and would raise with records in hand. The producer would live on, and send them late."""
 
 
 def async_producer(cluster: Cluster, **options: Any) -> "AIOKafkaProducer":
@@ -57,58 +48,6 @@ def blocking_producer(cluster: Cluster, kind: type[KafkaProducer] = KafkaProduce
         "metrics_enabled": False,
     }
     return without_topic_creation(kind(**client_options(cluster) | usual | options))
-
-
-def write_records(cluster: Cluster, role: Role, records: Sequence[tuple[bytes, bytes]]) -> None:
-    """Write a few keys and values on a connection of their own, and return once the broker has them all."""
-    topic = cluster.topic(role)
-    with connect(cluster) as admin:
-        try:
-            _require_topic(admin, topic)
-            try:
-                _write(cluster, topic, records)
-            except errors.KafkaError as error:
-                if not adapt(cluster, error):
-                    raise
-                _write(cluster, topic, records)
-        except (errors.TopicAuthorizationFailedError, errors.ClusterAuthorizationFailedError):
-            raise Forbidden(
-                f"not allowed to write to topic {topic}; grant Write on it (see docs/operations/security.md)"
-            ) from None
-        except errors.UnknownTopicOrPartitionError:
-            raise DivmonError(
-                f"there is no topic {topic}; check --prefix, or start a worker, which creates it"
-            ) from None
-        except (errors.MessageSizeTooLargeError, errors.RecordListTooLargeError):
-            size = max(len(value) for _, value in records)
-            raise DivmonError(
-                f"a record of {size:,} bytes is too large for {topic}; raise its max.message.bytes"
-            ) from None
-        except errors.KafkaError as error:
-            raise DivmonError(f"cannot write to {topic} ({type(error).__name__}); run `divmon doctor`") from None
-
-
-def _require_topic(admin: KafkaAdminClient, topic: str) -> None:
-    """A producer would only time out. A topic that was just created takes a moment to reach every broker."""
-    for _ in range(10):
-        (described,) = patiently(lambda: admin.describe_topics([topic]))
-        if described["error_code"] == errors.TopicAuthorizationFailedError.errno:
-            raise errors.TopicAuthorizationFailedError
-        if described["partitions"]:
-            return
-        time.sleep(0.1)
-    raise errors.UnknownTopicOrPartitionError
-
-
-def _write(cluster: Cluster, topic: str, records: Sequence[tuple[bytes, bytes]]) -> None:
-    producer = blocking_producer(
-        cluster, UnflushedProducer, max_block_ms=_WRITE_SECONDS * 1000, max_request_size=_LARGEST_REQUEST
-    )
-    try:
-        for sent in [producer.send(topic, value, key, timestamp_ms=timestamp_ms(cluster)) for key, value in records]:
-            sent.get(_WRITE_SECONDS)
-    finally:
-        producer.close(timeout=0)
 
 
 def codec(cluster: Cluster) -> int:

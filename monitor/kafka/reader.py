@@ -14,7 +14,7 @@ from monitor.config.cluster import Cluster, Role
 from monitor.errors import DivmonError
 from monitor.kafka.admin import RECONNECT_MS, Forbidden, connect, patiently, uses_embedded_broker
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.embedded.aborts import Aborts
+from monitor.kafka.embedded import Aborts
 from monitor.kafka.internals import before_parsing, without_topic_creation
 
 Offsets = dict[tuple[Role, int], int]  # by role and partition

@@ -10,11 +10,11 @@ from monitor.errors import DivmonError
 from monitor.kafka.partitioning import partitioner
 from monitor.stats.drift.fleet import Fleet
 from monitor.stats.tally import PIECE_BYTES, Tally
-from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
-from monitor.stream.progress.clock import monotonic
+from monitor.stream.clock import monotonic
 from monitor.stream.progress.watermark import WatermarkTracker
 from monitor.stream.read.partition import PartitionReader
 from monitor.stream.routing import key_times, time_key
+from monitor.stream.uncommitted import TransactionRecords, Uncommitted
 
 _UNSENT = b"unsent/"
 _FLEET = b"fleet/"

@@ -12,8 +12,8 @@ from monitor.core.rules import Rules
 from monitor.engine.engine import Engine
 from monitor.kafka.partitioning import partition_of
 from monitor.stream import routing
-from monitor.stream.commit.uncommitted import Uncommitted
 from monitor.stream.read.partition import PartitionReader, Slice
+from monitor.stream.uncommitted import Uncommitted
 
 # About this many records are decoded at a time. They then stay in the processor's cache until they are done with.
 CHUNK_RECORDS = 512

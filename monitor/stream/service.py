@@ -6,16 +6,16 @@ import signal
 from contextlib import AsyncExitStack
 from typing import Any
 
+from monitor.broker.protocol.connection import Connection, Unavailable
+from monitor.broker.protocol.fetcher import Fetcher
+from monitor.broker.protocol.producer import Producer
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
 from monitor.errors import DivmonError
 from monitor.garbage import collect_seldom
 from monitor.metrics.metrics import CONTENT_TYPE
-from monitor.stream.commit.producer import Producer
-from monitor.stream.connection import Connection, Unavailable
-from monitor.stream.layout import Layout
 from monitor.stream.membership.group import App
-from monitor.stream.read.fetcher import Fetcher
+from monitor.stream.state.layout import Layout
 from monitor.stream.worker import Worker
 
 log = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from math import inf
 from typing import NamedTuple
 
+from monitor.broker.protocol.connection import Place
 from monitor.config.cluster import Role
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
@@ -12,20 +13,19 @@ from monitor.engine.reorder import Order
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.progress import ShardProgress
 from monitor.kafka.topics import INPUTS
-from monitor.stream.commit.changelog import Changelog
-from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
-from monitor.stream.connection import Place
+from monitor.stream.clock import monotonic
 from monitor.stream.fleet_stage import FleetStage
 from monitor.stream.intake import Intake
-from monitor.stream.layout import Layout
-from monitor.stream.progress.clock import monotonic
 from monitor.stream.progress.watermark import JudgedTracker, WatermarkTracker
-from monitor.stream.read.offsets import checksum
 from monitor.stream.read.operator_input import Reviews
 from monitor.stream.read.partition import PartitionReader, Slice
 from monitor.stream.read.scheduler import FetchScheduler, Slices
 from monitor.stream.routing import time_key
 from monitor.stream.span_stage import SpanStage
+from monitor.stream.state.changelog import Changelog
+from monitor.stream.state.layout import Layout
+from monitor.stream.state.offsets import checksum
+from monitor.stream.uncommitted import TransactionRecords, Uncommitted
 
 # With no traffic only the clock changes, and losing this much of it delays a deadline and no more.
 _CLOCK_SECONDS = 10.0

@@ -7,6 +7,9 @@ from math import inf
 
 from msgspec.structs import replace
 
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import Fetcher
+from monitor.broker.protocol.producer import Producer, ProducerFailed
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
 from monitor.core.results import Results
@@ -14,23 +17,19 @@ from monitor.kafka.progress import ShardProgress, WorkerProgress, pack_sessions
 from monitor.kafka.topics import INPUTS
 from monitor.metrics.metrics import Metrics
 from monitor.metrics.status import WorkerStatus
-from monitor.stream.commit.committer import Committer
-from monitor.stream.commit.producer import Producer, TransactionFailed
-from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
-from monitor.stream.connection import Unavailable
+from monitor.stream.clock import SharedClock, monotonic
+from monitor.stream.committer import Committer
 from monitor.stream.input_faults import InputFaults
-from monitor.stream.layout import Layout
 from monitor.stream.membership.assignment import ShardAssignment
-from monitor.stream.membership.eviction import Evictor
-from monitor.stream.progress.clock import SharedClock, monotonic
 from monitor.stream.progress.pacing import StepPacer
 from monitor.stream.progress.reporter import QUIET_SECONDS, Reporter
-from monitor.stream.read.fetcher import Fetcher
 from monitor.stream.read.operator_input import OperatorInput
 from monitor.stream.read.partition import OffsetsInvalid, PartitionReader, refill
 from monitor.stream.read.scheduler import FetchScheduler, Slices
 from monitor.stream.read.topic_watch import TopicWatch
 from monitor.stream.shard import Shard, StepInput
+from monitor.stream.state.layout import Layout
+from monitor.stream.uncommitted import TransactionRecords, Uncommitted
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +58,6 @@ class Worker:
         self._topics = TopicWatch(layout.cluster, clock.now)
         self._scheduler = FetchScheduler(clock.now, self._refill)
         self._pacer = StepPacer(settings.rules.lateness)
-        self._evictor = Evictor(fetcher.connection, self._peers) if fetcher.connection.embedded else None
         self._next_results = Results()
         self._input_at = self._routed_at = -inf
         self._stepped_at = self._restoring_at = monotonic()
@@ -77,7 +75,7 @@ class Worker:
                         await stopping.wait()
             self._running = False
             if not self._unavailable:
-                with suppress(TransactionFailed):  # the last commit stands, as after a crash
+                with suppress(ProducerFailed):  # the last commit stands, as after a crash
                     await self.assignment.release(set(self.assignment.shards))
         finally:
             self._reporter.close()
@@ -93,7 +91,7 @@ class Worker:
             self._unavailable = True
             self._topics.in_doubt = True
             return monotonic() + _RETRY_SECONDS
-        except (TransactionFailed, OffsetsInvalid) as error:
+        except (ProducerFailed, OffsetsInvalid) as error:
             self.assignment.lose_all(str(error))
             self._topics.in_doubt = True
             return monotonic()
@@ -149,8 +147,8 @@ class Worker:
             self._peers.listen()
         for name, progress in self._reporter.heard():
             self._hear(name, progress)
-        if self._evictor is not None and not self._reporter.reader.behind:
-            await self._evictor.run(ready=self.assignment.ready)
+        if not self._reporter.reader.behind:
+            await self.assignment.evict_the_dead()
         if partitions != self._topics.input_partitions:
             self._scheduler.reset()
             return counted_until

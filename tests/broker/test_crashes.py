@@ -7,9 +7,9 @@ from itertools import islice
 
 import pytest
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.core.rules import Rules
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from tests.core.driver import A, P
 from tests.faults.audit import assert_equals_replay, metric, values
 from tests.faults.feeder import Feeder

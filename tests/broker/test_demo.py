@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.cli import main
 from monitor.demo.run import _port
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.reader import Reader
 from tests.processes import get, until
 

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from monitor import cli
+from monitor.broker.baselines import publish_baselines, read_baselines
+from monitor.broker.reviews import review
 from monitor.config.settings import WorkerSettings
-from monitor.kafka.baselines import publish_baselines, read_baselines
-from monitor.kafka.reviews import review
 from monitor.kafka.topics import ensure_topics
 from tests.faults.audit import values
 from tests.faults.traffic import Sent, fleet

@@ -3,9 +3,9 @@ import time
 
 import pytest
 
+from monitor.broker.baselines import read_baselines
 from monitor.config.baselines import read_file
 from monitor.core.judging.baseline import decode
-from monitor.kafka.baselines import read_baselines
 from monitor.sdk import Monitor
 from tests.baseline.histories import NEW_ACCOUNT, payment, payments
 from tests.faults.audit import values

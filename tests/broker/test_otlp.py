@@ -22,13 +22,13 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor
 from prometheus_client.parser import text_string_to_metric_families
 
+from monitor.broker.embedded import EmbeddedBroker
+from monitor.broker.writer import write_records
 from monitor.config.cluster import Cluster
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
 from monitor.errors import DivmonError
 from monitor.ingest import otlp
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.partitioning import partition_of
-from monitor.kafka.producer import write_records
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Monitor
@@ -304,7 +304,7 @@ def test_every_case_of_spans_gives_what_is_wanted(cluster, processes, cases):
         requests = one_by_one((folder / "actions.otlp.json").read_text())
         ends = {each["session_id"]: requests[-1][0] / 1e9 + 1 for each in predictions}
         predictions += [{"type": "session-end", "session_id": name, "ts": ts} for name, ts in ends.items()]
-        write_records(cluster, "predictions", [(p["session_id"].encode(), json.dumps(p).encode()) for p in predictions])
+        write_records(cluster, "predictions", [(p["session_id"], json.dumps(p).encode()) for p in predictions])
         for number, (_, request) in enumerate(requests):
             export(ports[1], as_protobuf(request)) if number % 2 else export(ports[0], request, JSON)
         count = (before + wanted).total()

@@ -4,12 +4,12 @@ import time
 import pytest
 from kafka import KafkaProducer
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect, uses_embedded_broker
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.internals import broker_ids
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics

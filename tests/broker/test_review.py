@@ -3,9 +3,9 @@ import time
 import pytest
 
 from monitor import cli
+from monitor.broker.reviews import may_review, review
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
-from monitor.kafka.reviews import may_review, review
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Flags, Monitor
 from tests.faults.audit import values

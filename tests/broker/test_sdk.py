@@ -11,9 +11,9 @@ from random import Random
 
 import pytest
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.kafka.admin import connect
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.partitioning import partitioner
 from monitor.kafka.reader import Reader
 from monitor.sdk import Monitor, signatures

@@ -4,11 +4,11 @@ import time
 import pytest
 from kafka.partitioner.default import murmur2
 
+from monitor.broker.writer import Publisher
 from monitor.cli import main
 from monitor.config.settings import Settings
 from monitor.core.rules import Rules
 from monitor.files import send, sorting
-from monitor.files.publishing import Publisher
 from monitor.files.replay import replay
 from monitor.kafka.reader import Reader
 from tests.files import samples

@@ -12,20 +12,23 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from aiokafka import errors as async_errors
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
 from kafka.errors import KafkaTimeoutError
 from msgspec.structs import replace
 
 from monitor import cli
+from monitor.broker.baselines import publish_baselines
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import LATEST, Fetcher
+from monitor.broker.reviews import may_review, review
+from monitor.broker.writer import write_records
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
+from monitor.errors import DivmonError
 from monitor.kafka import topics
 from monitor.kafka.admin import Forbidden, connect, read_configs, uses_embedded_broker
-from monitor.kafka.baselines import publish_baselines
-from monitor.kafka.producer import async_producer, blocking_producer, write_records
+from monitor.kafka.producer import blocking_producer
 from monitor.kafka.reader import Reader
-from monitor.kafka.reviews import may_review, review
 from monitor.kafka.topics import ensure_topics, partition_counts
 from monitor.sdk import Flags, Monitor
 from tests.broker.zstd_refuser import ZstdRefuser
@@ -101,18 +104,21 @@ def test_no_producer_has_a_topic_created(cluster):
     with closing(blocking_producer(cluster, max_block_ms=1000)) as producer, pytest.raises(KafkaTimeoutError):
         producer.send(cluster.topic("actions"), b"{}").get()
 
-    async def send():
-        async with async_producer(cluster, request_timeout_ms=1000) as producer:
-            await producer.send(cluster.topic("predictions"), b"{}")
+    with pytest.raises(DivmonError, match="there is no topic"):
+        write_records(cluster, "predictions", [("s", b"{}")])
 
-    with pytest.raises((async_errors.UnknownTopicOrPartitionError, async_errors.RequestTimedOutError)):
-        asyncio.run(send())
+    async def ask_for_a_leader():
+        async with Fetcher.connected(cluster) as fetcher:
+            await fetcher.offsets([(cluster.topic("state"), 0)], LATEST)
+
+    with pytest.raises(Unavailable, match="no leader"):
+        asyncio.run(ask_for_a_leader())
     assert existing(cluster) == {}
 
 
 def test_readers_create_no_deleted_topic_and_read_a_new_one_from_its_beginning(cluster, processes):
     ensure_topics(cluster, SMALL)
-    write_records(cluster, "signatures", [(b"s", b'{"life":1}')] * 2)
+    write_records(cluster, "signatures", [("s", b'{"life":1}')] * 2)
     port = free_port()
     page = processes.divmon("ui", *where(cluster), "--ui-port", port)
     tail = processes.divmon("tail", "--from-beginning", *where(cluster))
@@ -127,7 +133,7 @@ def test_readers_create_no_deleted_topic_and_read_a_new_one_from_its_beginning(c
 
         # The new topic grows past the old offset before the paused reader looks again.
         ensure_topics(cluster, SMALL)
-        write_records(cluster, "signatures", [(b"s", b'{"life":2}')] * 3)
+        write_records(cluster, "signatures", [("s", b'{"life":2}')] * 3)
         again = []
         until(lambda: again.extend(paused.poll()) or any(record.offset == 2 for record in again), pause=0)
         assert [record.offset for record in again] == [0, 1, 2]
@@ -154,13 +160,13 @@ def test_a_machine_whose_clock_is_ahead_still_delivers(cluster, processes, tmp_p
 
 def test_a_broker_that_refuses_zstd_gets_plain_batches(cluster, kafka, processes, tmp_path):
     proxied = replace(cluster, broker=f"127.0.0.1:{kafka.proxy.port}")
-    files = recording(tmp_path, range(50))  # a worker compresses only a large batch
+    files = recording(tmp_path, range(2000))  # only a large batch is compressed
     ensure_topics(cluster, SMALL)
     assert processes.divmon("send", *files, *where(proxied)).wait(90) == 0
     assert (refused := kafka.proxy.refused)
-    assert (len(values(cluster, "predictions")), len(values(cluster, "actions"))) == (50, 50)
+    assert (len(values(cluster, "predictions")), len(values(cluster, "actions"))) == (2000, 2000)
     processes.worker(proxied)
-    until(lambda: len(values(cluster, "signatures")) == 50, pause=1)
+    until(lambda: len(values(cluster, "signatures")) == 2000, pause=1)
     assert kafka.proxy.refused > refused
 
 

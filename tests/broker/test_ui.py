@@ -14,11 +14,11 @@ import pytest
 from kafka import KafkaProducer
 from playwright.sync_api import expect
 
+from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.core.records.flags import ReviewRecord
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.embedded.broker import EmbeddedBroker
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Flags

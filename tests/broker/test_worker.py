@@ -10,12 +10,12 @@ from itertools import count
 import pytest
 from msgspec.structs import replace
 
+from monitor.broker.baselines import read_baselines
 from monitor.config.baselines import read_file, write_file
 from monitor.config.cluster import Cluster
 from monitor.core.judging.baseline import decode
 from monitor.core.rules import Rules
 from monitor.kafka.admin import connect
-from monitor.kafka.baselines import read_baselines
 from monitor.kafka.topics import CONFIGS, partition_counts
 from tests.core.driver import A, P, R, attribution, humility, scope
 from tests.faults.audit import Audit, assert_equals_replay, metric, read, values

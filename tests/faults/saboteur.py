@@ -8,8 +8,8 @@ import os
 import signal
 from importlib import import_module
 
+from monitor.broker.protocol.producer import TransactionalProducer
 from monitor.cli import main
-from monitor.stream.commit.producer import TransactionalProducer
 
 armed = []
 commit = TransactionalProducer.end

@@ -13,7 +13,7 @@ from monitor.core.rules import Rules
 from monitor.files.replay import replay
 from monitor.kafka.progress import read_progress
 from monitor.kafka.topics import CONFIGS, INPUTS
-from monitor.stream.layout import Layout
+from monitor.stream.state.layout import Layout
 from monitor.stream.worker import Worker
 from tests.faults.traffic import partition
 from tests.stream.memory import Broker, Client, ManualLoop

@@ -7,12 +7,12 @@ from itertools import count
 from types import SimpleNamespace
 from typing import NamedTuple
 
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import EARLIEST, Fetched
+from monitor.broker.protocol.metadata import TopicFacts
+from monitor.broker.protocol.producer import ProducerFailed
 from monitor.core.results import Received
 from monitor.kafka.topics import CONFIGS
-from monitor.stream.commit.producer import TransactionFailed
-from monitor.stream.connection import Unavailable
-from monitor.stream.read.fetcher import EARLIEST, Fetched
-from monitor.stream.read.metadata import TopicFacts
 
 EPOCH = 1_800_000_000.0
 ROUND_TRIP = 0.001
@@ -187,30 +187,30 @@ class TransactionalClient:
         self._broker = client.broker
         self._epoch = self._broker.epochs[transactional_id]
 
-    async def commit(self, records, offsets):
+    async def commit(self, records, offsets, room):
         broker, ends = self._broker, {}
         try:
             await self._trip()
             transaction = broker.open[self.id] = Transaction()
-            for (role, partition), outgoing in records.by_partition.items():
+            for (role, partition), outgoing in records.items():
                 for key, value, _ in outgoing:
-                    assert len(value or b"") <= records.room(role)
+                    assert len(value or b"") <= room(role)
                     ends[role, partition] = broker.write(
                         (broker.cluster.topic(role), partition), key, value, transaction
                     )
             await self._trip()
         except Unavailable as error:
-            raise TransactionFailed(str(error)) from None
+            raise ProducerFailed(str(error)) from None
         fault = self._client.commit_faults.pop() if self._client.commit_faults else None
         if fault != "before":
             broker.decide(self.id, "committed")
             broker.group_offsets |= offsets
             broker.commits.append((self.id, set(ends)))
         if fault:
-            raise TransactionFailed("timed out")
+            raise ProducerFailed("timed out")
         return ends
 
     async def _trip(self):
         await self._client.trip()
         if self._broker.epochs[self.id] != self._epoch:
-            raise TransactionFailed("fenced")
+            raise ProducerFailed("fenced")

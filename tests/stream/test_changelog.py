@@ -4,8 +4,8 @@ import msgspec
 import pytest
 
 from monitor.errors import DivmonError
-from monitor.stream.commit import changelog
-from monitor.stream.commit.changelog import HEAD, VERSION, Changelog, Head
+from monitor.stream.state import changelog
+from monitor.stream.state.changelog import HEAD, VERSION, Changelog, Head
 
 
 class Topic:

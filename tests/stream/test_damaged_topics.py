@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.progress import WorkerProgress
-from monitor.stream.commit.changelog import VERSION
+from monitor.stream.state.changelog import VERSION
 from tests.core.driver import A, P, R
 from tests.faults.traffic import fleet, sent
 from tests.stream.memory import Log

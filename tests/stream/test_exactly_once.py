@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from monitor.stream.commit import changelog
-from monitor.stream.connection import Unavailable
+from monitor.broker.protocol.connection import Unavailable
 from monitor.stream.read import scheduler
+from monitor.stream.state import changelog
 from tests.core.driver import A, P
 from tests.faults.traffic import KEYINGS, fleet, sent
 

@@ -3,9 +3,9 @@ from random import Random
 
 import pytest
 
+from monitor.broker.protocol.fetcher import Fetched
 from monitor.core.results import Received
 from monitor.stream.read import partition, scheduler
-from monitor.stream.read.fetcher import Fetched
 from monitor.stream.read.partition import PartitionReader
 
 SECONDS = 600

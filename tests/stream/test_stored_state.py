@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from monitor.stream.commit.changelog import VERSION
+from monitor.stream.state.changelog import VERSION
 from tests.faults.traffic import sent
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("state-v*.json"))

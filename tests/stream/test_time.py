@@ -1,6 +1,6 @@
-from monitor.stream.progress.clock import LONGEST_STEP, ShardClock
+from monitor.broker.protocol.fetcher import Fetched
+from monitor.stream.clock import LONGEST_STEP, ShardClock
 from monitor.stream.progress.watermark import WatermarkTracker
-from monitor.stream.read.fetcher import Fetched
 from monitor.stream.read.partition import PartitionReader
 
 

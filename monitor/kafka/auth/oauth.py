@@ -77,7 +77,7 @@ class _Tokens:
         return self._extensions
 
 
-class _Blocking(_Tokens):
+class _Blocking(_Tokens, AbstractTokenProvider):  # type: ignore[misc]
     def token(self) -> str | None:
         try:
             return self._source()
@@ -110,10 +110,4 @@ def provider(security: Security, password: Secret | None, asynchronous: bool) ->
     if not all(equals for _, equals, _ in pairs):
         raise DivmonError("--sasl-extensions must be NAME=VALUE, or several with commas between")
     extensions = {name.strip(): value.strip() for name, _, value in pairs}
-    if asynchronous:
-        import aiokafka.abc  # the SDK does without it
-
-        aiokafka.abc.AbstractTokenProvider.register(_Awaited)
-        return _Awaited(source, extensions)
-    AbstractTokenProvider.register(_Blocking)
-    return _Blocking(source, extensions)
+    return (_Awaited if asynchronous else _Blocking)(source, extensions)

@@ -3,7 +3,6 @@
 import logging
 import os
 import ssl
-from functools import partial
 from typing import Any
 
 from monitor.config.cluster import Cluster
@@ -29,8 +28,6 @@ def client_options(cluster: Cluster, *, asynchronous: bool = False) -> dict[str,
     """
     for name in _WIRE_LOGGERS:
         logging.getLogger(name).addFilter(_above_debug)
-    if asynchronous:
-        _forbid_topic_creation()
     protocol = cluster.protocol
     options: dict[str, Any] = {"bootstrap_servers": cluster.servers, "security_protocol": protocol}
     if "SSL" in protocol:
@@ -38,14 +35,6 @@ def client_options(cluster: Cluster, *, asynchronous: bool = False) -> dict[str,
     if "SASL" in protocol:
         options |= _login(cluster, asynchronous)
     return options
-
-
-def _forbid_topic_creation() -> None:
-    """aiokafka has no option for this: each of its clients asks for metadata in a way that creates missing topics."""
-    import aiokafka.client  # the SDK does without it
-    from aiokafka.protocol.metadata import MetadataRequest
-
-    aiokafka.client.MetadataRequest = partial(MetadataRequest, allow_auto_topic_creation=False)
 
 
 def _tls_context(cluster: Cluster) -> ssl.SSLContext:

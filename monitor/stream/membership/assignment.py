@@ -10,30 +10,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 
-from aiokafka.errors import GroupAuthorizationFailedError
-
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import Fetcher
+from monitor.broker.protocol.group import evict
+from monitor.broker.protocol.producer import Producer, ProducerFailed
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
 from monitor.errors import DivmonError
 from monitor.metrics.metrics import Metrics
-from monitor.stream.commit.committer import Committer
-from monitor.stream.commit.producer import Producer, TransactionFailed
-from monitor.stream.commit.uncommitted import TransactionRecords, Uncommitted
-from monitor.stream.connection import Unavailable
+from monitor.stream.clock import monotonic
+from monitor.stream.committer import Committer
 from monitor.stream.input_faults import InputFaults
-from monitor.stream.layout import Layout
 from monitor.stream.membership.takeover import TakenOver, Takeover
-from monitor.stream.progress.clock import monotonic
-from monitor.stream.progress.peers import Peers
-from monitor.stream.read.fetcher import Fetcher
+from monitor.stream.progress.peers import DEAD_SECONDS, Peers
 from monitor.stream.read.partition import OffsetsInvalid
 from monitor.stream.shard import Shard
+from monitor.stream.state.layout import Layout
+from monitor.stream.uncommitted import TransactionRecords, Uncommitted
 from monitor.throttled import throttled_log
 from monitor.wording import counted
 
 log = logging.getLogger(__name__)
 
 _REJOIN_SECONDS = 1.0
+_EVICT_SECONDS = 2.0
 
 
 class ShardAssignment:
@@ -61,7 +61,7 @@ class ShardAssignment:
         self._takeover = Takeover(layout, fetcher, producer, self.peers.may_hold)
         self._assigned: frozenset[int] | None = None
         self._lost: set[int] = set()
-        self._rejoined_at = -inf
+        self._rejoined_at = self._evicted_at = -inf
         self._refusal: DivmonError | None = None
         self._announced: frozenset[int] | None = None
 
@@ -79,13 +79,18 @@ class ShardAssignment:
 
     def joining_failed(self, error: Exception) -> None:
         """Being in the group has failed, and will be tried again."""
-        if isinstance(error, GroupAuthorizationFailedError):
-            group = self._layout.cluster.group
-            self._refusal = DivmonError(
-                f"this client may not join group {group}; see the ACLs in docs/operations/security.md"
-            )
+        if isinstance(error, DivmonError):
+            self._refusal = error
         else:
-            throttled_log(log, "joining the group again, after %s", type(error).__name__)
+            throttled_log(log, "joining the group again, after %s", error)
+
+    async def evict_the_dead(self) -> None:
+        """The embedded broker never drops a dead member, which would keep its shards or keep newcomers out."""
+        silent = self._fetcher.connection.embedded and self.peers.silence(ready=self.ready) > DEAD_SECONDS
+        if silent and monotonic() - self._evicted_at > _EVICT_SECONDS:
+            self._evicted_at = monotonic()
+            with suppress(Unavailable):
+                await evict(self._fetcher.connection, self.peers.alive())
 
     async def update(self) -> bool:
         """Call this between steps. Returns whether a shard was added."""
@@ -126,7 +131,7 @@ class ShardAssignment:
         """Fencing its own producer ends a transaction that a failure left open, and that readers would wait for."""
         self._cancel_restores()
         if self.committer is not None and self.shards:
-            with suppress(TransactionFailed, TimeoutError, DivmonError):
+            with suppress(ProducerFailed, TimeoutError, DivmonError):
                 await asyncio.wait_for(self._producer.start(self.committer.producer.id), 1)
 
     async def _begin_restores(self, numbers: list[int]) -> None:
@@ -149,7 +154,7 @@ class ShardAssignment:
             del self.restoring[number]
             try:
                 changelog, ends, gaps = task.result()
-            except (Unavailable, TransactionFailed, OffsetsInvalid) as error:
+            except (Unavailable, ProducerFailed, OffsetsInvalid) as error:
                 self._lose([number], str(error))
                 continue
             assert self.committer is not None

@@ -6,29 +6,21 @@ Every private name of Faust that the monitor uses is in this module.
 """
 
 import asyncio
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
+from functools import partial
 from typing import Any
 
 import faust
-from aiokafka import AIOKafkaConsumer
-from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment, ConsumerProtocolMemberMetadata
-from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP
 from mode import ServiceT
 from xxhash import xxh3_64_intdigest
 
+from monitor.broker.protocol.group import NEVER, new_member, request_rejoin, stay_in_group
 from monitor.config.settings import HttpSettings
-from monitor.kafka.auth.options import client_options
-from monitor.stream import internals
-from monitor.stream.connection import REQUEST_SECONDS
-from monitor.stream.layout import Layout
 from monitor.stream.membership.assignment import ShardAssignment
-
-# How long a dead worker keeps its shards. Brokers refuse less than six seconds by default.
-SESSION_SECONDS = 7
-_NEVER = 10 * 365 * 86_400
+from monitor.stream.state.layout import Layout
 
 
 def share(shard_count: int, members: Collection[str]) -> dict[str, list[int]]:
@@ -51,26 +43,6 @@ def share(shard_count: int, members: Collection[str]) -> dict[str, list[int]]:
     return shares
 
 
-class _Assignor:
-    name = "divmon"
-
-    def __init__(self, layout: Layout) -> None:
-        self._topic = layout.cluster.topic("state")
-        self._shard_count = layout.shard_count
-
-    def metadata(self, topics: Iterable[str]) -> Any:
-        return ConsumerProtocolMemberMetadata(0, list(topics), b"")
-
-    def assign(self, _: object, members: Mapping[str, object]) -> dict[str, Any]:
-        return {
-            member: ConsumerProtocolMemberAssignment(0, [(self._topic, sorted(shards))] if shards else [], b"")
-            for member, shards in share(self._shard_count, members).items()
-        }
-
-    def on_assignment(self, _: object) -> None:
-        pass
-
-
 class _Thread(driver.AIOKafkaConsumerThread):
     """It only keeps the worker in the group. Heartbeats from a thread of their own go on through a long step."""
 
@@ -84,35 +56,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
         await super().on_thread_stop()
 
     async def _stay_in_group(self) -> None:
-        # A consumer may not recover from a failure of its coordination.
         while True:
-            consumer = self._consumer = self._create_worker_consumer(self.transport)
-            try:
-                await consumer.start()
-                while True:
-                    await asyncio.sleep(1)
-                    internals.check_membership(consumer)
-            except KafkaError as error:
-                self.parent_loop.call_soon_threadsafe(self.app.assignment.joining_failed, error)
-                await internals.abandon(consumer)
-                await asyncio.sleep(1)
+            self._consumer = self._create_worker_consumer(self.transport)
+            failure = await stay_in_group(self._consumer)
+            self.parent_loop.call_soon_threadsafe(self.app.assignment.joining_failed, failure)
+            await asyncio.sleep(1)
 
     def _create_worker_consumer(self, transport: Any) -> Any:
-        layout = self.app.layout
-        consumer = AIOKafkaConsumer(
-            **client_options(layout.cluster, asynchronous=True),
-            client_id=self.app.assignment.worker,
-            group_id=layout.cluster.group,
-            partition_assignment_strategy=[_Assignor(layout)],
-            enable_auto_commit=False,
-            session_timeout_ms=SESSION_SECONDS * 1000,
-            heartbeat_interval_ms=1000,
-            rebalance_timeout_ms=SESSION_SECONDS * 1000,
-            request_timeout_ms=REQUEST_SECONDS * 1000,
-            max_poll_interval_ms=_NEVER * 1000,
-        )
-        consumer.subscribe([layout.cluster.topic("state")], listener=self._rebalance_listener)
-        return consumer
+        layout, name = self.app.layout, self.app.assignment.worker
+        return new_member(layout.cluster, name, partial(share, layout.shard_count), self._rebalance_listener)
 
     async def on_partitions_assigned(self, assigned: set[TP], generation_id: int = 0) -> None:
         consumer = self._ensure_consumer()
@@ -121,7 +73,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 
     def rejoin(self) -> None:
         if self._consumer is not None:
-            self.thread_loop.call_soon_threadsafe(internals.request_rejoin, self._consumer)
+            self.thread_loop.call_soon_threadsafe(request_rejoin, self._consumer)
 
 
 class _Consumer(driver.Consumer):
@@ -146,7 +98,7 @@ class App(faust.App):
             layout.cluster.group,
             web_bind=http.http_host,
             web_port=http.http_port,
-            broker_commit_interval=_NEVER,
+            broker_commit_interval=NEVER,
             stream_wait_empty=False,
             topic_disable_leader=True,
         )

@@ -13,16 +13,16 @@ import asyncio
 from collections.abc import Callable
 from typing import NamedTuple
 
+from monitor.broker.protocol.fetcher import LATEST, Fetcher
+from monitor.broker.protocol.producer import Ends, Producer, TransactionalProducer
 from monitor.config.cluster import Role
 from monitor.errors import DivmonError
-from monitor.stream.commit import changelog
-from monitor.stream.commit.changelog import Changelog, Head, read_head
-from monitor.stream.commit.producer import Ends, Producer, TransactionalProducer
-from monitor.stream.commit.uncommitted import TransactionRecords
-from monitor.stream.layout import Layout, first_head, named_topics, require_same_topics
-from monitor.stream.progress.clock import monotonic
-from monitor.stream.read.fetcher import LATEST, Fetcher
-from monitor.stream.read.offsets import Gap, verify_offsets
+from monitor.stream.clock import monotonic
+from monitor.stream.state import changelog
+from monitor.stream.state.changelog import Changelog, Head, read_head
+from monitor.stream.state.layout import Layout, first_head, named_topics, require_same_topics
+from monitor.stream.state.offsets import Gap, verify_offsets
+from monitor.stream.uncommitted import TransactionRecords
 
 # Fencing a worker stops all its shards, so one that is alive is given this long to release the shard itself.
 RELEASE_SECONDS = 5.0
@@ -66,7 +66,7 @@ class Takeover:
             for partition in range(self._layout.partitions[role])
         }
         ends = {reported[place]: end for place, end in (await self._fetcher.offsets(reported, LATEST)).items()}
-        state.end = (await claim.commit(records, {}))["state", shard]
+        state.end = (await claim.commit(records.by_partition, {}, records.room))["state", shard]
         return TakenOver(state, ends, gaps)
 
     async def _await_release(self, shard: int, writer: str) -> Head:

@@ -4,7 +4,7 @@ from collections.abc import Container
 from math import inf
 
 from monitor.kafka.progress import WorkerProgress
-from monitor.stream.progress.clock import monotonic
+from monitor.stream.clock import monotonic
 
 # Longer than the group waits for a heartbeat, so that a broker which drops dead members does so first.
 DEAD_SECONDS = 9.0

@@ -7,15 +7,15 @@ from math import inf
 
 import msgspec
 
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import LATEST, Fetcher
+from monitor.broker.protocol.producer import Producer
 from monitor.errors import DivmonError
 from monitor.kafka.progress import WorkerProgress, read_progress
-from monitor.stream.commit.producer import Producer
-from monitor.stream.connection import Unavailable
+from monitor.stream.clock import SharedClock, monotonic
 from monitor.stream.input_faults import InputFaults
-from monitor.stream.layout import Layout
-from monitor.stream.progress.clock import SharedClock, monotonic
-from monitor.stream.read.fetcher import LATEST, Fetcher
 from monitor.stream.read.partition import PartitionReader
+from monitor.stream.state.layout import Layout
 
 QUIET_SECONDS = 0.7
 

@@ -1,1 +1,1 @@
-"""Reads partitions, and learns when their records arrived."""
+"""Reads partitions, and knows when their records arrived."""

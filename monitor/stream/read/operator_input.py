@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import msgspec
 
+from monitor.broker.protocol.fetcher import Fetcher
 from monitor.config.cluster import Cluster
 from monitor.core.judging.baseline import Baselines, decode
 from monitor.core.records.flags import ReviewRecord
 from monitor.errors import DivmonError
 from monitor.stream.input_faults import InputFaults
-from monitor.stream.read.fetcher import Fetcher
 from monitor.stream.read.partition import PartitionReader, refill
 
 _decode_review = msgspec.json.Decoder(ReviewRecord).decode

@@ -11,10 +11,10 @@ from math import inf
 from operator import attrgetter
 from typing import NamedTuple
 
+from monitor.broker.protocol.connection import Place, Unavailable
+from monitor.broker.protocol.fetcher import EARLIEST, Fetched, Fetcher
 from monitor.config.cluster import Role
 from monitor.core.results import Source
-from monitor.stream.connection import Place, Unavailable
-from monitor.stream.read.fetcher import EARLIEST, Fetched, Fetcher
 
 SLICE_RECORDS = 2000
 _SLICE_BYTES = 1 << 20

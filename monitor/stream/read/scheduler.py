@@ -8,7 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
-from monitor.stream.connection import Unavailable
+from monitor.broker.protocol.connection import Unavailable
 from monitor.stream.read.partition import PartitionReader, Slice
 from monitor.stream.routing import key_times
 

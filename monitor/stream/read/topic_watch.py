@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from math import inf
 
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import Fetcher
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.topics import CONFIGS, INPUTS
-from monitor.stream.connection import Unavailable
-from monitor.stream.read.fetcher import Fetcher
 from monitor.stream.read.partition import OffsetsInvalid
 
 # A new input partition is noticed this soon, which is within the default lateness.

@@ -13,12 +13,12 @@ from aiohttp.typedefs import Middleware
 from msgspec import Meta, Struct
 
 from monitor import access
+from monitor.broker.reviews import MAX_NAME_CHARACTERS, MAX_NOTE_CHARACTERS
 from monitor.config.secrets import is_loopback
 from monitor.config.settings import HttpSettings
 from monitor.core.records.flags import Decision
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
-from monitor.kafka.reviews import MAX_NAME_CHARACTERS, MAX_NOTE_CHARACTERS
 from monitor.web.document import policy
 from monitor.web.server.feed import Feed
 from monitor.web.server.pages import LivePages

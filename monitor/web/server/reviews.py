@@ -4,11 +4,11 @@ import time
 from contextlib import suppress
 from math import inf
 
+from monitor.broker.reviews import may_review, review
 from monitor.config.cluster import Cluster
 from monitor.core.records.flags import Decision, Review
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
-from monitor.kafka.reviews import may_review, review
 from monitor.web.views.sessions import HeldSession
 
 _RECHECK_SECONDS = 60.0

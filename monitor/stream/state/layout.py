@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
+from monitor.broker.protocol.connection import Unavailable
+from monitor.broker.protocol.fetcher import LATEST, Fetcher
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import Settings
 from monitor.errors import DivmonError
 from monitor.kafka.topics import CONFIGS, INPUTS, ensure_topics, topic_configs
-from monitor.stream.commit.changelog import Head, read_head
-from monitor.stream.connection import Unavailable
-from monitor.stream.read.fetcher import LATEST, Fetcher
+from monitor.stream.state.changelog import Head, read_head
 
 _DEFAULT_CAPACITY = 1 << 20
 _SMALLEST_CAPACITY = 64 << 10

@@ -2,7 +2,7 @@ import pytest
 from aiokafka.record._crc32c import crc
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
-from monitor.stream.read.fetcher import _committed
+from monitor.broker.protocol.fetcher import _committed
 
 
 def batch(base_offset, header):

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, TypeVar
+from itertools import accumulate
+from typing import Any, NamedTuple, TypeVar
 
 from aiokafka.protocol import transaction as requests
 from aiokafka.protocol.produce import ProduceRequest
@@ -13,10 +14,9 @@ from aiokafka.protocol.types import Int16, Int32, String
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from kafka import errors
 
+from monitor.broker.protocol.connection import GROUP, REQUEST_SECONDS, TRANSACTION, Connection, Place, Unavailable
 from monitor.config.cluster import Role
 from monitor.kafka.producer import adapt, codec, timestamp_ms
-from monitor.stream.commit.uncommitted import OutgoingRecord, TransactionRecords
-from monitor.stream.connection import GROUP, REQUEST_SECONDS, TRANSACTION, Connection, Place, Unavailable
 
 COMMIT_SECONDS = 20
 # How long the broker lets a dead worker's transaction stay open: the first of these that it accepts.
@@ -31,11 +31,20 @@ _LEADER, _ALL_REPLICAS = 1, -1
 _TEXT = String("utf-8")
 
 T = TypeVar("T")
+OutgoingRecord = tuple[bytes | None, bytes | memoryview | None, list[tuple[str, bytes]]]  # a key, a value and headers
+Outgoing = dict[tuple[Role, int], list[OutgoingRecord]]  # by partition
 Ends = dict[tuple[Role, int], int]  # by partition, the offset past a record
 
 
-class TransactionFailed(Exception):
-    """Nobody knows whether it took effect. Its producer is of no more use, and its shards must be restored."""
+class ProducerFailed(Exception):
+    """Nobody knows whether its last transaction took effect. The producer is of no more use."""
+
+
+class _Batch(NamedTuple):
+    where: tuple[Role, int]
+    place: Place
+    data: bytearray
+    length: int  # in records
 
 
 class _ProduceRequest(ProduceRequest):  # type: ignore[misc]
@@ -67,6 +76,11 @@ class Producer:
         self._connection.check(code, place[0])
         return stamp / 1000 if stamp > 0 else None
 
+    async def start_idempotent(self) -> "IdempotentProducer":
+        response = await self._connection.ask_any(requests.InitProducerIdRequest(None, 0))
+        _check(self._connection, response.error_code, "a producer id")
+        return IdempotentProducer(self._connection, None, response.producer_id, response.producer_epoch)
+
     async def start(self, transactional_id: str) -> "TransactionalProducer":
         """This fences every earlier producer of that id, and returns once its last transaction is decided."""
 
@@ -82,54 +96,86 @@ class Producer:
             )
 
         async with _time_limit():
-            return await _retried(attempt)
+            return await retried(attempt)
 
 
-class TransactionalProducer:
-    """Every request can be sent again without harm: the broker knows a repeated batch by its sequence number."""
+class IdempotentProducer:
+    """A batch can be sent again without harm: the broker knows a repeat by its sequence number."""
 
-    def __init__(self, connection: Connection, transactional_id: str, producer_id: int, epoch: int) -> None:
-        self.id = transactional_id
+    def __init__(self, connection: Connection, transactional_id: str | None, producer_id: int, epoch: int) -> None:
+        self.id = transactional_id or ""
         self._connection = connection
         self._identity = producer_id, epoch
         self._sequences: dict[Place, int] = defaultdict(int)
 
-    async def commit(self, records: TransactionRecords, offsets: Mapping[Place, int]) -> Ends:
-        """Write `records` and the group's `offsets` atomically. Returns where each partition's records end."""
-        cluster = self._connection.cluster
-        partitions = {(cluster.topic(role), partition): (role, partition) for role, partition in records.by_partition}
-        queues = {
-            place: self._batches(place, where[0], records.by_partition[where], records.room(where[0]))
-            for place, where in partitions.items()
-        }
-        ends: dict[Place, int] = {}
+    async def write(self, records: Outgoing, room: Callable[[Role], int]) -> Ends:
+        """Takes from `records` what the broker has acknowledged. Returns where each partition's records end.
+
+        It waits out any outage. `room` gives the size of a batch; a record that is larger goes alone.
+        """
+        ends: Ends = {}
+        # A request holds one batch for each partition.
+        while unsent := {where: queue for where, queue in records.items() if queue}:
+            batches = [self._batch(where, queue, room(where[0])) for where, queue in unsent.items()]
+            await retried(partial(self._produce, {batch.place: batch for batch in batches}, records, ends))
+        return ends
+
+    async def _produce(self, batches: dict[Place, _Batch], records: Outgoing, ends: Ends) -> None:
+        """Those of `batches` that are stored are taken out of it."""
+        request = partial(_ProduceRequest, self.id or None, _ALL_REPLICAS, REQUEST_SECONDS * 1000)
+        responses = await self._connection.ask_leaders({each.place: (each.data,) for each in batches.values()}, request)
+        results = [(topic, each) for response in responses for topic, found in response.topics for each in found]
+        for topic, (partition, code, offset, *_) in sorted(results, key=lambda result: result[1][1] != 0):
+            _check(self._connection, code, topic)
+            batch = batches.pop((topic, partition))
+            ends[batch.where] = offset + batch.length
+            del records[batch.where][: batch.length]
+        if batches:
+            raise Unavailable("the broker left partitions out of its answer")
+
+    def _batch(self, where: tuple[Role, int], records: list[OutgoingRecord], room: int) -> _Batch:
+        """The first of these records."""
+        cluster, (role, partition) = self._connection.cluster, where
+        place, now = (cluster.topic(role), partition), timestamp_ms(cluster)
+        sizes = accumulate(len(value or b"") for _, value, _ in records)
+        compress = role not in _UNCOMPRESSED and any(size > _COMPRESSED_ABOVE for size in sizes)
+        compression = codec(cluster) if compress else DefaultRecordBatch.CODEC_NONE
+        sequence, count = self._sequences[place], 0
+        builder = DefaultRecordBatchBuilder(2, compression, bool(self.id), *self._identity, sequence, room)
+        # An empty batch takes a record of any size.
+        while count < len(records) and builder.append(count, now, *records[count]):
+            count += 1
+        self._sequences[place] = (sequence + count) % (1 << 31)
+        return _Batch(where, place, builder.build(), count)
+
+
+class TransactionalProducer(IdempotentProducer):
+    async def commit(self, records: Outgoing, offsets: Mapping[Place, int], room: Callable[[Role], int]) -> Ends:
+        """Write `records` and the group's `offsets` atomically."""
+        topic = self._connection.cluster.topic
+        topics = _by_topic({(topic(role), partition): partition for role, partition in records})
         async with _time_limit():
-            await _retried(partial(self._add_partitions, _by_topic({place: place[1] for place in partitions})))
-            # A request holds one batch for each partition.
-            while batches := {place: batch for place, queue in queues.items() if (batch := next(queue, None))}:
-                await _retried(partial(self._produce, batches, ends))
+            await retried(partial(self._add_partitions, topics))
+            ends = await self.write(records, lambda role: min(room(role), _BATCH_BYTES))
             if offsets:
-                await _retried(partial(self._add_offsets, offsets))
-            await _retried(self.end)
-        return {partitions[place]: end for place, end in ends.items()}
+                await retried(partial(self._add_offsets, offsets))
+            await retried(self.end)
+        return ends
 
     async def end(self) -> None:
-        response = await self._ask(requests.EndTxnRequest(self.id, *self._identity, True))
+        """It names no transaction, so one that arrived late would commit half of the next (KIP-890).
+
+        After one that got no answer the producer is therefore given up. Starting its own id again would not do: that
+        would undo the fence of a worker that has taken over meanwhile.
+        """
+        try:
+            response = await self._ask(requests.EndTxnRequest(self.id, *self._identity, True))
+        except Unavailable as error:
+            raise ProducerFailed(f"a commit got no answer: {error}") from None
         _check(self._connection, response.error_code, "a commit")
 
     async def _add_partitions(self, topics: list[tuple[str, list[int]]]) -> None:
         self._check_all(await self._ask(requests.AddPartitionsToTxnRequest(self.id, *self._identity, topics)))
-
-    async def _produce(self, batches: dict[Place, tuple[bytearray, int]], ends: dict[Place, int]) -> None:
-        """Those of `batches` that are stored are taken out of it."""
-        request = partial(_ProduceRequest, self.id, _ALL_REPLICAS, REQUEST_SECONDS * 1000)
-        responses = await self._connection.ask_leaders({place: batch[:1] for place, batch in batches.items()}, request)
-        results = [(topic, each) for response in responses for topic, found in response.topics for each in found]
-        for topic, (partition, code, offset, *_) in sorted(results, key=lambda result: result[1][1] != 0):
-            _check(self._connection, code, topic)
-            ends[topic, partition] = offset + batches.pop((topic, partition))[1]
-        if batches:
-            raise Unavailable("the broker left partitions out of its answer")
 
     async def _add_offsets(self, offsets: Mapping[Place, int]) -> None:
         group = self._connection.cluster.group
@@ -148,25 +194,6 @@ class TransactionalProducer:
                 if code and code != errors.OperationNotAttemptedError.errno:  # another partition has the cause
                     _check(self._connection, code, topic)
 
-    def _batches(
-        self, place: Place, role: Role, records: list[OutgoingRecord], room: int
-    ) -> Iterator[tuple[bytearray, int]]:
-        """Each batch, with how many records it holds."""
-        cluster = self._connection.cluster
-        compress = role not in _UNCOMPRESSED and sum(len(value or b"") for _, value, _ in records) > _COMPRESSED_ABOVE
-        compression = codec(cluster) if compress else DefaultRecordBatch.CODEC_NONE
-        now, start = timestamp_ms(cluster), 0
-        while start < len(records):
-            sequence = self._sequences[place]
-            builder = DefaultRecordBatchBuilder(2, compression, 1, *self._identity, sequence, min(_BATCH_BYTES, room))
-            count = 0
-            # An empty batch takes a record of any size.
-            while start + count < len(records) and builder.append(count, now, *records[start + count]):
-                count += 1
-            start += count
-            self._sequences[place] = (sequence + count) % (1 << 31)
-            yield builder.build(), count
-
 
 def _by_topic(values: Mapping[Place, T]) -> list[tuple[str, list[T]]]:
     topics = defaultdict(list)
@@ -181,20 +208,21 @@ def _check(connection: Connection, code: int, subject: str) -> None:
         return
     error = errors.for_code(code)
     if error in _FENCED:
-        raise TransactionFailed("fenced")
+        raise ProducerFailed("fenced")
     if error is errors.ConcurrentTransactionsError:  # the last commit is still being recorded
         raise Unavailable(error.__name__)
     if adapt(connection.cluster, error()):
-        raise TransactionFailed(f"{error.__name__} on {subject}")
+        raise ProducerFailed(f"{error.__name__} on {subject}")
     try:
         connection.check(code, subject)
     except Unavailable as failure:
         if not error.retriable:
-            raise TransactionFailed(str(failure)) from None
+            raise ProducerFailed(str(failure)) from None
         raise
 
 
-async def _retried(attempt: Callable[[], Awaitable[T]]) -> T:
+async def retried(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try again for as long as the broker is unavailable."""
     pause = _FIRST_PAUSE
     while True:
         try:
@@ -214,4 +242,4 @@ async def _time_limit() -> AsyncIterator[None]:
             yield
     except TimeoutError as error:
         cause = error.__cause__ and error.__cause__.__cause__
-        raise TransactionFailed(f"timed out after {cause}" if cause else "timed out") from None
+        raise ProducerFailed(f"timed out after {cause}" if cause else "timed out") from None

@@ -10,19 +10,22 @@ from aiokafka.protocol.commit import OffsetFetchRequest
 from aiokafka.protocol.fetch import FetchRequest
 from aiokafka.protocol.offset import OffsetRequest
 from aiokafka.record.control_record import ABORT_MARKER, ControlRecord
+from aiokafka.record.default_records import _DefaultRecordBatchPy
 from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.record.util import decode_varint_py as varint
 
+from monitor.broker.protocol.connection import GROUP, Connection, Place, Unavailable
+from monitor.broker.protocol.metadata import TopicFacts, TopicsRequest, topics_in
 from monitor.config.cluster import Cluster
-from monitor.core.results import Source
-from monitor.kafka.embedded.aborts import Aborted, Aborts
-from monitor.stream.connection import GROUP, Connection, Place, Unavailable
-from monitor.stream.internals import without_headers
-from monitor.stream.read.metadata import TopicFacts, TopicsRequest, topics_in
+from monitor.core.results import Received, Source
+from monitor.kafka.embedded import Aborted, Aborts
 
 EARLIEST, LATEST = -2, -1
 _READ_UNCOMMITTED, _READ_COMMITTED = 0, 1
 _PARTITION_BYTES = 1 << 20
 _RESPONSE_BYTES = 64 << 20
+# A batch starts with its first offset and the length of the rest.
+_OFFSET, _PREFIX = 8, 12
 
 
 class Fetched(NamedTuple):
@@ -114,8 +117,34 @@ def _committed(data: bytes | None, aborted: list[Aborted], offset: int) -> Itera
             try:
                 records = list(batch)
             except UnicodeDecodeError:
-                records = list(without_headers(data, batch.base_offset))
+                records = list(_without_headers(data, batch.base_offset))
             if batch.base_offset < offset:
                 records = [record for record in records if record.offset >= offset]
         if batch.next_offset > offset:
             yield records, batch.next_offset
+
+
+def _without_headers(data: bytes, base_offset: int) -> Iterator[Received]:
+    """The records of that batch of `data`, one of whose header names is not UTF-8.
+
+    Brokers accept those, and the parsers of both client libraries fail on them.
+    """
+    start = end = 0
+    while not end or int.from_bytes(data[start : start + _OFFSET]) != base_offset:
+        start = end
+        end = start + _PREFIX + int.from_bytes(data[start + _OFFSET : start + _PREFIX])
+    batch = _DefaultRecordBatchPy(data[start:end])
+    batch._maybe_uncompress()
+    buffer, following = batch._buffer, batch._pos
+    while following < len(buffer):
+        length, position = varint(buffer, following)
+        following = position + length
+        time_delta, position = varint(buffer, position + 1)
+        offset_delta, position = varint(buffer, position)
+        fields = []
+        for _ in ("key", "value"):
+            length, position = varint(buffer, position)
+            fields.append(None if length < 0 else bytes(buffer[position : position + length]))
+            position += max(length, 0)
+        timestamp = batch.max_timestamp if batch.timestamp_type else batch.first_timestamp + time_delta
+        yield Received(fields[1], base_offset + offset_delta, fields[0], timestamp)

@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Collection
 from math import inf
 
+from monitor.broker.protocol.connection import Place, Unavailable
+from monitor.broker.protocol.fetcher import Fetcher
+from monitor.broker.protocol.producer import Ends, ProducerFailed, TransactionalProducer
 from monitor.config.cluster import Role
 from monitor.metrics.metrics import Metrics
 from monitor.stats.tally import Tally
-from monitor.stream.commit.changelog import read_head
-from monitor.stream.commit.producer import Ends, TransactionalProducer, TransactionFailed
-from monitor.stream.commit.uncommitted import Uncommitted
-from monitor.stream.connection import Place, Unavailable
+from monitor.stream.clock import monotonic
 from monitor.stream.fleet_stage import TallySender
 from monitor.stream.input_faults import InputFaults
-from monitor.stream.layout import Layout
-from monitor.stream.progress.clock import monotonic
-from monitor.stream.read.fetcher import Fetcher
 from monitor.stream.shard import Shard
+from monitor.stream.state.changelog import read_head
+from monitor.stream.state.layout import Layout
+from monitor.stream.uncommitted import Uncommitted
 
 # The group's offsets are only for tools that show lag: a shard resumes from those in its state.
 _GROUP_OFFSETS_SECONDS = 5.0
@@ -67,7 +67,7 @@ class Committer:
             return
         for shard in stored:
             shard.store(records, started)
-        ends = await self.producer.commit(records, group_offsets)
+        ends = await self.producer.commit(records.by_partition, group_offsets, records.room)
         for shard in stored:
             shard.changelog.end = ends["state", shard.number]
         self._note(ends)
@@ -97,7 +97,7 @@ class Committer:
         try:
             await asyncio.gather(*(read_head(self._fetcher, (topic, number)) for number in others))
         except Unavailable as error:
-            raise TransactionFailed(str(error)) from None
+            raise ProducerFailed(str(error)) from None
 
     def _due_group_offsets(self, now: float, final: bool) -> dict[Place, int]:
         if not final and now - self._group_offsets_at < _GROUP_OFFSETS_SECONDS:

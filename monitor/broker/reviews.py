@@ -4,11 +4,11 @@ import time
 
 import msgspec
 
+from monitor.broker.writer import write_records
 from monitor.config.cluster import Cluster
 from monitor.core.records.flags import Decision, Flag, Review, ReviewRecord
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect, patiently
-from monitor.kafka.producer import write_records
 
 MAX_NOTE_CHARACTERS = 2000
 MAX_NAME_CHARACTERS = 200
@@ -26,7 +26,7 @@ def review(cluster: Cluster, flag: Flag, decision: Decision, by: str | None, not
         _text(by, "name", MAX_NAME_CHARACTERS),
         _text(note, "note", MAX_NOTE_CHARACTERS),
     )
-    write_records(cluster, "reviews", [(flag.session_id.encode(), msgspec.json.encode(ReviewRecord(1, made, flag)))])
+    write_records(cluster, "reviews", [(flag.session_id, msgspec.json.encode(ReviewRecord(1, made, flag)))])
     return made
 
 

@@ -7,15 +7,14 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import UNSET
 
+from monitor.broker.protocol.producer import Outgoing
 from monitor.config.cluster import Role
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
 from monitor.core.results import Problem, Results, Stream
 from monitor.kafka.partitioning import partition_of
 from monitor.stats.drift.record import Drift
-from monitor.stream.layout import Layout
-
-OutgoingRecord = tuple[bytes | None, bytes | memoryview | None, list[tuple[str, bytes]]]  # a key, a value and headers
+from monitor.stream.state.layout import Layout
 
 # What a batch of one record needs besides that record's key and value.
 FRAMING = 2048
@@ -26,7 +25,7 @@ _encode = msgspec.json.Encoder().encode
 
 class TransactionRecords:
     def __init__(self, layout: Layout) -> None:
-        self.by_partition: dict[tuple[Role, int], list[OutgoingRecord]] = defaultdict(list)
+        self.by_partition: Outgoing = defaultdict(list)
         self._layout = layout
 
     def room(self, role: Role) -> int:

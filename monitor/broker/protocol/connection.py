@@ -5,12 +5,16 @@ end offset a partition had, and when. The producer spends more on a small transa
 """
 
 import asyncio
+import logging
+import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Self
 
 from aiokafka import AIOKafkaClient, TopicPartition
+from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaError
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
@@ -18,9 +22,9 @@ from kafka import errors
 
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
+from monitor.kafka.admin import Forbidden
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.embedded import is_embedded
-from monitor.stream.progress.clock import monotonic
 
 REQUEST_SECONDS = 10
 GROUP, TRANSACTION = 0, 1  # kinds of coordinator
@@ -45,18 +49,46 @@ _REMEDIES = {
 
 Place = tuple[str, int]  # a topic and a partition
 
+# It logs each retry, and a new topic always causes a few. What cannot be retried is raised.
+logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+
 
 class Unavailable(Exception):
     """The broker cannot do this now. It is safe to ask again."""
+
+
+def async_options(cluster: Cluster) -> dict[str, Any]:
+    """Keyword arguments for any client of aiokafka."""
+    options = client_options(cluster, asynchronous=True)
+    if provider := options.get("sasl_oauth_token_provider"):
+        AbstractTokenProvider.register(type(provider))
+    return options | {"request_timeout_ms": REQUEST_SECONDS * 1000}
+
+
+def forbid_topic_creation(client: AIOKafkaClient) -> None:
+    """aiokafka has no option for this: its own request for metadata has the broker create the topics that it names."""
+    client._metadata_update = partial(_update_metadata, client)
+
+
+async def _update_metadata(client: AIOKafkaClient, known: Any, topics: set[str]) -> bool:
+    nodes = [broker.nodeId for broker in client.cluster.brokers()] or ["bootstrap"]
+    for node in random.sample(nodes, len(nodes)):
+        with suppress(KafkaError, TimeoutError):
+            if connection := await client._get_conn(node):
+                metadata = await connection.send(MetadataRequest(list(topics), False))
+                if metadata.brokers:
+                    known.update_metadata(metadata)
+                return bool(metadata.brokers)
+    known.failed_update(None)
+    return False
 
 
 class Connection:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.embedded = False
-        self._client = AIOKafkaClient(
-            **client_options(cluster, asynchronous=True), client_id="divmon", request_timeout_ms=REQUEST_SECONDS * 1000
-        )
+        self._client = AIOKafkaClient(**async_options(cluster), client_id="divmon")
+        forbid_topic_creation(self._client)
         self._leaders: dict[Place, int] = {}
         self._coordinators: dict[tuple[int, str], int] = {}
         self._last_to_answer: int | None = None
@@ -71,7 +103,7 @@ class Connection:
                 await connection._client.bootstrap()
             except KafkaError as error:
                 raise Unavailable(str(error)) from error
-            metadata = await connection.ask_any(MetadataRequest([cluster.topic("state")], False))
+            metadata = await connection.ask_any(MetadataRequest([], False))
             connection.embedded = is_embedded(metadata.cluster_id)
             yield connection
         finally:
@@ -109,7 +141,8 @@ class Connection:
         if code:
             error = errors.for_code(code)
             if error in _REMEDIES:
-                raise DivmonError(f"the broker refused {subject} ({error.__name__}); {_REMEDIES[error]}")
+                refusal = Forbidden if _REMEDIES[error] is _ACLS else DivmonError
+                raise refusal(f"the broker refused {subject} ({error.__name__}); {_REMEDIES[error]}")
             raise self._stale(f"{error.__name__} on {subject}")
 
     async def _find_leader(self, place: Place) -> int:
@@ -125,7 +158,7 @@ class Connection:
     async def _ask(self, node: int, request: Any) -> Any:
         # A broker reads nothing from a client that is over its quota, and the request would time out.
         if node in self._throttled_until:
-            await asyncio.sleep(self._throttled_until[node] - monotonic())
+            await asyncio.sleep(self._throttled_until[node] - asyncio.get_running_loop().time())
             self._throttled_until.pop(node, None)
         try:
             response = await self._client.send(node, request)
@@ -133,7 +166,7 @@ class Connection:
             raise self._stale(type(error).__name__) from error
         self._last_to_answer = node
         if pause_ms := getattr(response, "throttle_time_ms", 0):
-            self._throttled_until[node] = monotonic() + pause_ms / 1000
+            self._throttled_until[node] = asyncio.get_running_loop().time() + pause_ms / 1000
         return response
 
     def _stale(self, cause: str) -> Unavailable:

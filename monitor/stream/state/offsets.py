@@ -4,12 +4,12 @@ import zlib
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from monitor.broker.protocol.connection import Place
+from monitor.broker.protocol.fetcher import EARLIEST, LATEST, Fetcher
 from monitor.config.cluster import Cluster, Role
 from monitor.core.results import Source
 from monitor.kafka.topics import INPUTS
-from monitor.stream.commit.changelog import Head
-from monitor.stream.connection import Place
-from monitor.stream.read.fetcher import EARLIEST, LATEST, Fetcher
+from monitor.stream.state.changelog import Head
 
 _OWN_PARTITION: tuple[Role, ...] = ("routed", "tallies", "spans")
 

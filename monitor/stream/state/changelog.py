@@ -14,12 +14,12 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
+from monitor.broker.protocol.connection import Place, Unavailable
+from monitor.broker.protocol.fetcher import EARLIEST, LATEST, Fetcher
 from monitor.engine import store as state
 from monitor.engine.entries import Entries
 from monitor.errors import DivmonError, require_readable
-from monitor.stream.connection import Place, Unavailable
-from monitor.stream.progress.clock import ShardClock, monotonic
-from monitor.stream.read.fetcher import EARLIEST, LATEST, Fetcher
+from monitor.stream.clock import ShardClock, monotonic
 from monitor.stream.read.partition import PartitionReader, refill
 
 # It covers the entries and the other internal topics too: a worker stores a head before it writes anything else.

@@ -1,8 +1,4 @@
-"""Which of the aborted transactions in a fetch reply still apply.
-
-A client skips a producer's records from the start of an aborted transaction to its marker. The embedded broker also
-lists those whose marker lies before the fetch, and a client that believed it would skip committed records.
-"""
+"""What clients must do differently for the embedded broker."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,11 +6,24 @@ from collections.abc import Iterable
 
 from kafka.record import MemoryRecords
 
+# Every embedded broker gives this id. Apache Kafka's are random, and two characters longer.
+_CLUSTER_ID = "MkU3OEVBNTctOEUyRi00"
+
 Aborted = tuple[int, int]  # a producer id, and the first offset of its transaction
 
 
+def is_embedded(cluster_id: str | None) -> bool:
+    """Whether a metadata reply is the embedded broker's, whoever started it and however it was reached."""
+    return cluster_id == _CLUSTER_ID
+
+
 class Aborts:
-    """For one partition. It drops only what a marker proves to be over, so Apache Kafka's lists pass unchanged."""
+    """Which of the aborted transactions in one partition's fetch replies still apply.
+
+    A client skips a producer's records from the start of an aborted transaction to its marker. The embedded broker also
+    lists those whose marker lies before the fetch, and a client that believed it would skip committed records. This
+    drops only what a marker proves to be over, so Apache Kafka's lists pass unchanged.
+    """
 
     def __init__(self) -> None:
         self._over_by: dict[Aborted, int] = {}  # an offset that the transaction's marker is not beyond

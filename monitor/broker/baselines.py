@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from monitor.broker.writer import write_records
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.kafka.admin import Forbidden
-from monitor.kafka.producer import write_records
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 
@@ -15,9 +15,7 @@ def publish_baselines(cluster: Cluster, worker: WorkerSettings, baselines: Mappi
     """Write each value under its agent and id, and return once Kafka has them all."""
     with suppress(Forbidden):  # the write then says which right is missing
         ensure_topics(cluster, worker, ["baselines"])
-    write_records(
-        cluster, "baselines", [(f"{agent}/{id_}".encode(), value) for (agent, id_), value in baselines.items()]
-    )
+    write_records(cluster, "baselines", [(f"{agent}/{id_}", value) for (agent, id_), value in baselines.items()])
 
 
 def read_baselines(cluster: Cluster) -> list[bytes]:

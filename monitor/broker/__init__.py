@@ -1,0 +1,1 @@
+"""The server's way to Kafka: the embedded broker, one writer, and the requests that a worker makes."""

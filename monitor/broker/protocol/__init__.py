@@ -1,0 +1,1 @@
+"""The only package that imports aiokafka. That library is pinned, since this uses its protocol layer and private names."""

@@ -1,1 +1,0 @@
-"""Writes outputs, state and offsets in one transaction for all of a worker's shards."""

@@ -1,0 +1,1 @@
+"""A shard's stored state, and the topics that it belongs to."""
