@@ -1,4 +1,4 @@
-"""Writes records outside any transaction, a whole batch at a time. That is several times cheaper than a call for each."""
+"""Writes records outside any transaction. A batch at a time is several times cheaper than a call for each."""
 
 import asyncio
 from collections import defaultdict
@@ -30,7 +30,7 @@ class Unconfirmed(DivmonError):
 
 
 class Writer:
-    """It connects at its first use, and waits out outages. Each record is written once, and in the order of the calls."""
+    """It connects at its first use, and waits out outages. Each record is written once, in the order of the calls."""
 
     def __init__(self, cluster: Cluster, batch_bytes: int = _BATCH_BYTES) -> None:
         self._cluster = cluster

@@ -20,7 +20,7 @@ def test_no_waiting_session_is_missed_and_the_report_stays_small(count, most_fal
 
 def test_reports_of_earlier_and_later_releases_are_read():
     assert read_progress(FIRST_FORMAT).shards == {1: ShardProgress(4, 3, 2, 1, None, b"")}
-    later = FIRST_FORMAT.replace(b"1.0]", b'1.0,0.5,"","novel"]').replace(b"{", b'{"novel":1,', 1)
+    later = FIRST_FORMAT.replace(b"1.0]", b'1.0,0.5,"",false,"novel"]').replace(b"{", b'{"novel":1,', 1)
     assert read_progress(later).shards[1].judged == 0.5
 
 

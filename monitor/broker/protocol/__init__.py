@@ -1,1 +1,1 @@
-"""The only package that imports aiokafka. That library is pinned, since this uses its protocol layer and private names."""
+"""The only package that imports aiokafka. That is pinned, since this uses its protocol layer and private names."""
