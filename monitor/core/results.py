@@ -7,23 +7,12 @@ from msgspec import Struct, field
 
 from monitor.core.records.calls import Effect, EffectSource
 from monitor.core.records.flags import Flag
+from monitor.core.records.outcomes import OUTCOMES as OUTCOMES
+from monitor.core.records.outcomes import OutcomeName as OutcomeName
 from monitor.core.records.signatures import Signature
 from monitor.core.scope import Scope
 
 Stream = Literal["predictions", "actions"]
-OutcomeName = Literal[
-    "matched",
-    "different_action",
-    "different_args",
-    "unpredicted_action",
-    "unfulfilled_prediction",
-    "unmodeled_action",
-    "usual_action",
-    "unusual_action",
-    "withdrawn",
-    "duplicate",
-]
-OUTCOMES: tuple[OutcomeName, ...] = get_args(OutcomeName)
 Reason = Literal[
     "not_utf8",
     "not_json",
@@ -94,6 +83,7 @@ class OutcomeKey(NamedTuple):
     effect: Effect | None = None
     effect_source: EffectSource | None = None
     unchecked: Unchecked | None = None
+    rated: bool = True  # False if there was neither plan nor baseline: it enters neither the surprise rate nor drift
 
 
 class Outcomes(Struct, array_like=True):
@@ -121,9 +111,16 @@ class Count(Struct, frozen=True, order=True, gc=False):
     | `failure_mode`  | yes   | the mode, once for each session that it is set on                              |
     | `verdict`       | yes   | the verdict, each time that a session's flag takes it on                       |
     | `high`          | yes   | none: each time that a signature raises a session to `high`                    |
+    | `session`       | yes   | none: once for each session, at its first event                                |
+    | `review`        | yes   | the decision, for a flag that awaited one                                      |
+    | `opinion`       | yes   | `person` or `model`, and then `_serves` or `_unrelated`                        |
+    | `notice`        |       | none: a producer said that it lost actions                                     |
     """
 
-    name: Literal["receipt", "out_of_order", "stray_receipt", "agreement", "failure_mode", "verdict", "high"]
+    name: Literal[
+        "receipt", "out_of_order", "stray_receipt", "agreement", "failure_mode", "verdict", "high",
+        "session", "review", "opinion", "notice",
+    ]  # fmt: skip
     agent: str = ""
     label: str = ""
 
