@@ -6,7 +6,7 @@ the process: a caller whose write failed tells `adapt`, and then writes again wi
 
 import logging
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kafka import KafkaProducer, errors
 from kafka.record.default_records import DefaultRecordBatch
@@ -15,9 +15,6 @@ from monitor.config.cluster import Cluster
 from monitor.kafka.admin import RECONNECT_MS
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.internals import without_topic_creation
-
-if TYPE_CHECKING:
-    from aiokafka import AIOKafkaProducer
 
 log = logging.getLogger(__name__)
 
@@ -28,14 +25,6 @@ _CODEC_ERRORS = (errors.UnsupportedForMessageFormatError.errno, errors.Unsupport
 # By `Cluster.broker`.
 _refuses_codec: set[str | None] = set()
 _refuses_clock: set[str | None] = set()
-
-
-def async_producer(cluster: Cluster, **options: Any) -> "AIOKafkaProducer":
-    """An aiokafka producer that is not yet started. `options` are that library's, and win."""
-    from aiokafka import AIOKafkaProducer  # the SDK does without it
-
-    usual = {"client_id": "divmon", "enable_idempotence": True, "compression_type": "zstd" if codec(cluster) else None}
-    return AIOKafkaProducer(**client_options(cluster, asynchronous=True) | usual | options)
 
 
 def blocking_producer(cluster: Cluster, kind: type[KafkaProducer] = KafkaProducer, **options: Any) -> KafkaProducer:

@@ -65,7 +65,7 @@ class Shard:
         self.routed = self._reader("routed", number)
         self.watermark = WatermarkTracker(layout.shard_count)
         self.fleet_stage = FleetStage(rules, layout.shard_count, self._reader("tallies", number), changelog.entries)
-        self.span_stage = SpanStage(settings, changelog.entries)
+        self.span_stage = SpanStage(settings, changelog.entries, layout.shard_count)
         self._spans = self._reader("spans", number)
         self._intake = Intake(rules, number, layout.shard_count)
         self._judged = JudgedTracker()
@@ -210,8 +210,8 @@ class Shard:
         # A call must not stop waiting for its trace while that may be among the unread records.
         watermark = max(clock.at(self._spans.read), 1.0)
         if stage.next_wake() < watermark:
-            for session_id, action in stage.release(watermark):
-                work.records.publish("actions", session_id, action)
+            for stream, session_id, value in stage.release(watermark):
+                work.records.publish(stream, session_id, value)
 
     def _note_last_records(self, slices: list[tuple[PartitionReader, list[Slice]]]) -> None:
         for reader, pieces in slices:

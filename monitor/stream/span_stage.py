@@ -1,196 +1,331 @@
-"""A shard's part of the spans topic: traces whose calls wait for their other spans, and the actions that come of them.
+"""A shard's part of the spans topic: traces whose calls wait for their other spans, and the records that come of them.
 
-Each record is kept in the shard's entries for as long as a call could need it, and each waiting call has an entry that
-says so. The caller commits the entries, its offset and the actions together, so every call becomes an action once.
+Each fragment is kept in the shard's entries for as long as a call could need it, and each waiting call has an entry
+that says so. The caller commits the entries, its offset and the records together, so every call becomes an action once.
+A span that is sent again, through any worker, comes to the same shard and is known there.
 """
 
 import heapq
 import logging
-from collections import deque
-from functools import cached_property
-from math import inf, nextafter
-from typing import NamedTuple
+from bisect import bisect_left
+from collections import OrderedDict
+from collections.abc import Collection
+from math import inf
 
 import msgspec
+from msgspec import Raw, Struct
 
 from monitor.config.settings import Settings
-from monitor.core.results import Source
+from monitor.core.results import Source, Stream
 from monitor.engine.entries import Entries
-from monitor.ingest.spans.actions import ActionWriter, SpanAction
-from monitor.ingest.spans.nodes import Node, SpansRecord, decode_nodes, decode_record
+from monitor.ingest.spans.actions import RecordWriter, SpanRecord
+from monitor.ingest.spans.nodes import Fragment, Node, decode_nodes, decode_record, trimmed
 from monitor.ingest.spans.trace import NO_SESSION, NodeKey, Trace, Waits, key_of
 from monitor.throttled import throttled_log
 
 log = logging.getLogger(__name__)
 
-_RECORD = b"span/record/"
+_FRAGMENT = b"span/fragment/"
 _WAITING = b"span/waiting/"
+_RECORD = b"span/record/"  # state format 2 kept whole records of the spans topic
 # Exporters send a batch every 5 s by default.
 _SHORT_SECONDS = 10.0
 _PASSING_SECONDS = 60.0
-# Past this, the oldest records go early, and their calls go ahead with what is known.
-MOST_BYTES = 64 << 20
-_FRAGMENT_BYTES = 200  # what it costs to find a fragment by its key, which is more than most of them hold
+# What all the shards together may hold, so that one worker can own them all.
+MOST_BYTES = 512 << 20
+# What Python needs to hold each of these, beside their text.
+_KEPT_BYTES, _FRAGMENT_BYTES, _TRACE_BYTES, _NODE_BYTES = 500, 300, 2000, 900
+_NO_ROOM = (
+    "too many calls wait for their traces, so the oldest lose their long arguments and count as past a limit;"
+    " put the session id and the agent's name on every tool span"
+)
+
+
+class _Stored(Struct, array_like=True, gc=False):
+    """A fragment's entry."""
+
+    arrived: float
+    key: str
+    lasting: bool
+    nodes: Raw
+
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_stored = msgspec.msgpack.Decoder(tuple[float, bytes]).decode
+_decode_stored = msgspec.msgpack.Decoder(_Stored).decode
 
 
-class _Kept(NamedTuple):
-    entry: bytes
-    arrived: float
-    size: int
-    keys: list[str]
+class _Kept(Struct, gc=False):
+    """What is held of one trace."""
+
+    key: str
+    fragments: list[tuple[float, bytes]] = []  # when each arrived, and its entry
+    untrimmed: int = 0  # how many of the latest fragments still have their long arguments
+    length: int = 0  # of their entries
+    lasting: bool = False
+    trace: Trace | None = None  # only while a call waits, or did lately
+    waiting: Collection[NodeKey] = ()  # those that have an entry
+    tier: "_Tier | None" = None
+    size: int = 0  # as its tier counts it
+    since: float = 0.0  # when it last changed
+
+
+class _Tier:
+    """Traces in one state, oldest first. Each state has its own room, so that none can crowd out another."""
+
+    def __init__(self, room: int, seconds: float) -> None:
+        self._room = room
+        self._seconds = seconds
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+
+    def add(self, kept: _Kept) -> None:
+        kept.tier = self
+        kept.size = _KEPT_BYTES + _FRAGMENT_BYTES * len(kept.fragments) + kept.length
+        if kept.trace:
+            kept.size += _TRACE_BYTES + _NODE_BYTES * kept.trace.spans + kept.length
+        self._room -= kept.size
+        self._kept[kept.key] = kept
+
+    def remove(self, kept: _Kept) -> None:
+        self._room += kept.size
+        del self._kept[kept.key]
+
+    def oldest(self) -> _Kept:
+        return next(iter(self._kept.values()))
+
+    def next_due(self) -> float:
+        """The time after which the oldest has to leave."""
+        return 0.0 if self._room < 0 else self.oldest().since + self._seconds if self._kept else inf
 
 
 class SpanStage:
-    def __init__(self, settings: Settings, entries: Entries) -> None:
+    def __init__(self, settings: Settings, entries: Entries, shard_count: int) -> None:
         """Times are the shard's times of arrival, which stand still while it cannot read."""
         wait = settings.http.otlp_trace_wait
         # A session is over one grace after it says so, and a call whose session is known must be in time for that.
         self._waits = Waits(min(_SHORT_SECONDS, settings.rules.grace / 2, wait), wait)
-        self._settings = settings
+        self._writer = RecordWriter(settings.rules)
         self._entries = entries
-        self._kept: dict[bool, deque[_Kept]] = {True: deque(), False: deque()}  # by `SpansRecord.lasting`
-        self._kept_seconds = {True: wait, False: min(wait, _PASSING_SECONDS)}
-        self._size = self._number = 0
-        self._fragments: dict[str, list[tuple[_Kept, msgspec.Raw]]] = {}
-        self._traces: dict[str, Trace] = {}  # only those with a call that waits, or did lately
-        self._stored_waiting: dict[str, set[NodeKey]] = {}
+        self._number = 0
+        self._kept: dict[str, _Kept] = {}
         self._changed: set[str] = set()
         self._timers: list[tuple[float, str]] = []
+        # By the key of each trace with waiting calls: the sessions that are certain, and since when one is not.
+        self._sessions: dict[str, set[str]] = {}
+        self._unplaced: dict[str, float] = {}
+        self.waiting = 0  # how many spans wait for their traces
+
+        part = MOST_BYTES // shard_count // 32
+        self._with_waiting = _Tier(18 * part, inf)
+        self._trimmed_waiting = _Tier(4 * part, inf)
+        self._running = _Tier(4 * part, wait)
+        self._ended = _Tier(2 * part, self._waits.short)  # its root has come, and other services' spans may follow
+        self._finished = _Tier(3 * part, wait)  # kept for a late call's labels, and to know a span that is sent again
+        self._passing = _Tier(part, min(wait, _PASSING_SECONDS))  # nothing says that these are an agent's
+        # A trace that leaves one of these goes to a later one, or is forgotten.
+        self._tiers = (
+            self._with_waiting,
+            self._trimmed_waiting,
+            self._running,
+            self._ended,
+            self._finished,
+            self._passing,
+        )
         self._restore()
 
     @property
-    def waiting(self) -> int:
-        """How many spans wait for their traces."""
-        return sum(map(len, self._stored_waiting.values()))
+    def waiting_sessions(self) -> set[str]:
+        """The sessions of the waiting calls, as far as they are certain. It holds after `release`."""
+        return set().union(*self._sessions.values())
+
+    @property
+    def unplaced_since(self) -> float:
+        """When the oldest waiting call arrived that may still be any session's, or inf. It holds after `release`."""
+        return min(self._unplaced.values(), default=inf)
 
     def add(self, record: Source, now: float) -> None:
         """Raises `ValueError`, and changes nothing, for a record that no intake wrote."""
-        value = record.value or b""
-        decoded = decode_record(value)
-        needed = {each.key for each in decoded.fragments if each.open or each.key in self._traces}
-        opened = [(each.key, _checked(each.nodes)) for each in decoded.fragments if each.key in needed]
-        for key, nodes in opened:
-            trace = self._trace(key)
-            for node in nodes:
-                trace.add(node, now)
-        self._number += 1
-        entry = _RECORD + b"%020d" % self._number
-        self._entries.write(entry, _encode((now, value)))
-        self._keep(entry, now, len(value), decoded)
+        decoded = decode_record(record.value or b"")
+        opened = [_checked(each.nodes) if each.open else None for each in decoded.fragments]
+        for fragment, nodes in zip(decoded.fragments, opened, strict=True):
+            kept = self._find(fragment.key)
+            if fragment.open or kept.trace:
+                # No call of its earlier fragments waits, or the trace would be at hand.
+                kept.trace = kept.trace or self._assembled(kept)
+                for node in nodes or _readable(fragment.nodes):
+                    kept.trace.add(node, now)
+                self._changed.add(kept.key)
+            self._store(kept, fragment, decoded.lasting, now)
+            if not kept.trace:
+                self._shed(kept, now)
+            self._place(kept, now)
 
     def next_wake(self) -> float:
         """`release` has work to do once the watermark is past this."""
         if self._changed:
             return 0.0
-        expiries = [kept[0].arrived + self._kept_seconds[kind] for kind, kept in self._kept.items() if kept]
-        return min([*expiries, self._timers[0][0] if self._timers else inf])
+        return min(self._timers[0][0] if self._timers else inf, *(tier.next_due() for tier in self._tiers))
 
-    def release(self, watermark: float) -> list[tuple[str, bytes]]:
-        """The actions that need wait no longer, in order of time, each with its session's id."""
+    def release(self, watermark: float) -> list[tuple[Stream, str, bytes]]:
+        """The actions and predictions that need wait no longer, in order of time, each with its session's id."""
         while self._timers and self._timers[0][0] < watermark:
             self._changed.add(heapq.heappop(self._timers)[1])
-        actions: list[SpanAction] = []
-        for key in self._changed & self._traces.keys():
-            actions += self._settle(key, watermark)
+        records: list[SpanRecord] = []
+        for key in self._changed:
+            if (kept := self._kept.get(key)) and kept.trace:
+                records += self._settle(kept, watermark)
+                if self._shed(kept, watermark):
+                    kept.trace = self._assembled(kept)
+                    records += self._settle(kept, watermark)
+                self._place(kept, watermark)
         self._changed.clear()
-        for lasting in (False, True):
-            kept = self._kept[lasting]
-            while kept and (kept[0].arrived + self._kept_seconds[lasting] < watermark or self._size > MOST_BYTES):
-                actions += self._forget(kept.popleft(), lasting)
-        actions.sort()
-        return [(action.session_id, action.value) for action in actions]
+        for tier in self._tiers:
+            while tier.next_due() < watermark:
+                records += self._retire(tier.oldest(), watermark)
+        records.sort()
+        return [(record.stream, record.session_id, record.value) for record in records]
 
-    def _trace(self, key: str) -> Trace:
-        """No call of its earlier fragments waits, or the trace would be at hand."""
-        self._changed.add(key)
-        if key not in self._traces:
-            self._traces[key] = self._assembled(key, set())
-        return self._traces[key]
+    def _find(self, key: str) -> _Kept:
+        return self._kept.get(key) or self._kept.setdefault(key, _Kept(key))
 
-    def _assembled(self, key: str, waiting: set[NodeKey]) -> Trace:
+    def _store(self, kept: _Kept, fragment: Fragment, lasting: bool, arrived: float) -> None:
+        self._number += 1
+        entry, value = _FRAGMENT + b"%020d" % self._number, _encode(_Stored(arrived, kept.key, lasting, fragment.nodes))
+        self._entries.write(entry, value)
+        self._note(kept, entry, arrived, lasting)
+
+    def _note(self, kept: _Kept, entry: bytes, arrived: float, lasting: bool) -> None:
+        kept.fragments.append((arrived, entry))
+        kept.untrimmed += 1
+        kept.length += len(self._entries.stored[entry])
+        kept.lasting |= lasting
+
+    def _assembled(self, kept: _Kept) -> Trace:
         trace = Trace(self._waits)
-        for kept, encoded in self._fragments.get(key, ()):
-            for node in _readable(encoded):
-                node.open = node.open and key_of(node) in waiting
-                trace.add(node, kept.arrived, again=True)
+        for arrived, entry in kept.fragments:
+            for node in _readable(_decode_stored(self._entries.stored[entry]).nodes):
+                node.open = node.open and key_of(node) in kept.waiting
+                trace.add(node, arrived, again=True)
         return trace
 
-    def _keep(self, entry: bytes, arrived: float, size: int, record: SpansRecord) -> None:
-        size += _FRAGMENT_BYTES * len(record.fragments)
-        kept = _Kept(entry, arrived, size, [fragment.key for fragment in record.fragments])
-        self._kept[record.lasting].append(kept)
-        self._size += size
-        for fragment in record.fragments:
-            self._fragments.setdefault(fragment.key, []).append((kept, fragment.nodes))
-
-    def _settle(self, key: str, now: float) -> list[SpanAction]:
-        trace = self._traces[key]
+    def _settle(self, kept: _Kept, now: float) -> list[SpanRecord]:
+        trace, key = kept.trace, kept.key
+        assert trace is not None
         was_due = trace.due
         settled = trace.settle(now)
-        stored = self._stored_waiting.pop(key, set())
-        for node_key in stored - trace.waiting.keys():
+        for node_key in kept.waiting - trace.waiting.keys():
             self._entries.delete(_WAITING + _encode((key, node_key)))
-        for node_key in trace.waiting.keys() - stored:
+        for node_key in trace.waiting.keys() - kept.waiting:
             self._entries.write(_WAITING + _encode((key, node_key)), b"1")
+        self.waiting += len(trace.waiting) - len(kept.waiting)
+        kept.waiting = set(trace.waiting) or ()
+        self._sessions.pop(key, None)
+        self._unplaced.pop(key, None)
         if trace.waiting:
-            self._stored_waiting[key] = set(trace.waiting)
+            self._sessions[key] = trace.waiting_sessions
+            if trace.unplaced_since < inf:
+                self._unplaced[key] = trace.unplaced_since
             if trace.due != was_due:
                 heapq.heappush(self._timers, (trace.due, key))
-        elif trace.ended < inf:
-            del self._traces[key]
         if not all(node.session for node in settled):
             throttled_log(log, "OTLP: %s", NO_SESSION)
-        return [action for node in settled for action in self._writer.actions(node)]
+        return [record for node in settled for record in self._writer.records(node)]
 
-    @cached_property
-    def _writer(self) -> ActionWriter:
-        """Made late, since a deployment that takes no spans may have fields that leave no room for them."""
-        return ActionWriter(self._settings.rules, stepped=False)
+    def _shed(self, kept: _Kept, now: float) -> bool:
+        """Now and then, a trace that never ends loses the spans that are older than any call that waits."""
+        old = bisect_left(kept.fragments, (min(now, kept.fragments[-1][0]) - self._waits.long,))
+        if 2 * old < len(kept.fragments):
+            return False
+        for _, entry in kept.fragments[:old]:
+            kept.length -= len(self._entries.stored[entry])
+            self._entries.delete(entry)
+        del kept.fragments[:old]
+        return True
 
-    def _forget(self, kept: _Kept, lasting: bool) -> list[SpanAction]:
-        actions: list[SpanAction] = []
-        for key in kept.keys:
-            if lasting and key in self._stored_waiting:  # a call must not outlive the record that holds it
-                actions += self._settle(key, nextafter(kept.arrived + self._waits.long, inf))
-            fragments = self._fragments[key]
-            del fragments[next(place for place, (holder, _) in enumerate(fragments) if holder is kept)]
-            if not fragments:
-                del self._fragments[key]
-            # A trace that never ends is assembled anew now and then, from what is still kept.
-            trace = self._traces.get(key)
-            if trace and not trace.waiting and (not fragments or trace.began + self._waits.long < kept.arrived):
-                del self._traces[key]
-        self._entries.delete(kept.entry)
-        self._size -= kept.size
-        return actions
+    def _place(self, kept: _Kept, now: float) -> None:
+        """Put a trace that has changed at the end of the tier for its state."""
+        if kept.trace and kept.trace.waiting:
+            tier = self._with_waiting if kept.untrimmed else self._trimmed_waiting
+        elif kept.trace and kept.trace.ended < inf:
+            tier = self._ended
+        else:
+            tier = self._running if kept.lasting else self._passing
+        kept.since = now
+        _move(kept, tier)
+
+    def _retire(self, kept: _Kept, now: float) -> list[SpanRecord]:
+        """Take the oldest trace out of its tier, which is full or has kept it long enough."""
+        records: list[SpanRecord] = []
+        if kept.tier is self._with_waiting:
+            throttled_log(log, "OTLP: %s", _NO_ROOM)
+            self._trim(kept)
+            kept.trace = self._assembled(kept)
+            records = self._settle(kept, now)
+            self._place(kept, now)
+        elif kept.tier is self._trimmed_waiting:
+            records = self._settle(kept, inf)
+            self._place(kept, now)
+        elif kept.tier in (self._running, self._ended) and now <= kept.since + self._waits.long:
+            self._trim(kept)
+            kept.trace = None
+            _move(kept, self._finished)
+        else:
+            _move(kept, None)
+            for _, entry in self._kept.pop(kept.key).fragments:
+                self._entries.delete(entry)
+        return records
+
+    def _trim(self, kept: _Kept) -> None:
+        for _, entry in kept.fragments[-kept.untrimmed :] if kept.untrimmed else ():
+            before = self._entries.stored[entry]
+            stored = _decode_stored(before)
+            if (nodes := trimmed(stored.nodes)) is not None:
+                stored.nodes = nodes
+                self._entries.write(entry, after := _encode(stored))
+                kept.length += len(after) - len(before)
+        kept.untrimmed = 0
 
     def _restore(self) -> None:
         ours = self._entries.under(b"span/")
-        for entry in sorted(ours):
-            if entry.startswith(_RECORD):
-                arrived, value = _decode_stored(ours[entry])
-                self._keep(entry, arrived, len(value), decode_record(value))
-                self._number = int(entry.removeprefix(_RECORD))
+        waiting: dict[str, set[NodeKey]] = {}
+        for entry in sorted(ours):  # so fragments come in the order of their arrival
+            if entry.startswith(_FRAGMENT):
+                stored = _decode_stored(ours[entry])
+                self._note(self._find(stored.key), entry, stored.arrived, stored.lasting)
+                self._number = int(entry.removeprefix(_FRAGMENT))
+            elif entry.startswith(_RECORD):
+                arrived, value = msgspec.msgpack.decode(ours[entry], type=tuple[float, bytes])
+                record = decode_record(value)
+                for fragment in record.fragments:
+                    self._store(self._find(fragment.key), fragment, record.lasting, arrived)
+                self._entries.delete(entry)
             else:
                 key, node_key = msgspec.msgpack.decode(entry.removeprefix(_WAITING), type=tuple[str, NodeKey])
-                self._stored_waiting.setdefault(key, set()).add(node_key)
-        for key, waiting in self._stored_waiting.items():
-            self._traces[key] = self._assembled(key, waiting)
-            self._changed.add(key)
+                waiting.setdefault(key, set()).add(node_key)
+                self.waiting += 1
+        for kept in sorted(self._kept.values(), key=lambda kept: kept.fragments[-1][0]):
+            if kept.key in waiting:
+                kept.waiting = waiting[kept.key]
+                kept.trace = self._assembled(kept)
+                self._changed.add(kept.key)
+            self._place(kept, kept.fragments[-1][0])
 
 
-def _checked(encoded: msgspec.Raw) -> list[Node]:
+def _move(kept: _Kept, tier: _Tier | None) -> None:
+    if kept.tier:
+        kept.tier.remove(kept)
+    if tier:
+        tier.add(kept)
+
+
+def _checked(encoded: Raw) -> list[Node]:
     nodes = decode_nodes(encoded)
     if any(node.open and not node.calls for node in nodes):
         raise ValueError("a span that waits has no call")
     return nodes
 
 
-def _readable(encoded: msgspec.Raw) -> list[Node]:
-    """A fragment is not looked into when it is kept, so a stray one can get this far."""
+def _readable(encoded: Raw) -> list[Node]:
+    """A fragment without a call is not looked into when it is kept, so a stray one can get this far."""
     try:
         return _checked(encoded)
     except ValueError:

@@ -23,18 +23,22 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcess
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor.broker.embedded import EmbeddedBroker
-from monitor.broker.writer import write_records
+from monitor.broker.writer import Writer, write_records
 from monitor.config.cluster import Cluster
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
+from monitor.core.results import Received
 from monitor.errors import DivmonError
 from monitor.ingest import otlp
+from monitor.ingest.spans.nodes import decode_record
 from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Monitor
 from tests.ingest.bodies import JSON, PROTOBUF, START, as_protobuf, encode, one_by_one, span, tool_span
+from tests.ingest.intake import Intake
 from tests.processes import free_port, get, until
 
+ROLES = ["predictions", "actions", "spans", "dead-letters"]
 EXAMPLE = Path(__file__).parents[2] / "examples" / "otel_actions.py"
 
 
@@ -42,14 +46,14 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "otel_actions.py"
 async def intake(cluster, **http):
     """Gives a function that posts a body, and returns the status and the body of the answer."""
     port = free_port()
-    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ["actions", "spans", "dead-letters"])
+    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ROLES)
     settings = Settings(cluster=cluster, http=HttpSettings(otlp_port=port, **http))
     async with otlp.serve(settings), aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
 
         async def post(body, content_type=PROTOBUF, path="/v1/traces", **headers):
             headers = {"Content-Type": content_type} | {k.replace("_", "-"): v for k, v in headers.items()}
             async with client.post(path, data=body, headers=headers) as response:
-                assert response.content_type == (JSON if content_type == JSON else PROTOBUF)
+                assert response.content_type == (JSON if content_type == JSON or path == "/v1/records" else PROTOBUF)
                 return response.status, await response.read()
 
         yield post
@@ -58,6 +62,14 @@ async def intake(cluster, **http):
 def stored(cluster, role="actions"):
     with Reader(cluster, [role]) as reader:
         return [record for batch in reader.backlog() for record in batch]
+
+
+def staged(cluster):
+    """The actions that a worker makes of the spans topic."""
+    stage = Intake()
+    for record in stored(cluster, "spans"):
+        stage.stage.add(Received(record.value), stage.now)
+    return stage.finish()
 
 
 def export(port, body, content_type=PROTOBUF):
@@ -81,23 +93,78 @@ def outcomes(workers):
     return sum(counted, Counter())
 
 
-def test_actions_are_in_kafka_when_the_answer_comes(cluster):
+def test_spans_are_in_kafka_when_the_answer_comes(cluster):
     async def run():
         async with intake(cluster) as post:
             spans = [tool_span(f"s{n % 7}", start=START - n * 1000) for n in range(70)]
             assert await post(gzip.compress(encode(spans[35:])), Content_Encoding="gzip") == (200, b"")
             assert await post(encode(spans[:35], JSON), JSON) == (200, b"{}")
             assert await post(b"") == await post(encode([span({})])) == (200, b"")
-            return stored(cluster)
+            return staged(cluster)
 
-    records = asyncio.run(run())
-    assert len(records) == 70
-    for number in range(7):
-        own = [record for record in records if record.key == b"s%d" % number]
-        assert {record.partition for record in own} == {partition_of(3, f"s{number}")}
-        times = [json.loads(record.value)["ts"] for record in own]
-        assert len(times) == 10
-        assert times == sorted(times)
+    assert Counter(action["session_id"] for action in asyncio.run(run())) == {f"s{n}": 10 for n in range(7)}
+
+
+def rows(*records):
+    return b"".join(each if isinstance(each, bytes) else json.dumps(each).encode() + b"\r\n" for each in records)
+
+
+def test_records_reach_their_topics_in_the_order_that_the_sdk_keeps(cluster, monkeypatch):
+    writes, write = [], Writer.write
+
+    async def noted(writer, placed):
+        await write(writer, placed)
+        writes.append([json.loads(value)["n"] for records in placed.values() for _, value, _ in records])
+
+    monkeypatch.setattr(Writer, "write", noted)
+    kinds = ["prediction", "prediction", "action", "prediction", "action", "action", "session-end"]
+    body = rows(*({"type": kind, "session_id": 7.0, "action": "ls", "n": n} for n, kind in enumerate(kinds)))
+
+    async def run():
+        async with intake(cluster) as post:
+            for attempt, headers in enumerate([{"Idempotency_Key": "a"}] * 2 + [{}] * 2):
+                zipped = gzip.compress(b"\xef\xbb\xbf" + body, mtime=attempt)
+                status, answer = await post(zipped, "text/plain", "/v1/records", Content_Encoding="gzip", **headers)
+                assert (status, json.loads(answer)) == (
+                    200,
+                    {"predictions": 4, "actions": 3, "rejected": 0, "errors": []},
+                )
+
+    asyncio.run(run())
+    assert writes == [[0, 1], [2], [3], [4, 5], [6]] * 3
+    assert [(each.key, each.partition) for each in stored(cluster)] == [(b"7", partition_of(3, "7"))] * 9
+
+
+def test_a_bad_row_is_named_and_hides_no_other(cluster, monkeypatch):
+    monkeypatch.setattr(otlp.records, "MOST_ROWS", 10)
+    call = {"type": "action", "session_id": "s1", "action": "pay"}
+    body = rows(call, b"\n", b"{oops\n", call | {"ts": "never"}, call | {"args": {"note": "x" * (3 << 20)}}, call)
+
+    async def run():
+        async with intake(cluster, http_token="secret") as unauthorised:
+
+            async def post(body, token="secret"):
+                status, answer = await unauthorised(body, JSON, "/v1/records", Authorization=f"Bearer {token}")
+                return status, json.loads(answer)
+
+            status, answer = await post(body)
+            assert (status, answer["rejected"], [each["line"] for each in answer["errors"]]) == (200, 3, [3, 4, 5])
+            assert (await post(body, "wrong"))[0] == 401
+            assert (await post(rows(*[call] * 11)))[0] == 413
+            status, answer = await post(json.dumps([call], indent=1).encode())
+            assert (status, "JSON Lines" in answer["message"]) == (400, True)
+
+    asyncio.run(run())
+    own = [json.loads(record.value) for record in stored(cluster) if record.key == b"s1"]
+    assert [(each.get("ts"), each.get("past_limit")) for each in own] == [
+        (None, None),
+        ("never", None),
+        (None, True),
+        (None, None),
+    ]
+    assert [record.value for record in stored(cluster) if not record.key] == [b"{oops"]
+    (letter,) = stored(cluster, "dead-letters")
+    assert dict(letter.headers)["reason"] == b"record_too_large"
 
 
 def test_partial_success_and_refusals(cluster, caplog):
@@ -138,8 +205,9 @@ def test_partial_success_and_refusals(cluster, caplog):
             assert (status, list(json.loads(body))) == (400, ["message"])
 
     asyncio.run(run())
-    in_protobuf, in_json = stored(cluster)
-    assert (in_protobuf.key, in_protobuf.value) == (b"s1", in_json.value)
+    assert [(each["session_id"], each.get("unjudged")) for each in staged(cluster)] == [("early", "rejected")] * 2 + [
+        ("s1", None)
+    ]
     assert caplog.text.count("no start time") == 1
     letters = stored(cluster, "dead-letters")
     assert [(dict(letter.headers)["reason"], b"early" in letter.value) for letter in letters] == [
@@ -150,10 +218,10 @@ def test_partial_success_and_refusals(cluster, caplog):
 @pytest.mark.slow
 def test_a_request_that_is_retried_through_an_outage_is_written_once(tmp_path, monkeypatch):
     monkeypatch.setattr(otlp.receiver, "KAFKA_SECONDS", 0.3)
-    long = encode([tool_span(start=START + n) for n in range(300)])
+    long = encode([tool_span(start=START + n, trace_id=(n + 1).to_bytes(16)) for n in range(300)])
 
     async def run(broker, cluster):
-        async with intake(cluster, otlp_max_bytes=100_000) as post:
+        async with intake(cluster, otlp_max_bytes=60_000) as post:
 
             async def retried(body):
                 async with asyncio.timeout(60):
@@ -171,7 +239,8 @@ def test_a_request_that_is_retried_through_an_outage_is_written_once(tmp_path, m
     with EmbeddedBroker(tmp_path, 0) as broker:
         cluster = Cluster(broker=broker.address)
         asyncio.run(run(broker, cluster))
-        assert sorted(record.key for record in stored(cluster)) == [b"before"] + [b"s1"] * 300
+        fragments = [each for record in stored(cluster, "spans") for each in decode_record(record.value).fragments]
+        assert (sum(each.open for each in fragments), len(staged(cluster))) == (2, 301)
 
 
 def test_it_refuses_to_start_with_one_plain_message(cluster):
@@ -234,7 +303,7 @@ def test_spans_of_the_real_exporter_pair_with_a_plan_and_the_example_runs(cluste
 
 def test_grpc_takes_the_real_exporters_spans_and_refuses_as_http_does(cluster):
     port = free_port()
-    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ["actions", "spans", "dead-letters"])
+    ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ROLES)
     token = (("authorization", "Bearer secret"),)
 
     def send():
@@ -266,7 +335,7 @@ def test_grpc_takes_the_real_exporters_spans_and_refuses_as_http_does(cluster):
             await asyncio.to_thread(send)
 
     asyncio.run(run())
-    actions = [json.loads(record.value) for record in stored(cluster)]
+    actions = [each for each in staged(cluster) if "action" in each]
     assert [(each["session_id"], each["action"], each["args"]) for each in actions] == [("s1", "search", {"q": "a"})]
 
 

@@ -29,14 +29,14 @@ class Intake:
         self.restart()
 
     def restart(self):
-        self.stage = SpanStage(self.settings, self.entries)
+        self.stage = SpanStage(self.settings, self.entries, 8)
 
     def post(self, body):
         self.converted = self.converter.convert(READERS[self.content_type](body, self.converter.wanted))
         for lasting, fragments in ((True, self.converted.lasting), (False, self.converted.passing)):
             for value in encode_records(lasting, fragments):
                 self.stage.add(Received(value), self.now)
-        return self._noted([action.value for action in self.converted.actions]) + self.wait(0)
+        return self.wait(0)
 
     def send(self, *spans, **options):
         """Returns the actions that come at once."""
@@ -45,11 +45,12 @@ class Intake:
     def wait(self, seconds):
         self.now += seconds
         due = self.stage.next_wake() < self.now
-        return self._noted([value for _, value in self.stage.release(self.now)]) if due else []
+        return self._noted([value for *_, value in self.stage.release(self.now)]) if due else []
 
     def finish(self):
         """Returns all the actions, and checks that nothing is left behind."""
-        self.wait(10_000)
+        for _ in range(3):
+            self.wait(10_000)
         assert (list(self.entries), self.stage.waiting) == ([], 0)
         return list(map(json.loads, self.values))
 

@@ -8,9 +8,7 @@ from monitor.core.records.arguments import arguments
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.errors import DivmonError
 from monitor.ingest.spans import protobuf
-from monitor.ingest.spans.converter import Converter
 from monitor.ingest.spans.span import Malformed
 from tests.ingest.bodies import JSON, START, chat_span, encode, span, tool_span
 from tests.ingest.intake import READERS, Intake
@@ -133,10 +131,14 @@ def test_a_bad_span_is_rejected_with_its_cause_and_the_rest_are_kept(convert):
         "max_record_bytes": tool_span(tool="pay", args={"text": "x" * (1 << 20)}),
     }
     intake = convert(*bad.values(), span({"session.id": "x" * (1 << 20)}), tool_span())
-    assert {action["action"]: action.get("args") for action in actions(intake)} == {
-        "pay": "__REDACTED__",
+    found = actions(intake)
+    assert {each["action"]: each.get("past_limit") for each in found if "action" in each} == {
+        "pay": True,
         "read_file": None,
     }
+    assert [(each["session_id"], each["unjudged"]) for each in found if "action" not in each] == [
+        ("s1", "rejected")
+    ] * 3
     assert all(word in each.cause for word, each in zip(bad, intake.converted.bad, strict=True))
     assert [each.kept for each in intake.converted.bad] == [False] * 4 + [True]
 
@@ -146,6 +148,7 @@ def test_a_bad_span_is_rejected_with_its_cause_and_the_rest_are_kept(convert):
     [
         {"*": "data", "session_id": "subject", "id": "id", "ts": "time"},
         {"action": "/calls/0/function.name", "args": "calls.0.arguments", "agent": "", "step": "turn"},
+        {"ts": "", "action": "call.name", "args": "call"},
     ],
 )
 def test_a_worker_that_maps_fields_understands_the_actions(convert, paths):
@@ -155,14 +158,6 @@ def test_a_worker_that_maps_fields_understands_the_actions(convert, paths):
     (action,) = Decoder(rules).decode("actions", [Received(value)], Results())
     read = action.session_id, action.action, action.id, action.ts, action.step, arguments(action)
     assert read == ("s1", "read_file", one.span_id.hex(), 1767225600.25, None, {"a": 1})
-
-
-@pytest.mark.parametrize(
-    "paths", [{"ts": ""}, {"step": "id"}, {"action": "call.name", "args": "call"}, {"id": "a", "args": "a.b"}]
-)
-def test_a_map_with_no_room_for_a_span_is_refused(paths):
-    with pytest.raises(DivmonError, match=r"\[fields.actions\]"):
-        Converter(Rules(fields={"actions": paths}))
 
 
 def test_json_as_other_senders_write_it():
@@ -203,7 +198,7 @@ def test_a_damaged_request_is_refused_or_gives_actions_that_a_worker_takes(conte
             continue
         accepted += len(intake.finish())
         results = Results()
-        Decoder(Rules()).decode("actions", list(map(Received, intake.values)), results)
+        Decoder(Rules()).decode("actions", [Received(value, timestamp=1) for value in intake.values], results)
         assert results.rejections == []
     assert accepted > 100
 

@@ -1,6 +1,9 @@
 """Calls that wait for the rest of their trace."""
 
 import json
+from base64 import b64decode
+from math import inf
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -12,6 +15,8 @@ from tests.ingest.intake import Intake
 
 SECOND = 10**9
 IN_SESSION = {"session.id": "s1"}
+CLERK = {"agent.name": "clerk"}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 MCP = {"mcp.method.name": "tools/call"}
 
 
@@ -145,13 +150,102 @@ def test_parents_in_a_circle_end(intake):
     assert len(intake.finish()) == 1
 
 
-def test_memory_is_bounded_and_no_call_is_lost_to_that(intake, monkeypatch):
-    monkeypatch.setattr(span_stage, "MOST_BYTES", 20_000)
-    for number in range(1, 101):
-        intake.send(tool_span(None, args={"text": "x" * 1000}, parent=span({}), trace_id=number.to_bytes(16)))
-        intake.wait(0.01)
-        assert intake.entries.size < 30_000
-    assert len({action["session_id"] for action in intake.finish()}) == 100
+def own_trace(number, session=None, size=1000):
+    root = span({"session.id": f"s{number}", "agent.name": "clerk"}, trace_id=number.to_bytes(16))
+    return tool_span(session, args={"text": "x" * size}, parent=root, trace_id=root.trace_id), root
+
+
+@pytest.fixture
+def small(monkeypatch):
+    monkeypatch.setattr(span_stage, "MOST_BYTES", 8 << 20)
+    return Intake()
+
+
+def test_other_traces_never_push_a_waiting_call_out(small):
+    call, root = own_trace(10_000, size=50_000)
+    small.send(call)
+    for number in range(1, 400):
+        finished = own_trace(number, size=20_000)
+        unfinished = tool_span(
+            args={"text": "x" * 20_000}, extra=CLERK, parent=root, trace_id=(-number).to_bytes(16, signed=True)
+        )
+        small.send(*finished, unfinished, span({}, trace_id=(number << 64).to_bytes(16)))
+        small.wait(0.01)
+        assert small.entries.size < 300_000
+    assert seen(small.send(root), "session_id", "args") == [("s10000", {"text": "x" * 50_000})]
+
+
+def test_too_many_waiting_calls_lose_their_arguments_first_and_their_place_last(small):
+    traces = [own_trace(number, size=20_000) for number in range(1, 101)]
+    for call, _ in traces:
+        small.send(call)
+        assert small.entries.size < 500_000
+    small.restart()
+    small.send(*(root for _, root in traces))
+    kinds = [(each["session_id"][0] == "s", "args" in each, "past_limit" in each) for each in small.finish()]
+    assert len(kinds) == 100
+    assert set(kinds) == {(False, False, True), (True, False, True), (True, True, False)}
+
+
+def test_a_late_call_finds_its_finished_trace_which_keeps_no_long_arguments(intake):
+    call, root = own_trace(1, size=100_000)
+    intake.send(call, root)
+    intake.wait(11)
+    assert intake.entries.size < 1000
+    intake.wait(500)
+    assert seen(
+        intake.send(call, tool_span(None, "late", parent=root, trace_id=root.trace_id)), "session_id", "action"
+    ) == [("s1", "late")]
+
+
+@pytest.mark.parametrize("call", [tool_span, lambda: span(IN_SESSION)])
+def test_a_trace_that_never_ends_does_not_grow(intake, call):
+    for _ in range(500):
+        intake.send(call())
+        intake.wait(9)
+    assert len(list(intake.entries)) < 270  # twice the wait, under the trace and under the session
+
+
+@pytest.mark.parametrize("parent", [None, span({})])
+def test_spans_that_are_sent_again_give_nothing(intake, parent):
+    calls = [tool_span(extra=CLERK, parent=parent, trace_id=(n + 1).to_bytes(16), start=START + n) for n in range(512)]
+    assert len(intake.send(*calls)) == 512
+    intake.wait(300)
+    intake.restart()
+    assert intake.send(*calls[:100]) == intake.send(*calls) == []
+
+
+def test_the_stage_says_whose_calls_wait(intake):
+    def waits():
+        return intake.stage.waiting_sessions, intake.stage.unplaced_since
+
+    root = span(IN_SESSION | CLERK)
+    step = span({"session.id": "inner"}, parent=root)
+    intake.send(tool_span("own", parent=root))
+    assert waits() == ({"own"}, inf)
+    intake.send(tool_span(None, parent=step))
+    arrived = intake.now
+    intake.restart()
+    intake.wait(1)
+    assert waits() == ({"own"}, arrived)
+    intake.send(step)
+    assert waits() == ({"own", "inner"}, inf)
+    intake.send(root)
+    assert waits() == (set(), inf)
+
+
+def test_what_release_0_2_stored_opens_whole(intake):
+    """The fixture is never made again."""
+    fixture = json.loads((FIXTURES / "span-stage-v2.json").read_text())
+    intake.entries.update({b64decode(key): b64decode(value) for key, value in fixture["entries"]})
+    intake.now = fixture["now"]
+    for _ in range(2):
+        intake.restart()
+        assert intake.stage.waiting == fixture["waiting"]
+    for record in fixture["later records"]:
+        intake.stage.add(Received(b64decode(record)), intake.now)
+    intake.wait(0)
+    assert sorted(intake.finish(), key=str) == sorted(fixture["actions"], key=str)
 
 
 def test_a_trace_too_large_for_one_record_is_split(intake):

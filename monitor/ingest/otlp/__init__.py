@@ -1,4 +1,4 @@
-"""The OTLP intake: spans come in over HTTP or gRPC, and go to Kafka."""
+"""The OTLP intake: spans come in over HTTP or gRPC, and records over HTTP, and go to Kafka."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -22,6 +22,8 @@ async def serve(settings: Settings, count: CountSpans = lambda *_: None) -> Asyn
             try:
                 from monitor.ingest.otlp import grpc
             except ModuleNotFoundError:
-                raise DivmonError("--otlp-grpc-port needs an extra: pip install 'divergence-monitor[grpc]'") from None
+                raise DivmonError(
+                    "--otlp-grpc-port needs a library that is not installed: pip install grpcio"
+                ) from None
             await stack.enter_async_context(grpc.serve(settings.http, receiver))
         yield

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
+from typing import Any, NamedTuple, TypeVar
 
-from aiokafka.errors import KafkaError, MessageSizeTooLargeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
     ExportTraceServiceResponse,
@@ -19,12 +19,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from xxhash import xxh3_128_digest
 
 from monitor.config.settings import Settings
-from monitor.ingest.otlp.delivery import Delivery, Full
+from monitor.errors import DivmonError
+from monitor.ingest.otlp.delivery import Delivery, Full, Load, dead_letter
+from monitor.ingest.otlp.records import RecordReader
 from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converted, Converter
-from monitor.ingest.spans.span import Malformed, SpanReader
+from monitor.ingest.spans.span import Malformed, SpanReader, TooLarge
 from monitor.throttled import throttled_log
 from monitor.wording import counted
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 # Exporters give up after 10 s by default. An answer in half of that leaves them time to try again.
@@ -40,11 +43,18 @@ class RequestRefused(Exception):
         self.status = status
 
 
+class _Refusal(NamedTuple):
+    status: HTTPStatus
+    message: str
+
+
 class Receiver:
     def __init__(self, settings: Settings, count: CountSpans) -> None:
         http = settings.http
         self._converter = Converter(settings.rules, http.otlp_session_attribute, http.otlp_step_attribute)
-        self._delivery = Delivery(settings.cluster, http.otlp_max_bytes, settings.rules.max_record_bytes)
+        self._delivery = Delivery(settings.cluster, http.otlp_max_bytes)
+        self._records = RecordReader(settings.rules)
+        self._letter_bytes = settings.rules.max_record_bytes // 2
         self._parser = ThreadPoolExecutor(1, "otlp")  # so that the worker's loop goes on
         self._limit = http.otlp_max_bytes
         self._count = count
@@ -56,37 +66,57 @@ class Receiver:
 
     async def take(self, body: bytes, read: SpanReader, zipped: bool = False) -> ExportTraceServiceResponse:
         """Returns once Kafka has all that the request says. Raises `RequestRefused`."""
-        parsing = asyncio.get_running_loop().run_in_executor(self._parser, self._parse, body, read, zipped)
-        converted, digest = await parsing
-        try:
-            async with asyncio.timeout(KAFKA_SECONDS):
-                await self._delivery.deliver(converted, digest, partial(self._delivered, converted))
-        except MessageSizeTooLargeError:
-            message = "a call is too large for the actions topic or the spans topic; raise their max.message.bytes"
-            raise RequestRefused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message) from None
-        except (TimeoutError, Full):
-            raise RequestRefused(
-                HTTPStatus.SERVICE_UNAVAILABLE, "Kafka has not taken the spans yet; try again"
-            ) from None
-        except KafkaError as error:
-            message = f"cannot write the spans to Kafka ({type(error).__name__}); try again"
-            raise RequestRefused(HTTPStatus.SERVICE_UNAVAILABLE, message) from None
+        converted, digest = await self._parsed(body, zipped, partial(self._convert, read))
+        room = self._letter_bytes
+        letters = [dead_letter(bad.trace_id, bad.encoded, "bad_span", bad.cause, room) for bad in converted.bad]
+        load = Load([letters], converted.lasting, converted.passing)
+        await self._deliver(load, digest, partial(self._delivered, converted))
         return _answer(converted)
+
+    async def take_records(self, body: bytes, zipped: bool, key: str | None) -> dict[str, Any]:
+        """The same for JSON Lines. A call may really be made twice, so only a `key` makes a request a retry."""
+        (load, answer), digest = await self._parsed(body, zipped, self._records.read)
+        await self._deliver(load, (hash(key), digest) if key else object(), lambda: None)
+        return answer
 
     def check_size(self, size: int) -> None:
         if size > self._limit:
             message = f"the request is too large; otlp_max_bytes is {self._limit:,}, so send smaller batches"
             raise RequestRefused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
 
-    def _parse(self, body: bytes, read: SpanReader, zipped: bool) -> tuple[Converted, bytes]:
+    def _convert(self, read: SpanReader, data: bytes) -> Converted:
+        return self._converter.convert(read(data, self._converter.wanted))
+
+    async def _parsed(self, body: bytes, zipped: bool, parse: Callable[[bytes], T]) -> tuple[T, bytes]:
+        """What `parse` makes of the unpacked body, and that body's digest."""
+        parsed = await asyncio.get_running_loop().run_in_executor(self._parser, self._parse, body, zipped, parse)
+        if isinstance(parsed, _Refusal):
+            raise RequestRefused(*parsed)
+        return parsed
+
+    def _parse(self, body: bytes, zipped: bool, parse: Callable[[bytes], T]) -> tuple[T, bytes] | _Refusal:
+        """Raised through a future, a refusal would hold the body in a cycle, and a worker collects garbage seldom."""
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(body)).read(self._limit + 1) if zipped else body
             self.check_size(len(data))
-            return self._converter.convert(read(data, self._converter.wanted)), xxh3_128_digest(data)
+            return parse(data), xxh3_128_digest(data)
+        except RequestRefused as refusal:
+            return _Refusal(refusal.status, str(refusal))
         except (gzip.BadGzipFile, EOFError, zlib.error):
-            raise RequestRefused(HTTPStatus.BAD_REQUEST, "the body is not in gzip, or is cut short") from None
+            return _Refusal(HTTPStatus.BAD_REQUEST, "the body is not in gzip, or is cut short")
+        except TooLarge as error:
+            return _Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error))
         except Malformed as error:
-            raise RequestRefused(HTTPStatus.BAD_REQUEST, str(error)) from None
+            return _Refusal(HTTPStatus.BAD_REQUEST, str(error))
+
+    async def _deliver(self, load: Load, identity: object, delivered: Callable[[], object]) -> None:
+        try:
+            async with asyncio.timeout(KAFKA_SECONDS):
+                await self._delivery.deliver(load, identity, delivered)
+        except (TimeoutError, Full):
+            raise RequestRefused(HTTPStatus.SERVICE_UNAVAILABLE, "Kafka has not taken it yet; try again") from None
+        except DivmonError as error:
+            raise RequestRefused(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
 
     def _delivered(self, converted: Converted) -> None:
         rejected = sum(not bad.kept for bad in converted.bad)

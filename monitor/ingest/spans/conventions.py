@@ -14,6 +14,7 @@ class SpanRole(IntEnum):
     MCP_CLIENT = 3
     HANDOFF = 4
     TOOL = 5
+    PLAN = 6  # a call of the planning tool, which a chat span or a tool span reported
 
 
 _TRACELOOP = "traceloop.association.properties."

@@ -1,4 +1,4 @@
-"""One request's spans, as fragments of their traces and as the actions that need nothing from those."""
+"""One request's spans, as fragments of their traces."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,12 +6,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from monitor.core.conversations.plans import PLANNING_TOOL
+from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
 from monitor.core.records.values import MAX_SECONDS
 from monitor.core.rules import Rules
 from monitor.ingest.spans import conventions
-from monitor.ingest.spans.actions import ActionWriter, SpanAction
 from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, loaded, tool_call
 from monitor.ingest.spans.conventions import SpanRole
 from monitor.ingest.spans.nodes import Fragment, Node, ReportedCall, fragments
@@ -22,11 +22,11 @@ NO_CALLS = "reports a tool call in a convention that divmon knows; see docs/guid
 NOT_WHOLE = "the arguments are masked or cut short, so the call is judged by its name alone"
 
 # Looking a member up on its enum is slow.
-_OTHER, _CHAT, _HANDOFF, _TOOL = SpanRole.OTHER, SpanRole.CHAT, SpanRole.HANDOFF, SpanRole.TOOL
-_NO_ACTIONS = conventions.BOOKKEEPING | {PLANNING_TOOL}
+_OTHER, _CHAT, _HANDOFF = SpanRole.OTHER, SpanRole.CHAT, SpanRole.HANDOFF
+_TOOL, _PLAN = SpanRole.TOOL, SpanRole.PLAN
 _LATEST = int(MAX_SECONDS) * 10**9
 _BY_SESSION = "session:"
-_HAS_TOOL_SPANS = fragments("", [Node("", "-", 0, 0, _TOOL)], False)[0].nodes
+_HAS_TOOL_SPANS = Node("", "-", 0, 0, _TOOL)
 
 
 class BadSpan(NamedTuple):
@@ -37,17 +37,12 @@ class BadSpan(NamedTuple):
 
 
 class Converted(Struct):
-    actions: list[SpanAction] = []  # in order of time
     lasting: list[Fragment] = []  # a span that comes minutes later could need these
     passing: list[Fragment] = []
     bad: list[BadSpan] = []
     spans: int = 0
     with_calls: int = 0
     withheld: int = 0  # of those, the ones whose arguments the tracer masked or cut short
-
-
-class _Rejected(Exception):
-    pass
 
 
 class _Present(NamedTuple):
@@ -63,7 +58,6 @@ class _Present(NamedTuple):
 
 class Converter:
     def __init__(self, rules: Rules, session_attribute: str | None = None, step_attribute: str | None = None) -> None:
-        self.writer = ActionWriter(rules, stepped=bool(step_attribute))
         self._longest_name = rules.max_name_length
         self._most_bytes = rules.max_record_bytes - rules.max_record_bytes // 16  # the rest is for the other fields
         self._session_per_trace = session_attribute == SESSION_PER_TRACE
@@ -85,43 +79,20 @@ class Converter:
             converted.spans += 1
             if not span.trace_id.strip("0"):
                 span.trace_id = span.parent = ""
-            try:
-                node = self._node(span, converted)
-            except _Rejected as cause:
-                converted.bad.append(BadSpan(str(cause), span.trace_id, span.encoded(), kept=False))
-                node = Node(span.id, span.parent, 0, 0, _OTHER)
-            if node.calls or span.trace_id:
-                traces[span.trace_id or f"{span.id}/{span.start}"].append(node)
-        with_tools: dict[str, None] = {}
+            nodes = self._nodes(span, converted)
+            converted.with_calls += any(node.open and node.calls[0].name for node in nodes)
+            if span.trace_id or any(node.calls for node in nodes):
+                traces[span.trace_id or f"{span.id}/{span.start}"] += nodes
+        by_session: dict[str, list[Node]] = defaultdict(list)
         for key, nodes in traces.items():
-            self._file(key, nodes, converted, with_tools)
-        converted.lasting += [Fragment(_BY_SESSION + session, False, _HAS_TOOL_SPANS) for session in with_tools]
-        converted.actions.sort()
+            _take_roots(nodes, by_session)
+            _file(key, nodes, converted)
+        for session, nodes in by_session.items():
+            converted.lasting += fragments(_BY_SESSION + session, nodes)
         return converted
 
-    def _file(self, key: str, nodes: list[Node], converted: Converted, with_tools: dict[str, None]) -> None:
-        is_open = lasting = False
-        for node in nodes:
-            if node.role is _TOOL and node.session:
-                with_tools[node.session] = None
-            if node.open and node.session and not node.parent:
-                self._take_root(node, nodes, converted)
-            is_open |= node.open
-            lasting |= node.open or bool((node.session or node.agent or node.calls) and (node.parent or not node.calls))
-        (converted.lasting if lasting else converted.passing).extend(fragments(key, nodes, is_open))
-
-    def _take_root(self, node: Node, nodes: list[Node], converted: Converted) -> None:
-        """Calls that no agent's span encloses have no ancestor to wait for."""
-        if node.role is _TOOL and not node.calls[0].unnamed:
-            converted.actions += self.writer.actions(node)
-            node.open = False
-            node.calls = (ReportedCall(node.calls[0].name),)
-        elif node.role is _CHAT and all(other.role <= _CHAT for other in nodes):
-            # If its tools are traced too, each is a trace of its own, and only the session ties them together.
-            converted.lasting += fragments(f"{_BY_SESSION}{node.session}", [node], True)
-            node.open = False
-
-    def _node(self, span: Span, converted: Converted) -> Node:
+    def _nodes(self, span: Span, converted: Converted) -> list[Node]:
+        """The span's own, and one for each plan that it states."""
         attributes = span.attributes
         present = self._present(*attributes)
         node = Node(
@@ -137,12 +108,14 @@ class Converter:
         if node.role is not _OTHER:
             self._add_calls(node, span, present)
         if node.calls:
-            self._check(node, span, converted)
-            converted.with_calls += node.open
+            if cause := self._fault(node):
+                converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=False))
+                return [self._rejected(node)]
+            self._limit_size(node, span, converted)
             converted.withheld += node.open and node.calls[0].args is WITHHELD
         elif len(f"{node.id}{node.parent}{node.session}{node.agent}{node.version}") > 5 * self._longest_name:
-            return Node("", "-", 0, 0, _OTHER)
-        return node
+            return [Node("", "-", 0, 0, _OTHER)]
+        return _plans_apart(node) if any(call.name == PLANNING_TOOL for call in node.calls) else [node]
 
     def _add_calls(self, node: Node, span: Span, present: _Present) -> None:
         attributes = span.attributes
@@ -151,14 +124,14 @@ class Converter:
             node.agent = _label(metadata, (conventions.AGENT_IN_METADATA,))
         name = _label(attributes, present.tool)
         if node.role is _CHAT:
-            node.calls = tuple(call for call in chat_calls(span) if call.name not in _NO_ACTIONS)
+            node.calls = tuple(chat_calls(span))
             node.open = bool(node.calls) and not _traces_every_tool(span, metadata or {})
         else:
             if node.role is _HANDOFF or (name is None and conventions.HANDOFF_NAME.fullmatch(span.name)):
                 node.role, call = _HANDOFF, handoff_call(span)
             else:
                 call = tool_call(span, name or conventions.BEFORE_TOOL_NAME.sub("", span.name))
-            if call.name not in _NO_ACTIONS:
+            if call.name not in conventions.BOOKKEEPING:
                 node.calls, node.open = (call,), True
         node.trace_id = span.trace_id or None
         node.agent_comes_last = span.scope in conventions.NAMES_AGENT_LAST
@@ -168,26 +141,86 @@ class Converter:
                 call.step = _label(attributes, present.step)
                 call.effect = effect if effect in ("reads", "acts") else None
 
-    def _check(self, node: Node, span: Span, converted: Converted) -> None:
+    def _fault(self, node: Node) -> str | None:
         if not node.start:
-            raise _Rejected("no start time, or one that is not in nanoseconds since 1970")
+            return "no start time, or one that is not in nanoseconds since 1970"
         if not node.session and not node.trace_id:
-            raise _Rejected("neither a session id nor a trace id")
-        size = 0
+            return "neither a session id nor a trace id"
         for call in node.calls:
             if not call.name:
-                raise _Rejected(f"no tool name; set {conventions.TOOL_NAME[0]}")
+                return f"no tool name; set {conventions.TOOL_NAME[0]}"
             for text in (call.name, call.step, node.session, node.agent, node.version, node.id, node.trace_id):
                 if text and len(text) > self._longest_name:
-                    raise _Rejected(f"an id or name is too long; max_name_length is {self._longest_name:,}")
-            size += len(call.args or b"") + len(call.unnamed or b"")
-        if size > self._most_bytes:
+                    return f"an id or name is too long; max_name_length is {self._longest_name:,}"
+        return None
+
+    def _rejected(self, node: Node) -> Node:
+        """A call without a name, which tells its session's gate that something went unjudged."""
+        place = node.session or node.trace_id
+        if not (node.open and place) or max(map(len, (place, node.id, node.parent))) > self._longest_name:
+            return Node("", "-", 0, 0, _OTHER)
+        role, trace_id = _CHAT if node.role is _CHAT else _TOOL, None if node.session else place
+        return Node(
+            node.id,
+            node.parent,
+            node.start,
+            node.end,
+            role,
+            node.session,
+            None,
+            None,
+            trace_id,
+            (ReportedCall(""),),
+            True,
+        )
+
+    def _limit_size(self, node: Node, span: Span, converted: Converted) -> None:
+        if sum(call.size for call in node.calls) > self._most_bytes:
             for call in node.calls:
-                if len(call.args or b"") + len(call.unnamed or b"") > self._most_bytes // len(node.calls):
-                    call.args, call.unnamed = WITHHELD, None
+                if call.size > self._most_bytes // len(node.calls):
+                    call.cut()
             if node.open:
                 cause = "the arguments are too large for max_record_bytes, so the call is judged by its name alone"
                 converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=True))
+
+
+def _take_roots(nodes: list[Node], by_session: dict[str, list[Node]]) -> None:
+    """Where no agent's span encloses them, chats and tools are each a trace, and only the session ties them together.
+
+    Their calls are filed under the session, which also keeps them in order.
+    """
+    has_tools = any(_CHAT < node.role < _PLAN for node in nodes)
+    for node in nodes:
+        if not node.session:
+            continue
+        if not node.parent and ((node.role is _CHAT and not has_tools) or _is_whole_tool(node)):
+            by_session[node.session].append(replace(node))
+            # What is left tells the spans inside it that their call has been reported.
+            node.open, node.calls = False, tuple(ReportedCall(call.name) for call in node.calls)
+        elif node.role is _TOOL and _HAS_TOOL_SPANS not in by_session[node.session][:1]:
+            by_session[node.session].insert(0, _HAS_TOOL_SPANS)
+
+
+def _is_whole_tool(node: Node) -> bool:
+    return node.role in (_TOOL, _PLAN) and node.open and not node.calls[0].unnamed
+
+
+def _file(key: str, nodes: list[Node], converted: Converted) -> None:
+    lasting = any(
+        node.open or ((node.session or node.agent or node.calls) and (node.parent or not node.calls)) for node in nodes
+    )
+    (converted.lasting if lasting else converted.passing).extend(fragments(key, nodes))
+
+
+def _plans_apart(node: Node) -> list[Node]:
+    plans = [
+        replace(node, id=f"{node.id}.{position}", role=_PLAN, calls=(call,), open=True)
+        for position, call in enumerate(node.calls)
+        if call.name == PLANNING_TOOL and call.args and read_plan(call.args.decode())
+    ]
+    node.calls = tuple(call for call in node.calls if call.name != PLANNING_TOOL)
+    node.open = node.open and bool(node.calls)
+    return [node, *plans]
 
 
 def _mapping(value: Any) -> dict[str, Any] | None:

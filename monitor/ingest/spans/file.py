@@ -14,7 +14,8 @@ from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.ingest.rows import Row
 from monitor.ingest.spans import framing, json
-from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converted, Converter
+from monitor.ingest.spans.actions import RecordWriter
+from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converter
 from monitor.ingest.spans.nodes import decode_nodes
 from monitor.ingest.spans.span import Malformed
 from monitor.ingest.spans.trace import NO_SESSION, Trace, Waits
@@ -33,7 +34,8 @@ def is_otlp(head: bytes) -> bool:
 
 class SpanFile:
     def __init__(self, rules: Rules, session_attribute: str | None = None, step_attribute: str | None = None) -> None:
-        self._converter = Converter(replace(rules, fields={}), session_attribute, step_attribute)
+        self._converter = Converter(rules, session_attribute, step_attribute)
+        self._writer = RecordWriter(replace(rules, fields={}))
         self._spans = self._actions = self._withheld = 0
         self._without_session = False
 
@@ -41,20 +43,16 @@ class SpanFile:
         """In no order. An action's line is where the first request with a span of its trace starts."""
         try:
             with closing(sqlite3.connect("")) as table:  # a private file, deleted as it is closed
-                table.execute("CREATE TABLE fragments (key, line, open, nodes)")
+                table.execute("CREATE TABLE fragments (key, nodes, line)")
                 for line, request in framing.requests(blocks):
-                    try:
-                        converted = self._convert(request)
-                    except Malformed as error:
-                        yield Row(line, "actions", b"", str(error))
-                        continue
-                    yield from (Row(line, "actions", action.value) for action in converted.actions)
-                    yield from (Row(line, "actions", b"", bad.cause) for bad in converted.bad)
-                    pieces = converted.lasting + converted.passing
-                    rows = ((piece.key, line, piece.open, bytes(piece.nodes)) for piece in pieces)
-                    table.executemany("INSERT INTO fragments VALUES (?, ?, ?, ?)", rows)
+                    bad, pieces = (
+                        ([_problem(str(request))], []) if isinstance(request, Malformed) else self.add(request)
+                    )
+                    yield from (row._replace(line=line) for row in bad)
+                    table.executemany("INSERT INTO fragments VALUES (?, ?, ?)", ((*piece, line) for piece in pieces))
                 for _, trace in groupby(table.execute("SELECT * FROM fragments ORDER BY key, rowid"), itemgetter(0)):
-                    yield from self._settled(list(trace))
+                    _, nodes, lines = zip(*trace, strict=True)
+                    yield from (row._replace(line=lines[0]) for row in self.settle(nodes))
         except sqlite3.OperationalError as error:
             raise DivmonError(f"cannot sort the spans on disk ({error}); set TMPDIR to a folder with room") from None
 
@@ -69,23 +67,30 @@ class SpanFile:
             found.append(f"In {counted(self._withheld, 'span')}, {NOT_WHOLE}.")
         return found
 
-    def _convert(self, request: bytes | Malformed) -> Converted:
-        if isinstance(request, Malformed):
-            raise request
-        converted = self._converter.convert(json.read(request, self._converter.wanted))
+    def add(self, request: bytes) -> tuple[list[Row], list[tuple[str, bytes]]]:
+        """What is wrong with a request in OTLP's JSON, and its fragments, each with the key of its trace."""
+        try:
+            converted = self._converter.convert(json.read(request, self._converter.wanted))
+        except Malformed as error:
+            return [_problem(str(error))], []
         self._spans += converted.spans
-        self._actions += len(converted.actions)
         self._withheld += converted.withheld
-        return converted
+        pieces = [(piece.key, bytes(piece.nodes)) for piece in converted.lasting + converted.passing]
+        return [_problem(bad.cause) for bad in converted.bad], pieces
 
-    def _settled(self, fragments: list[tuple[str, int, bool, bytes]]) -> Iterator[Row]:
-        if any(is_open for _, _, is_open, _ in fragments):
-            trace = Trace(Waits(0, 0))
-            for *_, nodes in fragments:
-                for node in decode_nodes(nodes):
-                    trace.add(node, 0)
-            for node in trace.settle(inf):
-                self._actions += 1
-                self._without_session |= not node.session
-                for action in self._converter.writer.actions(node):
-                    yield Row(fragments[0][1], "actions", action.value)
+    def settle(self, fragments: Iterable[bytes]) -> list[Row]:
+        """The actions and predictions in all the fragments of one key."""
+        nodes = [node for fragment in fragments for node in decode_nodes(fragment)]
+        if not any(node.open for node in nodes):
+            return []
+        trace = Trace(Waits(0, 0))
+        for node in nodes:
+            trace.add(node, 0)
+        settled = [node for node in trace.settle(inf) if node.start]  # in a file, every record needs a time
+        self._actions += len(settled)
+        self._without_session |= not all(node.session for node in settled)
+        return [Row(0, record.stream, record.value) for node in settled for record in self._writer.records(node)]
+
+
+def _problem(cause: str) -> Row:
+    return Row(0, "actions", b"", cause)

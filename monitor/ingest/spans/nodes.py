@@ -13,6 +13,7 @@ from monitor.ingest.spans.conventions import SpanRole
 
 VERSION = 1
 _RECORD_BYTES = 256 << 10
+_SHORT_ARGUMENTS = 512
 
 
 class ReportedCall(Struct, array_like=True, gc=False):
@@ -21,6 +22,15 @@ class ReportedCall(Struct, array_like=True, gc=False):
     unnamed: bytes | None = None  # a JSON list of further values, whose names the span does not give
     step: str | None = None
     effect: str | None = None
+    past_limit: bool = False  # its arguments were left out for their size
+    refused: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.args or b"") + len(self.unnamed or b"")
+
+    def cut(self) -> None:
+        self.args, self.unnamed, self.past_limit = None, None, True
 
 
 class Node(Struct, array_like=True, gc=False):
@@ -36,6 +46,8 @@ class Node(Struct, array_like=True, gc=False):
     calls: tuple[ReportedCall, ...] = ()
     open: bool = False  # its calls are still to become actions
     agent_comes_last: bool = False
+    opens_turn: bool = False  # a chat span whose last message is the user's
+    revises: bool = False  # a plan that replaces an earlier one
 
 
 class Fragment(Struct, array_like=True, gc=False):
@@ -63,13 +75,27 @@ _decode_record = msgspec.msgpack.Decoder(SpansRecord).decode
 decode_nodes = msgspec.msgpack.Decoder(list[Node]).decode
 
 
-def fragments(key: str, nodes: list[Node], is_open: bool) -> list[Fragment]:
+def fragments(key: str, nodes: list[Node]) -> list[Fragment]:
     """One, unless it would be too large for a record."""
     encoded = _encode(nodes)
     if len(encoded) <= _RECORD_BYTES or len(nodes) == 1:
-        return [Fragment(key, is_open, Raw(encoded))]
+        return [Fragment(key, any(node.open for node in nodes), Raw(encoded))]
     half = len(nodes) // 2
-    return fragments(key, nodes[:half], is_open) + fragments(key, nodes[half:], is_open)
+    return fragments(key, nodes[:half]) + fragments(key, nodes[half:])
+
+
+def trimmed(encoded: Raw) -> Raw | None:
+    """The nodes without their long arguments, or None if they have none."""
+    try:
+        nodes = decode_nodes(encoded) if len(encoded) > _SHORT_ARGUMENTS else []
+    except ValueError:
+        return None
+    calls = [call for node in nodes if node.role is not SpanRole.PLAN for call in node.calls]
+    if long := [call for call in calls if call.size > _SHORT_ARGUMENTS]:
+        for call in long:
+            call.cut()
+        return Raw(_encode(nodes))
+    return None
 
 
 def encode_records(lasting: bool, pieces: Iterable[Fragment]) -> Iterator[bytes]:

@@ -32,4 +32,8 @@ class Malformed(Exception):
     """The request is not what its content type says. The message quotes none of it."""
 
 
+class TooLarge(Malformed):
+    """It would be taken in smaller parts."""
+
+
 SpanReader = Callable[[bytes, Wanted], Iterator[Span]]

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from monitor.core.conversations.plans import Plans, StatedPlan, read_plan
 from monitor.ingest.spans.calls import loaded
 from monitor.ingest.spans.conventions import HANDOFF_PREFIX, SpanRole
 from monitor.ingest.spans.nodes import Node, ReportedCall
 
-_CHAT, _HANDOFF, _TOOL = SpanRole.CHAT, SpanRole.HANDOFF, SpanRole.TOOL
+_CHAT, _HANDOFF, _TOOL, _PLAN = SpanRole.CHAT, SpanRole.HANDOFF, SpanRole.TOOL, SpanRole.PLAN
 _START = attrgetter("start")
 _DEEPEST = 256  # a sender can make a circle of parents
 _NEIGHBOURS = 32  # how many of the spans that began before a call are looked at
@@ -46,7 +47,9 @@ class Trace:
     def __init__(self, waits: Waits) -> None:
         self.waiting: dict[NodeKey, tuple[Node, float]] = {}  # with when each arrived
         self.due = inf  # when `settle` next has something to do, if no span comes
-        self.began = inf  # when its first span arrived
+        # As of the last `settle`: the sessions of the waiting calls, and when the first came whose session is not sure.
+        self.waiting_sessions: set[str] = set()
+        self.unplaced_since = inf
         self.ended = inf  # when its root arrived
         self._waits = waits
         self._seen: set[NodeKey] = set()
@@ -57,8 +60,13 @@ class Trace:
         self._with_session: list[Node] = []
         self._with_agent: list[Node] = []
         self._sessions: set[str] = set()
+        self._plans: list[Node] = []  # those that have counted
         self._last_chat: dict[str, tuple[int, float]] = {}  # by parent: its start, and when it arrived
         self._settled_under: dict[str, list[Node]] = {}  # by parent: those whose calls are accounted for
+
+    @property
+    def spans(self) -> int:
+        return len(self._seen)
 
     def add(self, node: Node, arrived: float, again: bool = False) -> None:
         """`again` says that the trace is being put together anew, and that an open node is known to be waiting."""
@@ -66,10 +74,15 @@ class Trace:
         if key in self._seen:
             return
         self._seen.add(key)
+        if node.role is _PLAN:
+            if node.open:
+                self.waiting[key] = node, arrived
+            else:
+                self._plans.append(node)
+            return
         self._by_id[node.id] = node
-        self.began = min(self.began, arrived)
         # A span inside this one may have come first, and have become the action.
-        inside = () if again or node.role <= _CHAT else self._settled_under.get(node.id, ())
+        inside = () if again or node.role <= _CHAT or not node.id else self._settled_under.get(node.id, ())
         if node.open and not any(_same_call(inner, node) for inner in inside):
             self.waiting[key] = node, arrived
         elif node.role > _CHAT and node.calls:
@@ -92,21 +105,44 @@ class Trace:
         for key, (node, _) in list(self.waiting.items()):
             if self._is_repeat(node):
                 del self.waiting[key]
-        settled, self.due = [], inf
-        for key, (node, arrived) in list(self.waiting.items()):
+        settled = []
+        self.due, self.unplaced_since, self.waiting_sessions = inf, inf, set()
+        for key, (node, arrived) in sorted(self.waiting.items(), key=lambda item: item[1][0].start):
             completed, due = self._completed(node, arrived, now)
-            if now > due:
-                del self.waiting[key]
+            if now <= due:
+                self.due = min(self.due, due)
+                if session := node.session or self._inherited(node)[0].session:
+                    self.waiting_sessions.add(session)
+                else:
+                    self.unplaced_since = min(self.unplaced_since, arrived)
+                continue
+            del self.waiting[key]
+            if node.role is _PLAN:
+                settled += self._counted_plan(completed)
+            else:
                 self._note_settled(node)
                 settled.append(completed)
-            elif due < self.due:
-                self.due = due
         return settled
+
+    def _counted_plan(self, node: Node) -> list[Node]:
+        """The plan, dated before the calls that it was stated with, unless it came too late or is one once more."""
+        asked = next(_before(self._chats, node), node).start
+        # Where each span is a trace of its own, the spans of a session's earlier turns are here too.
+        began = next((chat.start for chat in _before(self._chats, node) if chat.opens_turn and not chat.parent), 0)
+        work = [one for one in self._tools or self._chats if began <= one.start <= node.start and _does_work(one)]
+        plans = [_plan(other) for other in self._plans if other.start >= began]
+        if any(one.start < asked and one.end <= asked for one in work) or (plan := _plan(node)) in plans:
+            return []
+        self._plans.append(node)
+        start = min([asked, *(one.start for one in work)]) - 10**6 + 1000 * len(plans)  # plans keep their order
+        return [msgspec.structs.replace(node, start=start, revises=bool(plans and plan and not plan.piecemeal))]
 
     def _note_settled(self, node: Node) -> None:
         self._settled_under.setdefault(node.parent, []).append(node)
 
     def _is_repeat(self, node: Node) -> bool:
+        if node.role is _PLAN:
+            return False
         if node.role is _CHAT:
             outer = self._by_id.get(node.parent)
             return bool(self._tools) or (outer is not None and outer.role is _CHAT and bool(outer.calls))
@@ -136,9 +172,9 @@ class Trace:
             # Once the model has been asked again, these calls have run, and a span of theirs is on its way.
             start, came = self._last_chat[node.parent]
             due = min(last, came + short) if start >= node.end and start > node.start else last
-        elif node.role < _HANDOFF or not self._complete_from_chat(node, waited=now > soon):
+        elif node.role < _HANDOFF or (node.role < _PLAN and not self._complete_from_chat(node, waited=now > soon)):
             due = soon
-        if node.session and node.agent:
+        if node.session and (node.agent or not node.parent):
             return node, due
         node, whole = self._inherited(node)
         if not node.session:
@@ -192,7 +228,7 @@ class Trace:
             asked = next((call for chat in chats for call in chat.calls if _has_values(call, own)), None)
         if asked is not None:
             node.role = _TOOL
-            node.calls = (ReportedCall(asked.name, asked.args, None, own.step, own.effect),)
+            node.calls = (ReportedCall(asked.name, asked.args, None, own.step, own.effect, asked.past_limit),)
         return asked is not None
 
     def _handoff(self, own: ReportedCall, chat: Node, waited: bool) -> ReportedCall | None:
@@ -211,6 +247,17 @@ def _before(nodes: list[Node], node: Node) -> Iterator[Node]:
     """The latest that began no later than `node`, latest first."""
     end = bisect_right(nodes, node.start, key=_START)
     return reversed(nodes[max(end - _NEIGHBOURS, 0) : end])
+
+
+def _does_work(node: Node) -> bool:
+    plans = Plans()
+    for call in node.calls:
+        plans.called(call.name)
+    return plans.started
+
+
+def _plan(node: Node) -> StatedPlan | None:
+    return read_plan(_value(node.calls[0].args))
 
 
 def _same_call(inner: Node, outer: Node) -> bool:
