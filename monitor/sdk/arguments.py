@@ -24,7 +24,6 @@ _SHORTEST_KEY = 16
 _MASK = "[REDACTED]"
 _LONGEST_TARGET = 320
 _TARGET_BYTES = 512  # at most, as a rule
-_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 
 def _plain(value: Any) -> Any:
@@ -70,20 +69,21 @@ class ArgumentEncoder:
         # A value past either limit travels as a hash, so that a call which carries whole files is still compared.
         self._largest = 0 if key else rules.max_record_bytes // 8
 
-    def encode(self, args: Any) -> tuple[Raw, bool]:
-        """The arguments as JSON, and whether that may be sent as it is."""
+    def encode(self, args: Any) -> Raw:
         if args is None:
-            return NO_ARGS, True
+            return NO_ARGS
         try:
             text = _encode(args)
-            if b"null" in text:  # which may stand for NaN or an infinity
-                text = _as_python_writes(args)
+            return Raw(_as_python_writes(args) if b"null" in text else text)  # it may stand for NaN or an infinity
         except Exception:
-            text = _salvage(args)
-        # Looking for depth in text is slow where strings hold brackets, as source code does, so that comes last.
-        size, depth = len(text), self._depth
-        fits = size <= self._largest and (size <= 2 * depth or _is_flat(args) or not nesting.exceeds(text, depth))
-        return Raw(text), fits
+            return Raw(_salvage(args))
+
+    def may_send(self, event: Event) -> bool:
+        """Whether its arguments can leave as they are."""
+        size, depth = len(event.args), self._depth
+        if size > self._largest:
+            return event.args == NO_ARGS
+        return size <= 2 * depth or not nesting.exceeds(bytes(event.args), depth)
 
     def conceal(self, call: Event, rule: ToolRule) -> tuple[Raw, tuple[Target, ...] | None, Effect | None]:
         """Arguments with hashes in place of values, and the targets and the effect that only the values could tell."""
@@ -135,10 +135,6 @@ def _as_python_writes(value: Any) -> bytes:
         return json.dumps(plain, allow_nan=False, ensure_ascii=False, separators=(",", ":")).encode()
     except ValueError:
         return repair.repaired(json.dumps(plain).encode())
-
-
-def _is_flat(args: Any) -> bool:
-    return _SCALARS.issuperset(map(type, args.values() if type(args) is dict else (args,)))
 
 
 def _salvage(args: Any) -> bytes:

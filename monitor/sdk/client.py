@@ -53,6 +53,7 @@ class Monitor:
         """
         loaded = settings_from(settings)
         self.rules = loaded.rules
+        self.opinion_settings = loaded.opinions
         self.adviser = endpoint_adviser(loaded.opinions)
         sender = FileSender(folder, buffer_bytes) if folder is not None else None
         if sender is None and send:
@@ -109,6 +110,7 @@ class Monitor:
         model_id: str | None = None,
         version: str | None = None,
         trace_id: str | None = None,
+        workspace: str | os.PathLike[str] | None = None,
         behaviors: Iterable[str] | None = None,
         capabilities: Iterable[str] | None = None,
         state_variables: Iterable[str] | None = None,
@@ -129,7 +131,8 @@ class Monitor:
                 behaviors = dict.fromkeys(known["available"] + known["active"])
         name = name_of(session_id, self._recorder.rules.max_name_length) or uuid.uuid4().hex
         session = Session(self._recorder, SessionNotes(SNAPSHOT_VERSION, name, SessionLabels()), self_model)
-        session.label(agent=agent, domain=domain, model_id=model_id, version=version, trace_id=trace_id)
+        session.label(agent=agent, domain=domain, model_id=model_id, version=version)
+        session.label(trace_id=trace_id, workspace=workspace)
         session.declare(
             behaviors,
             capabilities=capabilities,

@@ -3,14 +3,17 @@
 Whatever is wrong with a value is mended, since leaving the event out would strand its partner.
 """
 
-from typing import Any
+from itertools import islice
+from operator import attrgetter
+from typing import Any, cast, get_args
 
-from msgspec import Raw, Struct, json
+from msgspec import Raw, Struct, convert, field, json
 
 from monitor.core.conversations.tool_calls import read_call
 from monitor.core.profiles import Profiles
 from monitor.core.records import values
-from monitor.core.records.types import Effect, Event, Target
+from monitor.core.records.calls import Call, Effect, Target
+from monitor.core.records.types import Event, Opinion, Origin
 from monitor.core.results import Received
 from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
@@ -19,6 +22,11 @@ from monitor.sdk.log import warn
 
 # An action that cannot be read is named `unknown`. With another name, no such prediction can vouch for it.
 UNREADABLE_PREDICTION = "unreadable_prediction"
+EFFECTS: tuple[Effect, ...] = get_args(Effect)
+
+_MOST_ORIGINS = 64
+_LONGEST_REQUEST = 8000
+_LONGEST_EXCERPT = 1000
 
 _encode = json.Encoder().encode
 
@@ -29,14 +37,15 @@ class SessionLabels(Struct, omit_defaults=True, gc=False):
     model_id: str | None = None
     version: str | None = None
     trace_id: str | None = None
+    workspace: str | None = None
 
 
 class Written(Struct, omit_defaults=True, gc=False):
-    """An event's fields, in the order in which they are sent. The transcript fills in the first three."""
+    """An event's fields as they are sent, and as a snapshot keeps a prediction."""
 
     session_id: str
     ts: float
-    id: str
+    id: str | None
     action: str
     args: Raw
     agent: str | None = None
@@ -45,66 +54,95 @@ class Written(Struct, omit_defaults=True, gc=False):
     step: int | str | None = None
     version: str | None = None
     trace_id: str | None = None
-    targets: tuple[Target, ...] | None = None
-    effect: Effect | None = None
-    refused: bool | None = None
+    targets: tuple[Target, ...] | None = None  # only in the predictions of a snapshot of format 1
+    call: Call | None = field(default=None, name="call_description")
+    past_limit: bool | None = None
     confidence: float | None = None
     exact: bool | None = None
+    effect: Effect | None = None
+    refused: bool | None = None
+    origins: dict[str, Origin] | None = None
+    request: str | None = None
+    workspace: str | None = None
+    opinion: Opinion | None = None
+    rules: str | None = None  # the digest of the tool rules by which the agent decided on it
+
+
+_SHARED = Written.__struct_fields__[:-1]
+_values = attrgetter(*_SHARED)
+
+
+def written_of(event: Event) -> Written:
+    return Written(*_values(event))
+
+
+def event_of(prediction: Written) -> Event:
+    return Event(**dict(zip(_SHARED, _values(prediction), strict=True)))
+
+
+def encoded(event: Event, rules: str | None = None) -> bytes:
+    """The bytes to send, which become the event's `source`. The monitor decodes them to an equal event."""
+    value = _encode(Written(*_values(event), rules))  # type: ignore[call-arg]
+    event.source = Received(value)
+    return value
 
 
 class EventWriter:
+    """Its events still hold their values and have no time and no id. `conceal` makes them fit to send."""
+
     def __init__(self, rules: Rules, profiles: Profiles, hash_key: bytes | str | None) -> None:
         self._longest = rules.max_name_length
         self._profiles = profiles
         self._arguments = ArgumentEncoder(hash_key, rules)
+        self._sends_text = rules.include_args and hash_key is None
 
-    def write(self, labels: SessionLabels, action: Any, args: Any, step: Any, domain: Any, is_action: bool) -> Written:
+    def write(self, labels: SessionLabels, action: Any, args: Any, step: Any, domain: Any, is_action: bool) -> Event:
         if type(action) is not str:
             action, args = read_call(action, args)
         longest = self._longest
         if (name := name_of(action, longest)) is None:
             warn("a call could not be read, so it matches nothing; give its name and its arguments")
             name = UNKNOWN if is_action else UNREADABLE_PREDICTION
-        text, fits = self._arguments.encode(args)
-        written = Written(
-            "",
-            0.0,
-            "",
-            name,
-            text,
-            labels.agent,
-            (domain is not None and name_of(domain, longest)) or labels.domain,
-            labels.model_id,
-            None if step is None else step_of(step, longest),
-            labels.version,
-            labels.trace_id,
-        )
-        if not fits:
-            rule = self._profiles.tool(labels.agent or UNKNOWN, name)
-            written.args, written.targets, effect = self._arguments.conceal(Event("", action=name, args=text), rule)
-            written.effect = effect if is_action else None
-        return written
+        text = self._arguments.encode(args)
+        domain = (domain is not None and name_of(domain, longest)) or labels.domain
+        step = None if step is None else step_of(step, longest)
+        event = Event("", 0.0, labels.agent, domain, labels.model_id, name, step, None, text, labels.trace_id)
+        event.version = labels.version
+        if is_action:
+            event.is_action, event.workspace = True, labels.workspace
+        return event
 
+    def conceal(self, event: Event) -> None:
+        """Put hashes in place of the values that are private or too large, and add what only they could tell."""
+        if self._arguments.may_send(event):
+            return
+        rule = self._profiles.tool(event.agent or UNKNOWN, event.action)
+        event.args, event.targets, effect = self._arguments.conceal(event, rule)
+        event.parsed = None
+        if event.is_action:
+            event.effect = event.effect or effect
 
-def event_of(written: Written, is_action: bool) -> Event:
-    """What the monitor will decode from `written`. Its `source` holds the bytes to send."""
-    w = written
-    event = Event(w.session_id, w.ts, w.agent, w.domain, w.model_id, w.action, w.step, w.id, w.args)
-    event.version, event.trace_id, event.targets = w.version, w.trace_id, w.targets
-    event.is_action, event.source = is_action, Received(_encode(w))
-    if is_action:
-        event.effect, event.refused = w.effect, w.refused
-    else:
-        event.confidence, event.exact = w.confidence, w.exact
-    return event
+    def add_context(self, action: Event, origins: Any, request: Any) -> None:
+        """An excerpt and the request are as private as arguments."""
+        if origins:
+            action.origins = {
+                text_of(name)[: self._longest]: self._origin(convert(origin, Origin))
+                for name, origin in islice(origins.items(), _MOST_ORIGINS)
+            }
+        if request and self._sends_text:
+            action.request = text_of(request)[:_LONGEST_REQUEST]
 
+    def opinion(self, given: Any) -> Opinion | None:
+        if given is None:
+            return None
+        opinion = convert(given, Opinion)
+        return Opinion(opinion.by, opinion.serves, self._private(opinion.reason))
 
-def written_of(prediction: Event) -> Written:
-    """A prediction that the core holds, ready to be stated again."""
-    p = prediction
-    written = Written("", 0.0, "", p.action, p.args, p.agent, p.domain, p.model_id, p.step, p.version, p.trace_id)
-    written.targets, written.confidence, written.exact = p.targets, p.confidence, p.exact
-    return written
+    def _origin(self, origin: Origin) -> Origin:
+        return Origin(origin.source, name_of(origin.action, self._longest), self._private(origin.excerpt))
+
+    def _private(self, text: str | None) -> str | None:
+        return text_of(text)[:_LONGEST_EXCERPT] if text and self._sends_text else None
 
 
 def name_of(value: Any, longest: int) -> str | None:
@@ -133,9 +171,8 @@ def confidence_of(value: Any) -> float | None:
 
 
 def effect_in(value: Any) -> Effect | None:
-    """An effect that is neither word counts as `acts`, so that a slip of the pen lets nothing through."""
-    if value is None:
-        return None
-    if value not in ("reads", "acts"):
-        warn('an effect must be "reads" or "acts"; another was taken for "acts"')
-    return "reads" if value == "reads" else "acts"
+    """Any other word counts as `acts`, so that a slip of the pen lets nothing through."""
+    if value is None or value in EFFECTS:
+        return cast(Effect | None, value)
+    warn('an effect must be "reads", "writes" or "acts"; another was taken for "acts"')
+    return "acts"

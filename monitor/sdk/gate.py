@@ -113,6 +113,8 @@ class _Progress:
             return "no worker has reported on this session's shard"
         if shard.judged is None:
             return "this session's worker is too old to say what it has judged; upgrade it"
+        if judged < since and shard.held_by_span:
+            return "a tool span that names no session, and may be this one's, waits for the rest of its trace"
         if judged < since:
             age = f"its findings are {time.monotonic() - judged:.1f} s old" if shard.judged else "it is starting"
             return f"the monitor is behind or down: {age}"

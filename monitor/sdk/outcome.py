@@ -3,22 +3,25 @@
 from monitor.core.judging.judge import Judgement
 from monitor.core.records.flags import Severity
 from monitor.core.records.signatures import Concern
-from monitor.core.records.types import Event
+from monitor.core.records.types import Event, Origin
+from monitor.core.results import Unchecked
 from monitor.core.scope import Attribution
+from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError
 from monitor.sdk.events import Written, written_of
 
 
 class Outcome:
-    """It is provisional: the monitor may know of other records, or have other rules. It shows no argument's value."""
+    """It is provisional: the monitor may know of other records, or have other rules."""
 
-    __slots__ = ("_judgement", "action", "action_id", "kind", "refused", "sent")
+    __slots__ = ("_judgement", "action", "action_id", "kind", "origins", "refused", "sent")
 
-    def __init__(self, action: Event, judgement: Judgement) -> None:
+    def __init__(self, action: Event, judgement: Judgement, block: bool = False) -> None:
         self.kind = judgement.outcome
         self.action = action.action
         self.action_id = str(action.id)
-        self.refused = bool(action.refused)  # the call must not run
+        self.refused = bool(action.refused or (block and judgement.concerns))  # the call must not run
+        self.origins: dict[str, Origin] = action.origins or {}
         self.sent = False  # the action is on its way to the monitor
         self._judgement = judgement
 
@@ -51,8 +54,29 @@ class Outcome:
         return self._judgement.concerns
 
     @property
+    def lifted(self) -> tuple[Concern, ...]:
+        return self._judgement.lifted
+
+    @property
+    def unchecked(self) -> Unchecked | None:
+        return self._judgement.unchecked
+
+    @property
+    def wants_opinion(self) -> bool:
+        return self._judgement.wants_opinion
+
+    @property
     def severity(self) -> Severity:
-        return self._judgement.severity
+        return "unknown" if self._judgement is _FAILED else self._judgement.severity
+
+
+_FAILED = Judgement("unpredicted_action", reason="it could not be checked")
+
+
+def failure(action: object, refused: bool) -> Outcome:
+    """Of a call that an error kept from being judged."""
+    name = action if isinstance(action, str) else UNKNOWN
+    return Outcome(Event("", action=name, id="", refused=refused), _FAILED)
 
 
 def used_prediction(outcome: Outcome) -> Written | None:

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from monitor.config.baselines import load_baselines
+from monitor.config.digests import policy_digest
 from monitor.core.pairing.pairer import Pairer
 from monitor.core.profiles import Profiles
 from monitor.core.records.decode import Decoder
@@ -32,7 +33,9 @@ class Recorder:
     ) -> None:
         self.rules = replace(rules, fields={})  # the SDK writes the monitor's own field names
         self.profiles = Profiles(self.rules, load_baselines(rules))
-        self.write = EventWriter(self.rules, self.profiles, hash_key).write
+        self.policy = policy_digest(rules)
+        self.writer = EventWriter(self.rules, self.profiles, hash_key)
+        self.has_told_of_empty_plan = False
         self.sender = sender
         self.adviser = adviser
         self.learner = Learner()
@@ -62,6 +65,11 @@ class Recorder:
             return record
         warn("a receipt was left out, as the monitor would reject it: %s", self.results.rejections.pop().detail)
         return None
+
+    def note_empty_plan(self) -> None:
+        if not self.has_told_of_empty_plan:
+            self.has_told_of_empty_plan = True
+            warn("a session has neither a plan nor a baseline, so an empty plan decides which of its calls to refuse")
 
     def for_trial(self) -> "Recorder":
         """One that judges as this does, and lets nothing out."""

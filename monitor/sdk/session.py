@@ -1,32 +1,37 @@
 """One run of one agent, as the agent sees it."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, Token
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from msgspec import to_builtins
+from msgspec import Raw, to_builtins
 
 from monitor.core.conversations.tool_calls import read_call
+from monitor.core.records.calls import Effect
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
-from monitor.core.records.types import Effect, OwnAttribution
+from monitor.core.records.types import Event, Opinion, OwnAttribution
 from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError
 from monitor.sdk.arguments import text_of
-from monitor.sdk.events import Written, confidence_of, effect_in, name_of, step_of
+from monitor.sdk.events import EFFECTS, Written, confidence_of, effect_in, name_of, step_of
 from monitor.sdk.log import warn
-from monitor.sdk.outcome import Outcome, Refused, used_prediction
+from monitor.sdk.opinions import Adviser, QuotedCall
+from monitor.sdk.outcome import Outcome, Refused, failure, used_prediction
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
 from monitor.sdk.self_model.model import SelfModel, confidence_in
-from monitor.sdk.tools import Arguments, decorate, tool_name
+from monitor.sdk.tools import Arguments, Recording, decorate, tool_name
 from monitor.sdk.transcript import SessionNotes, Transcript
 
 F = TypeVar("F", bound=Callable[..., Any])
 Step = int | str
 
+_KEPT_CALLS = 30
+_KEPT_OF_A_CALL = 2000  # bytes
 _current: ContextVar["Session | None"] = ContextVar("divmon_session", default=None)
 
 
@@ -37,8 +42,18 @@ class ToolOptions(TypedDict, total=False):
     block: bool  # raise `Refused` instead of running a call of high severity
 
 
+class CallDetails(TypedDict, total=False):
+    step: Step | None
+    domain: str | None
+    id: int | str | None
+    effect: Effect | None
+    origins: Mapping[str, Any] | None  # in place of those that the observed messages give
+    request: str | None  # likewise
+    opinion: Opinion | Mapping[str, Any] | None
+
+
 class Session:
-    """Made by `Monitor.session`. Its methods wait for no I/O, raise nothing, and can be called from any thread.
+    """Made by `Monitor.session`. Its methods raise nothing, wait for no I/O but a second opinion, and suit any thread.
 
     Wherever one takes an `action`, that is a name, or a model's tool call, which brings its own `args`.
     """
@@ -98,8 +113,13 @@ class Session:
         """How many of its records the monitor will never see."""
         return self._transcript.dropped
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether `act` may wait for a second opinion, so that a coroutine should call it on a thread."""
+        return self._recorder.adviser is not None
+
     def label(self, **labels: object) -> None:
-        """Change `agent`, `domain`, `model_id`, `version` or `trace_id` for the records that follow."""
+        """Change `agent`, `domain`, `model_id`, `version`, `trace_id` or `workspace` for the records that follow."""
         for field, value in labels.items():
             setattr(self.notes.labels, field, self._name(value))
 
@@ -116,6 +136,7 @@ class Session:
         """Send the scope receipt and the humility signature, as `Monitor.session` does. Either makes it modeled."""
         labels = to_builtins(self.notes.labels)
         labels.pop("trace_id", None)
+        labels.pop("workspace", None)
         lists = {
             "behaviors": behaviors,
             "capabilities": capabilities,
@@ -145,15 +166,15 @@ class Session:
         domain: str | None = None,
     ) -> None:
         """Expect a call. Without `confidence`, a session with a self-model states that model's."""
-        written = self._recorder.write(self.notes.labels, action, args, step, domain, False)
+        prediction = self._prediction(action, args, step, domain)
         if confidence is None and self.self_model is not None:
-            confidence = confidence_in(self.self_model.last_read(), text_of(written.domain))
+            confidence = confidence_in(self.self_model.last_read(), text_of(prediction.domain))
         if confidence is not None:
-            written.confidence = confidence_of(confidence)
+            prediction.confidence = confidence_of(confidence)
         if exact:
-            written.exact = True
+            prediction.exact = True
         with self._recorder.lock:
-            self._transcript.predict(written)
+            self._transcript.predict(prediction)
 
     def plan(self, calls: Iterable[Any]) -> None:
         """Expect several calls, each an `action`, a tuple `(action, args, confidence)` or `predict`'s keywords."""
@@ -163,44 +184,49 @@ class Session:
         """Withdraw every open prediction, and expect these calls instead."""
         self._plan(calls, revised=True)
 
-    def check(
-        self,
-        action: Any,
-        args: Any = None,
-        *,
-        step: Step | None = None,
-        domain: str | None = None,
-        effect: Effect | None = None,
-    ) -> Outcome:
-        """What `act` would return, without recording anything."""
-        written = self._action(action, args, step, domain, effect)
+    def carry(self, calls: Iterable[Sequence[Any]]) -> None:
+        """Keep named what earlier turns' plans named, each an `(action, args)`, without expecting those calls."""
+        named = [self._prediction(call[0], call[1], None, None) for call in calls]
         with self._recorder.lock:
-            return self._transcript.check(written)
+            self._transcript.carry(named)
+
+    def check(self, action: Any, args: Any = None, *, block: bool = False, **details: Unpack[CallDetails]) -> Outcome:
+        """What `act` would return, without recording anything or asking for an opinion."""
+        try:
+            event, _ = self._action(action, args, **details)
+            with self._recorder.lock:
+                return self._transcript.check(event, block)
+        except Exception as error:
+            return _failure(action, block, error)
 
     def act(
         self,
         action: Any,
         args: Any = None,
         *,
-        step: Step | None = None,
-        domain: str | None = None,
-        id: int | str | None = None,
-        effect: Effect | None = None,
         block: bool = False,
         refused: bool = False,
+        consult: bool = True,
+        **details: Unpack[CallDetails],
     ) -> Outcome:
         """Record a call before it runs.
 
         With `block`, a call of high severity is recorded as refused: run it only if the outcome is not `refused`.
-        `refused` says that the caller has stopped the call for reasons of its own.
+        `refused` says that the caller has stopped the call for reasons of its own. Without `consult`, the monitor's
+        `opinion_url` is not asked.
         """
-        written = self._action(action, args, step, domain, effect)
-        if id is not None:
-            written.id = self._name(id) or ""
-        if refused:
-            written.refused = True
-        with self._recorder.lock:
-            return self._transcript.act(written, block)
+        try:
+            event, quoted = self._action(action, args, **details)
+            if refused:
+                event.refused = True
+            elif consult and self._recorder.adviser is not None:
+                self._consult(self._recorder.adviser, event, quoted, details.get("request"), block)
+            with self._recorder.lock:
+                return self._transcript.act(event, block)
+        except Exception as error:
+            with suppress(Exception), self._recorder.lock:
+                self._transcript.lose_action()
+            return _failure(action, block or refused, error)
 
     def failed(self, call: Outcome | Written) -> None:
         """Say that a call failed, by its outcome. If it is tried again, its prediction is stated again first."""
@@ -214,7 +240,7 @@ class Session:
         fields: dict[str, Any] = {"type": "residual-attribution-receipt"}
         found = None
         if isinstance(divergence, Outcome):
-            if not divergence.diverged:
+            if not (divergence.diverged and divergence.action_id):
                 return
             fields["action_id"], found = divergence.action_id, divergence.attribution
         elif isinstance(divergence, Signature):
@@ -263,11 +289,47 @@ class Session:
         """Like `monitor.sdk.tool`, but always for this session, on whatever thread the tool runs."""
         return _decorate(function, lambda: self, **options)
 
-    def _action(self, action: Any, args: Any, step: Step | None, domain: str | None, effect: Effect | None) -> Written:
-        written = self._recorder.write(self.notes.labels, action, args, step, domain, True)
-        if effect is not None:
-            written.effect = effect_in(effect)
-        return written
+    def _prediction(self, action: Any, args: Any, step: Step | None, domain: str | None) -> Event:
+        writer = self._recorder.writer
+        prediction = writer.write(self.notes.labels, action, args, step, domain, False)
+        writer.conceal(prediction)
+        return prediction
+
+    def _action(
+        self,
+        action: Any,
+        args: Any,
+        step: Step | None = None,
+        domain: str | None = None,
+        id: int | str | None = None,
+        effect: Effect | None = None,
+        origins: Mapping[str, Any] | None = None,
+        request: str | None = None,
+        opinion: Opinion | Mapping[str, Any] | None = None,
+    ) -> tuple[Event, Raw]:
+        """The action as it is sent, and its arguments as they were given."""
+        writer = self._recorder.writer
+        event = writer.write(self.notes.labels, action, args, step, domain, True)
+        event.id, event.effect, event.opinion = self._name(id), effect_in(effect), writer.opinion(opinion)
+        if origins or request:
+            writer.add_context(event, origins, request)
+        given = event.args
+        writer.conceal(event)
+        return event, given
+
+    def _consult(self, adviser: Adviser, action: Event, args: Raw, request: str | None, block: bool) -> None:
+        """The lock is not held while the model answers."""
+        notes, call = self.notes, QuotedCall(action.action, args, action.origins)
+        with self._recorder.lock:
+            earlier, asked = notes.calls, notes.questions
+            wanted = request and action.opinion is None and self._transcript.check(action, block).wants_opinion
+            notes.questions += bool(wanted)
+            notes.calls = [
+                *earlier[1 - _KEPT_CALLS :],
+                call._replace(args=bytes(args)[:_KEPT_OF_A_CALL].decode(errors="ignore")),
+            ]
+        if wanted and request:
+            action.opinion = self._recorder.writer.opinion(adviser.ask([request], earlier, call, asked))
 
     def _name(self, value: object) -> str | None:
         return name_of(value, self._recorder.rules.max_name_length)
@@ -321,30 +383,45 @@ def _decorate(
     effect: Effect | None = None,
     block: bool = False,
 ) -> Any:
-    if effect not in (None, "reads", "acts"):
-        raise DivmonError(f'a tool\'s effect is "reads" or "acts", not {effect!r}')
+    if effect not in (None, *EFFECTS):
+        raise DivmonError(f'a tool\'s effect is "reads", "writes" or "acts", not {effect!r}')
     omitted = tuple(_listed(omit))
     if function is None:
         return lambda function: _decorate(function, find, name=name, omit=omitted, effect=effect, block=block)
     action = name or tool_name(function)
 
-    @contextmanager
-    def recording(args: Arguments) -> Iterator[None]:
+    def begin(args: Arguments) -> Recording:
         if (session := find()) is None:
-            warn("%s was called outside a session and not recorded; on other threads use `session.tool`", action)
-            yield
-            return
+            warn("%s was called outside a session, so nothing judged it; on other threads use `session.tool`", action)
+            if block:
+                raise Refused(failure(action, refused=True))
+            return nullcontext(lambda result: result)
         outcome = session.act(action, args, effect=effect, block=block)
         if outcome.refused:
             session.attribute(outcome)
             raise Refused(outcome)
-        try:
-            yield
-        except Exception:
-            session.failed(outcome)
-            raise
+        return _running(session, outcome, args)
 
-    return decorate(function, omitted, recording)
+    return decorate(function, omitted, begin, lambda: (session := find()) is not None and session.may_wait)
+
+
+@contextmanager
+def _running(session: Session, outcome: Outcome, args: Arguments) -> Iterator[Callable[[Any], Any]]:
+    def returned(result: Any) -> Any:
+        return result
+
+    try:
+        yield returned
+    except Exception:
+        session.failed(outcome)
+        raise
+
+
+def _failure(action: Any, refused: bool, error: Exception) -> Outcome:
+    """The error's text is left out, as it may quote an argument."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    warn("a call could not be judged: %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+    return failure(action, refused)
 
 
 def _listed(items: Any) -> list[Any]:

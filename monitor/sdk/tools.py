@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 Arguments = dict[str, Any]
-# Entered before the function runs, and left when it has returned or raised.
-_Recording = Callable[[Arguments], AbstractContextManager[object]]
+# Entered before the function runs, and left when it has returned or raised. Its value is given what was returned.
+Recording = AbstractContextManager[Callable[[Any], Any]]
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 # The packages whose types a framework makes out of a JSON string, number or list.
@@ -25,24 +25,34 @@ _INJECTED_NAME = re.compile(r"(?:^|_)(ctx|context|deps|runtime|client|conn|conne
 _INJECTED_ANNOTATION = re.compile(r"\b(Injected[A-Z]\w*|RunnableConfig|Depends|SkipJsonSchema)\b")
 
 
-def decorate(function: Callable[..., Any], omit: tuple[str, ...], recording: _Recording) -> Callable[..., Any]:
+def decorate(
+    function: Callable[..., Any],
+    omit: tuple[str, ...],
+    begin: Callable[[Arguments], Recording],
+    may_wait: Callable[[], bool],
+) -> Callable[..., Any]:
     """A function of the same kind and signature. A generator is recorded when it starts to run."""
     bind = _binder(function, omit)
 
+    async def begin_async(args: Arguments) -> Recording:
+        from asyncio import to_thread  # only a program that has loaded it pays for it
+
+        return await to_thread(begin, args) if may_wait() else begin(args)
+
     def plain(*args: Any, **kwargs: Any) -> Any:
-        with recording(bind(args, kwargs)):
-            return function(*args, **kwargs)
+        with begin(bind(args, kwargs)) as returned:
+            return returned(function(*args, **kwargs))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        with recording(bind(args, kwargs)):
-            return await function(*args, **kwargs)
+        with await begin_async(bind(args, kwargs)) as returned:
+            return returned(await function(*args, **kwargs))
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with recording(bind(args, kwargs)):
-            return (yield from function(*args, **kwargs))
+        with begin(bind(args, kwargs)) as returned:
+            return returned((yield from function(*args, **kwargs)))
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with recording(bind(args, kwargs)):
+        with await begin_async(bind(args, kwargs)) as returned:
             async with aclosing(function(*args, **kwargs)) as inner:
                 step = inner.asend(None)
                 while True:
@@ -51,7 +61,7 @@ def decorate(function: Callable[..., Any], omit: tuple[str, ...], recording: _Re
                     except StopAsyncIteration:
                         return
                     try:
-                        step = inner.asend((yield item))
+                        step = inner.asend((yield returned(item)))
                     except Exception as error:
                         step = inner.athrow(error)
 

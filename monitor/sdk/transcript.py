@@ -8,26 +8,29 @@ the session pass. The pairing in process sees every record all the same.
 
 import time
 from collections import deque
+from copy import copy
 from math import inf
 from typing import Any
 
-from msgspec import Struct, json
+from msgspec import Struct, field, json
 from msgspec.structs import replace
 
+from monitor.core.conversations.plans import Plans
 from monitor.core.judging.judge import Judgement
 from monitor.core.pairing.matching import differing
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
-from monitor.core.records.types import NO_ARGS, Event, Record
+from monitor.core.records.types import NO_ARGS, EarlierCall, Event, Record
 from monitor.core.session import UNKNOWN, SessionState
 from monitor.sdk.delivery.sender import LOST, Buffered, Ordering
-from monitor.sdk.events import SessionLabels, Written, event_of, written_of
+from monitor.sdk.events import SessionLabels, Written, encoded, event_of, written_of
 from monitor.sdk.log import warn
+from monitor.sdk.opinions import QuotedCall
 from monitor.sdk.outcome import Outcome
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
 from monitor.sdk.self_model.model import SelfModel
-from monitor.sdk.snapshot import restore_state, save_state
+from monitor.sdk.snapshot import SNAPSHOT_VERSION, restore_state, save_state
 
 _TICK = 2e-6  # the least time between two records; signature ids hold times to the microsecond
 _KEPT_SIGNATURES = 1000
@@ -46,14 +49,19 @@ class SessionNotes(Struct, omit_defaults=True):
     ts: float = 0.0  # of its last record
     flag: Flag | None = None
     actions: int = 0
-    request_start: int = 0  # `actions` when the user last asked for something
-    planned: bool = False  # the model has stated a plan for that request
+    carried: list[dict[str, Any]] = []  # the receipts that state the plans of earlier turns
+    calls: list[QuotedCall] = []  # the latest, if there is a model to ask about the next
+    questions: int = 0  # how many it has been asked
+    plans: Plans = field(default_factory=Plans)
     failed: list[Written] = []  # the predictions of calls that failed, and may be tried again
     highest_step: int | None = None
     known: bool = False  # the monitor has been sent something
     suspended: bool = False
     lost: bool = False  # actions were dropped during this suspension
     core: bytes | None = None  # only in a snapshot
+    # Format 1 had these in place of `plans`.
+    request_start: int = 0
+    planned: bool = False
 
 
 class Transcript:
@@ -63,7 +71,9 @@ class Transcript:
         self.dropped = 0
         core = notes.core
         self._state = SessionState(id=notes.session_id) if core is None else restore_state(notes.session_id, core)
-        notes.core = None
+        if notes.version == 1 and notes.plans == Plans():
+            notes.plans = Plans(notes.actions > notes.request_start, [] if notes.planned else None)
+        notes.core, notes.version = None, SNAPSHOT_VERSION
         self._recorder = recorder
         self._key = notes.session_id.encode()
         self._model = model
@@ -74,55 +84,61 @@ class Transcript:
         return json.encode(replace(self.notes, core=save_state(self._state)))
 
     def open(self, receipts: list[dict[str, Any]]) -> None:
-        """Send the receipts that state its scope, now and whenever the monitor may have lost them."""
         self.notes.opening = receipts
         for fields in receipts:
             self._receipt(fields)
 
-    def predict(self, written: Written) -> None:
-        record = event_of(self._stamp(written), is_action=False)
+    def carry(self, calls: list[Event]) -> None:
+        """Each has a receipt of its own, since together they might be too large for one."""
+        named = [[EarlierCall(call.action, call.args, call.call)] for call in calls] or [[]]
+        receipts = [{"type": "earlier-plans", "agent": self.notes.labels.agent, "calls": each} for each in named]
+        self.notes.carried += receipts
+        for fields in receipts:
+            self.receipt(fields)
+
+    def predict(self, prediction: Event) -> None:
+        value = encoded(self._stamp(prediction))
         ordering, notes = _LOOSE, self.notes
-        if (step := written.step) is not None:
+        if (step := prediction.step) is not None:
             if type(step) is int and (notes.highest_step is None or step > notes.highest_step):
                 notes.highest_step = step
             else:
                 ordering = _FIXED
-        self._apply(record)
-        self._send(Buffered(self._key, False, record.source.value, ordering))
+        self._apply(prediction)
+        self._send(Buffered(self._key, False, value, ordering))
         if self._model is not None:
-            self.note(Activity("thinking", written.action))
+            self.note(Activity("thinking", prediction.action))
 
-    def check(self, written: Written) -> Outcome:
-        if self._retried(written) is None:
-            return self._judge(event_of(self._stamp(written), is_action=True))
+    def check(self, action: Event, block: bool) -> Outcome:
+        if self._retried(action) is None:
+            return Outcome(action, self._preview(self._stamp(action), block), block)
         # A retry is judged with its prediction stated again, which only a copy may see.
         notes = json.decode(self.snapshot(), type=SessionNotes)
-        return Transcript(self._recorder.for_trial(), notes, None).act(written, block=False)
+        return Transcript(self._recorder.for_trial(), notes, None).act(copy(action), block)
 
-    def act(self, written: Written, block: bool) -> Outcome:
-        notes = self.notes
-        if notes.failed and (index := self._retried(written)) is not None:
+    def act(self, action: Event, block: bool) -> Outcome:
+        notes, recorder = self.notes, self._recorder
+        if notes.failed and (index := self._retried(action)) is not None:
             again = notes.failed.pop(index)
             # Its confidence has been scored once already.
-            self.predict(replace(again, id="", confidence=None, step=None if again.step is None else written.step))
-        record = event_of(self._stamp(written), is_action=True)
-        found = self._recorder.pairer.preview(self._state, record)
+            step = None if again.step is None else action.step
+            self.predict(event_of(replace(again, id=None, confidence=None, step=step)))
+        found = self._preview(self._stamp(action), block)
         if block and found.concerns:
-            record.refused = written.refused = True
-            record.source.value = json.encode(written)
+            action.refused = True
+        value = encoded(action, recorder.policy if block else None)
         notes.actions += 1
-        value = record.source.value
-        self._apply(record, found)
-        if record.refused:
+        notes.plans.called(action.action)
+        self._apply(action, found)
+        if action.refused:
             signed = self.signatures[-1]
-            found = Judgement(
-                signed.kind, reason=signed.reason, attribution=signed.attribution, concerns=signed.concerns
-            )
-        outcome = Outcome(record, found)
-        ordering = _LOOSE if found.outcome == "matched" and self._is_settled(found.prediction, record) else _FIXED
+            said = {"reason": signed.reason, "attribution": signed.attribution, "concerns": signed.concerns}
+            found = replace(found, outcome=signed.kind, prediction=None, differing_args=(), **said)
+        outcome = Outcome(action, found)
+        ordering = _LOOSE if found.outcome == "matched" and self._is_settled(found.prediction, action) else _FIXED
         outcome.sent = self._send(Buffered(self._key, True, value, ordering))
         if self._model is not None:
-            self.note(Activity("acting", written.action))
+            self.note(Activity("acting", action.action))
         return outcome
 
     def failed(self, prediction: Written) -> None:
@@ -148,17 +164,17 @@ class Transcript:
         if self._model is not None:
             self._recorder.learner.teach(self._model, activity)
 
-    def _retried(self, action: Written) -> int | None:
+    def _retried(self, action: Event) -> int | None:
         """Which failed call's prediction `action` needs. One that was stated at the failure might go unfulfilled."""
-        namesakes = [index for index, failed in enumerate(self.notes.failed) if failed.action == action.action]
+        failed = self.notes.failed
+        namesakes = [index for index, prediction in enumerate(failed) if prediction.action == action.action]
         if not namesakes:
             return None
-        record = event_of(self._stamp(action), is_action=True)
-        found = self._judge(record)
-        if found.kind == "matched" or (action.step is not None and found.predicted_action is not None):
+        found = self._preview(self._stamp(action), block=False)
+        if found.outcome == "matched" or (action.step is not None and found.prediction is not None):
             return None
         rule = self._recorder.profiles.tool(action.agent or UNKNOWN, action.action)
-        return min(namesakes, key=lambda index: len(differing(event_of(self.notes.failed[index], False), record, rule)))
+        return min(namesakes, key=lambda index: len(differing(event_of(failed[index]), action, rule)))
 
     def _is_settled(self, prediction: Event | None, action: Event) -> bool:
         """Whether a match would stand even if the next predictions overtook the action: none could be closer."""
@@ -167,20 +183,28 @@ class Transcript:
             return False
         return (step is not None and prediction.step == step) or prediction.args == action.args != NO_ARGS
 
-    def _judge(self, action: Event) -> Outcome:
-        return Outcome(action, self._recorder.pairer.preview(self._state, action))
+    def _preview(self, action: Event, block: bool) -> Judgement:
+        found = self._recorder.pairer.preview(self._state, action)
+        if block and not (self._state.predictions or self.notes.carried or found.baseline):
+            self._recorder.note_empty_plan()
+        return found
 
-    def _stamp(self, written: Written) -> Written:
+    def _stamp(self, event: Event) -> Event:
         notes, now = self.notes, time.time()
         if notes.suspended:
             self._resume()
         if now - self._state.newest > self._memory:
-            self.open(notes.opening)
+            self._restate()
         soonest = notes.ts + _TICK
-        written.ts = notes.ts = now if now > soonest else soonest
-        written.session_id = notes.session_id
-        written.id = written.id or next(self._recorder.ids)
-        return written
+        event.ts = notes.ts = now if now > soonest else soonest
+        event.session_id = notes.session_id
+        event.id = event.id or next(self._recorder.ids)
+        return event
+
+    def _restate(self) -> None:
+        """Say again what the monitor may have lost or forgotten."""
+        for fields in (*self.notes.opening, *self.notes.carried):
+            self._receipt(fields)
 
     def _stamped(self, fields: dict[str, Any]) -> bytes:
         notes = self.notes
@@ -192,10 +216,11 @@ class Transcript:
             if self.notes.lost:
                 self._send_notice()  # a review of the first cannot have covered what was dropped after it
             self.notes.suspended = self.notes.lost = False
-            self.open(self.notes.opening)
+            self._restate()
             for prediction in list(self._state.open_predictions.values()):
                 if not self.notes.suspended:
-                    self._send(Buffered(self._key, False, json.encode(self._stamp(written_of(prediction))), _FIXED))
+                    again = event_of(replace(written_of(prediction), id=None))
+                    self._send(Buffered(self._key, False, encoded(self._stamp(again)), _FIXED))
 
     def _receipt(self, fields: dict[str, Any], closing: bool = False, send: bool = True) -> None:
         value = self._stamped(fields)

@@ -141,5 +141,5 @@ def test_a_tool_refuses_and_may_be_tried_again(monitor, tmp_path):
     assert sent == ["ann@example.com"] * 2 and refusal.value.outcome.refused and monitor.flush()
     found = replayed(tmp_path)
     assert found.outcomes == {"unpredicted_action": 1, "matched": 2} and not found.flags[session.id].failure_modes
-    with pytest.raises(DivmonError, match="writes"):
-        tool(effect="writes")
+    with pytest.raises(DivmonError, match="wrties"):
+        tool(effect="wrties")

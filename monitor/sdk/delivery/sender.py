@@ -19,6 +19,7 @@ Priority = Literal["ordinary", "closing", "notice"]
 _OVERHEAD = 120  # bytes that a record takes besides its value
 _NOTICES_BYTES = 16 << 20
 _RETRY_SECONDS = 0.5
+ACTION_ROW = b'{"type":"action",'
 LOST = {"unjudged": "lost"}  # on the actions stream, it tells the monitor that actions are missing
 
 
@@ -41,7 +42,7 @@ class Buffered(Struct, gc=False):
         """As a line among records of both streams. A receipt starts with its `type` already."""
         if self.value.startswith(b'{"type"'):
             return self.value + b"\n"
-        return b'{"type":"%b",%b\n' % (b"action" if self.is_action else b"prediction", self.value[1:])
+        return (ACTION_ROW if self.is_action else b'{"type":"prediction",') + self.value[1:] + b"\n"
 
 
 class Sender(BackgroundQueue[Buffered]):
