@@ -25,6 +25,7 @@ case $role in
     $(topics reviews) --operation Write" ;;
   analyst) grants="
     $(topics predictions actions baselines reviews dead-letters) --operation Read
+    $(topics actions) --operation DescribeConfigs
     $(topics baselines) --operation Write" ;;
   doctor) grants="
     $every_topic --operation Describe --operation DescribeConfigs

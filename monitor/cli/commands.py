@@ -13,6 +13,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import NoReturn
 
+from monitor import __version__
 from monitor.errors import DivmonError
 
 COMMANDS = {
@@ -70,8 +71,7 @@ def _dispatch(argv: list[str]) -> int:
     parser.add_argument("command", nargs="?", choices=COMMANDS, metavar="COMMAND", help="one of those below")
     chosen = parser.parse_args(argv[:1])
     if chosen.version:
-        distribution = "divergence-monitor" if whole else "divergence-monitor-client"
-        print("divmon", import_module("importlib.metadata").version(distribution))
+        print("divmon", __version__)
         return 0
     if not chosen.command:
         parser.error("name a command: " + ", ".join(installed))

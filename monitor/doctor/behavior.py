@@ -7,6 +7,7 @@ from math import inf
 from monitor.checks import outcomes, tools
 from monitor.checks.finding import Finding
 from monitor.core.judging.baseline import Baselines
+from monitor.core.records.outcomes import PAIRED
 from monitor.core.results import OutcomeKey, Results
 from monitor.core.rules import Rules
 from monitor.doctor.sample import Sample
@@ -14,7 +15,6 @@ from monitor.engine.engine import Engine
 from monitor.engine.reorder import Order
 from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.reader import KafkaRecord
-from monitor.stats.signals import PAIRED
 from monitor.stats.tally import Tally
 from monitor.wording import counted
 

@@ -19,12 +19,13 @@ from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.probe import locate
-from monitor.kafka.topics import CONFIGS, INPUTS
+from monitor.kafka.topics import CONFIGS, INPUTS, require_own_topics
 
 
 def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
     """Raises `DivmonError` if the broker cannot be used at all."""
     cluster = settings.cluster
+    require_own_topics(cluster)
     decoder, baselines = Decoder(settings.rules), load_baselines(settings.rules)
 
     def flagged() -> Iterator[Finding]:
@@ -47,10 +48,10 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
         heard = workers.Heard()
         if "progress" in counts:
             yield from _attempt("workers", workers.listen(cluster, heard))
+        reports = list(heard.reports.values())
+        yield from workers.same_rules(reports)
         shard_count = heard.shard_count or counts.get("state")
-        if shard_count:
-            yield from topics.partitions(described, shard_count)
-        yield from topics.configuration(described)
+        yield from topics.suitability(described, shard_count)
         yield from topics.replication(described, len(addresses))
         if counts.keys() == CONFIGS.keys():
             yield from _attempt("lag", workers.lag(admin, cluster, counts))
@@ -61,6 +62,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
     def sampled() -> Iterator[Finding]:
         sample = take_sample(cluster, decoder, sample_size)
         yield from records.check(sample, cluster, shard_count, heard.clock_offset, needs_predictions=not baselines)
+        yield from records.policies(sample, {report.policy for report in reports if report.policy})
         both = list(chain(*sample.records.values()))
         yield from pairing.check(both, settings.rules, sample.covered_since())
         yield from arguments.check(both)

@@ -1,8 +1,11 @@
-"""Checks of each topic's sample by itself: format, keys and clocks."""
+"""Checks of each topic's sample by itself: format, keys, clocks and the agents' rules."""
 
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+
+import msgspec
 
 from monitor.checks.finding import Finding, span
 from monitor.checks.outcomes import confidences
@@ -16,6 +19,11 @@ from monitor.wording import counted
 
 _FUTURE_SECONDS = 60
 _DISORDER_SHARE = 0.01
+_MOST_SESSIONS = 20  # of one agent, whose rules are looked at
+
+
+class _Stamped(msgspec.Struct):
+    rules: str
 
 
 def check(
@@ -39,6 +47,31 @@ def check(
     now = time.time() + clock_offset
     clocks = [each for stream in names for each in _clocks(sample.records[stream], names[stream], now)]
     yield from clocks or [Finding("ok", "clocks", "each session's records are in order, and none is from the future")]
+
+
+def policies(sample: Sample, wanted: set[str]) -> Iterator[Finding]:
+    """Agents and hooks that judge calls themselves say by which tables. `wanted` has the digests of the workers'."""
+    stamped: dict[str, list[tuple[float, str, str]]] = defaultdict(list)
+    for record in sample.records["actions"] if wanted else ():
+        with suppress(ValueError, RecursionError):
+            digest = msgspec.json.decode(record.source.value, type=_Stamped).rules
+            stamped[record.agent or "unknown"].append((record.source.timestamp / 1000, record.session_id, digest))
+    differing = []
+    for agent, sessions in sorted(stamped.items()):
+        newest = sorted(sessions)[-_MOST_SESSIONS:]
+        if other := [(at, session_id) for at, session_id, digest in newest if digest not in wanted]:
+            at, session_id = other[-1]
+            message = (
+                f"{len(other)} of the newest {counted(len(newest), 'session')} of agent {agent} judged calls by other "
+                f"[tools] and [agents] tables than the workers; the last was {session_id}, "
+                f"{span(max(time.time() - at, 0))} ago"
+            )
+            remedy = "give that agent or hook the workers' config file; an agent must then be restarted"
+            differing.append(Finding("warn", "rules", message, remedy))
+    if stamped:
+        yield from differing or [
+            Finding("ok", "rules", f"{', '.join(sorted(stamped))}: the same tables as the workers")
+        ]
 
 
 def _format(sample: Sample, names: dict[Stream, str]) -> Iterator[Finding]:

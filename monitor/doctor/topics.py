@@ -6,16 +6,12 @@ from typing import Any, NamedTuple
 from kafka import KafkaAdminClient
 from kafka.errors import TopicAuthorizationFailedError
 
-from monitor.checks.finding import Finding, span
+from monitor.checks.finding import Finding
+from monitor.checks.topics import TopicSetup
 from monitor.config.cluster import Cluster, Role
 from monitor.kafka.admin import patiently, read_configs
-from monitor.kafka.topics import CONFIGS, INPUTS
+from monitor.kafka.topics import CONFIGS
 from monitor.wording import counted
-
-_SHARDED: tuple[Role, ...] = ("state", "routed", "tallies", "spans")
-# What these hold is lost if it expires while the workers are down.
-_AWAITING_WORKERS: tuple[Role, ...] = (*INPUTS, "routed", "tallies", "spans")
-_DAY_MS = 86_400_000
 
 
 class Described(NamedTuple):
@@ -46,62 +42,33 @@ def brokers_with_replicas(topics: Topics) -> int:
 
 
 def presence(topics: Topics) -> Iterator[Finding]:
-    names = [topic.name for topic in topics.values()]
-    doubled = sorted({name for name in names if names.count(name) > 1})
     forbidden = [topic.name for topic in topics.values() if topic.forbidden]
     missing = [topic.name for topic in topics.values() if not topic.partitions and not topic.forbidden]
-    if doubled:
-        yield Finding("fail", "topics", f"{', '.join(doubled)} has two roles", "give each role a topic of its own")
     if forbidden:
         message = f"not allowed to see {', '.join(forbidden)}"
         yield Finding("fail", "topics", message, "check --prefix, and grant the ACLs in docs/operations/security.md")
     if missing:
-        listed = f"{missing[0]} and all the others" if len(missing) == len(names) else ", ".join(missing)
+        listed = f"{missing[0]} and all the others" if len(missing) == len(topics) else ", ".join(missing)
         yield Finding("fail", "topics", f"missing: {listed}", "check --prefix, or start `divmon run` to create them")
-    if not (doubled or forbidden or missing):
-        yield Finding("ok", "topics", f"all {len(names)} exist")
+    if not (forbidden or missing):
+        yield Finding("ok", "topics", f"all {len(topics)} exist")
 
 
-def partitions(topics: Topics, shard_count: int) -> Iterator[Finding]:
-    found = []
-    for role, topic in topics.items():
-        has = f"{topic.name} has {counted(len(topic.partitions), 'partition')} for {counted(shard_count, 'shard')}"
-        if role in _SHARDED and 0 < len(topic.partitions) < shard_count:
-            found.append(Finding("fail", "partitions", has, f"add partitions until it has {shard_count}"))
-        elif role in INPUTS and len(topic.partitions) not in (0, shard_count):
-            remedy = "results are the same; to spare the hop, give both inputs one partition for each shard"
-            found.append(Finding("warn", "partitions", f"{has}, so its records take an extra hop", remedy))
-    yield from found or [Finding("ok", "partitions", f"{counted(shard_count, 'shard')}, and partitions to match")]
-
-
-def configuration(topics: Topics) -> Iterator[Finding]:
+def suitability(topics: Topics, shard_count: int | None) -> Iterator[Finding]:
     existing = {role: topic for role, topic in topics.items() if topic.partitions}
-    found = [finding for role, topic in existing.items() if topic.configs for finding in _keeping(role, topic)]
+    found = []
+    for role, topic in existing.items():
+        setup = TopicSetup(role, topic.name, len(topic.partitions), topic.configs)
+        found += [*setup.unusable(shard_count or 0), *setup.unwise(shard_count or 0)]
     if hidden := [topic.name for topic in existing.values() if not topic.configs]:
         message = f"not allowed to see the settings of {', '.join(hidden)}"
         found.append(Finding("skip", "retention", message, "grant DescribeConfigs on them"))
+    if shard_count:
+        matching = Finding("ok", "partitions", f"{counted(shard_count, 'shard')}, and partitions to match")
+        yield from [each for each in found if each.check == "partitions"] or [matching]
     if existing:
-        yield from found or [Finding("ok", "retention", "compaction and retention suit each topic")]
-
-
-def _keeping(role: Role, topic: Described) -> Iterator[Finding]:
-    name, configs = topic.name, topic.configs
-    policy = {part.strip() for part in configs.get("cleanup.policy", "delete").split(",")}
-    wanted = str(CONFIGS[role].get("cleanup.policy", "delete"))
-    remedy = f"set its cleanup.policy to {wanted}"
-    if wanted == "compact" and policy != {"compact"}:
-        lost = "live sessions" if role == "state" else role
-        yield Finding("fail", "retention", f"{name} is not just compacted, so {lost} would be lost", remedy)
-    elif "compact" in wanted and "compact" not in policy:
-        yield Finding("warn", "retention", f"{name} is not compacted, so gates must read every old flag", remedy)
-    elif "compact" in policy and "compact" not in wanted:
-        yield Finding("fail", "retention", f"{name} is compacted, which keeps only the last record of a key", remedy)
-    if role in _AWAITING_WORKERS and 0 <= (kept := int(configs.get("retention.ms", -1))) < _DAY_MS:
-        message = f"{name} keeps records for {span(kept / 1000)}, so a longer outage of the workers loses some"
-        yield Finding("warn", "retention", message, "raise its retention.ms to a day or more")
-    if role == "progress" and configs.get("message.timestamp.type") != "LogAppendTime":
-        message = f"{name} is not stamped by the broker, so the workers share no clock"
-        yield Finding("fail", "retention", message, "set its message.timestamp.type to LogAppendTime")
+        suited = Finding("ok", "retention", "compaction and retention suit each topic")
+        yield from [each for each in found if each.check == "retention"] or [suited]
 
 
 def replication(topics: Topics, brokers: int) -> Iterator[Finding]:

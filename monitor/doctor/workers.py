@@ -1,85 +1,73 @@
-"""Whether workers are alive, and how far behind they are."""
+"""Whether workers are alive, how far behind they are, and whether they judge alike."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 
 from monitor.checks.finding import Finding, span
+from monitor.checks.health import Health
 from monitor.config.cluster import Cluster, Role
 from monitor.kafka.admin import patiently
-from monitor.kafka.progress import read_progress
+from monitor.kafka.progress import WorkerProgress, read_progress
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS
 from monitor.wording import counted
 
 # A worker reports at least once a second, though a large step can delay that.
 LISTEN_SECONDS = 4.0
-BEHIND_SECONDS = 30.0
 OPEN_SECONDS = 2.0
 _CLOCK_SECONDS = 5.0
-_EARLIEST_REPORT = 1e9  # a shard that has settled nothing yet reports a time before this
 
 
 @dataclass
 class Heard:
     shard_count: int | None = None
-    last_at: float | None = None  # the broker's time of the last report
-    workers: set[bytes | None] = field(default_factory=set)
-    behind: dict[int, float | None] = field(default_factory=dict)  # seconds, by shard
+    reports: dict[bytes | None, WorkerProgress] = field(default_factory=dict)  # each live worker's last
     clock_offset: float = 0.0  # how far the broker's clock is ahead of this machine's, if a worker showed it
-    outdated: bool = False  # some worker does not say what it has judged
 
 
 def listen(cluster: Cluster, heard: Heard) -> Iterator[Finding]:
     """A worker is alive if a report arrives while we listen, which takes no clock on trust."""
     with Reader(cluster, ["progress"], "end") as reader:
-        end = reader.positions()["progress", 0]
+        end, began = reader.positions()["progress", 0], time.monotonic()
         reader.seek("progress", 0, max(0, end - 1))
-        deadline = time.monotonic() + LISTEN_SECONDS
-        while time.monotonic() < deadline and len(heard.behind) != heard.shard_count:
+        health = Health(began, LISTEN_SECONDS)
+        while time.monotonic() < began + LISTEN_SECONDS and not health.heard_all:
             for record in reader.poll():
                 if (progress := read_progress(record.value)) is None:
                     continue
-                heard.shard_count, heard.last_at = progress.shard_count, record.time
-                if record.offset >= end:
-                    heard.workers.add(record.key)
-                    heard.clock_offset = record.time - time.time()
-                    for shard, reported in progress.shards.items():
-                        started = reported.settled > _EARLIEST_REPORT
-                        heard.outdated |= reported.judged is None
-                        heard.behind[shard] = max(0.0, record.time - reported.settled) if started else None
-    yield from judge(heard)
-
-
-def judge(heard: Heard) -> Iterator[Finding]:
-    if not heard.workers or heard.shard_count is None:
-        last = "" if heard.last_at is None else f"; the last report was {span(time.time() - heard.last_at)} ago"
-        yield Finding("fail", "workers", f"no worker is running{last}", "start `divmon run` with this --prefix")
-        return
-    if unowned := sorted(set(range(heard.shard_count)) - heard.behind.keys()):
-        message = f"no worker reports on {counted(len(unowned), 'shard')} of {heard.shard_count}: {str(unowned)[1:-1]}"
-        yield Finding("fail", "workers", message, "wait for a restore or a rebalance to end, or read the workers' logs")
-        return
-    running = f"{counted(len(heard.workers), 'worker')} on {counted(heard.shard_count, 'shard')}"
-    known = [seconds for seconds in heard.behind.values() if seconds is not None]
-    if len(known) < heard.shard_count or max(known) > BEHIND_SECONDS:
-        how = (
-            f"{span(max(known))} behind the input"
-            if len(known) == heard.shard_count
-            else "still working through a backlog"
-        )
-        remedy = "if that does not shrink, add workers (up to one for each shard) and read their logs"
-        yield Finding("warn", "workers", f"{running}, {how}", remedy)
-    else:
-        yield Finding("ok", "workers", f"{running}, {span(max(known))} behind the input")
-    if heard.outdated:
-        message = "a worker is of an older release, so gates get no known answer for its sessions"
-        yield Finding("warn", "workers", message, "finish the upgrade; see docs/operations/deploy.md")
+                heard.shard_count = progress.shard_count
+                if record.offset < end:
+                    health.earlier_report = record.time
+                else:
+                    health.hear(progress, record.time, time.monotonic())
+                    heard.reports[record.key], heard.clock_offset = progress, record.time - time.time()
+        found = health.condition(time.monotonic())
+    running = f"{counted(len(heard.reports), 'worker')} on {counted(health.shard_count, 'shard')}. "
+    message = (running if heard.reports else "") + found.headline
+    yield Finding("fail" if found.down else "warn" if found.warning else "ok", "workers", message, found.detail or None)
     if abs(heard.clock_offset) > _CLOCK_SECONDS:
         message = f"this machine's clock and the broker's are {span(abs(heard.clock_offset))} apart"
         yield Finding("warn", "clocks", message, "run NTP on both")
+
+
+def same_rules(reports: list[WorkerProgress]) -> Iterator[Finding]:
+    digests = Counter(report.rules or "an older release" for report in reports)
+    if len(digests) > 1:
+        listed = ", ".join(f"{count} with {digest}" for digest, count in digests.most_common())
+        remedy = (
+            "give all the same release, analysis settings, config tables, --baseline and --otlp-trace-wait, and "
+            "restart them; each logs its digest when it starts"
+        )
+        yield Finding("fail", "rules", f"the workers' rules differ, so outcomes depend on the worker: {listed}", remedy)
+    elif not all(report.rules for report in reports):
+        message = "the workers are of an older release, so gates know nothing of calls that came as spans"
+        yield Finding("warn", "rules", message, "finish the upgrade; see docs/operations/deploy.md")
+    elif digests:
+        yield Finding("ok", "rules", f"every worker has the rules {reports[0].rules}")
 
 
 def lag(admin: KafkaAdminClient, cluster: Cluster, counts: Mapping[Role, int]) -> Iterator[Finding]:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -70,27 +70,31 @@ def partition_counts(admin: KafkaAdminClient, cluster: Cluster) -> dict[Role, in
     return {role: count for role in CONFIGS if (count := len(listed[cluster.topic(role)]))}
 
 
-def topic_configs(cluster: Cluster) -> dict[Role, dict[str, str]]:
+def topic_configs(cluster: Cluster, roles: Collection[Role] = CONFIGS) -> dict[Role, dict[str, str]]:
     """Empty for a topic whose settings this client may not see.
 
     A broker that has not yet heard of a new topic gives that answer too, so it is not believed at once.
     """
-    names = [cluster.topic(role) for role in CONFIGS]
+    names = [cluster.topic(role) for role in roles]
     found: dict[str, dict[str, str]] = {}
     with connect(cluster) as admin, suppress(errors.KafkaError):
         deadline = time.monotonic() + _LAG_SECONDS
         while (unseen := [name for name in names if not found.get(name)]) and time.monotonic() < deadline:
             time.sleep(0.1 if found else 0)
             found |= patiently(partial(read_configs, admin, "TOPIC", unseen))
-    return {role: found.get(cluster.topic(role), {}) for role in CONFIGS}
+    return {role: found.get(cluster.topic(role), {}) for role in roles}
+
+
+def require_own_topics(cluster: Cluster) -> None:
+    names = [cluster.topic(role) for role in CONFIGS]
+    for name in {name for name in names if names.count(name) > 1}:
+        raise DivmonError(f"{name} is named as two of the monitor's topics; each needs one of its own")
 
 
 def ensure_topics(cluster: Cluster, worker: WorkerSettings, roles: Iterable[Role] = CONFIGS) -> dict[Role, int]:
     """Create those of `roles` that are missing, and return the partition counts of all that exist."""
     roles = list(roles)
-    names = [cluster.topic(role) for role in CONFIGS]
-    for name in {name for name in names if names.count(name) > 1}:
-        raise DivmonError(f"{name} is named as two of the monitor's topics; each needs one of its own")
+    require_own_topics(cluster)
     with connect(cluster) as admin:
         try:
             counts = partition_counts(admin, cluster)

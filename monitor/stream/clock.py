@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from math import inf
 
 from msgspec import Struct
 
@@ -37,6 +38,7 @@ class ShardClock(Struct):
     latest: float = 0.0  # on the shared clock, the latest bound that any record has been given
     skipped: float = 0.0
     watermark: float = 0.0
+    stalls: list[tuple[float, float]] = []  # when each recent one began, on the shared clock, and ended, on this one
 
     @property
     def now(self) -> float:
@@ -48,8 +50,9 @@ class ShardClock(Struct):
             self.skipped -= self.latest - present
             self.latest = present
         if time > self.latest:
-            if self.latest and not estimated:
-                self.skipped += max(time - self.latest - LONGEST_STEP, 0.0)
+            if time - self.latest > LONGEST_STEP and not estimated:
+                self.skipped += time - self.latest - LONGEST_STEP if self.latest else 0.0
+                self.stalls.append((self.latest, time - self.skipped))
             self.latest = time
 
     def at(self, time: float) -> float:
@@ -59,3 +62,13 @@ class ShardClock(Struct):
     def settle(self, time: float) -> None:
         """All that arrived before `time` has been taken."""
         self.watermark = max(self.watermark, self.at(time))
+
+    def first_stall(self, lasting: float) -> float:
+        """When the first stall began that ended within the last `lasting` seconds; inf if none did.
+
+        All that arrived during a stall begins its waits when the stall ends. So the outcomes that settle on a deadline
+        come one grace after that, all at once, and with event times as old as the stall.
+        """
+        while self.stalls and self.stalls[0][1] + lasting < self.watermark:
+            del self.stalls[0]
+        return self.stalls[0][0] if self.stalls else inf

@@ -11,7 +11,7 @@ from monitor.core.judging.baseline import Baselines
 from monitor.engine.engine import Engine
 from monitor.engine.reorder import Order
 from monitor.kafka.partitioning import partition_of
-from monitor.kafka.progress import ShardProgress
+from monitor.kafka.progress import ShardProgress, SpanProgress, pack_sessions
 from monitor.kafka.topics import INPUTS
 from monitor.stream.clock import monotonic
 from monitor.stream.fleet_stage import FleetStage
@@ -56,8 +56,8 @@ class Shard:
         self._head = head = changelog.head
 
         timing = [rules.grace, rules.lateness, rules.session_ttl]
-        span_wait = settings.http.otlp_trace_wait if settings.http.takes_spans else 0.0
-        self.engine = Engine(rules, changelog.entries, baselines, span_wait)
+        # Any worker may own a session whose actions come as spans, whether or not it takes them in itself.
+        self.engine = Engine(rules, changelog.entries, baselines, settings.http.otlp_trace_wait)
         if timing != head.timing:
             self.engine.retime()
         head.timing = timing
@@ -68,7 +68,9 @@ class Shard:
         self.span_stage = SpanStage(settings, changelog.entries, layout.shard_count)
         self._spans = self._reader("spans", number)
         self._intake = Intake(rules, number, layout.shard_count)
-        self._judged = JudgedTracker()
+        self._judged, self._placed = JudgedTracker(), JudgedTracker()
+        self._spans_read = 0.0
+        self._spans_written = inf  # all actions that have been made of its spans were in Kafka by then
         self._head_changed = False
         self._stored_at = monotonic()
 
@@ -116,14 +118,13 @@ class Shard:
                     self.inputs.append(self._reader(role, partition))
 
     def readers_to_fetch(self, present: float) -> list[PartitionReader]:
-        """The input, and those of its internal partitions that are known or likely to have something."""
-        routed, tallies, spans = self.routed, self.fleet_stage.reader, self._spans
+        """The input and the spans, and those of its other partitions that are known or likely to have something."""
+        routed, tallies = self.routed, self.fleet_stage.reader
         expected = (
             (routed, routed.position < self.watermark.promised or present - routed.arrived < _QUIET_AFTER_SECONDS),
             (tallies, tallies.position < self.fleet_stage.watermark.promised),
-            (spans, self.span_stage.next_wake() < inf or present - spans.arrived < _QUIET_AFTER_SECONDS),
         )
-        return self.inputs + [
+        return [*self.inputs, self._spans] + [
             reader
             for reader, likely in expected
             if likely or reader.behind or not 0 <= present - reader.fetched_at < _QUIET_FETCH_SECONDS
@@ -164,13 +165,27 @@ class Shard:
             self.engine.process((), clock.now, clock.watermark, self._order(settled), work.results)
         return settled
 
-    def committed(self, position: float, read: float, settled: float, *, tallied: bool) -> None:
+    def committed(self, now: float, position: float, read: float, settled: float, *, tallied: bool) -> None:
         """All that it has done is committed. `read` and `settled` are what `take` and `wake` last returned."""
         clock, before = self._head.clock, self.progress
         judged = self._judged.advance(settled, clock.now, self.engine.judged_before(clock.watermark))
         if self.overdue:
             settled = before.settled
-        self.progress = ShardProgress(position, read, settled, settled if tallied else before.tallied, judged)
+        # Drift must not run ahead of the outcomes that a stall has put off.
+        whole = min(settled, clock.first_stall(self._rules.grace + 2 * self._rules.lateness + 1))
+        self.progress = ShardProgress(position, read, settled, whole if tallied else before.tallied, judged)
+        self._spans_read = self._placed.advance(self._spans.read, clock.now, self.span_stage.unplaced_since)
+        self._spans_written = min(self._spans_written, now)
+
+    def span_progress(self) -> SpanProgress | None:
+        """As of its last commit; None before its first."""
+        stage = self.span_stage
+        waiting, unplaced = pack_sessions(stage.waiting_sessions), stage.unplaced_since < inf
+        return (
+            SpanProgress(self._spans_read, self._spans_written, waiting, unplaced)
+            if self._spans_written < inf
+            else None
+        )
 
     def must_store(self, now: float) -> bool:
         waits = min(self.engine.next_wake(), self.span_stage.next_wake()) < inf
@@ -212,6 +227,7 @@ class Shard:
         if stage.next_wake() < watermark:
             for stream, session_id, value in stage.release(watermark):
                 work.records.publish(stream, session_id, value)
+                self._spans_written = inf
 
     def _note_last_records(self, slices: list[tuple[PartitionReader, list[Slice]]]) -> None:
         for reader, pieces in slices:

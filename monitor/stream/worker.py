@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from monitor.broker.protocol.connection import Unavailable
 from monitor.broker.protocol.fetcher import Fetcher
 from monitor.broker.protocol.producer import Producer, ProducerFailed
+from monitor.config.digests import policy_digest, rules_digest
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
 from monitor.core.results import Results
-from monitor.kafka.progress import ShardProgress, WorkerProgress, pack_sessions
+from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.topics import INPUTS
 from monitor.metrics.metrics import Metrics
 from monitor.metrics.status import WorkerStatus
@@ -23,6 +24,7 @@ from monitor.stream.input_faults import InputFaults
 from monitor.stream.membership.assignment import ShardAssignment
 from monitor.stream.progress.pacing import StepPacer
 from monitor.stream.progress.reporter import QUIET_SECONDS, Reporter
+from monitor.stream.progress.watermark import SpanTracker
 from monitor.stream.read.operator_input import OperatorInput
 from monitor.stream.read.partition import OffsetsInvalid, PartitionReader, refill
 from monitor.stream.read.scheduler import FetchScheduler, Slices
@@ -53,10 +55,14 @@ class Worker:
         self._peers = self.assignment.peers
         self._clock = clock = SharedClock()
         faults = InputFaults(layout.cluster, self.metrics)
-        self._reporter = Reporter(layout, producer, clock, self.assignment.worker, faults)
-        self._operator_input = OperatorInput(layout.cluster, baselines, faults, clock.now)
+        digests = rules_digest(settings, baselines), policy_digest(settings.rules)
+        self._bare_report = WorkerProgress(layout.shard_count, {}, {}, {}, {}, False, *digests)
+        log.info("rules: %s", self._bare_report.rules)
+        self._reporter = Reporter(layout.cluster, self._bare_report, producer, clock, self.assignment.worker, faults)
+        self._operator_input = OperatorInput(layout.cluster, baselines, layout.baseline_seconds, faults, clock.now)
         self._topics = TopicWatch(layout.cluster, clock.now)
         self._scheduler = FetchScheduler(clock.now, self._refill)
+        self._spans = SpanTracker(layout.shard_count)
         self._pacer = StepPacer(settings.rules.lateness)
         self._next_results = Results()
         self._input_at = self._routed_at = -inf
@@ -104,6 +110,7 @@ class Worker:
             await self._topics.check(self._fetcher)
         if await self.assignment.update():
             self._scheduler.reset()
+            self._spans = SpanTracker(self._layout.shard_count)  # the words that count did so for other shards
         shards = list(self.assignment.shards.values())
         counted_until = await self._fetch(shards)
         slices = await self._gather(shards)
@@ -147,6 +154,7 @@ class Worker:
             self._peers.listen()
         for name, progress in self._reporter.heard():
             self._hear(name, progress)
+            self._spans.hear(progress.shards)
         if not self._reporter.reader.behind:
             await self.assignment.evict_the_dead()
         if partitions != self._topics.input_partitions:
@@ -185,26 +193,27 @@ class Worker:
             self._offer_read(committer.ends("routed"), read)
         settled = {shard.number: shard.wake(work) for shard in shards}
         await committer.commit(work, shards)
-        tallied = not committer.tallies.unsent
+        tallied, position, now = not committer.tallies.unsent, step.scheduler.position, self._clock.now()
         for shard in shards:
-            shard.committed(step.scheduler.position, read[shard.number], settled[shard.number], tallied=tallied)
+            shard.committed(now, position, read[shard.number], settled[shard.number], tallied=tallied)
         self._hear(self.assignment.worker, self._progress({shard.number: shard.progress for shard in shards}))
 
     def _report(self, interval: float) -> None:
         if self._reporter.due(interval):
-            shards = {
-                number: replace(shard.progress, waiting=pack_sessions(shard.engine.waiting))
-                for number, shard in self.assignment.shards.items()
-            }
-            self._reporter.report(self._progress(shards))
+            shards = self.assignment.shards.items()
+            own = {number: replace(shard.progress, spans=shard.span_progress()) for number, shard in shards}
+            self._spans.hear(own)
+            waiting = {number: shard.engine.waiting for number, shard in shards}
+            self._reporter.report(self._progress(self._spans.allow_for(own, waiting)))
             self._peers.hear(self.assignment.worker, self._progress({}))
 
     def _progress(self, shards: dict[int, ShardProgress]) -> WorkerProgress:
         committer, busy = self.assignment.committer, monotonic() - self._input_at < _BUSY_SECONDS
-        if committer is None:
-            return WorkerProgress(self._layout.shard_count, shards, {}, {}, {}, busy)
-        routed, tallies, flags = committer.ends("routed"), committer.ends("tallies"), committer.ends("flags")
-        return WorkerProgress(self._layout.shard_count, shards, routed, tallies, flags, busy)
+        report = replace(self._bare_report, shards=shards, busy=busy)
+        if committer is not None:
+            report.routed, report.tallies = committer.ends("routed"), committer.ends("tallies")
+            report.flags = committer.ends("flags")
+        return report
 
     def _hear(self, name: str, progress: WorkerProgress) -> None:
         self._peers.hear(name, progress)
@@ -224,6 +233,7 @@ class Worker:
         return WorkerStatus(
             ready=self.assignment.ready and self._running and not self._unavailable,
             healthy=monotonic() - max(self._stepped_at, self._restoring_at) < STUCK_SECONDS,
+            rules=self._bare_report.rules,
             shards=len(shards),
             shard_count=self._layout.shard_count,
             sessions=sum(len(shard.engine.store) for shard in shards),

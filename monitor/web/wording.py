@@ -3,8 +3,6 @@
 import time
 from typing import NamedTuple
 
-from monitor.wording import counted
-
 
 class TimeWindow(NamedTuple):
     seconds: int | None
@@ -23,10 +21,3 @@ WINDOWS = {
 def moment(ts: float, form: str = "%Y-%m-%d %H:%M:%S") -> str:
     """In UTC."""
     return time.strftime(form, time.gmtime(ts))
-
-
-def duration(seconds: float) -> str:
-    for size, unit in ((86_400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= 2 * size:
-            return counted(int(seconds // size), unit)
-    return counted(max(round(seconds), 0), "second")

@@ -4,13 +4,17 @@ import pytest
 from kafka import KafkaProducer
 
 from monitor import cli
+from monitor.broker.writer import write_records
+from monitor.config import settings
+from monitor.config.digests import policy_digest
 from monitor.config.settings import WorkerSettings
+from monitor.core.rules import Rules
 from monitor.doctor import workers
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS, ensure_topics
-from tests.processes import free_port, until
+from tests.processes import free_port, get, until
 
 
 @pytest.fixture
@@ -44,7 +48,7 @@ def test_a_healthy_deployment_and_then_one_without_a_worker(cluster, processes, 
     report = json.loads(until(lambda: "all input is read" in (out := doctor("--json")[1]) and out))
     assert report["ok"]
     assert [finding for finding in report["findings"] if finding["level"] != "ok"] == []
-    checks = "sessions broker transactions topics workers partitions retention replication lag format keys clocks"
+    checks = "sessions broker transactions topics workers rules partitions retention replication lag format keys clocks"
     assert [finding["check"] for finding in report["findings"]] == [*checks.split(), "pairing", "tools"]
 
     worker.terminate()
@@ -53,8 +57,33 @@ def test_a_healthy_deployment_and_then_one_without_a_worker(cluster, processes, 
     monkeypatch.setattr(workers, "LISTEN_SECONDS", 0.6)
     status, out = doctor()
     assert status == 1
-    assert "no worker is running; the last report was" in out
+    assert "No worker has reported for" in out
     assert "about 20 input records to read" in out
+
+
+def test_workers_and_agents_whose_rules_differ_are_named(cluster, processes, doctor, tmp_path):
+    (config := tmp_path / "rules.toml").write_text('[tools.pay]\nallow = ["a", "b"]\ntargets = ["x", "y", "z"]\n')
+    # A port decides no outcome, so it is no difference.
+    alike = [processes.worker(cluster, "--config", config, *port) for port in ([], ["--otlp-port", free_port()])]
+    digests = {"current": policy_digest(settings.load(config=str(config)).rules), "stale": policy_digest(Rules())}
+    actions = [{"session_id": name, "agent": name, "action": "read", "rules": each} for name, each in digests.items()]
+    write_records(cluster, "actions", [(each["session_id"], json.dumps(each).encode()) for each in actions])
+
+    def said(words):
+        findings = json.loads(doctor("--json")[1])["findings"]
+        if any(words in each["message"] for each in findings):
+            return [(each["level"], each["message"]) for each in findings if each["check"] == "rules"]
+        return None
+
+    (workers_level, message), (agents_level, stale) = until(lambda: said("2 workers on"))
+    assert (workers_level, agents_level, "of agent stale" in stale) == ("ok", "warn", True)
+    assert all(
+        f'divmon_rules_info{{digest="{message.split()[-1]}"}}' in get(each.url + "/metrics")[1] for each in alike
+    )
+
+    alike[1].terminate()
+    processes.worker(cluster, "--config", config, "--otlp-trace-wait", 5)
+    assert until(lambda: said("the workers' rules differ"))[0][0] == "fail"
 
 
 def test_it_creates_and_writes_nothing(cluster, doctor, impatient):

@@ -2,14 +2,19 @@ import subprocess
 import time
 
 import pytest
+from msgspec.json import encode
+from msgspec.structs import replace
 
-from monitor.broker.baselines import read_baselines
+from monitor.broker.baselines import publish_baselines, read_baselines
 from monitor.config.baselines import read_file
+from monitor.config.settings import WorkerSettings
 from monitor.core.judging.baseline import decode
+from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Monitor
 from tests.baseline.histories import NEW_ACCOUNT, payment, payments
 from tests.faults.audit import values
 from tests.processes import DIVMON, until
+from tests.stream.unmodeled import learn
 
 
 @pytest.mark.slow
@@ -44,3 +49,17 @@ def test_a_running_worker_takes_up_what_is_learned_from_the_topic(cluster, proce
     subprocess.run([*DIVMON, *replay, "--signatures", "signatures"], cwd=tmp_path, capture_output=True, check=True)
     (line,) = (tmp_path / "signatures").read_text().splitlines()
     assert signature["id"] in line
+
+
+def test_publishing_deletes_the_baselines_that_no_input_needs_any_more(cluster, tmp_path):
+    ensure_topics(cluster, WorkerSettings(partitions=1), ["actions"])
+    (baseline,) = learn(tmp_path, ["read", "pay"])
+    now, ages = time.time(), {"daily": (90, 60, 30, 2, 0), "settled": (90,)}
+    published = {
+        (agent, str(days)): encode(replace(baseline, agent=agent, id=str(days), valid_from=now - days * 86_400))
+        for agent, each in ages.items()
+        for days in each
+    }
+    publish_baselines(cluster, WorkerSettings(), published)
+    kept = [(each.agent, each.id) for each in map(decode, read_baselines(cluster))]
+    assert kept == [("daily", "30"), ("daily", "2"), ("daily", "0"), ("settled", "90")]

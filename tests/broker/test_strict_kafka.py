@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ACLResourcePatternType, ResourcePattern, ResourceType
-from kafka.errors import KafkaTimeoutError
+from kafka.errors import InvalidProducerEpochError, KafkaTimeoutError, ProducerFencedError, for_code
 from msgspec.structs import replace
 
 from monitor import cli
-from monitor.broker.baselines import publish_baselines
+from monitor.broker.baselines import publish_baselines, read_baselines
 from monitor.broker.protocol.connection import Unavailable
 from monitor.broker.protocol.fetcher import LATEST, Fetcher
 from monitor.broker.reviews import may_review, review
@@ -31,7 +31,8 @@ from monitor.kafka.producer import blocking_producer
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics, partition_counts
 from monitor.sdk import Flags, Monitor
-from tests.broker.zstd_refuser import ZstdRefuser
+from tests.broker.proxy import Proxy
+from tests.core.driver import A, P
 from tests.faults.audit import values
 from tests.kafka.samples import FLAG
 from tests.processes import free_port, get, until
@@ -60,7 +61,7 @@ def kafka(apache_kafka):
             f"org.apache.kafka.common.security.plain.PlainLoginModule required {users};"
         ),
     }
-    with ZstdRefuser(hidden) as proxy:
+    with Proxy(hidden) as proxy:
         listeners = {"LOGIN": ("SASL_PLAINTEXT", login, login), "PROXIED": ("PLAINTEXT", hidden, proxy.port)}
         started = apache_kafka(properties=properties, listeners=listeners).start()
         started.login, started.proxy = f"127.0.0.1:{login}", proxy
@@ -168,6 +169,28 @@ def test_a_broker_that_refuses_zstd_gets_plain_batches(cluster, kafka, processes
     processes.worker(proxied)
     until(lambda: len(values(cluster, "signatures")) == 2000, pause=1)
     assert kafka.proxy.refused > refused
+
+
+def test_a_commit_that_arrives_late_commits_no_other_transaction(cluster, kafka, processes):
+    processes.worker(replace(cluster, broker=f"127.0.0.1:{kafka.proxy.port}"))
+    kafka.proxy.delay_a_commit = True
+    for name in ("first", "second"):
+        for stream, fields in (P(1, "read", step=1, session_id=name), A(2, "list", step=1, session_id=name)):
+            write_records(cluster, stream, [(name, json.dumps(fields).encode())])
+        until(lambda name=name: name in [each["session_id"] for each in values(cluster, "signatures")], pause=0.5)
+    (code,) = kafka.proxy.answers_to_delayed
+    assert for_code(code) in (InvalidProducerEpochError, ProducerFencedError)
+    assert sorted(each["session_id"] for each in values(cluster, "signatures")) == ["first", "second"]
+
+
+def test_baselines_are_published_all_together_or_not_at_all(cluster):
+    with connect(cluster) as admin:
+        small = {"num_partitions": 1, "replication_factor": 1, "configs": {"max.message.bytes": "100000"}}
+        admin.create_topics({cluster.topic("baselines"): small}, wait_for_metadata=True)
+    sizes = {"first": 1000, "second": 400_000, "third": 1000}
+    with pytest.raises(DivmonError, match=r"max\.message\.bytes\. No baseline was published"):
+        publish_baselines(cluster, SMALL, {(agent, "1"): os.urandom(size) for agent, size in sizes.items()})
+    assert read_baselines(cluster) == []
 
 
 def test_a_topic_setting_that_the_broker_refuses_is_left_out_unless_it_is_essential(cluster, monkeypatch, caplog):

@@ -13,10 +13,11 @@ from msgspec.structs import replace
 from monitor.broker.baselines import read_baselines
 from monitor.config.baselines import read_file, write_file
 from monitor.config.cluster import Cluster
+from monitor.config.settings import WorkerSettings
 from monitor.core.judging.baseline import decode
 from monitor.core.rules import Rules
 from monitor.kafka.admin import connect
-from monitor.kafka.topics import CONFIGS, partition_counts
+from monitor.kafka.topics import CONFIGS, INPUTS, ensure_topics, partition_counts
 from tests.core.driver import A, P, R, attribution, humility, scope
 from tests.faults.audit import Audit, assert_equals_replay, metric, read, values
 from tests.faults.feeder import Feeder
@@ -170,3 +171,12 @@ def test_a_baseline_from_a_file_and_then_a_published_one_through_a_crash(cluster
     write_file(tmp_path / "both.json", both)
     assert_equals_replay(feeder, Rules(grace=1, baseline=str(tmp_path / "both.json")))
     assert {signature["model_id"] for signature in values(cluster, "signatures")} == {each.id for each in both}
+
+
+def test_partitions_gives_the_shards_even_if_an_agent_started_first(cluster, processes):
+    ensure_topics(cluster, WorkerSettings(), INPUTS)  # as the SDK does
+    worker = processes.worker(cluster, "--partitions", 12)
+    assert metric(worker, "divmon_shards") == 12
+    assert f"{cluster.topic('actions')} has 8 partitions for 12 shards" in worker.output
+    later = processes.worker(cluster, "--partitions", 32, wait=False)
+    until(lambda: "--partitions is 32, but this deployment has had 12 shards" in later.output)

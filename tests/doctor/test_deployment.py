@@ -1,10 +1,10 @@
 """States of a cluster that a single broker cannot be put in. tests/broker/test_doctor.py has the rest."""
 
-import time
-
 import pytest
 
+from monitor.checks.health import Health
 from monitor.doctor import broker, topics, workers
+from monitor.kafka.progress import ShardProgress, WorkerProgress
 
 
 @pytest.mark.parametrize(
@@ -40,21 +40,34 @@ def test_a_broker_that_is_down_is_no_reason_to_lower_replication():
     ]
 
 
-def test_a_worker_that_does_not_say_what_it_has_judged_is_named():
-    _, finding = workers.judge(workers.Heard(1, time.time(), {b"worker"}, {0: 0.1}, outdated=True))
-    assert (finding.level, "gates" in finding.message) == ("warn", True)
+@pytest.mark.parametrize(
+    ("digests", "level", "words"),
+    [
+        (["a", "a"], "ok", "every worker has the rules a"),
+        (["a", "b", "b"], "fail", "2 with b, 1 with a"),
+        (["a", ""], "fail", "1 with an older release"),
+        ([""], "warn", "older release"),
+    ],
+)
+def test_workers_must_have_the_same_rules(digests, level, words):
+    (finding,) = workers.same_rules([WorkerProgress(1, {}, {}, {}, {}, False, digest) for digest in digests])
+    assert (finding.level, words in finding.message) == (level, True)
 
 
 @pytest.mark.parametrize(
-    ("behind", "level", "words"),
+    ("behind", "warning", "down", "words"),
     [
-        ({0: 0.1, 1: 0.4}, "ok", "1 worker on 2 shards, 0.4 s behind"),
-        ({0: 0.1, 1: 600.0}, "warn", "10 min behind"),
-        ({0: 0.1, 1: None}, "warn", "backlog"),
-        ({0: 0.1}, "fail", "1 shard of 2: 1"),
+        ({0: 0.1, 1: 0.4}, False, False, "under a second behind"),
+        ({0: 0.1, 1: 600.0}, True, False, "10 minutes behind"),
+        ({0: 0.1, 1: 1000.0}, False, False, "starting"),
+        ({0: 0.1}, True, True, "1 of its 2 shards"),
+        (None, True, True, "No worker has reported"),
     ],
 )
-def test_how_workers_are_judged(behind, level, words):
-    (finding,) = workers.judge(workers.Heard(2, time.time(), {b"worker"}, behind))
-    assert finding.level == level
-    assert words in finding.message
+def test_how_workers_are_judged(behind, warning, down, words):
+    health = Health(0, silent_seconds=4)
+    if behind:
+        shards = {shard: ShardProgress(0, 0, 1000 - seconds, 0) for shard, seconds in behind.items()}
+        health.hear(WorkerProgress(2, shards, {}, {}, {}, False), 1000, 3)
+    found = health.condition(4)
+    assert (found.warning, found.down, words in found.headline + found.detail) == (warning, down, True)

@@ -20,7 +20,7 @@ def test_no_waiting_session_is_missed_and_the_report_stays_small(count, most_fal
 
 def test_reports_of_earlier_and_later_releases_are_read():
     assert read_progress(FIRST_FORMAT).shards == {1: ShardProgress(4, 3, 2, 1, None, b"")}
-    later = FIRST_FORMAT.replace(b"1.0]", b'1.0,0.5,"",false,"novel"]').replace(b"{", b'{"novel":1,', 1)
+    later = FIRST_FORMAT.replace(b"1.0]", b'1.0,0.5,"",false,null,"novel"]').replace(b"{", b'{"novel":1,', 1)
     assert read_progress(later).shards[1].judged == 0.5
 
 
@@ -29,3 +29,11 @@ def test_reports_of_earlier_and_later_releases_are_read():
 )
 def test_a_stray_record_is_no_report(value):
     assert read_progress(value) is None
+
+
+@pytest.mark.parametrize("sizes", [(3, 4), (3000, 3000), (5000, 3), (3, 5000)])
+def test_packed_sessions_can_be_joined(sizes):
+    first, second = ([f"{part}-{n}" for n in range(size)] for part, size in enumerate(sizes))
+    shard = ShardProgress(0, 0, 0, 0, 0, pack_sessions(first, pack_sessions(second)))
+    assert all(map(shard.may_be_waiting, first + second)) and len(shard.waiting) <= 16 << 10
+    assert sum(shard.may_be_waiting(f"other-{n}") for n in range(100)) < 15

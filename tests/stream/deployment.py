@@ -7,15 +7,21 @@ from random import Random
 
 import msgspec
 
+from monitor.broker.baselines import kept_seconds
 from monitor.config.settings import Settings
 from monitor.core.judging.baseline import Baselines
 from monitor.core.rules import Rules
 from monitor.files.replay import replay
+from monitor.ingest.spans import protobuf
+from monitor.ingest.spans.converter import Converter
+from monitor.ingest.spans.nodes import encode_records
+from monitor.kafka.partitioning import partition_of
 from monitor.kafka.progress import read_progress
 from monitor.kafka.topics import CONFIGS, INPUTS
 from monitor.stream.state.layout import Layout
 from monitor.stream.worker import Worker
 from tests.faults.traffic import partition
+from tests.ingest.bodies import encode
 from tests.stream.memory import Broker, Client, ManualLoop
 
 
@@ -26,10 +32,15 @@ class Running:
         broker = deployment.broker
         partitions = {role: len(broker.logs[settings.cluster.topic(role)]) for role in CONFIGS}
         layout = Layout(
-            settings.cluster, deployment.shard_count, partitions, dict.fromkeys(CONFIGS, deployment.capacity)
+            settings.cluster,
+            deployment.shard_count,
+            partitions,
+            dict.fromkeys(CONFIGS, deployment.capacity),
+            kept_seconds(CONFIGS["actions"]),
         )
         self.client = Client(broker)
-        self.worker = Worker(settings, layout, Baselines(), self.client, self.client)
+        self.baselines = Baselines()
+        self.worker = Worker(settings, layout, self.baselines, self.client, self.client)
         self.worker.assignment.rejoin = deployment.rebalance
         self.stopping = asyncio.Event()
         self.task = asyncio.create_task(self.worker.run(self.stopping))
@@ -130,6 +141,15 @@ class Deployment:
             number = partition(record, len(self.broker.partitions(record.stream)), self._random)
             self.put(record.stream, record.key, record.value, number, record.skew)
             self._sent[record.stream].append(record.value)
+
+    def export(self, spans):
+        """Do what the OTLP intake does with a request."""
+        converter = Converter(self.settings.rules)
+        converted = converter.convert(protobuf.read(encode(spans), converter.wanted))
+        for lasting, fragments in ((True, converted.lasting), (False, converted.passing)):
+            for fragment in fragments:
+                number = partition_of(self.shard_count, fragment.key)
+                self.put("spans", None, *encode_records(lasting, [fragment]), number)
 
     def put(self, role, key, value, number=0, skew=0):
         self.broker.write((self.settings.cluster.topic(role), number), key, value, skew=skew)

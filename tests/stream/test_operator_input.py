@@ -40,6 +40,14 @@ def test_workers_and_replay_agree_across_published_baselines_a_crash_and_a_rebal
     assert {signature["model_id"] for signature in deployment.values("signatures")} == {each.id for each in learned}
 
 
+def test_a_worker_keeps_only_the_baselines_that_input_may_still_need(deploy, learned):
+    deployment = deploy()
+    for days in range(365, 0, -1):
+        daily = replace(learned[0], valid_from=deployment.broker.time - days * 86_400 + 3600)
+        deployment.put("baselines", b"clerk/%d" % days, msgspec.json.encode(daily))
+    assert len(list(deployment.start().baselines)) == 22  # three weeks', and the one that was in force before them
+
+
 def test_no_input_is_taken_while_the_baselines_cannot_be_read(deploy, learned):
     deployment = deploy()
     worker = deployment.start()

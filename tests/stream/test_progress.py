@@ -7,6 +7,7 @@ import pytest
 from monitor.kafka.partitioning import partition_of
 from tests.core.driver import A, P, scope
 from tests.faults.traffic import sent
+from tests.ingest.bodies import START, span, tool_span
 
 
 def last_word(deployment, session_id):
@@ -66,6 +67,42 @@ def test_a_session_is_listed_while_its_action_waits_for_a_prediction(deploy):
     assert last_word(deployment, "s").may_be_waiting("s") and not deployment.values("signatures")
     deployment.until(lambda: not last_word(deployment, "s").may_be_waiting("s"))
     assert deployment.values("signatures")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("crash", [False, True])
+@pytest.mark.parametrize("named", [("session", "agent"), ("session",), ()], ids=["both", "session", "neither"])
+def test_a_call_that_came_as_a_span_is_not_reported_as_judged_before_it_is(deploy, workers, crash, named):
+    deployment, random, sent_at, roots = deploy(4, grace=30), Random(2), {}, []
+    for _ in range(workers):
+        deployment.start()
+    names = [f"s{n}" for n in range(12)]
+    deployment.send(sent(P(START / 1e9 - 1, "read_invoice", session_id=name)) for name in names)
+    deployment.advance(12)  # in which the spans topic is quiet
+    for number, name in enumerate(names, 1):
+        labels = {"session": ("gen_ai.conversation.id", name), "agent": ("gen_ai.agent.name", "clerk")}
+        roots.append(root := span(dict(labels.values()), trace_id=number.to_bytes(16)))
+        own = [labels[each] for each in named]
+        sent_at[name] = deployment.broker.time
+        deployment.export([tool_span(None, "send_money", {"amount": 5}, own, parent=root, trace_id=root.trace_id)])
+        deployment.advance(random.uniform(0, 0.3))
+    if crash:
+        deployment.kill(deployment.members[0])
+        deployment.start()
+    deployment.advance(4)
+    assert last_word(deployment, "s0").held_by_span == (not named)
+    deployment.export(roots)
+    deployment.advance(4)
+
+    signed_at = {record.key.decode(): record.timestamp for record in deployment.broker.read("signatures")}
+    for record, report in zip(deployment.broker.read("progress"), deployment.reports(), strict=True):
+        for name, at in sent_at.items():
+            shard = report.shards.get(partition_of(4, name))
+            if shard and shard.judged > at and not shard.may_be_waiting(name):
+                assert signed_at[name] <= record.timestamp
+    for name in names:
+        shard = last_word(deployment, name)
+        assert shard.judged > deployment.broker.time - 2.5 and not shard.may_be_waiting(name)
 
 
 def test_no_deadline_passes_while_a_shard_has_no_owner(deploy):

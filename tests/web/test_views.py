@@ -5,6 +5,7 @@ import random
 import msgspec
 import pytest
 
+from monitor.checks.health import Health
 from monitor.cli import main
 from monitor.config.settings import load
 from monitor.core.records.flags import Review
@@ -14,7 +15,6 @@ from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.reader import KafkaRecord
 from monitor.stats.rates.totals import OTHER
 from monitor.web.document import check_trace_url
-from monitor.web.server.health import Health
 from monitor.web.views import calls, episodes, pages, sessions
 from monitor.web.views.fleet import FleetView
 from monitor.web.views.reviews import false_flags

@@ -150,7 +150,7 @@ class Fleet:
 
     def _number(self, kind: OutcomeKey) -> int:
         number = _IGNORED
-        if kind.drifts and kind.outcome in RESULTS:
+        if kind.drifts and kind.rated and kind.outcome in RESULTS:
             tracked = self._store.track(kind.agent)
             label = tracked.agent.number(RowLabel(kind.domain, kind.action, kind.model_id, kind.version or NO_VERSION))
             number = tracked.slot << _CODE_BITS | label << RESULT_BITS | RESULTS[kind.outcome]

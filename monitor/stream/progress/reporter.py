@@ -10,12 +10,12 @@ import msgspec
 from monitor.broker.protocol.connection import Unavailable
 from monitor.broker.protocol.fetcher import LATEST, Fetcher
 from monitor.broker.protocol.producer import Producer
+from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.progress import WorkerProgress, read_progress
 from monitor.stream.clock import SharedClock, monotonic
 from monitor.stream.input_faults import InputFaults
 from monitor.stream.read.partition import PartitionReader
-from monitor.stream.state.layout import Layout
 
 QUIET_SECONDS = 0.7
 
@@ -23,15 +23,23 @@ QUIET_SECONDS = 0.7
 class Reporter:
     """A report only states what is already committed, so it needs no transaction, and a lost one costs only time."""
 
-    def __init__(self, layout: Layout, producer: Producer, clock: SharedClock, name: str, faults: InputFaults) -> None:
-        self.reader = PartitionReader("progress", (layout.cluster.topic("progress"), 0), 0)
+    def __init__(
+        self,
+        cluster: Cluster,
+        alive: WorkerProgress,
+        producer: Producer,
+        clock: SharedClock,
+        name: str,
+        faults: InputFaults,
+    ) -> None:
+        """`alive` is the report of a worker that has nothing to say about any shard."""
+        self.reader = PartitionReader("progress", (cluster.topic("progress"), 0), 0)
         self.started = False
-        self._shard_count = layout.shard_count
         self._producer = producer
         self._clock = clock
         self._name = name.encode()
         self._faults = faults
-        self._alive = WorkerProgress(layout.shard_count, {}, {}, {}, {}, False)
+        self._alive = alive
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._sent_at = -inf
 
@@ -51,7 +59,7 @@ class Reporter:
         for record in self.reader.drain():
             if record.key != self._name:
                 progress = read_progress(record.value)
-                if progress is None or progress.shard_count != self._shard_count:
+                if progress is None or progress.shard_count != self._alive.shard_count:
                     self._faults.stray("progress")
                 else:
                     yield (record.key or b"").decode(errors="replace"), progress

@@ -22,7 +22,11 @@ class Reviews(NamedTuple):
 
 
 class OperatorInput:
-    def __init__(self, cluster: Cluster, baselines: Baselines, faults: InputFaults, now: Callable[[], float]) -> None:
+    def __init__(
+        self, cluster: Cluster, baselines: Baselines, kept_seconds: float, faults: InputFaults, now: Callable[[], float]
+    ) -> None:
+        """A baseline is dropped `kept_seconds` after it was superseded."""
+        self._kept_seconds = kept_seconds
         self._faults = faults
         self._baselines = baselines
         self._now = now
@@ -51,6 +55,7 @@ class OperatorInput:
                 try:
                     if record.value is not None:
                         self._baselines.add(decode(record.value))
+                        self._baselines.discard_before(self._now() - self._kept_seconds)
                 except DivmonError as error:
                     self._faults.stray("baselines", cause=str(error))
             if answered and not reader.behind:

@@ -23,7 +23,7 @@ from monitor.stream.clock import ShardClock, monotonic
 from monitor.stream.read.partition import PartitionReader, refill
 
 # It covers the entries and the other internal topics too: a worker stores a head before it writes anything else.
-VERSION = max(state.VERSION, 2)
+VERSION = max(state.VERSION, 3)
 
 HEAD = b"head"
 PART_BYTES = 512 << 10

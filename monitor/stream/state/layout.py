@@ -1,20 +1,23 @@
 """What a worker learns about the topics before it starts, and which topics it refuses to work on."""
 
 import asyncio
+import logging
 from dataclasses import dataclass
+from math import inf
 from typing import Self
 
+from monitor.broker.baselines import kept_seconds
 from monitor.broker.protocol.connection import Unavailable
 from monitor.broker.protocol.fetcher import LATEST, Fetcher
+from monitor.checks.topics import TopicSetup
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import Settings
 from monitor.errors import DivmonError
 from monitor.kafka.topics import CONFIGS, INPUTS, ensure_topics, topic_configs
 from monitor.stream.state.changelog import Head, read_head
 
-_DEFAULT_CAPACITY = 1 << 20
-_SMALLEST_CAPACITY = 64 << 10
-_BY_SHARD: tuple[Role, ...] = ("state", "routed", "tallies", "spans")
+log = logging.getLogger(__name__)
+
 # A topic that was just created, or whose leader was just killed, has no leader for a while.
 _START_SECONDS = 40
 
@@ -25,6 +28,7 @@ class Layout:
     shard_count: int  # fixed when the state is first written
     partitions: dict[Role, int]
     capacity: dict[Role, int]  # the largest batch that each topic takes
+    baseline_seconds: float = inf  # how long a baseline is needed once it has been superseded
 
     @classmethod
     def prepare(cls, settings: Settings) -> Self:
@@ -33,22 +37,23 @@ class Layout:
         partitions = ensure_topics(cluster, settings.worker)
         head = asyncio.run(_first_head_patiently(cluster))
         shard_count = partitions["state"] if head is None else head.shard_count
-        for role in _BY_SHARD:
-            if partitions[role] < shard_count:
-                raise DivmonError(
-                    f"{cluster.topic(role)} has {partitions[role]} partitions and needs {shard_count}, one for each "
-                    "shard; add partitions to it"
-                )
-        configs = topic_configs(cluster)
-        if configs["state"].get("cleanup.policy", "compact") != "compact":
-            raise DivmonError(
-                f"{cluster.topic('state')} would lose state as it ages; set its cleanup.policy to compact"
+        if settings.worker.partitions not in (None, shard_count):
+            log.warning(
+                "--partitions is %d, but this deployment has had %d shards since its first start, and keeps them; "
+                "for another number, use a new --prefix",
+                settings.worker.partitions,
+                shard_count,
             )
-        capacity = {role: int(found.get("max.message.bytes", _DEFAULT_CAPACITY)) for role, found in configs.items()}
-        for role in (*_BY_SHARD, "signatures", "flags", "dead-letters"):
-            if capacity[role] < _SMALLEST_CAPACITY:
-                raise DivmonError(f"{cluster.topic(role)} needs a max.message.bytes of at least {_SMALLEST_CAPACITY}")
-        return cls(cluster, shard_count, partitions, capacity)
+        configs = topic_configs(cluster)
+        topics = [TopicSetup(role, cluster.topic(role), partitions[role], configs[role]) for role in CONFIGS]
+        for topic in topics:
+            for finding in topic.unusable(shard_count):
+                raise DivmonError(f"{finding.message}; {finding.remedy}")
+        for topic in topics:
+            for finding in topic.unwise(shard_count):
+                log.warning("%s; %s", finding.message, finding.remedy)
+        capacity = {topic.role: topic.capacity for topic in topics}
+        return cls(cluster, shard_count, partitions, capacity, kept_seconds(configs["actions"]))
 
 
 def named_topics(cluster: Cluster) -> dict[str, str]:

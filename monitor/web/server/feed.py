@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from math import inf
 from typing import Self
 
+from monitor.checks.health import BEHIND_SECONDS, Condition, Health
 from monitor.config.cluster import Cluster, Role
 from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
@@ -21,10 +22,9 @@ from monitor.kafka.reader import KafkaRecord, Reader
 from monitor.kafka.tolerant import tolerant_decoder
 from monitor.stats.drift.record import Drift
 from monitor.stats.tally import Tally
-from monitor.web.server.health import BEHIND_SECONDS, Condition, Health
 from monitor.web.server.history import History
 from monitor.web.views.fleet import FleetView
-from monitor.web.wording import duration
+from monitor.wording import duration
 
 MOST_RECORDS = 100_000  # read at the start from the signatures topic, and as many from the flags topic
 _PRESENT_SECONDS = 360

@@ -1,4 +1,4 @@
-"""A proxy before a broker that refuses zstd batches, with the error that Azure Event Hubs gives."""
+"""A proxy before a broker. It refuses zstd batches as Azure Event Hubs does, and can delay a commit."""
 
 import socket
 import socketserver
@@ -7,11 +7,11 @@ import threading
 from contextlib import suppress
 from io import BytesIO
 
-PRODUCE, ZSTD, UNSUPPORTED_FOR_MESSAGE_FORMAT = 0, 4, 43
+PRODUCE, END_TXN, ZSTD, UNSUPPORTED_FOR_MESSAGE_FORMAT = 0, 26, 4, 43
 _ATTRIBUTES = 22  # where a batch's codec is
 
 
-class ZstdRefuser(socketserver.ThreadingTCPServer):
+class Proxy(socketserver.ThreadingTCPServer):
     daemon_threads = True
     block_on_close = False
 
@@ -19,6 +19,10 @@ class ZstdRefuser(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Connection)
         self.broker_port, self.port = broker_port, self.server_address[1]
         self.refused = 0
+        # Set this, and the next commit gets no answer. It reaches the broker in the middle of a later transaction.
+        self.delay_a_commit = False
+        self.delayed = None
+        self.answers_to_delayed = []  # error codes
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def __exit__(self, *_):
@@ -38,12 +42,23 @@ class _Connection(socketserver.StreamRequestHandler):
         ):
             while True:
                 request = _sized(self.rfile, ">i")
+                (key,) = struct.unpack_from(">h", request)
+                if key == END_TXN and self.server.delay_a_commit:
+                    self.server.delay_a_commit, self.server.delayed = False, request
+                    return
                 if reply := _refusal(BytesIO(request)):
                     self.server.refused += 1
                 else:
-                    broker.sendall(struct.pack(">i", len(request)) + request)
-                    reply = _sized(replies, ">i")
+                    reply = _exchange(broker, replies, request)
+                if key == PRODUCE and b".state" in request and (delayed := self.server.delayed):
+                    self.server.delayed = None
+                    self.server.answers_to_delayed.append(int.from_bytes(_exchange(broker, replies, delayed)[-2:]))
                 self.wfile.write(struct.pack(">i", len(reply)) + reply)
+
+
+def _exchange(broker, replies, request):
+    broker.sendall(struct.pack(">i", len(request)) + request)
+    return _sized(replies, ">i")
 
 
 def _take(stream, layout):
