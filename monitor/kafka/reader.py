@@ -28,6 +28,8 @@ _BATCH_RECORDS = 2000
 # The embedded broker answers a fetch with the whole backlog. kafka-python drops a reply above its limit and asks
 # again for ever, so the limit is the protocol's own.
 _REPLY_BYTES = 2**31 - 1
+# It also answers an empty fetch at once, and kafka-python would ask again without a pause.
+_EMBEDDED_PAUSE_SECONDS = 0.04
 
 
 class KafkaRecord(NamedTuple):
@@ -59,7 +61,7 @@ class Reader:
         self.caught_up_at: float | None = None  # all that could be read at this `time.monotonic()` has been returned
         with ExitStack() as stack:
             self._admin = stack.enter_context(connect(cluster))
-            embedded = uses_embedded_broker(self._admin)
+            self._embedded = embedded = uses_embedded_broker(self._admin)
             try:
                 self._consumer = KafkaConsumer(
                     **client_options(cluster),
@@ -137,7 +139,7 @@ class Reader:
         if time.monotonic() >= self._look_at:
             self._look()
         try:
-            fetched = self._consumer.poll(seconds * 1000, _BATCH_RECORDS)
+            fetched = self._fetch(seconds)
         except RetriableError:
             return []
         except KafkaError as error:
@@ -178,6 +180,14 @@ class Reader:
         """Batches for ever, with an empty one whenever the topics are quiet, so that the caller can stop."""
         while True:
             yield self.poll()
+
+    def _fetch(self, seconds: float) -> Any:
+        if not self._embedded:
+            return self._consumer.poll(seconds * 1000, _BATCH_RECORDS)
+        deadline = time.monotonic() + seconds
+        while not (fetched := self._consumer.poll(0, _BATCH_RECORDS)) and (left := deadline - time.monotonic()) > 0:
+            time.sleep(min(left, _EMBEDDED_PAUSE_SECONDS))
+        return fetched
 
     def _look(self) -> None:
         asked_at = time.monotonic()

@@ -10,7 +10,7 @@ from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect, uses_embedded_broker
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.internals import broker_ids
+from monitor.kafka.internals import before_parsing, broker_ids
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
 from tests.processes import until
@@ -150,3 +150,13 @@ def test_a_backlog_above_the_clients_default_reply_size(tmp_path):
         send(cluster, "signatures", [os.urandom(900_000)] * 120)
         with Reader(cluster, ["signatures"]) as reader:
             assert sum(map(len, reader.backlog(patience=20))) == 120
+
+
+def test_an_idle_reader_does_not_ask_without_pause(cluster):
+    ensure_topics(cluster, WorkerSettings(partitions=1), ["flags"])
+    replies = []
+    with Reader(cluster, ["flags"]) as reader:
+        before_parsing(reader._consumer, replies.append)
+        for _ in range(5):
+            reader.poll(0.2)
+    assert len(replies) < 60  # the embedded broker would answer a thousand

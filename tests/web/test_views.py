@@ -298,7 +298,7 @@ def test_health_tells_up_from_behind_from_down_whatever_the_brokers_clock():
 
     assert not health.condition(1).warning
     assert health.condition(5).headline == "The monitor is down."
-    assert after(6, {0: 0.5, 1: 2}) == ("The monitor is up, 2 seconds behind its input", "", False)
+    assert after(6, {0: 0.5, 1: 2}) == ("The monitor is up, 2 seconds behind its input", "", False, False)
     assert after(7, {1: 300}).headline == "The monitor is 5 minutes behind."
     assert "1 of its 2 shards" in after(20, {0: 0.5}).detail
     assert "for 40 seconds" in health.condition(60).detail
