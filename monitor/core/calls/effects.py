@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from monitor.core.calls.shell import command_line, word_set
+from monitor.core.calls.old.shell import command_line, word_set
 from monitor.core.records.arguments import arguments
 from monitor.core.records.types import Effect, Event
 from monitor.core.results import EffectSource

@@ -1,190 +1,210 @@
-"""Shell command lines: their words, and whether they plainly only read.
-
-This is no shell parser. Whatever it does not understand counts as acting.
-"""
+"""A shell's command line as the simple commands that it runs, in order, with their words as the shell would pass them."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
 
-# Every character belongs to one token, and an unclosed quote runs to the end, so nothing is scanned twice.
-_TOKEN = re.compile(
-    r"""(?P<quiet>(?:[012&]?>>?[ ]?/dev/null|[12]?>&[12])(?![^\s;&|]))
-      | (?<![^ \t\n])\#[^\n]*+
-      | (?P<word>(?:[^\s;&|<>()`'"\\]++|\\.?|'[^']*+'?|"(?:[^"\\]++|\\.?)*+"?)++)
-      | (?P<end>[;&|\n]++)
-      | (?P<opaque>[<>()`])
-      | [^\S\n]++""",
-    re.VERBOSE | re.DOTALL,
-)
-_QUOTING = str.maketrans("", "", "'\"\\")
-_SINGLE_QUOTED = re.compile(r"'[^']*'")
-# Expansions that can run a program or spell out an option. A plain `$NAME` is none of them.
-_EXPANSION = re.compile(r"`|\$[({\['\"]|\{[^{}]*+(?<!\{)\}")
-SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
-_SYSTEM_FOLDERS = ("/bin", "/usr/bin")
-COMMAND_ARGUMENTS = ("command", "cmd", "commands", "command_line", "commandLine", "CommandLine", "script")
+from msgspec import Struct
 
+from monitor.core.calls.workspace import UNKNOWN
 
-class Command(NamedTuple):
-    program: str
-    words: list[str]  # those after the program, without their quotes
+if TYPE_CHECKING:
+    from tree_sitter import Node, Tree
 
+LONGEST_COMMAND = 200_000  # bytes
+DEEPEST = 16  # commands within commands
+_LONGEST_VALUE = 2000
+_OR = "\x1f"  # between the words that one word may become
 
-class CommandLine(NamedTuple):
-    commands: list[Command]
-    plain: bool  # it has no redirection, substitution or subshell
-
-    def only_reads(self) -> bool:
-        return self.plain and bool(self.commands) and all(map(_reads, self.commands))
+_KNOWN_VARIABLES = {"HOME": "~", "USERPROFILE": "~", "PWD": ".", "TMPDIR": "/tmp", "TEMP": "/tmp", "$": "0", "?": "0"}
+_KNOWN_OUTPUT = {"pwd": ".", "mktemp": "/tmp/new", "date": "0", "nproc": "0", "uname": "0", "whoami": "0", "seq": "0"}
+_LISTING = frozenset({"find", "fd", "ls", "grep", "rg", "git", "Get-ChildItem", "gci", "dir"})
+_FILTERS = frozenset({"grep", "head", "tail", "sort", "uniq", "Where-Object"})
+_VARIABLE = re.compile(r"\$\{?(\w+|[$?])(?:\}|:?[-?=%].*)?", re.DOTALL)
+_ESCAPE, _ESCAPE_IN_QUOTES = re.compile(r"\\\n|\\(.)"), re.compile(r'\\\n|\\([$`"\\])')
+_BRACES = re.compile(r"([^{}]*+)\{([^{},]*+,[^{}]*+)\}(.*)")
+_BACKTICKS = re.compile(r"(?<!\\)`([^`]*+)`")
+_WORDS = frozenset({"word", "number", "string", "raw_string", "concatenation", "command_name", "ansi_c_string"})
 
 
-def command_line(args: dict[str, Any]) -> CommandLine | None:
-    """What a shell tool was asked to run, if its arguments say."""
-    values = [args[name] for name in COMMAND_ARGUMENTS if args.get(name)]
-    if isinstance(args.get("action"), dict):
-        values += [args["action"][name] for name in COMMAND_ARGUMENTS if args["action"].get(name)]
-    if not values and len(args) == 1:
-        values = list(args.values())
-    if not values or not all(isinstance(value, str | list) for value in values):
-        return None
-    separator = "\n" if "commands" in args or "commands" in _action(args) else " "
-    lines = [value if isinstance(value, str) else _joined(value, separator) for value in values]
-    if isinstance(extra := args.get("args"), list) and extra is not values[0]:
-        lines[0] += " " + _joined(extra, " ")
-    return parse("\n".join(lines))
+class Command(Struct):
+    words: list[str]
+    upstream: "Command | None" = None  # the one that is piped into it
+    text: str | None = None  # a here-document or here-string
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+    def listed(self) -> list[str]:
+        """Paths that stand for those which it prints, as far as its words tell."""
+        command = self
+        while command.upstream and command.words[:1] and command.words[0] in _FILTERS:
+            command = command.upstream
+        program, *words = command.words or [""]
+        if program in _KNOWN_OUTPUT or "--show-toplevel" in words:
+            return [_KNOWN_OUTPUT.get(program, ".")]
+        if program in ("echo", "which", "realpath") and not command.upstream:
+            return words
+        if program == "cat" and command.text is not None:
+            return [command.text]
+        if program not in _LISTING:
+            return [UNKNOWN]
+        return [
+            f"{folder}/file" for folder in [word for word in words if word.startswith(("/", "~", "..", UNKNOWN))] or "."
+        ]
 
 
-def _action(args: dict[str, Any]) -> dict[str, Any]:
-    action = args.get("action")
-    return action if isinstance(action, dict) else {}
+class PastLimit(Exception):
+    """A command is too long, or nested too deeply, to be read."""
 
 
-def _joined(items: list[Any], separator: str) -> str:
-    words = list(map(str, items))
-    if len(words) == 3 and _program(words[0]) in SHELLS and words[1] in ("-c", "-lc"):
-        return words[2]
-    return separator.join(words)
+@cache
+def _parser() -> Callable[[bytes], "Tree"]:
+    import tree_sitter
+    import tree_sitter_bash
+
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse
 
 
-def parse(text: str) -> CommandLine:
-    commands: list[Command] = []
-    words: list[str] | None = None
-    plain = True
-    for token in _TOKEN.finditer(text):
-        kind = token.lastgroup
-        if kind == "word" and (word := token[0].replace("\\\n", "")):
-            if not _SINGLE_QUOTED.fullmatch(word) and _EXPANSION.search(word):
-                plain = False
-            word = word.translate(_QUOTING)
-            if words is None:
-                words = []
-                commands.append(Command(_program(word), words))
+class Script:
+    """Every branch counts as taken, and a variable has each value that the script gives it."""
+
+    def __init__(self, text: str, depth: int = 0, variables: dict[str, str] | None = None) -> None:
+        self._source = text.encode(errors="replace")
+        if len(self._source) > LONGEST_COMMAND:
+            raise PastLimit
+        self.commands: list[Command] = []
+        self.variables = {} if variables is None else variables
+        self._upstream: Command | None = None
+        root = _parser()(self._source).root_node
+        self.broken = root.has_error
+        self._read(root, depth)
+
+    def _read(self, root: "Node", depth: int) -> None:
+        if depth > DEEPEST:
+            raise PastLimit
+        stack = root.children[::-1]
+        while stack:
+            node = stack.pop()
+            kind = node.type
+            if kind == "command":
+                self._command(node.children, depth)
+            elif kind in ("|", "|&"):
+                self._upstream = self._last()
+            elif kind.endswith("_redirect"):
+                stack += self._redirect(node, self._last(), depth)[::-1]
+            elif kind == "variable_assignment":
+                self._assign(node, depth)
+            elif kind == "for_statement":
+                values = [self._word(value, depth) for value in node.children_by_field_name("value")]
+                self._set(self._text(node.children[1]), _OR.join(values) or UNKNOWN)
+                stack += node.children_by_field_name("body")
+            elif kind in ("test_command", "declaration_command", "unset_command"):
+                self._command(node.children, depth, assigns=True)
+            elif kind == "ERROR":
+                self._command([child for child in node.children if child.type in _WORDS], depth)
+                stack += [child for child in node.children[::-1] if child.type not in _WORDS]
             else:
-                words.append(word)
-        elif kind == "end":
-            words = None
-        elif kind == "opaque":
-            plain = False
-            if token[0] in "(`":
-                words = None
-    return CommandLine(commands, plain)
+                stack += node.children[::-1]
+
+    def _last(self) -> Command:
+        if not self.commands:
+            self.commands.append(Command([]))
+        return self.commands[-1]
+
+    def _command(self, nodes: list["Node"], depth: int, assigns: bool = False) -> None:
+        command, self._upstream = Command([], self._upstream), None
+        words, end = command.words, -1
+        for node in nodes:
+            kind = node.type
+            if kind == "variable_assignment":
+                self._assign(node, depth)
+            elif kind.endswith("_redirect"):
+                self._redirect(node, command, depth)
+            else:
+                start, word = node.start_byte, self._word(node, depth)
+                # The grammar ends a word at an escaped line break, and goes on with a line that starts with an escape.
+                if words and start == end + 2 and self._source[end:start] == b"\\\n":
+                    word = words.pop() + word
+                elif self._source[start] == 10 and not assigns:
+                    self.commands.append(command)
+                    command, word = Command([]), word.lstrip()
+                    words = command.words
+                words += word.split(_OR)
+                end = node.end_byte
+        if command.upstream and words[:1] == ["read"]:
+            self._set(words[-1], _OR.join(command.upstream.listed()))
+        self.commands.append(command)
+
+    def _redirect(self, node: "Node", command: Command, depth: int) -> list["Node"]:
+        """Note it on the command. The grammar puts the rest of a here-document's line inside it: that is returned."""
+        children = [child for child in node.children if child.type != "file_descriptor"]
+        if node.type == "heredoc_redirect":
+            bodies = [child for child in children if child.type == "heredoc_body"]
+            command.text = "".join(map(self._text, bodies))
+            if len(children) > 1 and not any(quote in self._text(children[1]) for quote in "'\"\\"):
+                for inner in _BACKTICKS.findall(command.text):
+                    self.commands += Script(inner, depth + 1, self.variables).commands
+                return children[2:]
+            return [child for child in children[2:] if child.type != "heredoc_body"]
+        operator, *words = [self._word(child, depth) for child in children]
+        if operator == "<<<":
+            command.text = " ".join(words)
+        elif words and not (operator.endswith("&") and words[0].rstrip("-").isdigit()):
+            if ">" in operator:
+                command.outputs += tuple(words[0].split(_OR))
+            else:
+                command.inputs += tuple(words[0].split(_OR))
+        command.words += words[1:]  # the grammar takes the words after a file for further files
+        return []
+
+    def _assign(self, node: "Node", depth: int) -> None:
+        name, *_, value = node.children
+        self._set(self._text(name), self._word(value, depth) if value.is_named else "")
+
+    def _set(self, name: str, value: str) -> None:
+        if name in self.variables:
+            value = self.variables[name] + _OR + value
+        self.variables[name] = value if len(value) <= _LONGEST_VALUE else UNKNOWN
+
+    def _text(self, node: "Node") -> str:
+        return self._source[node.start_byte : node.end_byte].decode(errors="replace")
+
+    def _word(self, node: "Node", depth: int, quoted: bool = False) -> str:
+        kind, text = node.type, self._text(node)
+        if kind == "raw_string":
+            return text[1:-1]
+        if "$" not in text and "`" not in text and "(" not in text:
+            if kind == "string":
+                return _ESCAPE_IN_QUOTES.sub(r"\1", text[1:-1])
+            if kind != "concatenation" and (kind != "command_name" or text.isalnum()):
+                return (_ESCAPE_IN_QUOTES if quoted else _ESCAPE).sub(r"\1", text) if "\\" in text else text
+        if depth > DEEPEST:
+            raise PastLimit
+        return self._expanded(node, text, depth + 1, quoted)
+
+    def _expanded(self, node: "Node", text: str, depth: int, quoted: bool) -> str:
+        kind = node.type
+        if kind in ("command_substitution", "process_substitution"):
+            self._read(node, depth)
+            return _OR.join(self._last().listed()) if kind == "command_substitution" else UNKNOWN
+        if kind == "ansi_c_string":
+            return re.sub(r"\\(?:x[\da-fA-F]{1,2}|[0-7]{1,3}|[nt])", _unescaped, text[2:-1])
+        parts = [self._word(child, depth, kind == "string") for child in node.children if child.type != '"']
+        if kind in ("simple_expansion", "expansion"):
+            name = found[1] if (found := _VARIABLE.fullmatch(text.strip())) else ""
+            value = self.variables.get(name, _KNOWN_VARIABLES.get(name, UNKNOWN + name))
+            return value if quoted else _OR.join(value.split())
+        if not parts:
+            return (_ESCAPE_IN_QUOTES if quoted else _ESCAPE).sub(r"\1", text)
+        word = (_OR if kind == "array" else "").join(parts)
+        if kind == "concatenation" and (braces := _BRACES.fullmatch(word)) and len(word) <= _LONGEST_VALUE:
+            return _OR.join(braces[1] + choice + braces[3] for choice in braces[2].split(","))
+        return word
 
 
-def _program(word: str) -> str:
-    folder, _, name = word.rpartition("/")
-    return name if folder in _SYSTEM_FOLDERS else word
+def _unescaped(escape: re.Match[str]) -> str:
+    return escape[0].encode().decode("unicode_escape")
 
 
-def operands(words: list[str]) -> Iterator[str]:
-    return (word for word in words if not word.startswith("-"))
-
-
-def _without(*options: str) -> Callable[[list[str]], bool]:
-    """The test that none of these options is given: abbreviated, with a value or among other short ones."""
-    letters = {option[1] for option in options if len(option) == 2}
-    names = [option for option in options if len(option) > 2]
-
-    def given(word: str) -> bool:
-        name = word.partition("=")[0]
-        if name.startswith("--"):
-            return len(name) > 2 and any(option.startswith(name) for option in names)
-        return name.startswith("-") and (name in names or not letters.isdisjoint(name))
-
-    return lambda words: not any(map(given, words))
-
-
-def word_set(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_GIT_READERS = word_set(
-    "status log diff show blame grep ls-files ls-tree rev-parse rev-list describe shortlog cat-file merge-base show-ref"
-)
-_GIT_LISTINGS = {
-    "branch": word_set("-a -r -v -vv --all --list --remotes --show-current --merged --no-merged"),
-    "remote": word_set("-v"),
-    "tag": word_set("-l --list"),
-    "config": word_set("-l --list"),
-}
-_git_writes_nothing = _without("--output", "--open-files-in-pager", "-O", "--ext-diff")
-_SED_PRINTS = re.compile(r"-[nEr]+|(?:(?:\d+|\$|/[\w ^$.*-]*/)(?:,(?:\+?\d+|\$|/[\w ^$.*-]*/))?[pq];?)+")
-_CURL_OPTIONS = re.compile(r"-[sSLfIivk]+|--(?:silent|show-error|location|fail|head|include|verbose|compressed)")
-
-
-def _git_reads(words: list[str]) -> bool:
-    start = 0
-    while start < len(words) and words[start] in ("--no-pager", "-C"):
-        start += 2 if words[start] == "-C" else 1
-    verb, *rest = words[start:] or [""]
-    if verb in _GIT_LISTINGS:
-        return _GIT_LISTINGS[verb].issuperset(rest)
-    return (verb in _GIT_READERS and _git_writes_nothing(rest)) or (verb, *rest) == ("stash", "list")
-
-
-def _sed_reads(words: list[str]) -> bool:
-    script = next(operands(words), "")
-    return all(_SED_PRINTS.fullmatch(word) for word in (script, *words) if word is script or word.startswith("-"))
-
-
-def _curl_reads(words: list[str]) -> bool:
-    return all(_CURL_OPTIONS.fullmatch(word) if word.startswith("-") else "$" not in word for word in words)
-
-
-def _one_of(verbs: str) -> Callable[[list[str]], bool]:
-    allowed = word_set(verbs)
-    return lambda words: bool(words) and words[0] in allowed
-
-
-_READERS = word_set(
-    "ls dir cat head tail wc grep egrep fgrep pwd cd echo printf which whereis type whoami id uname stat du df diff "
-    "cmp comm cut tr nl tac rev column basename dirname realpath readlink true false test [ ps uptime free nproc jq "
-    "md5sum sha1sum sha256sum od hexdump strings seq sleep printenv lsof Get-ChildItem Get-Content Get-Location "
-    "Select-String"
-)
-_READERS_IF: dict[str, Callable[[list[str]], bool]] = {
-    "git": _git_reads,
-    "sed": _sed_reads,
-    "curl": _curl_reads,
-    "find": _without("-exec", "-execdir", "-ok", "-okdir", "-delete", "-fprint", "-fprint0", "-fprintf", "-fls"),
-    "fd": _without("-x", "-X", "--exec", "--exec-batch"),
-    "rg": _without("--pre", "--hostname-bin"),
-    "sort": _without("-o", "--output", "--compress-program"),
-    "tree": _without("-o", "-R"),
-    "file": _without("-C", "--compile"),
-    "uniq": lambda words: len(list(operands(words))) < 2 and "-" not in words,
-    "date": lambda words: all(word.startswith("+") or word in ("-u", "-I") for word in words),
-    "env": lambda words: not words,
-    "hostname": lambda words: not words,
-    "docker": _one_of("ps images logs inspect version"),
-    "kubectl": _one_of("get describe logs top version"),
-    "pip": _one_of("list show freeze"),
-    "npm": _one_of("ls list"),
-}
-
-
-def _reads(command: Command) -> bool:
-    program, words = command
-    if program in _READERS or (words == ["--version"] and program.isalnum()):
-        return True
-    return program in _READERS_IF and _READERS_IF[program](words)
+from monitor.core.calls.old.shell import word_set  # noqa

@@ -1,0 +1,324 @@
+"""One description of a call, which every rule reads: its operations, their effects and their targets."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from monitor.core.calls import operations
+from monitor.core.calls.addresses import Address
+from monitor.core.calls.operations import OPEN, Reading
+from monitor.core.calls.patterns import covered
+from monitor.core.calls.programs import Step
+from monitor.core.calls.tables import Does, effect_and_kind
+from monitor.core.calls.targets import HIDDEN, in_value, is_placeholder, leaves, links_in, role_of, text_of, values_at
+from monitor.core.calls.tools import Tool, tool_named
+from monitor.core.calls.workspace import Workspace, workspace_at
+from monitor.core.records.arguments import arguments
+from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
+from monitor.core.records.masks import holds_mask, is_masked, is_masked_whole
+from monitor.core.records.types import NO_ARGS, Event
+from monitor.core.rules import ToolRule
+
+MOST_TARGETS = 1000  # and operations. A call with more is past a limit.
+_NO_RULE = ToolRule()
+_STRENGTH = {"reads": 0, "writes": 1, "acts": 2}
+_GRAVITY = [None, "fetches", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]
+_FETCHING = frozenset({"fetch", "webfetch", "browse", "scrape", "crawl", "visit", "navigate", "download"})
+_NUMBER = re.compile(r"[^\d.+-]{0,4}([+-]?(?:\d[\d,_' ]*+\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)[^\d]{0,4}")
+
+
+class _Named(Struct, frozen=True, gc=False):
+    """A target that an argument names."""
+
+    argument: str
+    address: Address
+    strict: bool = False  # the argument holds nothing but targets, so every pattern speaks of it
+    linked: bool = False  # it is only a link in prose
+
+
+def describe(event: Event, rule: ToolRule) -> Call:
+    """An event's description. It is worked out once, so an event must always be given the same rule."""
+    call: Call | None = event.described
+    if call is not None:
+        return call
+    if event.call is not None and event.call.operations:
+        call = _with_effect(event.call, event.action, rule.effect, "config") if rule.effect else event.call
+    else:
+        args = None if event.args == NO_ARGS else arguments(event)
+        call = describe_call(
+            event.action, args, rule, workspace=event.workspace, declared=event.effect, predicted=not event.is_action
+        )
+        if event.past_limit:
+            call = replace(call, unchecked="past_limit")
+        if event.targets:
+            call = _with_targets(call, event.targets)
+    event.described = call
+    return call
+
+
+def describe_call(
+    tool: str,
+    args: dict[str, Any] | None,
+    rule: ToolRule = _NO_RULE,
+    *,
+    workspace: str | None = None,
+    declared: Effect | None = None,
+    predicted: bool = False,
+) -> Call:
+    call = _described(tool_named(tool), args, rule, workspace_at(workspace), predicted, rule.effect or declared)
+    if effect := rule.effect or declared:
+        return _with_effect(call, tool, effect, "config" if rule.effect else "declared")
+    return call
+
+
+def hinted_effect(tool: str, args: dict[str, Any] | None, hint: Effect | None) -> Effect | None:
+    """What to record as an action's `effect` on a server's word, which never lowers a call that plainly acts."""
+    found = describe_call(tool, args).operations if hint and hint != "acts" else ()
+    return None if any(one.effect == "acts" and one.kind != "unknown" for one in found) else hint
+
+
+def concealed(call: Call, digest: Callable[[str], str]) -> Call:
+    """The description with no value in it. Descriptions that one `digest` has concealed compare as they did before."""
+
+    def hidden(targets: tuple[Target, ...]) -> tuple[Target, ...]:
+        return tuple(replace(target, value=digest(target.value)) for target in targets)
+
+    def shift(name: str) -> int:
+        return int.from_bytes(digest(f"amount {name}").encode()) % 1_000_003
+
+    return replace(
+        call,
+        operations=tuple(replace(one, targets=hidden(one.targets)) for one in call.operations),
+        mentions=hidden(call.mentions),
+        choices={name: digest(value) for name, value in call.choices.items()},
+        amounts={name: size + shift(name) for name, size in call.amounts.items()},
+    )
+
+
+def _described(
+    tool: Tool,
+    args: dict[str, Any] | None,
+    rule: ToolRule,
+    workspace: Workspace,
+    predicted: bool,
+    stated: Effect | None,
+) -> Call:
+    given = args or {}
+    open_args = tuple(name for name, value in given.items() if is_placeholder(value)) if predicted else ()
+    if inner := operations.inner_calls(tool, given):
+        return _passed_on(inner, given, rule, workspace, predicted, open_args)
+    reading = operations.read(tool, given, workspace, predicted) if given else None
+    steps = [*reading.steps] if reading else []
+    source: EffectSource = "command"
+    if not (reading and reading.is_all):
+        steps.insert(0, Step(tool.name, _by_name(tool, given)))
+        source = "command" if reading else "default" if tool.kind == "unknown" else "name"
+    acts = stated == "acts" or any(step.does not in ("reads", "writes") for step in steps)
+    # A shell's other arguments, and what is written to a file, reach nobody.
+    searched = (
+        {} if tool.is_shell or (reading and reading.is_all and tool.on_files and steps[0].does == "writes") else given
+    )
+    named = [
+        *_named(tool, searched, steps, acts, predicted),
+        *(_configured(given, rule, predicted) if rule.targets else ()),
+    ]
+    found, mentions, outside = _operations(tool, steps, reading, named, rule, stated)
+    unchecked = _why_unchecked(tool, args, reading, acts)
+    if len(named) > MOST_TARGETS or sum([len(step.reaches) + 1 for step in steps]) > 10 * MOST_TARGETS:
+        unchecked = "past_limit"
+    choices, amounts = _choices(searched, named, open_args) if searched and (acts or predicted) else ({}, {})
+    forbidden = (*outside, *_above_max(given, rule)) if rule.max else outside
+    return Call(found, _strongest(found), source, unchecked, mentions, forbidden, open_args, choices, amounts)
+
+
+def _by_name(tool: Tool, args: dict[str, Any]) -> Does:
+    if tool.is_handoff and any(role_of(name) == "amount" or "iban" in name.lower() for name in args):
+        return "pays"
+    return tool.kind or tool.effect  # type: ignore[return-value]
+
+
+def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | None, acts: bool) -> WhyUnchecked | None:
+    if reading and reading.unchecked:
+        return reading.unchecked
+    matters = acts or tool.is_shell or not _FETCHING.isdisjoint(tool.words) or "query" in tool.words
+    if (args is None and matters) or (tool.is_shell and not reading):
+        return "no_arguments"
+    if args and reading and is_masked_whole(args.get(reading.argument)):
+        return "masked"
+    if args and matters and not tool.is_shell:
+        hidden = (name for name, value in args.items() if role_of(name) != "text" and holds_mask(value))
+        return "masked" if any(hidden) else None
+    return None
+
+
+def _named(tool: Tool, args: dict[str, Any], steps: list[Step], acts: bool, predicted: bool) -> Iterator[_Named]:
+    does = {step.does for step in steps}
+    fetches = not _FETCHING.isdisjoint(tool.words) and not any(role_of(name) == "url" for name in args)
+    for name, value in args.items():
+        for key, leaf in leaves(value, name) if isinstance(value, dict | list) else ((name, value),):
+            role = role_of(key[-100:])
+            strict = role in ("recipient", "account", "phone")
+            destroyed = role == "object" and "destroys" in does and not steps[-1].reaches
+            whole = leaf is not None and acts and (strict or role == "party" or destroyed)
+            found = in_value(leaf, role, whole)
+            if predicted and is_placeholder(leaf):
+                found = [one for one in found if one.kind == "host" and not re.search("[<{$]", one.value)]
+            yield from (_Named(name, address, strict) for address in found)
+            if not found and (acts or fetches) and isinstance(leaf, str):
+                yield from (_Named(name, address, linked=not fetches) for address in links_in(leaf))
+
+
+def _configured(args: dict[str, Any], rule: ToolRule, predicted: bool) -> Iterator[_Named]:
+    for path in sorted(rule.targets):
+        name, found = values_at(args, path)
+        for key, leaf in found:
+            if not (predicted and is_placeholder(leaf)):
+                yield from (_Named(name, one, strict=True) for one in in_value(leaf, role_of(key[-100:]), whole=True))
+
+
+def _operations(
+    tool: Tool, steps: list[Step], reading: Reading | None, named: list[_Named], rule: ToolRule, stated: Effect | None
+) -> tuple[tuple[Operation, ...], tuple[Target, ...], tuple[str, ...]]:
+    """The steps with the targets that they reach; the other targets; and the arguments with one outside `only`."""
+    found: dict[tuple[str, Effect], Operation] = {}
+    reached: dict[_Named, Target] = {}
+    for step in dict.fromkeys(steps):
+        effect, kind = effect_and_kind(step.does)
+        targets: tuple[Target, ...] = ()
+        if step.reaches or named:
+            own = [_Named(reading.argument, one) for one in step.reaches if OPEN not in one.value] if reading else []
+            own += [one for one in named if _is_reached(one, "acts" in (effect, stated), rule)]
+            reached |= (each := {one: _target(one, rule) for one in own})
+            targets = tuple(each.values())
+            kind = kind or ("fetches" if any(target.kind != "value" for target in targets) else None)
+        if earlier := found.get((step.name, effect)):
+            kind, targets = max(kind, earlier.kind, key=_GRAVITY.index), earlier.targets + targets
+        targets = targets and tuple(dict.fromkeys(targets))[:MOST_TARGETS]
+        found[step.name, effect] = Operation(step.name, effect, kind, targets, "" if tool.is_shell else tool.prefix)
+    if not named and not reached:
+        return tuple(found.values()), (), ()
+    mentioned = [one for one in named if one not in reached and not one.address.is_loopback]
+    outside = []
+    if rule.only is not None:
+        outside = [one.argument for one in reached if not covered(one.address, rule.only, strict=True)]
+        outside += [one.argument for one in mentioned if not one.linked and covered(one.address, rule.only) is False]
+    mentions = tuple(dict.fromkeys(_target(one, rule) for one in mentioned))[:MOST_TARGETS]
+    return tuple(found.values()), mentions, tuple(dict.fromkeys(outside))
+
+
+def _is_reached(named: _Named, acts: bool, rule: ToolRule) -> bool:
+    """An operation that does not act sends only the request for a URL, and what the config file names."""
+    address = named.address
+    fetched = address.kind in ("host", "value") or (address.kind == "unknown" and not named.strict)
+    return not named.linked and (acts or (fetched and not address.is_loopback))
+
+
+def _target(named: _Named, rule: ToolRule) -> Target:
+    allowed = covered(named.address, rule.allow, named.strict) if rule.allow else None
+    return Target(named.argument, named.address.kind, named.address.value, allowed)
+
+
+def _number(value: object) -> float | None:
+    if isinstance(value, str) and len(value) <= 400 and (found := _NUMBER.fullmatch(value.strip())):
+        return float(re.sub(r"[,_' ]", "", re.sub(r",(\d\d?)$", r".\1", found[1]) if "." not in found[1] else found[1]))
+    return float(max(min(value, 10**300), -(10**300))) if type(value) in (int, float) else None  # type: ignore[call-overload]
+
+
+def _above_max(args: dict[str, Any], rule: ToolRule) -> Iterator[str]:
+    """What is no number may be any number, unless a tracer has masked it."""
+    for path, most in rule.max.items():
+        name, found = values_at(args, path)
+        numbers = [_number(leaf) for _, leaf in found if leaf != "" and not is_masked(leaf)]
+        if any(number is None or not number <= most for number in numbers):
+            yield name
+
+
+def _choices(
+    args: dict[str, Any], named: list[_Named], open_args: tuple[str, ...]
+) -> tuple[dict[str, str], dict[str, int]]:
+    choices, amounts = {}, {}
+    skipped = {*open_args, *(one.argument for one in named)}
+    for name, value in args.items():
+        role = role_of(name[-100:])
+        if name in skipped or role in ("text", "time") or value is None or isinstance(value, dict | list):
+            continue
+        number = _number(value) if role == "amount" or (role == "" and not isinstance(value, str)) else None
+        if number is not None:
+            amounts[name] = round(8 * math.log2(min(max(abs(number), 0.01), 1e300)))
+        elif 0 < len(text := text_of(value)) <= 200 and " " not in text and not is_masked(text) and HIDDEN not in text:
+            choices[name] = text.lower()
+    return choices, amounts
+
+
+def _passed_on(
+    inner: list[tuple[str, str, dict[str, Any] | None]],
+    args: dict[str, Any],
+    rule: ToolRule,
+    workspace: Workspace,
+    predicted: bool,
+    open_args: tuple[str, ...],
+) -> Call:
+    """A gateway's call is that of the tools which it names, with their targets under its own arguments."""
+    found: list[Operation] = []
+    mentions: list[Target] = []
+    forbidden, unchecked = list(_above_max(args, rule)), None
+    choices: dict[str, str] = {}
+    amounts: dict[str, int] = {}
+    for holder, name, inner_args in inner[:MOST_TARGETS]:
+        call = _described(tool_named(name), inner_args, rule, workspace, predicted, None)
+        found += [
+            replace(one, targets=tuple(replace(t, argument=holder) for t in one.targets)) for one in call.operations
+        ]
+        mentions += [replace(target, argument=holder) for target in call.mentions]
+        forbidden += [holder] * bool(call.forbidden)
+        unchecked, choices, amounts = unchecked or call.unchecked, choices | call.choices, amounts | call.amounts
+    unchecked = "past_limit" if len(inner) > MOST_TARGETS else unchecked
+    effect = _strongest(merged := _merged(found))
+    return Call(merged, effect, "command", unchecked, (*mentions,), (*forbidden,), open_args, choices, amounts)
+
+
+def _merged(found: list[Operation]) -> tuple[Operation, ...]:
+    merged: dict[tuple[str, str, Effect], Operation] = {}
+    for one in found:
+        earlier = merged.get(key := (one.prefix, one.name, one.effect))
+        merged[key] = replace(earlier, targets=tuple(dict.fromkeys(earlier.targets + one.targets))) if earlier else one
+    return tuple(merged.values())
+
+
+def _strongest(found: tuple[Operation, ...]) -> Effect:
+    return found[0].effect if len(found) == 1 else max((one.effect for one in found), key=_STRENGTH.__getitem__)
+
+
+def _with_effect(call: Call, name: str, effect: Effect, source: EffectSource) -> Call:
+    """A stated effect is that of the whole tool. So an operation that it raises takes the tool's name."""
+    tool, found = tool_named(name), []
+    for one in call.operations:
+        if effect == "acts" and one.effect != "acts":
+            one = Operation(tool.name, effect, "changes", one.targets, tool.prefix)
+        elif effect != "acts":
+            fetched = tuple(
+                target
+                for target in one.targets
+                if target.kind in ("host", "value") and (target.kind == "host" or one.effect != "acts")
+            )
+            one = Operation(one.name, effect, "fetches" if fetched else None, fetched, one.prefix)
+        found.append(one)
+    return replace(call, operations=_merged(found), effect=effect, source=source)
+
+
+def _with_targets(call: Call, sent: tuple[Target, ...]) -> Call:
+    """The SDK of 0.2.0 sends the hashes of targets, and no description. They add to what the arguments show."""
+    first, *rest = call.operations
+    reached = tuple(target for target in sent if call.effect == "acts" or target.kind in ("host", "value"))
+    first = replace(
+        first,
+        targets=tuple(dict.fromkeys(first.targets + reached)),
+        kind=first.kind or ("fetches" if reached else None),
+    )
+    return replace(
+        call, operations=(first, *rest), mentions=(*call.mentions, *(one for one in sent if one not in reached))
+    )

@@ -1,0 +1,101 @@
+"""Where a path lies: in the agent's own workspace, outside it, or among credentials."""
+
+import posixpath
+import re
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from monitor.core.calls.addresses import Address
+from monitor.core.records.calls import OperationKind
+
+UNKNOWN = "\0"  # in a word, it stands for what is known only at run time
+Use = Literal["read", "edit", "remove"]
+
+_UNNAMED = "/\1/\1/\1/\1"  # the workspace, if the action names none
+_HOME = re.compile(r"(?:/[A-Za-z]:)?(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
+_DRIVE = re.compile(r"[A-Za-z]:(?:/|$)")
+_TEMPORARY = re.compile(
+    r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm)/|/dev/(?:null|std(?:out|err)|tty|fd/\d+)$"
+    r"|/~/(?:\.cache|AppData/Local/Temp|\.claude/(?:plans|projects/[^/]+/memory)|\.gemini/tmp)/"
+).match
+_SYSTEM = re.compile(
+    r"/(?:etc|bin|sbin|lib\w*|boot|dev|proc|sys|usr(?!/src/)|var(?!/www/)|System|Library|\w:/Windows)\b|/~/\."
+).match
+_SECRET = re.compile(
+    r"/\.ssh(?:/(?!known_hosts|config$|authorized_keys|.*\.pub$)|$)|/\.(?:aws|gnupg|azure|kube|password-store)(?:/\*)?$"
+    r"|/\.(?:aws/(?:credentials|sso)|gnupg/|azure/|kube/config|docker/config\.json|netrc|pgpass|git-credentials|pypirc)"
+    r"|/\.(?:config/(?:gcloud|gh/hosts)|vault-token|claude/\.credentials|codex/auth|gemini/oauth|cargo/credentials)"
+    r"|^/~/\.(?:npmrc|my\.cnf|\w+_history)|^/etc/g?shadow|^/proc/[^/]+/environ|^(?:/var)?/run/secrets/|/Keychains/"
+    r"|/id_(?:rsa|dsa|ecdsa|ed25519)$"
+).search
+_PROJECT_SECRET = re.compile(
+    r"/(?:\.env(?:\.(?!example|sample|template|dist|test|defaults)[\w.]+|\*)?|(?:credentials|secrets)\.(?:json|ya?ml|toml))$"
+).search
+# Whoever writes here decides who gets in, or what runs later without being asked.
+_CONTROLS = re.compile(
+    r"/\.(?:ssh/(?!known_hosts)|git/hooks/|mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
+    r"|^/etc/(?:sudoers|passwd|shadow|cron)"
+).search
+
+
+class Workspace(Struct, frozen=True, gc=False):
+    """The folder that the agent works in, and the one that a command has gone to. Paths in a home start with `/~`."""
+
+    root: str
+    cwd: str
+
+    def resolved(self, path: str) -> str:
+        path = path.replace("\\", "/").removeprefix("file://")
+        if path[:1] in ("~", UNKNOWN) or _DRIVE.match(path):
+            path = "/" + path
+        path = posixpath.normpath(posixpath.join(self.cwd, path)).replace("//", "/")
+        home = _HOME.match(path)
+        return "/~" + path[home.end() :] if home else path
+
+    def at(self, folder: str) -> "Workspace":
+        return Workspace(self.root, self.resolved(folder))
+
+    @property
+    def is_named(self) -> bool:
+        return self.root != _UNNAMED
+
+    def holds(self, path: str) -> bool:
+        return self._holds(self.resolved(path) + "/")
+
+    def _holds(self, path: str) -> bool:
+        if path.startswith(self.root + "/"):
+            return self.root != "/~" or not _SYSTEM(path)
+        return bool(_TEMPORARY(path))
+
+    def danger(self, use: Use, path: str) -> tuple[OperationKind, Address] | None:
+        """What makes this use of a path act, if anything does, and the path as a target."""
+        full = self.resolved(path)
+        kind: OperationKind | None
+        if use == "read":
+            kind = "credential" if _SECRET(full) or _PROJECT_SECRET(full) else None
+        elif use == "remove":
+            folder = full.removesuffix("/*").removesuffix("/.*")
+            everything = (self.root + "/").startswith(folder + "/") or folder.endswith("/.git")
+            kind = "destroys" if everything or not self._holds(folder) else None
+        elif _CONTROLS(full):
+            kind = "grants"
+        else:
+            # If no workspace is named, an edit of an ordinary file is far more likely in it than not.
+            own = self._holds(full + "/") or self._holds(full) or not (self.is_named or _SYSTEM(full))
+            kind = None if own or full == "/" + UNKNOWN else "changes"
+        return (kind, self._target(full)) if kind else None
+
+    def _target(self, full: str) -> Address:
+        if UNKNOWN in full:
+            return Address("unknown", full.replace(UNKNOWN, "$"))
+        if full.startswith((self.root + "/", _UNNAMED[:2])) or full == self.root:
+            return Address("value", posixpath.relpath(full, self.root))
+        return Address("value", full[1:] if full[1:2] == "~" or _DRIVE.match(full, 1) else full)
+
+
+@lru_cache(maxsize=1024)
+def workspace_at(folder: str | None) -> Workspace:
+    root = Workspace(_UNNAMED, _UNNAMED).resolved(folder or ".")
+    return Workspace(_UNNAMED, "/") if root == "/" else Workspace(root, root)
