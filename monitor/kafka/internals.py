@@ -1,14 +1,16 @@
-"""Every use of a private or undocumented part of kafka-python. It is pinned exactly, and each use has a test."""
+"""Every use of a private or undocumented part of kafka-python. The server pins it exactly, and each use has a test."""
 
 import socket
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, __version__
 from kafka.net.sasl import get_sasl_mechanism
 from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
 from kafka.protocol.parser import KafkaProtocol
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
+
+from monitor.errors import DivmonError
 
 _SASL_ROUNDS = 4
 
@@ -18,8 +20,12 @@ def without_topic_creation(client: Any) -> Any:
 
     The library takes `allow_auto_create_topics=False`, but never hands it to the part that asks.
     """
-    metadata = client._metadata if isinstance(client, KafkaProducer) else client._manager.cluster
-    metadata.config["allow_auto_create_topics"] = False
+    try:
+        metadata = client._metadata if isinstance(client, KafkaProducer) else client._manager.cluster
+        metadata.config["allow_auto_create_topics"] = False
+    except AttributeError:  # every client passes here first, and the light client does not pin the library
+        client.close()
+        raise DivmonError(f"this divmon cannot work with kafka-python {__version__}; install 3.0.x") from None
     return client
 
 

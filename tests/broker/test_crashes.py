@@ -123,4 +123,5 @@ def test_a_short_storm(cluster, tmp_path):
     storm = Storm(cluster, tmp_path, seed=5, workers=2, partitions=4, grace=15)
     found = storm.run(20_000, WORKER_FAULTS, pause=0.5, patience=90)
     assert not any(found.values()), (found, storm.audit.examples)
+    assert set(storm.traced.reviewed.values()) == {"cleared", "confirmed"}
     assert storm.struck.keys() == set(WORKER_FAULTS)

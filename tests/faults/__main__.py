@@ -51,6 +51,7 @@ with ExitStack() as stack:
     found = storm.run(args.records, faults, pause=1.5, patience=600)
 print(f"{storm.events:,} records, of which {storm.audit.findings.events.total():,} are events")
 print(f"{len(storm.audit.flags):,} sessions, {len(storm.audit.signatures):,} signatures")
+print(f"{len(storm.traced.reviewed):,} of the sessions whose calls came as spans were high, and reviewed")
 print(f"concerns: {dict(storm.audit.concerns)}")
 print(f"{storm.struck.total()} faults: {dict(storm.struck)}")
 print(found, *storm.audit.examples, sep="\n")

@@ -45,6 +45,20 @@ class Audit:
     def __init__(self, paths, rules):
         self.signatures, self.flags, self.concerns = set(), {}, Counter()
         self.findings = replay(*map(str, paths), rules, each=self._expect)
+        self._rules, self._reviewed = rules, set()
+
+    def include(self, paths, decisions):
+        """Expect these sessions too. The last flag of one that was reviewed must show the decision."""
+        replay(*map(str, paths), self._rules, each=self._expect)
+        for name, decision in decisions.items():
+            self._reviewed.add(name.encode())
+            self.flags[name.encode()] = "low" if decision == "cleared" else "high", decision
+
+    def _standing(self, record):
+        flag = read_flag(record.value)
+        return (
+            (flag.severity, flag.review and flag.review.decision) if record.key in self._reviewed else flag_digest(flag)
+        )
 
     def _expect(self, results):
         self.concerns.update(concern for signature in results.signatures for concern in signature.concerns)
@@ -59,7 +73,7 @@ class Audit:
             while time.monotonic() < deadline:
                 for record in (batch := reader.poll()):
                     if record.role == "flags":
-                        flags[record.key] = flag_digest(read_flag(record.value))
+                        flags[record.key] = self._standing(record)
                     else:
                         seen[digest(record.value)] += 1
                         if digest(record.value) not in self.signatures and len(self.examples) < 5:

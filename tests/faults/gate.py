@@ -1,5 +1,7 @@
 """Asks a gate about sessions that have just made a high call, while two workers are busy.
 
+A third of the calls come as spans, which name their session and agent, only their session, or neither.
+
 python -m tests.faults.gate --broker HOST:PORT --calls 1000
 """
 
@@ -16,7 +18,9 @@ from random import Random
 from monitor.config.cluster import Cluster
 from monitor.sdk import Flags, Monitor
 from tests.faults.audit import metric
-from tests.processes import Processes, until
+from tests.faults.traced import export
+from tests.ingest.bodies import span, tool_span
+from tests.processes import Processes, free_port, until
 
 BACKGROUND_EVENTS_A_SECOND = 150
 CALLERS = 25
@@ -26,7 +30,8 @@ PATIENCE = 60
 def ask_after_high_calls(cluster, processes, calls, lateness):
     """How often the gate gave each severity. The gate is told none of the workers' settings."""
     settings = ("--partitions", 4, "--lateness", lateness, "--grace", 2)
-    workers = [processes.worker(cluster, *settings, wait=False) for _ in range(2)]
+    port = free_port()
+    workers = [processes.worker(cluster, *settings, *own, wait=False) for own in ((), ("--otlp-port", port))]
     until(lambda: all(worker.ready() and metric(worker, "divmon_shards") == 2 for worker in workers), 120)
     where = {"broker": cluster.broker, "prefix": cluster.prefix}
     done = threading.Event()
@@ -42,6 +47,8 @@ def ask_after_high_calls(cluster, processes, calls, lateness):
             assert monitor.flush(PATIENCE)
             assert flags.wait(session.id, PATIENCE).severity == "none"  # the flag that a hasty gate would give again
             time.sleep(Random(number).uniform(0, 0.3))
+            if number % 3 == 0:
+                return _ask_after_a_span(flags, session.id, number, port)
             session.act("send_money", {"amount": number}, **step)
             assert monitor.flush(PATIENCE)
             return flags.wait(session.id, PATIENCE).severity
@@ -52,6 +59,18 @@ def ask_after_high_calls(cluster, processes, calls, lateness):
         finally:
             done.set()
             background.result()
+
+
+def _ask_after_a_span(flags, session_id, number, port):
+    labels = [("gen_ai.conversation.id", session_id), ("gen_ai.agent.name", "clerk")]
+    where = {"trace_id": (number + 1).to_bytes(16), "start": time.time_ns()}
+    root = span(dict(labels), **where)
+    payment = tool_span(None, "send_money", {"amount": number}, labels[: number // 3 % 3], parent=root, **where)
+    export([payment], lambda: [port])
+    (root_ends := threading.Timer(2, export, ([root], lambda: [port]))).start()
+    severity = flags.wait(session_id, PATIENCE).severity
+    root_ends.join()
+    return severity
 
 
 def _keep_busy(monitor, done):
@@ -73,5 +92,5 @@ if __name__ == "__main__":
         answers = ask_after_high_calls(
             Cluster(args.broker, f"gate-{int(time.time())}"), started, args.calls, args.lateness
         )
-    print(f"{answers.total():,} flushed high calls; the gate answered {dict(answers)}")
+    print(f"{answers.total():,} flushed or exported high calls; the gate answered {dict(answers)}")
     raise SystemExit(not answers.keys() <= {"high", "unknown"})

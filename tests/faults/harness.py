@@ -20,8 +20,9 @@ from monitor.kafka.admin import connect
 from tests.core.driver import A, P
 from tests.faults.audit import Audit
 from tests.faults.feeder import Feeder
+from tests.faults.traced import TracedAgent
 from tests.faults.traffic import CLOCKS, KEYINGS, SILENT, fleet, history, sent
-from tests.processes import DIVMON, Processes, until
+from tests.processes import DIVMON, Processes, free_port, until
 
 SABOTEUR = [sys.executable, str(Path(__file__).with_name("saboteur.py"))]
 # Longer than the group waits for a silent worker.
@@ -55,19 +56,28 @@ class Storm:
         """Strike with each of `faults` in turn, `pause` seconds apart on average, spreading the events between them."""
         (past := self._folder / "history.jsonl").write_text(history(self._seed))
         subprocess.run([*DIVMON, "learn", past, "--out", self.rules.baseline], check=True, stdout=subprocess.DEVNULL)
+        (self._folder / "traced").mkdir()
         with (
             Processes(self._folder) as self._processes,
             Feeder(self._cluster, self._folder, self._partitions) as feeder,
+            Feeder(self._cluster, self._folder / "traced") as second_feeder,
         ):
             self._workers = [self._start() for _ in range(self._size)]
             for worker in self._workers:
                 until(worker.ready)
-            striker = threading.Thread(target=self._strike_all, args=(faults, pause), daemon=True)
-            striker.start()
+            self.traced = traced = TracedAgent(second_feeder, self._otlp_ports, self._seed)
+            struck, exported = threading.Event(), threading.Event()
+            striker = self._in_background(self._strike_all, faults, pause)
+            agent = self._in_background(traced.work, struck)
+            operator = self._in_background(traced.review_high_flags, exported)
             self._feed(feeder, events, len(faults), pause)
-            striker.join()
+            for thread, ended in (striker, struck), (agent, exported):
+                thread.join()
+                ended.set()
+            operator.join()
             assert not self._errors, self._errors
             audit = Audit(feeder.paths, self.rules)
+            audit.include(traced.paths, traced.reviewed)
             found = audit.check(self._cluster, patience, linger=3)
         crashes = [text for log in self._folder.glob("process-*.log") if "Traceback" in (text := log.read_text())]
         found["crashed workers"] = len(crashes)
@@ -84,11 +94,10 @@ class Storm:
         records = fleet(self._seed, events, keyings, at_once=max(events // 2500, 50), clocks=CLOCKS | {SILENT: 0})
         # A trickle goes on however long a fault takes, so that no session falls silent for a grace.
         slab = max(int(events / faults / (pause + 1) / 10), 1)
-        while some := list(
-            islice(
-                records, slab if feeder.count < events * (self.struck.total() + 1) / (faults + 1) else slab // 16 + 1
-            )
-        ):
+        while not self._errors:
+            ahead = feeder.count >= events * (self.struck.total() + 1) / (faults + 1)
+            if not (some := list(islice(records, slab // 16 + 1 if ahead else slab))):
+                break
             started = time.monotonic()
             feeder.send(some, len(some))
             if self._abort.is_set():
@@ -100,18 +109,31 @@ class Storm:
 
     def _start(self):
         flags = ("--grace", self.rules.grace, "--partitions", self._partitions, "--baseline", self.rules.baseline)
-        return self._processes.worker(self._cluster, *flags, wait=False, command=SABOTEUR)
+        port = free_port()
+        worker = self._processes.worker(self._cluster, *flags, "--otlp-port", port, wait=False, command=SABOTEUR)
+        worker.otlp_port = port
+        return worker
+
+    def _otlp_ports(self):
+        return Random().sample([worker.otlp_port for worker in self._workers], self._size)
+
+    def _in_background(self, work, *arguments):
+        def guarded():
+            try:
+                work(*arguments)
+            except BaseException as error:
+                self._errors.append(error)
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
 
     def _strike_all(self, faults, pause):
-        try:
-            for fault in faults:
-                time.sleep(self._random.uniform(0, 2 * pause))
-                self._strike(fault)
-                self.struck[fault] += 1
-                print(f"{self.struck.total():4} {fault}", flush=True)
-        except BaseException as error:
-            self._errors.append(error)
-            self.struck[None] = len(faults)  # so that the feeder finishes
+        for fault in faults:
+            time.sleep(self._random.uniform(0, 2 * pause))
+            self._strike(fault)
+            self.struck[fault] += 1
+            print(f"{self.struck.total():4} {fault}", flush=True)
 
     def _strike(self, fault):
         index = self._random.randrange(self._size)
