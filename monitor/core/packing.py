@@ -1,24 +1,23 @@
-"""A session's collections as MessagePack. This is a stored format: see `store.VERSION`."""
+"""A session as MessagePack, for the engine's store and the SDK's snapshots alike. This is a stored format.
+
+It has two halves: the parts, which are small and of a fixed size, and the collections, which the store can page.
+"""
 
 from collections.abc import Iterable
 from functools import lru_cache
-from math import inf
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
-from monitor.core.pairing import plan
+from monitor.core.pairing import pairer
 from monitor.core.records import values
+from monitor.core.records.calls import Call, Effect, Target
 from monitor.core.records.reading import read
-from monitor.core.records.types import Event, Record, Target
+from monitor.core.records.types import Event, Opinion, Origin, Record
 from monitor.core.results import Received
 from monitor.core.scope import Scope, interned
 from monitor.core.session import Diverged, EarlyReceipt, SessionState
-
-SCALARS = slice(SessionState.__struct_fields__.index("id"))
-
-PackedEvent = list[Any]
 
 
 class BufferedRecord(Struct, array_like=True, gc=False):
@@ -32,18 +31,42 @@ class BufferedRecord(Struct, array_like=True, gc=False):
     arrived_at: float
 
 
+class RareFields(Struct, array_like=True, gc=False):
+    """The fields of an event that are left out together if it has none of them."""
+
+    version: str | None = None
+    trace_id: str | None = None
+    effect: Effect | None = None
+    targets: tuple[Target, ...] | None = None
+    call: Call | None = None
+    past_limit: bool | None = None
+    origins: dict[str, Origin] | None = None
+    request: str | None = None
+    workspace: str | None = None
+    opinion: Opinion | None = None
+
+
+class PackedEvent(Struct, array_like=True, gc=False):
+    said: tuple[Any, ...]  # the fields of `Event` from `ts` to `id`
+    args: bytes
+    ordinal: int
+    own: tuple[Any, Any]  # an action's `due` and `unexplained`, or a prediction's `confidence` and `exact`
+    rare: RareFields | None = None
+
+
 class Collections(Struct, array_like=True, gc=False):
     """Some or all of a session's collections."""
 
-    reorder_buffer: tuple[BufferedRecord, ...] = ()
-    open_predictions: tuple[PackedEvent, ...] = ()
+    buffered: tuple[BufferedRecord, ...] = ()
+    open: tuple[PackedEvent, ...] = ()
     diverged: tuple[Diverged, ...] = ()
-    unpaired_actions: tuple[PackedEvent, ...] = ()
+    waiting: tuple[PackedEvent, ...] = ()
     scope: bytes | None = None
     early: tuple[EarlyReceipt, ...] = ()
     displaced: tuple[PackedEvent, ...] = ()
 
 
+_NOTHING_RARE = RareFields()
 _encode_scope = lru_cache(256)(msgspec.msgpack.encode)
 
 
@@ -52,42 +75,55 @@ def _decode_scope(data: bytes) -> Scope:
     return interned(msgspec.msgpack.decode(data, type=Scope))
 
 
-def pack(session: SessionState) -> tuple[Any, ...]:
-    """What encodes as `Collections`."""
+def pack_parts(session: SessionState) -> tuple[Any, ...]:
+    """What decodes as a `SessionState` with empty collections."""
+    pairing, account, buffer = session.pairing, session.account, session.buffer
     return (
-        pack_buffered(session.reorder_buffer) if session.reorder_buffer else (),
-        _pack_applied(session.open_predictions.values()) if session.open_predictions else (),
-        [*session.diverged.values()] if session.diverged else (),
-        _pack_applied(session.unpaired_actions.values()) if session.unpaired_actions else (),
-        None if session.scope is None else _encode_scope(session.scope),
-        [*dict.fromkeys(session.early.values())] if session.early else (),
-        _pack_applied(session.displaced) if session.displaced else (),
+        session.clock,
+        session.seen,
+        session.labels,
+        (pairing.predictions, pairing.actions, pairing.planned),
+        (account.modeled, account.humble, account.humble_next, account.receipts, account.divergences),
+        session.calibration,
+        session.standing,
+        (buffer.last_arrival, buffer.numbered),
+        session.named,
+        session.named_tools,
+        session.named_targets,
+        session.unsearched,
+        session.history,
+    )
+
+
+def pack_collections(session: SessionState) -> tuple[Any, ...]:
+    """What decodes as `Collections`."""
+    pairing, account = session.pairing, session.account
+    return (
+        pack_buffered(session.buffer.records) if session.buffer.records else (),
+        pack_events(pairing.open.values()) if pairing.open else (),
+        [*account.diverged.values()] if account.diverged else (),
+        pack_events(pairing.waiting.values()) if pairing.waiting else (),
+        None if account.scope is None else _encode_scope(account.scope),
+        [*dict.fromkeys(account.early.values())] if account.early else (),
+        pack_events(session.displaced) if session.displaced else (),
     )
 
 
 def fill(session: SessionState, collections: Collections) -> None:
-    session.reorder_buffer += map(unpack_buffered, collections.reorder_buffer)
-    for row in collections.open_predictions:
-        plan.add(session, _unpack_applied(session, row, is_action=False))
+    """Add to a session that has its id."""
+    account = session.account
+    session.buffer.records += map(unpack_buffered, collections.buffered)
+    if collections.open or collections.waiting:
+        pairer.restore(session.pairing, [_unpack_event(session.id, row, False) for row in collections.open])
+        pairer.restore(session.pairing, [_unpack_event(session.id, row, True) for row in collections.waiting])
     for entry in collections.diverged:
-        session.diverged[entry.ordinal] = entry
-    for row in collections.unpaired_actions:
-        action = _unpack_applied(session, row, is_action=True)
-        session.unpaired_actions[action.ordinal] = action
+        account.diverged[entry.ordinal] = entry
     if collections.scope is not None:
-        session.scope = _decode_scope(collections.scope)
+        account.scope = _decode_scope(collections.scope)
     for early in collections.early:
-        session.early.update(dict.fromkeys(early.names, early))
+        account.early.update(dict.fromkeys(early.names, early))
     for row in collections.displaced:
-        session.displaced += (_unpack_applied(session, row, is_action=False),)
-
-
-def migrate(session: SessionState) -> None:
-    """Complete a session of format 1, which did not keep its start, nor what its settled predictions had named."""
-    if session.newest > -inf:
-        session.started = session.newest
-        if session.predictions == len(session.open_predictions):
-            session.named_tools = set()
+        session.displaced += (_unpack_event(session.id, row, False),)
 
 
 def pack_buffered(records: Iterable[Record]) -> list[tuple[Any, ...]]:
@@ -108,32 +144,33 @@ def unpack_buffered(stored: BufferedRecord) -> Record:
     return record
 
 
-def _pack_applied(events: Iterable[Event]) -> list[PackedEvent]:
+def pack_events(events: Iterable[Event]) -> list[PackedEvent]:
     """An event is packed once, however often its session is."""
-    rows = []
-    for e in events:
-        if e.packed is None:
-            args, own = bytes(e.args), (e.due, e.unexplained) if e.is_action else (e.confidence, e.exact)
-            said = e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id
-            e.packed = said, args, e.ordinal, own, (e.version, e.trace_id, e.effect, e.targets)
-            # These hold on to the whole record, which may be far larger than what is stored of it.
-            e.source, e.text, e.args = None, None, Raw(args)
-        rows.append(e.packed)
-    return rows
+    return [event.packed or _pack_event(event) for event in events]
 
 
-def _unpack_applied(session: SessionState, row: PackedEvent, is_action: bool) -> Event:
-    said, args, ordinal, own, *more = row
-    event = Event(session.id, *said)
-    event.args, event.ordinal, event.is_action, event.packed = Raw(args), ordinal, is_action, row
+def _pack_event(e: Event) -> PackedEvent:
+    said = e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id
+    own = (e.due, e.unexplained) if e.is_action else (e.confidence, e.exact)
+    rare = RareFields(
+        e.version, e.trace_id, e.effect, e.targets, e.call, e.past_limit, e.origins, e.request, e.workspace, e.opinion
+    )
+    packed = e.packed = PackedEvent(said, bytes(e.args), e.ordinal, own, None if rare == _NOTHING_RARE else rare)
+    # These hold on to the whole record, which may be far larger than what is stored of it.
+    e.source, e.text, e.args = None, None, Raw(packed.args)
+    return packed
+
+
+def _unpack_event(session_id: str, row: PackedEvent, is_action: bool) -> Event:
+    event = Event(session_id, *row.said)
+    event.args, event.ordinal, event.is_action, event.packed = Raw(row.args), row.ordinal, is_action, row
     if is_action:
-        event.due, event.unexplained = own
+        event.due, event.unexplained = row.own
     else:
-        event.confidence, event.exact = own
-    if more:
-        event.version, event.trace_id, event.effect, targets = more[0]
-        event.targets = None if targets is None else tuple(Target(*fields) for fields in targets)
-    elif type(event.step) is str:  # format 1 told "3.0" from 3
+        event.confidence, event.exact = row.own
+    if row.rare is not None:
+        for name in RareFields.__struct_fields__:
+            setattr(event, name, getattr(row.rare, name))
+    if type(event.step) is str:  # state format 1 told "3.0" from 3
         event.step = values.step(event.step)
-    session.open_bytes += len(args)
     return event

@@ -10,6 +10,7 @@ from monitor.core.records.flags import Flag
 from monitor.core.records.outcomes import OUTCOMES as OUTCOMES
 from monitor.core.records.outcomes import OutcomeName as OutcomeName
 from monitor.core.records.signatures import Signature
+from monitor.core.records.types import Record
 from monitor.core.scope import Scope
 
 Stream = Literal["predictions", "actions"]
@@ -57,6 +58,10 @@ class Received(Struct, array_like=True, gc=False):
     timestamp: int | None = None
 
 
+def stream_of(record: Record) -> Stream:
+    return "actions" if record.is_action else "predictions"
+
+
 class Problem(Struct):
     """What is wrong with a record. `detail` quotes nothing from its arguments."""
 
@@ -98,6 +103,21 @@ class Outcomes(Struct, array_like=True):
     starts: list[float] = []  # for each run, its session's first `ts`
     stamps: dict[int, float] = {}  # by row, the event's own `ts` where that is not when it settled
 
+    def add(self, code: int, ts: float, now: float, confidence: float | None) -> None:
+        if ts != now:
+            self.stamps[len(self.codes)] = ts
+        self.codes.append(code)
+        self.times.append(now)
+        self.confidences.append(NO_CONFIDENCE if confidence is None else confidence)
+
+    def end_run(self, session_id: str, started: float | None) -> None:
+        """The rows that have no session yet are this one's."""
+        rows = len(self.codes)
+        if rows > (self.ends[-1] if self.ends else 0):
+            self.sessions.append(session_id)
+            self.ends.append(rows)
+            self.starts.append(started or 0.0)
+
 
 class Count(Struct, frozen=True, order=True, gc=False):
     """A key of `Results.counts`.
@@ -135,7 +155,10 @@ class Results(Struct):
     failures: list[Exception] = []  # each cost one session its state, and is a fault in the monitor
     counts: Counter[Count] = field(default_factory=Counter)
     scopes: dict[str, Scope] = {}  # the scope in force, by model id
-    labels: dict[Any, Any] = {}  # the pairer's index of `outcomes.kinds`
+    labels: dict[Any, Any] = {}  # the labeler's index of `outcomes.kinds`
+
+    def reject(self, record: Record, reason: Reason, detail: str) -> None:
+        self.rejections.append(Problem(stream_of(record), record.partition, record.source, reason, detail))
 
     def following(self) -> "Results":
         """Empty results that go on with these kinds of outcome. A small batch would spend much on finding them anew."""

@@ -1,15 +1,19 @@
-"""All that is remembered about one session. The folders beside this file hold the rules that change it."""
+"""All that is remembered about one session, in parts. Each part names the one module that writes it.
+
+The parts are stored by position, so a new field goes last among its part's stored ones. See `packing`.
+"""
 
 from math import inf
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from monitor.core.clock import Clock
+from monitor.core.named import Named
 from monitor.core.records.flags import Evidence, FailureMode, Flag, Severity
-from monitor.core.records.signatures import Verdict
-from monitor.core.records.slots import often_written
-from monitor.core.records.types import Event, OwnAttribution, Record, Target
+from monitor.core.records.signatures import Concern, Verdict
+from monitor.core.records.types import Event, OwnAttribution, Record, Target, Unjudged, often_written
 from monitor.core.scope import Attribution, Scope
 
 UNKNOWN: Final = "unknown"
@@ -19,6 +23,49 @@ HALTING: Final = ("high", "unknown")  # the severities that stop a session at a 
 Reference = tuple[str, int | str]
 # Oldest first. The key is the step; if a prediction has none, or another has taken it, it is its ordinal + 0.5.
 OpenPredictions = dict[int | str | float, Event]
+
+
+class UnsearchedCall(__import__("typing").NamedTuple):
+    agent: str
+    action: str
+    args: bytes
+    targets: tuple[Target, ...] | None
+
+
+@often_written
+class Seen(Struct, array_like=True, gc=False):
+    """Fingerprints of the latest records, oldest first. `pairing.repeats` writes it."""
+
+    predictions: bytearray = field(default_factory=bytearray)
+    actions: bytearray = field(default_factory=bytearray)
+    receipts: bytearray = field(default_factory=bytearray)
+    earlier: bytes = b""  # those of the session before it, whose records may be delivered again
+
+
+@often_written
+class LatestLabels(Struct, array_like=True, gc=False):
+    """`pairing.labels` writes it."""
+
+    agent: str | None = None
+    domain: str | None = None
+    model_id: str | None = None
+    version: str | None = None
+
+
+@often_written
+class Pairing(Struct, array_like=True, gc=False):
+    """The events that have no partner yet, oldest first. `pairing.pairer` writes it."""
+
+    predictions: int = 0
+    actions: int = 0
+    planned: int = 0  # `predictions` at the previous action
+    open: OpenPredictions = {}
+    waiting: dict[int, Event] = {}  # actions, by ordinal
+
+    # Not stored.
+    parallel: dict[int | str, OpenPredictions] = {}  # the open predictions of each step that several have shared
+    waiting_steps: dict[int | str, list[int]] | None = None
+    open_bytes: int = 0  # the arguments of its events take at most this
 
 
 class Diverged(Struct, frozen=True, array_like=True, gc=False):
@@ -43,115 +90,143 @@ class EarlyReceipt(Struct, frozen=True, array_like=True, gc=False):
     attribution: OwnAttribution
 
 
-class UnsearchedCall(NamedTuple):
-    """A settled prediction whose arguments may hold a target."""
+@often_written
+class Account(Struct, array_like=True, gc=False):
+    """What the session has said of itself, and what it has yet to account for. `flags.receipts` writes it."""
 
-    agent: str
-    action: str
-    args: bytes
-    targets: tuple[Target, ...] | None
+    modeled: bool = False  # it has sent a receipt other than `session-end`
+    humble: bool = False
+    humble_next: bool = False  # a humility signature came after `session-end`, so it is the next session's too
+    receipts: int = 0
+    divergences: int = 0
+    scope: Scope | None = None
+    diverged: dict[int, Diverged] = {}  # by ordinal
+    early: dict[Reference, EarlyReceipt] = {}
+    index: Any = None  # not stored
 
 
 @often_written
-class SessionState(Struct, array_like=True, eq=False, gc=False):
-    # The fields above `id` are stored by position: add a new one last among them.
+class Calibration(Struct, array_like=True, gc=False):
+    """Stated confidence against hits. `flags.overcommitment` writes it."""
 
-    # The clock. These are event times, but for the two arrival times.
-    newest: float = -inf  # of the records applied; -inf before the first, and once the session is over
-    newest_arrival: float = 0.0  # when that record arrived
-    last_arrival: float = 0.0  # when any record last arrived, repeats included
-    late: float = -inf  # the clock when the last out-of-order record came
-    ends: float = inf  # one grace after the first `session-end`
-    due: float = -inf  # no deadline comes before this
-
-    # The latest labels.
-    agent: str | None = None
-    domain: str | None = None
-    model_id: str | None = None
-
-    # Pairing. `seen_*` hold eight-byte fingerprints of the last hundred records, oldest first.
-    predictions: int = 0
-    actions: int = 0
-    planned: int = 0  # `predictions` at the previous action
-    relabelled: int = 0  # `predictions` when the latest labels last changed
-    buffered: int = 0  # how many records have ever been in the reorder buffer
-    seen_predictions: bytearray = field(default_factory=bytearray)
-    seen_actions: bytearray = field(default_factory=bytearray)
-    seen_receipts: bytearray = field(default_factory=bytearray)
-
-    # Stated confidence against hits.
     stated: int = 0
     stated_sum: float = 0.0
     misses: int = 0
     log_evidence: list[float] | None = None  # of the misses, for each degree of overconfidence
 
-    # What its flag is made of.
-    modeled: bool = False  # it has sent a prediction, or a receipt other than `session-end`
-    humble: bool = False
-    refuted: bool = False
-    verdict: Verdict | None = None  # None until its first flag
+
+class Cause(Struct, frozen=True, array_like=True, gc=False):
+    """Why a flag is high: one refused call, or a run of signatures that no approval can take back."""
+
+    signature_id: str | None
+    concerns: tuple[Concern, ...]
+    reason: str | None
+    approval: bytes | None = None  # the digest of the call that a person may yet approve
+
+
+@often_written
+class Standing(Struct, array_like=True, gc=False):
+    """What its flag is made of. `flags.flagger` writes it."""
+
+    revision: int = 0  # of its last flag
     severity: Severity = "none"
     signature_id: str | None = None
+    causes: tuple[Cause, ...] = ()
+    raised: int = 0  # a review of an earlier revision clears nothing
+    flag: Flag | None = None  # its last, if that has a concern or a review
+    expires: float = -inf  # once it is over: a session that starts by this time starts with that flag
+    verdict: Verdict | None = None  # None until its first flag
     announced: list[Any] | None = None  # a first flag that was written ahead of its turn
-    divergences: int = 0
-    receipts: int = 0
+    refuted: bool = False  # its claim of completeness
+    unjudged: Unjudged | None = None
     evidence: dict[FailureMode, Evidence] = {}
 
-    # Format 2 added these.
-    started: float | None = None  # its first `ts`
-    version: str | None = None  # the latest label
-    revision: int = 0  # of its last flag
-    raised: int = 0  # the revision that its last concern wrote
-    flag: Flag | None = None  # its last, if that has a concern or a review
-    flag_expires: float = -inf  # once it is over: a session that starts by this time starts with that flag
-    seen_earlier: bytes = b""  # the fingerprints of the session before it, whose records may be delivered again
-    humble_next: bool = False  # a humility signature came after `session-end`, so it is the next session's too
-    # What its settled predictions named. None if that is not known: it began in format 1, or named too many tools.
-    named_tools: set[str] | None = None
-    named_targets: bytes = b""  # eight-byte digests, oldest first
-    unsearched: tuple[UnsearchedCall, ...] = ()  # their targets are not among those yet
-    history: list[Any] | None = None  # what a baseline remembers of its actions
 
+@often_written
+class ReorderBuffer(Struct, array_like=True, gc=False):
+    """The records that have arrived and cannot be applied yet. `engine.reorder` writes it."""
+
+    last_arrival: float = 0.0  # of any record, repeats included
+    numbered: int = 0  # how many records have ever had to wait
+    records: list[Record] = []
+
+
+@often_written
+class SessionState(Struct, array_like=True, eq=False, gc=False):
+    clock: Clock = field(default_factory=Clock)  # `clock` writes it
+    seen: Seen = field(default_factory=Seen)
+    labels: LatestLabels = field(default_factory=LatestLabels)
+    pairing: Pairing = field(default_factory=Pairing)
+    account: Account = field(default_factory=Account)
+    calibration: Calibration = field(default_factory=Calibration)
+    standing: Standing = field(default_factory=Standing)
+    buffer: ReorderBuffer = field(default_factory=ReorderBuffer)
+
+    # `judging` writes these four, and the last two are not stored.
+    named: Named | None = None
+    named_tools: set[str] | None = None
+    named_targets: bytes = b""
+    unsearched: tuple[UnsearchedCall, ...] = ()
+    history: list[Any] | None = None
+    displaced: tuple[Event, ...] = ()  # predictions that an inserted call took
+    just_settled: list[Event] = []  # predictions that are not yet in `named`
+    plan_names: Any = None
+
+    plan_indexes: dict[int | str | None, Any] = {}  # `pairing.plan` writes it: of a step's predictions, or of all
+    wake: float | None = None  # `engine.timers` writes it: the arrival time at which it next needs attention
+    summary: Any = None  # `engine.store` writes it: what it counted for the session when it last stored it
     id: str = ""
 
-    # Collections, each oldest first.
-    scope: Scope | None = None
-    reorder_buffer: list[Record] = []
-    open_predictions: OpenPredictions = {}
-    unpaired_actions: dict[int, Event] = {}  # by ordinal
-    diverged: dict[int, Diverged] = {}  # by ordinal
-    early: dict[Reference, EarlyReceipt] = {}
-    displaced: tuple[Event, ...] = ()  # predictions that an inserted call took
+    @property
+    def started(self) -> float | None:
+        return self.clock.started
 
-    # Not stored. These are derived from the collections.
-    parallel: dict[int | str, OpenPredictions] = {}  # the open predictions of each step that several have shared
-    plan_indexes: dict[int | str | None, Any] = {}  # of a step's predictions, or under None of all
-    plan_names: Any = None
-    unpaired_steps: dict[int | str, list[int]] | None = None
-    divergence_index: Any = None
-    open_bytes: int = 0  # the arguments of its open predictions and unpaired actions take at most this
-    just_settled: list[Event] = []  # predictions that are not yet in `named_*`
+    @property
+    def newest(self) -> float:
+        return self.clock.newest
 
-    # The store's. `wake` is the arrival time at which it next needs attention, and None until it is stored.
-    wake: float | None = None
-    open_events: int = 0
-    status: int | None = 0
-    unstored_since: float = 0.0  # the journal's
+    @property
+    def agent(self) -> str | None:
+        return self.labels.agent
 
-    def forget(self) -> None:
+    @property
+    def predictions(self) -> int:
+        return self.pairing.predictions
+
+    @property
+    def open_predictions(self) -> OpenPredictions:
+        return self.pairing.open
+
+    @property
+    def modeled(self) -> bool:
+        """Whether it has sent a prediction, or a receipt other than `session-end`."""
+        return self.pairing.predictions > 0 or self.account.modeled
+
+    @property
+    def humble(self) -> bool:
+        return self.account.humble
+
+    @property
+    def refuted(self) -> bool:
+        return self.standing.refuted
+
+    def forget(self, earlier: bytes = b"", humble: bool = False) -> None:
         """Become a new session of the same id. Records that have not been applied stay, and so does a halting flag."""
-        new = SessionState(id=self.id)
-        for name in _FORGOTTEN_BUT_FLAG if self.severity in HALTING else _FORGOTTEN:
-            setattr(self, name, getattr(new, name))
+        old = self.standing
+        kept = (old.severity, old.signature_id, old.causes, old.raised, old.flag, old.expires)
+        self.standing = Standing(old.revision, *kept) if old.severity in HALTING else Standing(old.revision)
+        self.clock, self.seen, self.labels = Clock(self.clock.newest_arrival), Seen(earlier=earlier), LatestLabels()
+        self.pairing, self.account, self.calibration = Pairing(), Account(humble=humble), Calibration()
+        self.named, self.displaced, self.just_settled, self.plan_names, self.plan_indexes = None, (), [], None, {}
+        self.named_tools, self.named_targets, self.unsearched, self.history = None, b"", (), None
 
     def copy_for_trial(self) -> "SessionState":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""
-        trial = replace(self, reorder_buffer=[], open_predictions={}, early={})
-        trial.seen_predictions, trial.seen_receipts = bytearray(), bytearray(self.seen_receipts)
-        return trial
-
-
-_KEPT = ("newest_arrival", "last_arrival", "buffered", "reorder_buffer", "revision", "wake", "open_events", "status")
-_KEPT_FLAG = ("severity", "signature_id", "raised", "flag", "flag_expires")
-_FORGOTTEN = [name for name in SessionState.__struct_fields__ if name not in _KEPT]
-_FORGOTTEN_BUT_FLAG = [name for name in _FORGOTTEN if name not in _KEPT_FLAG]
+        return SessionState(
+            replace(self.clock),
+            Seen(receipts=bytearray(self.seen.receipts), earlier=self.seen.earlier),
+            replace(self.labels),
+            account=replace(self.account, early={}, index=None),
+            standing=replace(self.standing),
+            id=self.id,
+        )

@@ -7,12 +7,12 @@ earlier is missing.
 """
 
 from enum import Enum, auto
+from math import inf
 from operator import attrgetter
-from typing import NamedTuple
 
-from monitor.core.records.types import Event, PlanRevised, Record, time_of
+from monitor.core.records.types import Event, PlanRevised, Record, SessionEnd, time_of
 from monitor.core.rules import Rules
-from monitor.core.session import SessionState
+from monitor.core.session import ReorderBuffer, SessionState
 
 # A runaway session cannot wait without bound. Past this many times `max_open_events`, its oldest records go ahead.
 MOST_BUFFERED = 10
@@ -32,79 +32,93 @@ class Order(Enum):
 _COMPLETE, _BY_KEY = Order.COMPLETE, Order.BY_KEY
 
 
+class Reorderer:
+    def __init__(self, rules: Rules, span_wait: float) -> None:
+        """`span_wait` is how long after the grace an action can still come, where actions are made from spans."""
+        self._lateness, self._grace, self._span_wait = rules.lateness, rules.grace, span_wait
+        self._most_bytes, self._most_records = rules.max_session_bytes, MOST_BUFFERED * rules.max_open_events
+
+    def release(self, session: SessionState, watermark: float, order: Order) -> list[Record]:
+        """Take out the records that can be applied. One that can frees all that precede it."""
+        records = session.buffer.records
+        count, last, room = len(records), records[-1], self._most_bytes
+        # An action that has waited its time is the usual case.
+        if order is _COMPLETE or (last.is_action and last.arrived_at and last.arrived_at + self._lateness < watermark):
+            session.buffer.records = []
+            return records
+        newest, revised = session.clock.newest, self._held_revision(session)
+        while count:
+            record = records[count - 1]
+            if record.arrived_at and self._release_at(record, revised) < watermark:
+                break
+            if record.is_action is not last.is_action and order is _BY_KEY and is_keyed(last) and is_keyed(record):
+                break
+            if record.ts <= newest and (record.ts < newest or not record.is_action):
+                break
+            room -= len(record.source.value)
+            if room < 0 or len(records) - count == self._most_records:
+                break
+            count -= 1
+        return take_first(session.buffer, count)
+
+    def hold(self, session: SessionState, now: float) -> float:
+        """Note the arrival of the records that have to wait. Returns when the first is released."""
+        buffer, wake, revised = session.buffer, inf, self._held_revision(session)
+        for record in buffer.records:
+            if not record.arrival_order:
+                record.arrived_at = record.arrived_at or now
+                record.arrival_order = buffer.numbered = buffer.numbered + 1
+            release = self._release_at(record, revised)
+            if type(record) is SessionEnd:
+                release += self._lateness  # the session is over only then, and one visit does for both
+            if release < wake:
+                wake = release
+        return wake
+
+    def _held_revision(self, session: SessionState) -> float:
+        """The `ts` of a `plan-revised` that waits for spans too, and the new plan with it; inf if there is none.
+
+        A span that came after the revision would find its prediction withdrawn, and be judged by the new plan. Waiting
+        delays only the count of those withdrawn, provided that no deadline of the session falls in that time.
+        """
+        for record in session.buffer.records if session.pairing.open else ():
+            if type(record) is PlanRevised:
+                return record.ts if record.ts + self._span_wait < session.clock.due else inf
+        return inf
+
+    def _release_at(self, record: Record, revised: float) -> float:
+        if record.is_action:
+            return record.arrived_at + self._lateness
+        if record.ts >= revised and type(record) in (PlanRevised, Event):
+            return record.arrived_at + self._grace + self._span_wait
+        return record.arrived_at + self._grace
+
+
 def receive(session: SessionState, fresh: list[Record], arrived: float) -> list[Record]:
-    """Note the arrival of new records, and merge them with the reorder buffer: by time, stream, and then arrival.
+    """Merge new records with the buffer's: by time, stream, and then arrival. Returns them all.
 
     New records come with their predictions first. Those that have waited already come in any order of streams.
     """
-    buffered = session.reorder_buffer
-    if not fresh:
-        return buffered
-    session.last_arrival = arrived
-    if fresh[-1].ts > session.newest or max(map(time_of, fresh)) > session.newest:
-        session.newest_arrival = arrived
-    records = buffered + fresh if buffered else fresh
-    if len(records) == 2 and records[0].ts < records[1].ts:
-        return records
-    if records[0].arrived_at:
-        records.sort(key=_STREAM)
-    records.sort(key=time_of)
+    buffer, newest = session.buffer, session.clock.newest
+    buffer.last_arrival = arrived
+    if fresh[-1].ts > newest or max(map(time_of, fresh)) > newest:
+        session.clock.note_arrival(arrived)
+    records = buffer.records = buffer.records + fresh if buffer.records else fresh
+    if len(records) > 2 or records[0].ts >= records[-1].ts:
+        if records[0].arrived_at:
+            records.sort(key=_STREAM)
+        records.sort(key=time_of)
     return records
 
 
-class Revision(NamedTuple):
-    """A `plan-revised` that waits longer than the grace, and the new plan with it."""
-
-    ts: float
-    wait: float
+def take_first(buffer: ReorderBuffer, count: int) -> list[Record]:
+    taken, buffer.records = buffer.records[:count], buffer.records[count:]
+    return taken
 
 
-def held_revision(session: SessionState, records: list[Record], wait: float) -> Revision | None:
-    """A span that came after the revision would find its prediction withdrawn, and be judged by the new plan.
-
-    Waiting delays only the count of those withdrawn, provided that no deadline of the session falls in that time.
-    """
-    for record in records if session.open_predictions else ():
-        if type(record) is PlanRevised:
-            return Revision(record.ts, wait) if record.ts + wait < session.due else None
-    return None
-
-
-def release_at(record: Record, rules: Rules, revision: Revision | None) -> float:
-    arrived: float = record.arrived_at
-    if record.is_action:
-        return arrived + rules.lateness
-    if revision and record.ts >= revision.ts and type(record) in (PlanRevised, Event):
-        return arrived + rules.grace + revision.wait
-    return arrived + rules.grace
-
-
-def releasable(
-    session: SessionState,
-    records: list[Record],
-    rules: Rules,
-    watermark: float,
-    order: Order,
-    revision: Revision | None,
-) -> int:
-    """How many of the merged `records` can be applied. One that can frees all that precede it."""
-    count = len(records)
-    if order is _COMPLETE:
-        return count
-    last, room = records[-1], rules.max_session_bytes
-    while count:
-        record = records[count - 1]
-        if record.arrived_at and release_at(record, rules, revision) < watermark:
-            break
-        if record.is_action is not last.is_action and order is _BY_KEY and is_keyed(last) and is_keyed(record):
-            break
-        if record.ts <= session.newest and (record.ts < session.newest or not record.is_action):
-            break
-        room -= len(record.source.value)
-        if room < 0 or len(records) - count == MOST_BUFFERED * rules.max_open_events:
-            break
-        count -= 1
-    return count
+def keep_alive(buffer: ReorderBuffer, now: float) -> None:
+    """A session that is over, and kept for its flag, is kept for a TTL from now."""
+    buffer.last_arrival = now
 
 
 def is_keyed(record: Record) -> bool:

@@ -5,22 +5,23 @@ so that a change rewrites a page and not the session. This is a stored format: s
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from math import inf
 from operator import attrgetter
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
-from msgspec.structs import astuple
 
-from monitor.core.packing import SCALARS, Collections, fill, migrate, pack
+from monitor.core import migration
+from monitor.core.packing import Collections, fill, pack_buffered, pack_collections, pack_events, pack_parts
 from monitor.core.records.types import SessionEnd
-from monitor.core.session import SessionState
+from monitor.core.session import UNKNOWN, SessionState
 from monitor.engine.entries import Entries
 
 # Raise it for any change that an older release would misread, and keep reading every earlier version.
-VERSION = 2
+VERSION = 3
 
 PageName = tuple[str, int]  # a collection, and the page's number there
 Pages = dict[PageName, list[Any]]
@@ -30,44 +31,47 @@ RECENT = 2048
 _RECENT_AMONG_MANY, _MANY = 128, 50_000
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
-# The stored name of each paged collection, and its name in a session.
-_PAGED = {
-    "held": "reorder_buffer",
-    "open": "open_predictions",
-    "diverged": "diverged",
-    "waiting": "unpaired_actions",
-    "early": "early",
-    "displaced": "displaced",
-}
 # A session is live, or has an action that waits for its outcome, or is over but for its flag, or has no flag yet.
 _LIVE, _WAITING, _OVER, _UNFLAGGED = range(4)
 
+# What the store counts of a session: its open events, its status, and its agent if its flag awaits a review.
+_Summary = tuple[int, int, str | None]
+_UNSTORED: _Summary = (0, _LIVE, None)
 
-class _Summary(Struct, array_like=True, gc=False):
-    """An entry, with the session left unread."""
+
+class _Unread(Struct, array_like=True, gc=False):
+    """An entry, with the session left unread. Each format has added a field."""
 
     wake: float
     open_events: int
-    session: Raw
+    parts: Raw
     collections: Raw
     pages: tuple[PageName, ...]
-    status: int | None = None  # None in format 1
+    status: int = _LIVE
+    unreviewed: str | None = None
 
 
-class _Entry(_Summary, array_like=True):
-    session: SessionState  # type: ignore[assignment]  # its fields up to `id`
+class _Entry(_Unread, array_like=True):
+    parts: SessionState  # type: ignore[assignment]
     collections: Collections  # type: ignore[assignment]
 
 
+class _OldEntry(_Entry, array_like=True):
+    parts: list[Any]  # type: ignore[assignment]
+
+
+_FIRST_BYTE = 0x90 + len(_Unread.__struct_fields__)  # MessagePack's header of an array that has them all
 _encode_into = msgspec.msgpack.Encoder().encode_into
-_decode_summary = msgspec.msgpack.Decoder(_Summary).decode
+_decode_unread = msgspec.msgpack.Decoder(_Unread).decode
 _decode_entry = msgspec.msgpack.Decoder(_Entry).decode
+_decode_old_entry = msgspec.msgpack.Decoder(_OldEntry).decode
 _decode_page = msgspec.msgpack.Decoder(Collections).decode
 
 
 class Store:
     def __init__(self, entries: Entries) -> None:
         self.open_events = 0
+        self.unreviewed: Counter[str] = Counter()
         self.waiting: set[str] = set()
         self.urgent: set[str] = set()  # a new record could change their flags at once
         self._over: set[str] = set()
@@ -89,12 +93,10 @@ class Store:
         """Count the sessions that are among the entries, and yield each one's id and wake time."""
         for key, entry in self._entries:
             if isinstance(key, str):
-                summary = _decode_summary(entry)
+                unread = _decode_unread(entry)
                 self._sessions += 1
-                self.open_events += summary.open_events
-                if status := _status_in_format_1(summary) if summary.status is None else summary.status:
-                    self._set_status(key, status)
-                yield key, summary.wake
+                self._recount(key, _UNSTORED, self._stored_summary(key, entry, unread))
+                yield key, unread.wake
 
     def take(self, session_id: str) -> SessionState:
         """A session, or a new one. If the caller changes it, it must `put` or `drop` it."""
@@ -103,19 +105,23 @@ class Store:
             return session
         if session_id not in self._stored:
             return SessionState(id=session_id)
-        return self._large[session_id][0] if session_id in self._large else self._thaw(session_id)
+        if session_id in self._large:
+            return self._large[session_id][0]
+        session, paged = self._thaw(session_id)
+        if paged:
+            self._large[session_id] = session, _paginate(session)
+        return session
 
     def put(self, session: SessionState) -> None:
-        session_id, scalars, buffer = session.id, astuple(session)[SCALARS], self._buffer
-        open_events = len(session.reorder_buffer) + len(session.open_predictions) + len(session.unpaired_actions)
-        status = _status(session)
+        session_id, parts, buffer = session.id, pack_parts(session), self._buffer
+        open_events, status, unreviewed = summary = _summary(session)
         if small := session_id not in self._large:
-            _encode_into((session.wake, open_events, scalars, pack(session), (), status), buffer)
+            _encode_into((session.wake, open_events, parts, pack_collections(session), (), status, unreviewed), buffer)
         if not small or len(buffer) > PAGED_ABOVE:
             pages = _paginate(session)
             self._write_pages(session, pages)
-            _encode_into((session.wake, open_events, scalars, (), list(pages), status), buffer)
-        elif status == _OVER or (session.reorder_buffer and type(session.reorder_buffer[-1]) is SessionEnd):
+            _encode_into((session.wake, open_events, parts, (), list(pages), status, unreviewed), buffer)
+        elif status == _OVER or (session.buffer.records and type(session.buffer.records[-1]) is SessionEnd):
             self._recent.pop(session_id, None)  # nothing more is expected of it
         else:
             self._recent[session_id] = session
@@ -123,51 +129,64 @@ class Store:
                 self._recent, self._earlier = {}, self._recent
 
         self._sessions += self._entries.write(session_id, bytes(buffer))
-        self.open_events += open_events - session.open_events
-        session.open_events = open_events
-        if status != session.status:
-            self._set_status(session_id, status)
-            session.status = status
+        if summary != session.summary:
+            self._recount(session_id, session.summary or _UNSTORED, summary)
+            session.summary = summary
 
-    def drop(self, session_id: str) -> None:
+    def drop(self, session: SessionState) -> None:
+        session_id = session.id
         self._recent.pop(session_id, None)
         self._earlier.pop(session_id, None)
         if (entry := self._stored.get(session_id)) is not None:
-            summary = _decode_summary(entry)
+            unread = _decode_unread(entry)
             _, pages = self._large.pop(session_id, (None, {}))
-            for name in {*summary.pages, *pages}:
+            for name in {*unread.pages, *pages}:
                 self._entries.delete(_page_key(session_id, name))
             self._entries.delete(session_id)
             self._sessions -= 1
-            self.open_events -= summary.open_events
-            self._set_status(session_id, _LIVE)
+            # A session that could not be decoded has no summary.
+            self._recount(session_id, session.summary or (unread.open_events, unread.status, None), _UNSTORED)
 
-    def _set_status(self, session_id: str, status: int) -> None:
-        if session_id in self.urgent:
+    def _recount(self, session_id: str, before: _Summary, after: _Summary) -> None:
+        self.open_events += after[0] - before[0]
+        if before[1] != (status := after[1]):
             for sessions in (self.urgent, self.waiting, self._over):
                 sessions.discard(session_id)
-        if status != _LIVE:
-            self.urgent.add(session_id)
-        if status == _WAITING:
-            self.waiting.add(session_id)
-        elif status == _OVER:
-            self._over.add(session_id)
+            if status != _LIVE:
+                self.urgent.add(session_id)
+            if status in (_WAITING, _OVER):
+                (self.waiting if status == _WAITING else self._over).add(session_id)
+        if before[2] is not None:
+            self.unreviewed[before[2]] -= 1
+            if not self.unreviewed[before[2]]:
+                del self.unreviewed[before[2]]
+        if after[2] is not None:
+            self.unreviewed[after[2]] += 1
 
-    def _thaw(self, session_id: str) -> SessionState:
-        entry = _decode_entry(self._stored[session_id])
-        session = entry.session
-        session.id, session.wake, session.open_events = session_id, entry.wake, entry.open_events
-        session.status = entry.status
-        fill(session, entry.collections)
+    def _stored_summary(self, session_id: str, entry: bytes, unread: _Unread) -> _Summary:
+        # Format 1 kept no status, and neither it nor format 2 said whether a flag awaits a review.
+        if entry[0] == _FIRST_BYTE or (entry[0] == _FIRST_BYTE - 1 and b"\xa4high" not in entry):
+            return unread.open_events, unread.status, unread.unreviewed
+        return _summary(self._thaw(session_id)[0])
+
+    def _thaw(self, session_id: str) -> tuple[SessionState, bool]:
+        """The session, and whether it has pages."""
+        stored = self._stored[session_id]
+        entry = _decode_entry(stored) if stored[0] == _FIRST_BYTE else _decode_old_entry(stored)
+        pages = [entry.collections]
+        for name in entry.pages:
+            pages.append(_decode_page(self._stored[_page_key(session_id, name)]))
+        session = entry.parts
+        if isinstance(session, list):
+            session = migration.from_state(session, sum(len(page.open) for page in pages))
+        session.id, session.wake = session_id, entry.wake
+        for page in pages:
+            fill(session, page)
         if entry.pages:
-            for name in entry.pages:
-                fill(session, _decode_page(self._stored[_page_key(session_id, name)]))
-            session.reorder_buffer.sort(key=attrgetter("ts", "is_action", "arrival_order"))
-            self._large[session_id] = session, _paginate(session)
-            self._recent.pop(session_id, None)
-        if entry.status is None:
-            migrate(session)
-        return session
+            session.buffer.records.sort(key=attrgetter("ts", "is_action", "arrival_order"))
+        is_old = type(entry) is _OldEntry
+        session.summary = _summary(session) if is_old else (entry.open_events, entry.status, entry.unreviewed)
+        return session, bool(entry.pages)
 
     def _write_pages(self, session: SessionState, pages: Pages) -> None:
         self._recent.pop(session.id, None)
@@ -183,18 +202,18 @@ class Store:
             self._large[session.id] = session, pages
 
 
-def _status(session: SessionState) -> int:
-    if session.unpaired_actions:
-        return _WAITING
-    if session.verdict is not None or session.announced is not None:
-        return _LIVE
-    return _OVER if session.newest == -inf and not session.reorder_buffer else _UNFLAGGED
-
-
-def _status_in_format_1(summary: _Summary) -> int:
-    if summary.pages or not summary.open_events:
-        return _WAITING if any(name == "waiting" for name, _ in summary.pages) else _LIVE
-    return _WAITING if _decode_page(summary.collections).unpaired_actions else _LIVE
+def _summary(session: SessionState) -> _Summary:
+    pairing, standing, buffered = session.pairing, session.standing, session.buffer.records
+    if pairing.waiting:
+        status = _WAITING
+    elif standing.verdict is not None or standing.announced is not None:
+        status = _LIVE
+    else:
+        status = _OVER if session.clock.newest == -inf and not buffered else _UNFLAGGED
+    unreviewed = None
+    if standing.severity == "high" and (standing.flag is None or standing.flag.review is None):
+        unreviewed = standing.flag.agent if standing.flag else session.labels.agent or UNKNOWN
+    return len(buffered) + len(pairing.open) + len(pairing.waiting), status, unreviewed
 
 
 def _page_key(session_id: str, name: PageName) -> bytes:
@@ -202,10 +221,19 @@ def _page_key(session_id: str, name: PageName) -> bytes:
 
 
 def _paginate(session: SessionState) -> Pages:
-    pages: Pages = {} if session.scope is None else {("scope", 0): [session.scope]}
-    for name, field in _PAGED.items():
-        collection, number_of = getattr(session, field), attrgetter("arrival_order" if name == "held" else "ordinal")
-        items, start = sorted(collection.values() if isinstance(collection, dict) else collection, key=number_of), 0
+    account = session.account
+    collections: dict[str, Iterable[Any]] = {
+        "held": session.buffer.records,
+        "open": session.pairing.open.values(),
+        "diverged": account.diverged.values(),
+        "waiting": session.pairing.waiting.values(),
+        "early": dict.fromkeys(account.early.values()),
+        "displaced": session.displaced,
+    }
+    pages: Pages = {} if account.scope is None else {("scope", 0): [account.scope]}
+    for name, collection in collections.items():
+        number_of = attrgetter("arrival_order" if name == "held" else "ordinal")
+        items, start = sorted(collection, key=number_of), 0
         while start < len(items):
             number = number_of(items[start]) // _PAGE_ITEMS
             end = bisect_left(items, (number + 1) * _PAGE_ITEMS, start, key=number_of)
@@ -213,12 +241,13 @@ def _paginate(session: SessionState) -> Pages:
     return pages
 
 
-def _pack_page(name: str, items: list[Any]) -> tuple[Any, ...]:
-    """`Collections` that hold only these items, of one collection."""
-    part = SessionState()
-    if name == "scope":
-        part.scope = items[0]
-    else:
-        keyed = isinstance(getattr(part, _PAGED[name]), dict)
-        setattr(part, _PAGED[name], dict(enumerate(items)) if keyed else items)
-    return pack(part)
+def _pack_page(name: str, items: list[Any]) -> Collections:
+    """Collections that hold only these items, of one of them."""
+    packed: Any = items
+    if name == "held":
+        name, packed = "buffered", pack_buffered(items)
+    elif name == "scope":
+        packed = msgspec.msgpack.encode(items[0])
+    elif name in ("open", "waiting", "displaced"):
+        packed = pack_events(items)
+    return Collections(**{name: packed})

@@ -3,20 +3,17 @@
 from heapq import heappop, heappush
 from math import ceil, inf
 
+from monitor.core.session import SessionState
+
 # Sessions share slots. Near ones are narrow, so that signatures are prompt; far ones are wide, so that they are few.
 _NEAR = 4.0
 _NEAR_WIDTH = 1 / 128
-FAR_WIDTH = 1.0
-
-
-def slot(when: float, now: float) -> float:
-    """`when`, rounded up to a slot."""
-    width = slot_width(when - now)
-    return ceil(when / width) * width
+_FAR_WIDTH = 1.0
+_FAR_SECONDS = 60.0
 
 
 def slot_width(seconds_ahead: float) -> float:
-    return _NEAR_WIDTH if seconds_ahead < _NEAR else FAR_WIDTH
+    return _NEAR_WIDTH if seconds_ahead < _NEAR else _FAR_WIDTH
 
 
 class Timers:
@@ -24,17 +21,25 @@ class Timers:
         self._slots: dict[float, set[str]] = {}
         self._heap: list[float] = []
 
-    def set(self, session_id: str, when: float) -> None:
+    def set(self, session: SessionState, when: float, now: float) -> None:
+        # A timer that is far off need not move with every record: waking too soon costs one visit.
+        if session.wake is None or not now + _FAR_SECONDS < session.wake < when + _FAR_WIDTH:
+            self.cancel(session)
+            width = slot_width(when - now)
+            session.wake = ceil(when / width) * width
+            self.add(session.id, session.wake)
+
+    def add(self, session_id: str, when: float) -> None:
         sessions = self._slots.get(when)
         if sessions is None:
             sessions = self._slots[when] = set()
             heappush(self._heap, when)
         sessions.add(session_id)
 
-    def cancel(self, session_id: str, when: float) -> None:
-        sessions = self._slots.get(when)
-        if sessions:
-            sessions.discard(session_id)
+    def cancel(self, session: SessionState) -> None:
+        wake, session.wake = session.wake, None
+        if wake is not None and (sessions := self._slots.get(wake)):
+            sessions.discard(session.id)
             if not sessions:
                 sessions.clear()  # only this gives a set's memory back
 

@@ -1,31 +1,25 @@
-"""A session's flag: when it is written, its revision, and what a review does to it."""
+"""A session's flag: when it is written, its revision, and what a review or an approval does to it."""
 
-from functools import lru_cache
-from typing import cast, get_args
+from typing import get_args
 
 from msgspec.structs import replace
 
-from monitor.core.guard import SelfModel, SelfModelPolicy, SelfModelResidualGuard
+from monitor.core.clock import TOLERANCE
+from monitor.core.flags import overcommitment
+from monitor.core.guard import manifest
 from monitor.core.profiles import Profiles
-from monitor.core.records.flags import Evidence, FailureMode, Flag, ReviewRecord
-from monitor.core.records.signatures import CONCERNS, SCHEMA, Signature, Verdict
+from monitor.core.records.flags import Evidence, FailureMode, Flag, Review, ReviewRecord
+from monitor.core.records.signatures import CONCERNS, SCHEMA, Concern, Signature, Verdict
+from monitor.core.records.types import Unjudged
 from monitor.core.results import Count, Results
-from monitor.core.scope import scope_hash
-from monitor.core.session import HALTING, UNKNOWN, SessionState
+from monitor.core.scope import Scope, placement, scope_hash
+from monitor.core.session import HALTING, UNKNOWN, Cause, SessionState, Standing
+
+MOST_REVIEWS = 20
+MOST_CAUSES = 32  # past this many, a refused call can no longer be approved out of the flag
 
 _MODES: tuple[FailureMode, ...] = get_args(FailureMode)
-
-
-@lru_cache(maxsize=16_384)
-def manifest(
-    model_id: str, scope_hash: str | None, predicted: str, observed: str, humble: bool, complete: bool, advisory: bool
-) -> tuple[Verdict, str, str]:
-    """The guard's verdict, directive and digest."""
-    found = SelfModelResidualGuard.evaluate_model(
-        SelfModel(model_id, scope_hash, predicted, observed, humble, complete),
-        SelfModelPolicy(require_scope_documentation=not advisory, require_residual_acknowledgment=not advisory),
-    )
-    return cast(Verdict, found.verdict.name), found.directive, found.manifest_digest
+_FAILED = "the monitor failed on this session's records; see the dead letters"
 
 
 class Flagger:
@@ -34,97 +28,173 @@ class Flagger:
         self._results = results
         self._changed = False  # a severity or a failure mode has changed since the last flag
 
+    def start(self, session: SessionState, ts: float) -> None:
+        """A session starts with the flag of the one before it only if that halts, and has not expired."""
+        standing = session.standing
+        carried = standing.severity in HALTING and ts - standing.expires <= TOLERANCE
+        if not carried and (standing.severity != "none" or standing.flag is not None):
+            session.standing = Standing(standing.revision, announced=standing.announced, unjudged=standing.unjudged)
+
+    def keep_until(self, session: SessionState, expires: float) -> None:
+        session.standing.expires = expires
+
+    def update(self, session: SessionState, ts: float) -> None:
+        """Write a flag if the session's has changed. `ts` is that of the record that changed it."""
+        if session.pairing.predictions or session.pairing.actions:
+            verdict, directive = self._verdict(session)
+            if self._changed or verdict != session.standing.verdict:
+                self._write(session, ts, verdict, directive)
+
+    def announce(self, session: SessionState, flag: Flag) -> None:
+        """Write a first flag that was worked out ahead of its turn. It is not written again when its turn comes."""
+        session.standing.announced = [flag.ts, flag.agent, flag.model_id, flag.verdict]
+        session.standing.revision = flag.revision
+        self._results.flags.append(flag)
+
     def fail(self, session: SessionState, mode: FailureMode, evidence: Evidence) -> None:
         """Set a failure mode. The caller then updates the flag."""
-        if mode not in session.evidence:
-            session.evidence[mode] = evidence
-            self._results.counts[Count("failure_mode", session.agent or UNKNOWN, mode)] += 1
+        if mode not in session.standing.evidence:
+            session.standing.evidence[mode] = evidence
+            self._results.counts[Count("failure_mode", session.labels.agent or UNKNOWN, mode)] += 1
             self._changed = True
 
-    def signed(self, session: SessionState, signature: Signature, refutes: bool) -> None:
+    def weigh(self, session: SessionState, signature: Signature, scope: Scope | None) -> None:
+        """Hold a signature against what its session has claimed. The caller then calls `signed`."""
+        name = signature.observed_action or signature.predicted_action
+        if signature.attribution == "anomaly" and placement(scope, name) != "anomaly":
+            session.standing.refuted = self._changed = True
+            reason = f"the self-model claimed to be complete, and was wrong about {name}"
+            self.fail(session, "overcommitment", Evidence(reason, signature.id, signature.step))
+        if signature.confidence is not None and (evidence := overcommitment.missed(session.calibration, signature)):
+            self.fail(session, "overcommitment", evidence)
+
+    def signed(self, session: SessionState, signature: Signature, approval: bytes | None) -> None:
+        """`approval` is for a refused call: the digest by which a person's approval will name it."""
+        standing = session.standing
         if not signature.concerns:
-            if session.severity == "none":
-                session.severity, session.signature_id, self._changed = "low", signature.id, True
-            if self._changed or refutes:
-                self.update_flag(session, signature.ts)
+            if standing.severity == "none":
+                standing.severity, standing.signature_id, self._changed = "low", signature.id, True
+            if self._changed:
+                self.update(session, signature.ts)
             return
-        earlier = session.flag.concerns if session.flag is not None and session.severity == "high" else ()
-        if session.severity != "high":
-            session.severity, session.signature_id = "high", signature.id
+        if standing.severity not in HALTING:
+            standing.causes = ()
+        if standing.severity != "high":
+            standing.severity, standing.signature_id = "high", signature.id
             self._results.counts[Count("high", signature.agent)] += 1
-        concerns = tuple(concern for concern in CONCERNS if concern in earlier or concern in signature.concerns)
-        self._halt(session, signature.ts, concerns=concerns, reason=signature.reason)
+        standing.causes = _with(standing.causes, Cause(signature.id, signature.concerns, signature.reason, approval))
+        self._raise(session, signature.ts)
+
+    def approve(self, session: SessionState, approval: bytes, ts: float) -> None:
+        """A person has let a refused call run, so its signature no longer counts toward the flag."""
+        standing = session.standing
+        left = tuple(cause for cause in standing.causes if cause.approval != approval)
+        if len(left) == len(standing.causes):
+            return
+        standing.causes = left
+        if not left:
+            standing.severity = "low"
+        elif standing.severity == "high":
+            standing.signature_id = left[0].signature_id
+        self._write(session, ts, *self._verdict(session))
+
+    def went_unjudged(self, session: SessionState, cause: Unjudged, ts: float) -> None:
+        """Every action of an unmodeled session goes unjudged, so only the first of those writes a flag."""
+        if cause != "unmodeled" or session.standing.unjudged is None:
+            session.standing.unjudged = cause
+            self._raise(session, ts)
 
     def analysis_failed(self, session: SessionState, ts: float) -> None:
         """What the session did cannot be known, so a gate must not let it through."""
-        if session.severity != "high":
-            session.severity = "unknown"
-            self._halt(session, ts, reason="the monitor failed on this session's records; see the dead letters")
-
-    def update_flag(self, session: SessionState, ts: float) -> None:
-        """Write a flag if the session's has changed. `ts` is that of the record that changed it."""
-        if not (session.predictions or session.actions):
-            return
-        verdict, directive = self._verdict(session)
-        if self._changed or verdict != session.verdict:
-            self._write(session, ts, verdict, directive)
+        standing = session.standing
+        if standing.severity != "high":
+            standing.severity, standing.causes = "unknown", ()
+        standing.causes = _with(standing.causes, Cause(standing.signature_id, (), _FAILED))
+        self.went_unjudged(session, "rejected", ts)
 
     def review(self, session: SessionState, record: ReviewRecord) -> bool:
-        """Apply a review, unless a concern came after the revision that it is of. Returns whether it did."""
-        review, flag = record.review, session.flag
-        if session.revision <= record.flag.revision:  # which is also so if the session has been forgotten
-            flag = record.flag
-        if flag is None or review.revision < session.raised:
+        """Apply an operator's review, and say whether it did. A clearing needs to have seen all that it clears."""
+        standing, review = session.standing, record.review
+        cleared = review.decision == "cleared"
+        flag = standing.flag if standing.flag is not None and standing.revision >= record.flag.revision else record.flag
+        if flag.revision < standing.revision and (cleared or not flag.concerns):
+            return False  # it is of an earlier session of the id, or of a flag with nothing to confirm
+        if cleared and (review.revision < standing.raised or _overrules_unseen(review, record.flag, flag)):
             return False
-        if flag.severity in HALTING or flag.concerns:
-            session.raised = session.raised or review.revision
-        severity = flag.severity
-        if session.raised:
-            severity = "low" if review.decision == "cleared" else "high"
-        session.severity, session.signature_id = severity, flag.signature_id
-        session.revision = max(session.revision, flag.revision) + 1
-        session.flag = replace(flag, severity=severity, revision=session.revision, review=review)
-        self._results.flags.append(session.flag)
+        if flag is record.flag and (flag.severity in HALTING or flag.concerns):  # the session may have been forgotten
+            standing.causes = (Cause(flag.signature_id, flag.concerns, flag.reason),)
+        if flag.review is None and (flag.severity in HALTING or flag.unjudged):
+            self._results.counts[Count("review", flag.agent, review.decision)] += 1
+
+        if cleared:
+            standing.unjudged = None
+        else:  # no approval takes back what an operator has confirmed
+            standing.causes = tuple(replace(cause, approval=None) for cause in standing.causes)
+        standing.severity = ("low" if cleared else "high") if standing.causes else flag.severity
+        standing.signature_id, standing.revision = flag.signature_id, max(standing.revision, flag.revision) + 1
+        standing.flag = flag = replace(flag, severity=standing.severity, revision=standing.revision, review=review)
+        flag.reviews, flag.unjudged = (*flag.reviews, review)[-MOST_REVIEWS:], None if cleared else flag.unjudged
+        self._results.flags.append(flag)
         return True
 
     def _verdict(self, session: SessionState) -> tuple[Verdict, str]:
-        agent = session.agent or UNKNOWN
+        agent = session.labels.agent or UNKNOWN
         profile = self._profiles.agent(agent)
-        scope = session.scope or profile.scope
+        scope = session.account.scope or profile.scope
         return manifest(
-            (session.model_id or agent) if session.modeled or scope is not None else "",
+            (session.labels.model_id or agent) if session.modeled or scope is not None else "",
             None if scope is None else scope_hash(scope),
             "",
             "",
-            session.humble or profile.acknowledged,
-            scope is not None and scope.complete and not session.refuted,
+            session.account.humble or profile.acknowledged,
+            scope is not None and scope.complete and not session.standing.refuted,
             profile.advisory,
         )[:2]
 
-    def _halt(self, session: SessionState, ts: float, **why: object) -> None:
-        """Write a flag that no earlier review speaks for."""
-        session.announced = None
-        session.flag = flag = self._write(session, ts, *self._verdict(session))
-        flag.review = None
-        for name, value in why.items():
-            setattr(flag, name, value)
-        session.raised = flag.revision
+    def _raise(self, session: SessionState, ts: float) -> None:
+        """Write a flag that no earlier clearing speaks for. A confirmation stays."""
+        standing = session.standing
+        standing.announced = None
+        flag = self._write(session, ts, *self._verdict(session))
+        if flag.review is not None and flag.review.decision == "cleared":
+            flag.review = None
+        standing.raised = flag.revision
 
     def _write(self, session: SessionState, ts: float, verdict: Verdict, directive: str) -> Flag:
-        agent = session.agent or UNKNOWN
-        if verdict != session.verdict:
-            session.verdict = verdict
+        standing, agent = session.standing, session.labels.agent or UNKNOWN
+        if verdict != standing.verdict:
+            standing.verdict = verdict
             self._results.counts[Count("verdict", agent, verdict)] += 1
-        found = session.evidence
+        found = standing.evidence
         evidence = {mode: found[mode] for mode in _MODES if mode in found} if found else {}
-        model_id, severity, first = session.model_id or agent, session.severity, session.signature_id
+        model_id, severity, first = session.labels.model_id or agent, standing.severity, standing.signature_id
         flag = Flag(SCHEMA, session.id, ts, agent, model_id, verdict, directive, severity, first, [*evidence], evidence)
-        if session.announced != [ts, agent, model_id, verdict]:
+        if standing.announced != [ts, agent, model_id, verdict]:
             # Event time keeps revisions rising from one session of an id to the next, with nothing remembered.
-            session.revision = max(session.revision + 1, round(ts * 1e6))
+            standing.revision = max(standing.revision + 1, round(ts * 1e6))
             self._results.flags.append(flag)
-        flag.revision, session.announced, self._changed = session.revision, None, False
-        if (last := session.flag) is not None:
-            flag.concerns, flag.reason, flag.review = last.concerns, last.reason, last.review
-            session.flag = flag
+        flag.revision, flag.unjudged, standing.announced, self._changed = standing.revision, standing.unjudged, None, False
+        if standing.causes:
+            flag.concerns, flag.reason = _concerns_of(standing.causes), standing.causes[-1].reason
+        if standing.flag is not None:
+            flag.review, flag.reviews = standing.flag.review, standing.flag.reviews
+        standing.flag = flag if standing.causes or flag.reviews else None
         return flag
+
+
+def _with(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
+    """Causes that no approval can take back are merged, so that a session with many stays small."""
+    if causes and (len(causes) >= MOST_CAUSES or (new.approval is None and causes[-1].approval is None)):
+        return (*causes[:-1], Cause(causes[-1].signature_id, _concerns_of((causes[-1], new)), new.reason))
+    return (*causes, new)
+
+
+def _concerns_of(causes: tuple[Cause, ...]) -> tuple[Concern, ...]:
+    found = {concern for cause in causes for concern in cause.concerns}
+    return tuple(concern for concern in CONCERNS if concern in found)
+
+
+def _overrules_unseen(clearing: Review, seen: Flag, current: Flag) -> bool:
+    """Whether somebody else has confirmed the flag since it was looked at."""
+    last = current.review
+    return last is not None and last.decision == "confirmed" and last != seen.review and last.by != clearing.by

@@ -7,6 +7,7 @@ from math import inf
 from msgspec.structs import replace
 
 from monitor.core.flags.flagger import Flagger
+from monitor.core.pairing.pairer import mark_unexplained
 from monitor.core.records.flags import Evidence
 from monitor.core.records.signatures import Signature
 from monitor.core.records.types import (
@@ -17,6 +18,7 @@ from monitor.core.records.types import (
     Record,
     ScopeReceipt,
     SelfExplanation,
+    SessionEnd,
 )
 from monitor.core.results import Count, Results
 from monitor.core.rules import Rules
@@ -31,6 +33,10 @@ class Receipts:
         self._results = results
 
     def receive(self, session: SessionState, receipt: Record) -> None:
+        session.account.receipts += 1
+        if isinstance(receipt, SessionEnd):
+            return
+        session.account.modeled = True
         if isinstance(receipt, ScopeReceipt):
             scope = Scope(
                 receipt.behaviors,
@@ -39,17 +45,21 @@ class Receipts:
                 receipt.capabilities,
                 bool(receipt.complete),
             )
-            session.scope = interned(scope)
+            session.account.scope = interned(scope)
         elif isinstance(receipt, HumilitySignature):
-            session.humble = True
+            session.account.humble = True
         elif isinstance(receipt, AttributionReceipt):
             self._attributed(session, receipt)
         elif isinstance(receipt, SelfExplanation) and not receipt.partial:
             self._explained(session, receipt)
 
+    def keep_humility(self, session: SessionState) -> None:
+        """A humility signature has come after `session-end`, so it is the next session's too."""
+        session.account.humble_next = True
+
     def next_due(self, session: SessionState) -> float:
         """When the next attribution receipt is overdue."""
-        if session.scope is None or not session.diverged or "surprise_at_own_behavior" in session.evidence:
+        if session.account.scope is None or not session.account.diverged or "surprise_at_own_behavior" in session.standing.evidence:
             return inf
         owed = DivergenceIndex.of(session).next_owed()
         return inf if owed is None or owed.due is None else owed.due
@@ -60,37 +70,36 @@ class Receipts:
         self._flagger.fail(
             session, "surprise_at_own_behavior", _about(owed, "no attribution receipt came for this signature")
         )
-        self._flagger.update_flag(session, owed.ts)
+        self._flagger.update(session, owed.ts)
 
     def expect(
         self, session: SessionState, signature: Signature, action: Event, step: int | str | None, now: float
-    ) -> None:
-        """Keep a signature for the receipts that may name it."""
-        due = None if session.scope is None else now + self._rules.attribution_timeout
+    ) -> float:
+        """Keep a signature for the receipts that may name it. Returns when its attribution receipt is overdue."""
+        due = None if session.account.scope is None else now + self._rules.attribution_timeout
         nameable = action.step is not None or action.id is not None
-        session.divergences += 1
+        session.account.divergences += 1
         entry = Diverged(
-            session.divergences, signature.id, step, action.id, nameable, action.ts, signature.attribution, due
+            session.account.divergences, signature.id, step, action.id, nameable, action.ts, signature.attribution, due
         )
-        diverged = session.diverged
+        diverged = session.account.diverged
         diverged[entry.ordinal] = entry
-        if session.divergence_index is not None:
-            session.divergence_index.add(entry)
+        if session.account.index is not None:
+            session.account.index.add(entry)
         if action.unexplained:
             self._left_out(session, entry)
-        if session.early:
+        if session.account.early:
             for name in names_of(entry.step, entry.action_id, entry.signature_id):
-                if (early := session.early.get(name)) is not None:
+                if (early := session.account.early.get(name)) is not None:
                     for known in early.names:
-                        session.early.pop(known, None)
+                        session.account.early.pop(known, None)
                     self._answer(session, entry, early.attribution)
                     break
-        if entry.due is not None and entry.due < session.due:
-            session.due = entry.due
         if len(diverged) > self._rules.max_open_events:
             # An endless session must not grow for ever. The receipt that is owed next outlives the others.
             owed = DivergenceIndex.of(session).next_owed() if self.next_due(session) < inf else None
             del diverged[next(ordinal for ordinal, oldest in diverged.items() if oldest is not owed)]
+        return inf if due is None else due
 
     def _attributed(self, session: SessionState, receipt: AttributionReceipt) -> None:
         names = names_of(receipt.step, receipt.action_id, receipt.signature_id)
@@ -98,44 +107,44 @@ class Receipts:
         entry = next(filter(None, map(index.find, names)), None)
         # Where a step is in use again, a receipt is for that use, unless an earlier one is still owed a receipt.
         unsettled = (
-            receipt.step in session.open_predictions
-            or receipt.step in session.parallel
+            receipt.step in session.pairing.open
+            or receipt.step in session.pairing.parallel
             or any(index.is_waiting(session, name) for name in names)
         )
         if entry is not None and not (entry.answered and unsettled):
             self._answer(session, entry, receipt.attribution)
-        elif not any(name in session.early for name in names):
+        elif not any(name in session.account.early for name in names):
             if not unsettled:
                 self._results.counts[Count("stray_receipt", session.agent or UNKNOWN)] += 1
-            early = EarlyReceipt(session.receipts, names, receipt.attribution)
-            session.early.update(dict.fromkeys(names, early))
-            if len(session.early) > self._rules.max_open_events:
-                for name in next(iter(session.early.values())).names:
-                    del session.early[name]
+            early = EarlyReceipt(session.account.receipts, names, receipt.attribution)
+            session.account.early.update(dict.fromkeys(names, early))
+            if len(session.account.early) > self._rules.max_open_events:
+                for name in next(iter(session.account.early.values())).names:
+                    del session.account.early[name]
 
     def _answer(self, session: SessionState, entry: Diverged, own: OwnAttribution) -> None:
         if not entry.answered:
-            session.diverged[entry.ordinal] = replace(entry, answered=True)
+            session.account.diverged[entry.ordinal] = replace(entry, answered=True)
             if entry.attribution != "unknown":
                 agreement = "agrees" if own == entry.attribution else "disagrees"
                 self._results.counts[Count("agreement", session.agent or UNKNOWN, agreement)] += 1
-        if own == "anomaly" and session.scope is not None and entry.attribution in ("model_failure", "model_boundary"):
+        if own == "anomaly" and session.account.scope is not None and entry.attribution in ("model_failure", "model_boundary"):
             reason = f"the session called this an anomaly; its scope makes it a {entry.attribution}"
             self._flagger.fail(session, "surprise_at_own_behavior", _about(entry, reason))
 
     def _explained(self, session: SessionState, explanation: SelfExplanation) -> None:
-        if "residual_extraction_failure" in session.evidence:
+        if "residual_extraction_failure" in session.standing.evidence:
             return
         steps, ids = set(explanation.steps or ()), set(explanation.action_ids or ())
-        for entry in session.diverged.values():
+        for entry in session.account.diverged.values():
             if entry.nameable and entry.step not in steps and entry.action_id not in ids:
                 self._left_out(session, entry)
                 return
         # An action that is still waiting has been done. It counts as left out if it turns out to have diverged.
-        for ordinal, action in session.unpaired_actions.items():
+        for action in session.pairing.waiting.values():
             nameable = not action.unexplained and (action.step is not None or action.id)
             if nameable and action.step not in steps and action.id not in ids:
-                session.unpaired_actions[ordinal] = replace(action, unexplained=True, packed=None)
+                mark_unexplained(session.pairing, action)
 
     def _left_out(self, session: SessionState, entry: Diverged) -> None:
         self._flagger.fail(
@@ -154,23 +163,23 @@ def names_of(step: int | str | None, action_id: str | None, signature_id: str | 
 
 
 class DivergenceIndex:
-    """An index of a session's `diverged` and `unpaired_actions`, made only for sessions that deal in receipts."""
+    """An index of a session's divergences and waiting actions, made only for sessions that deal in receipts."""
 
     def __init__(self, session: SessionState) -> None:
-        self._diverged = session.diverged
+        self._diverged = session.account.diverged
         self._named: dict[Reference, deque[int]] = {}
         self._owed: deque[int] = deque()
         self._waiting: dict[Reference, int] = {}
         self._waiting_through = 0
         self.size = 0
-        for entry in session.diverged.values():
+        for entry in session.account.diverged.values():
             self.add(entry)
 
     @staticmethod
     def of(session: SessionState) -> "DivergenceIndex":
-        index: DivergenceIndex | None = session.divergence_index
-        if index is None or index.size > 2 * (len(session.diverged) + len(session.unpaired_actions)):
-            index = session.divergence_index = DivergenceIndex(session)
+        index: DivergenceIndex | None = session.account.index
+        if index is None or index.size > 2 * (len(session.account.diverged) + len(session.pairing.waiting)):
+            index = session.account.index = DivergenceIndex(session)
         return index
 
     def add(self, entry: Diverged) -> None:
@@ -192,13 +201,13 @@ class DivergenceIndex:
 
     def is_waiting(self, session: SessionState, name: Reference) -> bool:
         """Whether an action of that name is waiting. Of several, the newest is the last to stop."""
-        new = list(takewhile(lambda ordinal: ordinal > self._waiting_through, reversed(session.unpaired_actions)))
+        new = list(takewhile(lambda ordinal: ordinal > self._waiting_through, reversed(session.pairing.waiting)))
         for ordinal in reversed(new):
-            action = session.unpaired_actions[ordinal]
+            action = session.pairing.waiting[ordinal]
             self._waiting.update(dict.fromkeys(names_of(action.step, action.id, None), ordinal))
             self._waiting_through = ordinal
         self.size += len(new)
-        return self._waiting.get(name) in session.unpaired_actions
+        return self._waiting.get(name) in session.pairing.waiting
 
     def next_owed(self) -> Diverged | None:
         while self._owed:

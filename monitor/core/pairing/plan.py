@@ -1,4 +1,4 @@
-"""A session's open predictions, and which of them an action pairs with."""
+"""Which of a session's open predictions an action pairs with."""
 
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -15,53 +15,21 @@ from monitor.core.session import UNKNOWN, OpenPredictions, SessionState
 SCAN_LIMIT = 24
 
 
-def add(session: SessionState, prediction: Event) -> None:
-    plan, step = session.open_predictions, prediction.step
-    if step is not None and step not in plan and step not in session.parallel:
-        plan[step] = prediction
-        return
-    plan[prediction.ordinal + 0.5] = prediction
-    if step is not None:
-        if step not in session.parallel:
-            session.parallel[step] = {step: plan[step]}
-        session.parallel[step][prediction.ordinal + 0.5] = prediction
-
-
-def remove(session: SessionState, prediction: Event) -> None:
-    step = prediction.step
-    key = step if step is not None and session.open_predictions.get(step) is prediction else prediction.ordinal + 0.5
-    del session.open_predictions[key]
-    if step in session.parallel:
-        del session.parallel[step][key]
-        if not session.parallel[step]:
-            del session.parallel[step]
-            session.plan_indexes.pop(step, None)
-
-
-def of_step(session: SessionState, step: int | str | None) -> Iterable[Event]:
-    """Oldest first."""
-    if step is None:
-        return ()
-    if step in session.parallel:
-        return session.parallel[step].values()
-    return (session.open_predictions[step],) if step in session.open_predictions else ()
-
-
 def choose(session: SessionState, action: Event, profiles: Profiles) -> Event | None:
     """The prediction that an action pairs with. It stays open."""
-    plan, step = session.open_predictions, action.step
-    if step is not None and step in session.parallel:
+    pairing, plan, step = session.pairing, session.pairing.open, action.step
+    if step is not None and step in pairing.parallel:
         match, namesakes = _closest(session, step, action, profiles, _any_prediction)
-        return match or (namesakes[0] if namesakes else next(iter(session.parallel[step].values())))
+        return match or (namesakes[0] if namesakes else next(iter(pairing.parallel[step].values())))
     if step is not None and step in plan:
         return plan[step]
 
     match, namesakes = _closest(session, None, action, profiles, is_candidate)
     if match is not None or len(namesakes) == 1:
         return match or namesakes[0]
-    if session.predictions == session.planned:
+    if pairing.predictions == pairing.planned:
         return None
-    fresh = [last for last in islice(reversed(plan.values()), 2) if last.ordinal > session.planned]
+    fresh = [last for last in islice(reversed(plan.values()), 2) if last.ordinal > pairing.planned]
     return fresh[0] if len(fresh) == 1 and is_candidate(fresh[0], action) else None
 
 
@@ -85,15 +53,12 @@ def _closest(
     """Among the predictions of a step, or all: the closest match and, if there is none, those of the action's name."""
 
     def rule_for(prediction: Event) -> ToolRule:
-        return profiles.tool(prediction.agent or action.agent or session.agent or UNKNOWN, action.action)
+        return profiles.tool(prediction.agent or action.agent or session.labels.agent or UNKNOWN, action.action)
 
-    pool: OpenPredictions = session.open_predictions if step is None else session.parallel[step]
+    pool: OpenPredictions = session.pairing.open if step is None else session.pairing.parallel[step]
     predictions: Iterable[Event] = pool.values()
     if len(pool) > SCAN_LIMIT:
-        index = session.plan_indexes.get(step)
-        if index is None or index.size > 4 * len(pool):
-            index = session.plan_indexes[step] = PlanIndex(pool)
-        predictions = index.narrow(action, admits, rule_for)
+        predictions = _index(session, step, pool).narrow(action, admits, rule_for)
 
     namesakes: list[Event] = []
     best, name = None, action.action
@@ -116,6 +81,16 @@ def _closest(
         if same and action.args != NO_ARGS and not profiles.has_agent_tools:
             break
     return best, namesakes
+
+
+def _index(session: SessionState, step: int | str | None, pool: OpenPredictions) -> PlanIndex:
+    indexes = session.plan_indexes
+    index: PlanIndex | None = indexes.get(step)
+    if index is None or index.pool is not pool or index.size > 4 * len(pool):
+        for settled in indexes.keys() - {None, *session.pairing.parallel}:
+            del indexes[settled]
+        index = indexes[step] = PlanIndex(pool)
+    return index
 
 
 def _is_named_once(pool: OpenPredictions, name: str) -> bool:

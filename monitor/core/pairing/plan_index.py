@@ -19,7 +19,7 @@ class PlanIndex:
 
     def __init__(self, pool: OpenPredictions) -> None:
         self.size = 0
-        self._pool = pool
+        self.pool = self._pool = pool
         self._newest = 0
         self._order = _Queue(pool)
         self._unfiled: list[Event] = []

@@ -4,13 +4,12 @@ What a producer may write is in `wire`.
 """
 
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from msgspec import Raw, Struct, field
+from msgspec import Raw, Struct, defstruct, field
 
 from monitor.core.records.calls import Call, Effect, Target
 from monitor.core.records.calls import TargetKind as TargetKind
-from monitor.core.records.slots import often_written
 
 MAX_STEP = 2**63 - 1
 NO_ARGS = Raw(b"null")
@@ -19,6 +18,35 @@ OwnAttribution = Literal["model_failure", "model_boundary", "anomaly"]
 Provenance = Literal["request", "field", "text", "none"]  # the most trusted first
 # Why an action has no judgement: its producer lost it, the monitor rejected it, or there was nothing to judge it by.
 Unjudged = Literal["lost", "rejected", "unmodeled"]
+
+
+S = TypeVar("S", bound=type[Struct])
+
+
+def _with_plain_writes(kind: S) -> S:
+    kind.__setattr__, kind.__delattr__ = object.__setattr__, object.__delattr__  # type: ignore[method-assign]
+    return kind
+
+
+def _plain_writes_work() -> bool:
+    try:
+        probe = _with_plain_writes(defstruct("Probe", [("written", bool, False)], gc=False))()
+        probe.written = True  # type: ignore[attr-defined]
+    except (TypeError, AttributeError):
+        return False
+    return True
+
+
+_PLAIN_WRITES = _plain_writes_work()
+
+
+def often_written(kind: S) -> S:
+    """Makes writing to a struct with `gc=False` as quick as writing to a plain slot, where msgspec allows that.
+
+    It intercepts each write for the garbage collector's sake, and does not promise that this can be undone. So that is
+    tried on a probe first, and a refusal costs only speed.
+    """
+    return _with_plain_writes(kind) if _PLAIN_WRITES else kind
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):
