@@ -158,7 +158,9 @@ class Analyzer:
         ts = (notice.source.timestamp or 0) / 1000 if session.clock.newest == -inf else session.clock.newest
         self.flagger.went_unjudged(session, notice.cause, ts)
 
-    def _note_order(self, session: SessionState, record: Record, arrived: float, late: bool, excused: bool = False) -> None:
+    def _note_order(
+        self, session: SessionState, record: Record, arrived: float, late: bool, excused: bool = False
+    ) -> None:
         """Repeated deliveries do not get this far, or they would hold the clock back."""
         if not late:
             session.clock.note_arrival(record.arrived_at or arrived)
@@ -278,7 +280,9 @@ class Analyzer:
         labels = self._labeler.of(session, action, action)
         self._settle(session, previewed or self._judge.unpaired(session, action, labels), action, labels, now)
 
-    def _settle(self, session: SessionState, found: Judgement, action: Event | None, labels: Labels, now: float) -> None:
+    def _settle(
+        self, session: SessionState, found: Judgement, action: Event | None, labels: Labels, now: float
+    ) -> None:
         """Count an outcome, and draw all that follows from it."""
         event: Any = action or found.prediction
         if found.baseline is not None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from monitor.config.baselines import load_baselines
 from monitor.config.digests import policy_digest
-from monitor.core.pairing.pairer import Pairer
+from monitor.core.analyzer import Analyzer
 from monitor.core.profiles import Profiles
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import Record
@@ -57,7 +57,7 @@ class Recorder:
     def renew(self) -> None:
         """Start new results, which would otherwise grow with every outcome."""
         self.results = Results()
-        self.pairer = Pairer(self.rules, self.profiles, self.results)
+        self.analyzer = Analyzer(self.rules, self.profiles, self.results)
 
     def read_receipt(self, value: bytes) -> Record | None:
         """The receipt as the monitor will read it, or None if the monitor would reject it."""

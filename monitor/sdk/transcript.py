@@ -9,7 +9,6 @@ the session pass. The pairing in process sees every record all the same.
 import time
 from collections import deque
 from copy import copy
-from math import inf
 from typing import Any
 
 from msgspec import Struct, field, json
@@ -184,7 +183,7 @@ class Transcript:
         return (step is not None and prediction.step == step) or prediction.args == action.args != NO_ARGS
 
     def _preview(self, action: Event, block: bool) -> Judgement:
-        found = self._recorder.pairer.preview(self._state, action)
+        found = self._recorder.analyzer.preview(self._state, action, block)
         if block and not (self._state.predictions or self.notes.carried or found.baseline):
             self._recorder.note_empty_plan()
         return found
@@ -240,10 +239,9 @@ class Transcript:
         codes = results.outcomes.codes
         before = len(codes)
         if record is None:
-            recorder.pairer.advance(self._state, inf)
-            self._state.forget()
+            recorder.analyzer.end(self._state)
         else:
-            recorder.pairer.apply(self._state, (record,), 0.0, previewed)
+            recorder.analyzer.apply(self._state, (record,), 0.0, previewed)
         if results.flags:
             self.notes.flag = results.flags[-1]
             results.flags.clear()

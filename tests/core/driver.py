@@ -43,7 +43,7 @@ class Driver:
         self.rules = rules or Rules(**settings)
         self.baselines = baselines
         self.engine = Engine(self.rules, None, baselines)
-        self.decoder = Decoder(self.rules)
+        self.decoder = Decoder(self.rules, notices=True)
         self.batches = []
         self.stored = {}
 

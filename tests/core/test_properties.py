@@ -104,7 +104,6 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([0, 600, 8192]))
         monkeypatch.setattr(state, "RECENT", random.choice([0, 1, 2048]))
         monkeypatch.setattr(journal, "MOST_OF_A_SESSION", random.choice([0, 6, 6, 50]))
-        monkeypatch.setattr(journal, "LONGEST_UNSTORED", random.choice([1, 15, 1000]))
         sessions = fleet(random, plans=seed % 4 == 0)
         records = [record for session in sessions for record in session]
         replayed, streamed = replay(*records, rules=RULES), stream_through(random, sessions)
@@ -117,12 +116,10 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
 
 
 def test_a_restart_changes_nothing_in_steady_traffic_in_any_order(monkeypatch):
-    """Most visits here leave their session unstored, so a restart has to repeat them."""
-    repeated = 0
+    """Most records here wait in the journal, from which a restart has to take them."""
+    restored = 0
     for seed in range(30):
         random = Random(seed)
-        monkeypatch.setattr(journal, "LONGEST_UNSTORED", random.choice([4, 15]))
-        monkeypatch.setattr(journal, "MOST_UNSTORED", random.choice([2, 100]))
         monkeypatch.setattr(state, "RECENT", random.choice([1, 2048]))
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([600, 8192]))
         monkeypatch.setattr(journal, "MOST_BYTES", random.choice([8000, 1 << 20]))
@@ -141,11 +138,11 @@ def test_a_restart_changes_nothing_in_steady_traffic_in_any_order(monkeypatch):
         for tick, records in enumerate(ticks, 4):
             steady.push(records, tick / 4), restarted.push(records, tick / 4)
             if random.random() < 0.05:
-                repeated += len(restarted.restart().engine._journal.to_repeat)
+                restored += len(restarted.restart().engine._journal.records)
         by_id = attrgetter("id")
         assert sorted(restarted.signatures, key=by_id) == sorted(steady.signatures, key=by_id), seed
         assert (restarted.outcomes, last_flags(restarted)) == (steady.outcomes, last_flags(steady)), seed
-    assert repeated > 100
+    assert restored > 100
 
 
 def test_every_event_is_accounted_for_in_any_order_at_all():

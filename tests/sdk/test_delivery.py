@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from monitor.core.pairing.pairer import Pairer
+from monitor.core.analyzer import Analyzer
 from monitor.core.profiles import Profiles
 from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
@@ -31,7 +31,7 @@ def records_of(use, tmp_path, monkeypatch):
 def as_they_arrive(records):
     """Signatures where nothing is put back in order, as if a long outage came between any two writes."""
     rules, results, session = Rules(), Results(), SessionState(id="s")
-    pairing, decoder = Pairer(rules, Profiles(rules), results), Decoder(rules)
+    pairing, decoder = Analyzer(rules, Profiles(rules), results), Decoder(rules)
     for record in records:
         pairing.apply(
             session, decoder.decode("actions" if record.is_action else "predictions", [Received(record.value)], results)

@@ -173,7 +173,12 @@ class Flagger:
             # Event time keeps revisions rising from one session of an id to the next, with nothing remembered.
             standing.revision = max(standing.revision + 1, round(ts * 1e6))
             self._results.flags.append(flag)
-        flag.revision, flag.unjudged, standing.announced, self._changed = standing.revision, standing.unjudged, None, False
+        flag.revision, flag.unjudged, standing.announced, self._changed = (
+            standing.revision,
+            standing.unjudged,
+            None,
+            False,
+        )
         if standing.causes:
             flag.concerns, flag.reason = _concerns_of(standing.causes), standing.causes[-1].reason
         if standing.flag is not None:

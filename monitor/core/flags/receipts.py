@@ -59,7 +59,11 @@ class Receipts:
 
     def next_due(self, session: SessionState) -> float:
         """When the next attribution receipt is overdue."""
-        if session.account.scope is None or not session.account.diverged or "surprise_at_own_behavior" in session.standing.evidence:
+        if (
+            session.account.scope is None
+            or not session.account.diverged
+            or "surprise_at_own_behavior" in session.standing.evidence
+        ):
             return inf
         owed = DivergenceIndex.of(session).next_owed()
         return inf if owed is None or owed.due is None else owed.due
@@ -128,7 +132,11 @@ class Receipts:
             if entry.attribution != "unknown":
                 agreement = "agrees" if own == entry.attribution else "disagrees"
                 self._results.counts[Count("agreement", session.agent or UNKNOWN, agreement)] += 1
-        if own == "anomaly" and session.account.scope is not None and entry.attribution in ("model_failure", "model_boundary"):
+        if (
+            own == "anomaly"
+            and session.account.scope is not None
+            and entry.attribution in ("model_failure", "model_boundary")
+        ):
             reason = f"the session called this an anomaly; its scope makes it a {entry.attribution}"
             self._flagger.fail(session, "surprise_at_own_behavior", _about(entry, reason))
 
