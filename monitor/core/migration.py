@@ -29,18 +29,18 @@ from monitor.core.session import (
 
 # In the order in which they were stored, each with the value that it has where it is left out.
 _FIELDS: dict[str, Any] = {
-    **{"newest": -inf, "newest_arrival": 0.0, "last_arrival": 0.0, "late": -inf, "ends": inf, "due": -inf},
-    **{"agent": None, "domain": None, "model_id": None},
-    **{"predictions": 0, "actions": 0, "planned": 0, "relabelled": 0, "buffered": 0},
-    **{"seen_predictions": b"", "seen_actions": b"", "seen_receipts": b""},
-    **{"stated": 0, "stated_sum": 0.0, "misses": 0, "log_evidence": None},
-    **{"modeled": False, "humble": False, "refuted": False, "verdict": None, "severity": "none", "signature_id": None},
-    **{"announced": None, "divergences": 0, "receipts": 0, "evidence": {}},
+    "newest": -inf, "newest_arrival": 0.0, "last_arrival": 0.0, "late": -inf, "ends": inf, "due": -inf,
+    "agent": None, "domain": None, "model_id": None,
+    "predictions": 0, "actions": 0, "planned": 0, "relabelled": 0, "buffered": 0,
+    "seen_predictions": b"", "seen_actions": b"", "seen_receipts": b"",
+    "stated": 0, "stated_sum": 0.0, "misses": 0, "log_evidence": None,
+    "modeled": False, "humble": False, "refuted": False, "verdict": None, "severity": "none", "signature_id": None,
+    "announced": None, "divergences": 0, "receipts": 0, "evidence": {},
     # State format 2 added these.
-    **{"started": None, "version": None, "revision": 0, "raised": 0, "flag": None, "flag_expires": -inf},
-    **{"seen_earlier": b"", "humble_next": False},
-    **{"named_tools": None, "named_targets": b"", "unsearched": (), "history": None},
-}
+    "started": None, "version": None, "revision": 0, "raised": 0, "flag": None, "flag_expires": -inf,
+    "seen_earlier": b"", "humble_next": False,
+    "named_tools": None, "named_targets": b"", "unsearched": (), "history": None,
+}  # fmt: skip
 _OLD_WIDTH = 8  # of a fingerprint
 
 

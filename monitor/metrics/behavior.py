@@ -126,7 +126,8 @@ class Behavior:
             self._catch_up()
 
     def counted(self, key: Count, count: int) -> None:
-        self._counted[key.name].add((self.agents.agent(key.agent),), count, key.label)
+        if key.name in self._counted:
+            self._counted[key.name].add((self.agents.agent(key.agent),), count, key.label)
 
     def drifted(self, drift: Drift) -> None:
         if drift.state == "started":

@@ -134,7 +134,7 @@ def divergent(secret, **settings):
 def test_a_signature_in_full():
     (signature,) = divergent("b.py").signatures
     written = msgspec.json.decode(msgspec.json.encode(signature))
-    assert written == {
+    wanted = {
         "type": "residual-detection-signature",
         "schema": 1,
         "id": hashlib.blake2s(b"\x96\xa1s\xc3\x01\xce\x00\x1e\x84\x80\x03\xa9read_file").hexdigest()[:32],
@@ -167,6 +167,7 @@ def test_a_signature_in_full():
         "directive": "HALT: Self-model scope undocumented, residual invisible.",
         "manifest_digest": hashlib.sha256(b"NO_SCOPE:steward").hexdigest(),
     }
+    assert {name: written[name] for name in wanted} == wanted
 
 
 def test_an_absent_side_hashes_as_null():

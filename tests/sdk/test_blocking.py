@@ -126,7 +126,7 @@ def test_a_snapshot_of_format_1_is_resumed():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "labels": 1}, "upgrade divmon"),
+        ({"version": 3, "labels": 1}, "upgrade divmon"),
         ({"core": "AAAA"}, "damaged"),
         ({"actions": "x"}, "not a snapshot"),
     ],
