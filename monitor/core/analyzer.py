@@ -250,7 +250,7 @@ class Analyzer:
             if code != _JUDGED_IN_FULL:
                 self._outcomes.add(code, action.ts, now, prediction.confidence)
                 if prediction.confidence is not None:
-                    overcommitment.stated(session.calibration, prediction.confidence)
+                    overcommitment.stated(session.confidences, prediction.confidence)
                 return
         self._settle(session, previewed or self._judge_pair(session, prediction, action, labels), action, labels, now)
 
@@ -291,7 +291,7 @@ class Analyzer:
         code = labels[found.outcome, event.action, found.effect, found.effect_source, found.unchecked, found.rated]
         self._outcomes.add(code, event.ts, now, confidence)
         if confidence is not None:
-            overcommitment.stated(session.calibration, confidence)
+            overcommitment.stated(session.confidences, confidence)
         if action is not None and found.outcome != "matched" and not action.refused:
             self._judge.remember(session, found, action)
         if found.reason is not None:

@@ -16,7 +16,7 @@ from monitor.core.records.flags import Evidence, FailureMode, Flag
 from monitor.core.session import (
     HALTING,
     Account,
-    Calibration,
+    Confidences,
     Cause,
     LatestLabels,
     Pairing,
@@ -86,7 +86,7 @@ def _session(old: dict[str, Any]) -> SessionState:
         LatestLabels(*some("agent", "domain", "model_id", "version")),
         Pairing(*some("predictions", "actions", "planned")),
         Account(*some("modeled", "humble", "humble_next", "receipts", "divergences")),
-        Calibration(*some("stated", "stated_sum", "misses", "log_evidence")),
+        Confidences(*some("stated", "stated_sum", "misses", "log_evidence")),
         _standing(old),
         ReorderBuffer(*some("last_arrival", "buffered")),
         None if old["newest"] == -inf else upgraded(*some("named_tools", "named_targets", "unsearched")),

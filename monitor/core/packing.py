@@ -84,7 +84,7 @@ def pack_parts(session: SessionState) -> tuple[Any, ...]:
         session.labels,
         (pairing.predictions, pairing.actions, pairing.planned),
         (account.modeled, account.humble, account.humble_next, account.receipts, account.divergences),
-        session.calibration,
+        session.confidences,
         session.standing,
         (buffer.last_arrival, buffer.numbered),
         session.named,

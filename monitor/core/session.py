@@ -106,7 +106,7 @@ class Account(Struct, array_like=True, gc=False):
 
 
 @often_written
-class Calibration(Struct, array_like=True, gc=False):
+class Confidences(Struct, array_like=True, gc=False):
     """Stated confidence against hits. `flags.overcommitment` writes it."""
 
     stated: int = 0
@@ -158,7 +158,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
     labels: LatestLabels = field(default_factory=LatestLabels)
     pairing: Pairing = field(default_factory=Pairing)
     account: Account = field(default_factory=Account)
-    calibration: Calibration = field(default_factory=Calibration)
+    confidences: Confidences = field(default_factory=Confidences)
     standing: Standing = field(default_factory=Standing)
     buffer: ReorderBuffer = field(default_factory=ReorderBuffer)
 
@@ -216,7 +216,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
         kept = (old.severity, old.signature_id, old.causes, old.raised, old.flag, old.expires)
         self.standing = Standing(old.revision, *kept) if old.severity in HALTING else Standing(old.revision)
         self.clock, self.seen, self.labels = Clock(self.clock.newest_arrival), Seen(earlier=earlier), LatestLabels()
-        self.pairing, self.account, self.calibration = Pairing(), Account(humble=humble), Calibration()
+        self.pairing, self.account, self.confidences = Pairing(), Account(humble=humble), Confidences()
         self.named, self.displaced, self.just_settled, self.plan_names, self.plan_indexes = None, (), [], None, {}
         self.named_tools, self.named_targets, self.unsearched, self.history = None, b"", (), None
 

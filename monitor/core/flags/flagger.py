@@ -65,7 +65,7 @@ class Flagger:
             session.standing.refuted = self._changed = True
             reason = f"the self-model claimed to be complete, and was wrong about {name}"
             self.fail(session, "overcommitment", Evidence(reason, signature.id, signature.step))
-        if signature.confidence is not None and (evidence := overcommitment.missed(session.calibration, signature)):
+        if signature.confidence is not None and (evidence := overcommitment.missed(session.confidences, signature)):
             self.fail(session, "overcommitment", evidence)
 
     def signed(self, session: SessionState, signature: Signature, approval: bytes | None) -> None:

@@ -12,7 +12,7 @@ from math import inf, log
 
 from monitor.core.records.flags import Evidence
 from monitor.core.records.signatures import Signature
-from monitor.core.session import Calibration
+from monitor.core.session import Confidences
 
 _SHRINKS = (0.3, 0.6, 0.9)
 _GROSS, _PLAIN, _SLIGHT = map(log, _SHRINKS)
@@ -24,21 +24,21 @@ def _gains(confidence: float) -> list[float]:
     return [log((1 - k * confidence) / (1 - confidence)) if confidence < 1 else inf for k in _SHRINKS]
 
 
-def stated(calibration: Calibration, confidence: float) -> None:
+def stated(confidences: Confidences, confidence: float) -> None:
     """Count a prediction that has been paired or left unfulfilled."""
-    calibration.stated += 1
-    calibration.stated_sum += confidence
+    confidences.stated += 1
+    confidences.stated_sum += confidence
 
 
-def missed(calibration: Calibration, signature: Signature) -> Evidence | None:
+def missed(confidences: Confidences, signature: Signature) -> Evidence | None:
     """Count a miss, which `stated` has been told of. Evidence grows only now, so only now is it looked at."""
-    calibration.misses += 1
-    gains, before = _gains(signature.confidence), calibration.log_evidence or (0.0, 0.0, 0.0)
-    calibration.log_evidence = [before[0] + gains[0], before[1] + gains[1], before[2] + gains[2]]
-    gross, plain, slight = calibration.log_evidence
-    hits = calibration.stated - calibration.misses
+    confidences.misses += 1
+    gains, before = _gains(signature.confidence), confidences.log_evidence or (0.0, 0.0, 0.0)
+    confidences.log_evidence = [before[0] + gains[0], before[1] + gains[1], before[2] + gains[2]]
+    gross, plain, slight = confidences.log_evidence
+    hits = confidences.stated - confidences.misses
     if max(gross + hits * _GROSS, plain + hits * _PLAIN, slight + hits * _SLIGHT) < _THRESHOLD:
         return None
-    mean = round(calibration.stated_sum / calibration.stated, 6)
-    reason = f"it stated {mean:.0%} confidence on average, and {hits} of {calibration.stated} predictions matched"
-    return Evidence(reason, signature.id, signature.step, None, calibration.stated, hits, mean)
+    mean = round(confidences.stated_sum / confidences.stated, 6)
+    reason = f"it stated {mean:.0%} confidence on average, and {hits} of {confidences.stated} predictions matched"
+    return Evidence(reason, signature.id, signature.step, None, confidences.stated, hits, mean)
