@@ -4,11 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from monitor.checks.finding import Finding, gravest_first
+from monitor.core.records.outcomes import CALLS, PAIRED
 from monitor.core.results import OutcomeKey, Stream
-from monitor.stats.signals import PAIRED
 from monitor.wording import counted
 
 LEARN = "run `divmon learn --publish` to learn what is usual from the past actions"
+_RECORD_ARGUMENTS = (
+    "record each call's arguments under `args`, or say where they are under [fields.actions] in --config"
+)
 _ENOUGH_PAIRS = 20
 _MOST_NAMED = 3
 
@@ -20,14 +23,19 @@ def check(counts: Iterable[tuple[OutcomeKey, int]], learn: str = LEARN) -> list[
     """
     agents: dict[str, Counter[str]] = defaultdict(Counter)
     fleet: Counter[str] = Counter()
+    tools: dict[tuple[str, str], Counter[bool]] = defaultdict(Counter)  # by whether a call lacked its arguments
     for kind, count in counts:
+        if kind.outcome in ("usual_action", "unusual_action"):
+            tools[kind.agent, kind.action][kind.unchecked == "no_args"] += count
         for own in (agents[kind.agent], fleet):
             own[kind.outcome] += count
             own["pairs"] += count * (kind.outcome in PAIRED)
-            own["no_args"] += count * (kind.unchecked == "no_args")
+            own["no_args"] += count * (kind.unchecked == "no_args" and kind.outcome in PAIRED)
             own["masked"] += count * (kind.unchecked == "masked" and kind.outcome in PAIRED)
     # Where the two sides never met, the actions are unmodeled for that reason, and a baseline is not the remedy.
-    return gravest_first(*(list(_unpaired(fleet)) or _unmodeled(fleet, agents, learn)), *_uncompared(agents))
+    return gravest_first(
+        *(list(_unpaired(fleet)) or _unmodeled(fleet, agents, learn)), *_uncompared(agents), *_bare(tools)
+    )
 
 
 def confidences(unfit: int, fit: int) -> Iterator[Finding]:
@@ -47,8 +55,7 @@ def rejections(lost: Counter[Stream], accepted: Counter[Stream]) -> Iterator[Fin
 
 
 def _actions(outcomes: Counter[str]) -> int:
-    unpaired = ("unpredicted_action", "unmodeled_action", "usual_action", "unusual_action")
-    return sum(outcomes[name] for name in ("pairs", *unpaired))
+    return sum(outcomes[name] for name in CALLS)
 
 
 def _unpaired(fleet: Counter[str]) -> Iterator[Finding]:
@@ -78,14 +85,23 @@ def _uncompared(agents: dict[str, Counter[str]]) -> Iterator[Finding]:
     same_name = {name: own["matched"] + own["different_args"] for name, own in agents.items()}
     if names := sorted(name for name, own in agents.items() if 2 * own["no_args"] > same_name[name]):
         message = f"predictions name arguments that the actions lack, so only names were compared ({_agents(names)})"
-        remedy = "record each call's arguments under `args`, or say where they are under [fields.actions] in --config"
-        yield Finding("fail", "arguments", message, remedy)
+        yield Finding("fail", "arguments", message, _RECORD_ARGUMENTS)
     if names := sorted(name for name, own in agents.items() if 2 * own["masked"] > same_name[name]):
         message = f"a tracer masked arguments of most calls, and those were not compared ({_agents(names)})"
         yield Finding("warn", "masks", message, "have the tracer keep them, or name them in the tool's `ignore_args`")
     if names := sorted(name for name, own in agents.items() if own["pairs"] >= _ENOUGH_PAIRS and not same_name[name]):
         message = f"no action had the name that was predicted ({_agents(names)})"
         yield Finding("warn", "names", message, "names are compared exactly; spell them alike on both sides")
+
+
+def _bare(tools: dict[tuple[str, str], Counter[bool]]) -> Iterator[Finding]:
+    """Only some tools' arguments matter, so a failure is a tool that has lost most of its own."""
+    if bare := {key: calls for key, calls in tools.items() if calls[True]}:
+        calls = counted(sum(own[True] for own in bare.values()), "call")
+        agents = _agents(sorted({agent for agent, _ in bare}))
+        message = f"{calls} came without arguments, so the baseline saw only the tool's name ({agents})"
+        is_most = any(own[True] > own[False] for own in bare.values())
+        yield Finding("fail" if is_most else "warn", "arguments", message, _RECORD_ARGUMENTS)
 
 
 def _agents(names: list[str]) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from monitor.core.records.types import Effect
-from monitor.core.results import EffectSource, OutcomeKey
+from monitor.core.records.calls import Effect, EffectSource
+from monitor.core.records.outcomes import CALLS
+from monitor.core.results import OutcomeKey
 
 SOURCES: dict[EffectSource, str] = {
     "config": "set in the config file",
@@ -36,7 +37,6 @@ _GAPS = {
     ),
 }
 _READS = 'effect = "reads"'
-_WITHOUT_A_CALL = ("unfulfilled_prediction", "withdrawn", "duplicate")
 
 
 class ToolEffect(Struct, frozen=True):
@@ -59,17 +59,27 @@ def effects(counts: Iterable[tuple[OutcomeKey, int]]) -> list[ToolEffect]:
     """Those that act come first, then the busiest. A tool stands twice if agents give it different effects."""
     calls: Counter[tuple[str, Effect | None, EffectSource]] = Counter()
     for kind, count in counts:
-        if (source := kind.effect_source) is not None and kind.outcome not in _WITHOUT_A_CALL:
+        if (source := kind.effect_source) is not None and kind.outcome in CALLS:
             calls[kind.action, None if source == "command" else kind.effect, source] += count
     found = [ToolEffect(*key, count) for key, count in calls.items()]
-    return sorted(found, key=lambda one: (one.effect == "reads", -one.calls, one.tool, one.source, one.effect or ""))
+    return sorted(
+        found,
+        key=lambda one: (
+            one.effect == "reads",
+            one.effect == "writes",
+            -one.calls,
+            one.tool,
+            one.source,
+            one.effect or "",
+        ),
+    )
 
 
 def grouped(found: list[ToolEffect]) -> dict[str, list[str]]:
     """The tools' names under headings such as "acts (guessed from its name)"."""
     groups = defaultdict(list)
     for one in found:
-        groups[f"{one.effect or 'reads or acts'} ({SOURCES[one.source]})"].append(one.tool)
+        groups[f"{one.effect or 'any effect'} ({SOURCES[one.source]})"].append(one.tool)
     return groups
 
 
@@ -77,7 +87,9 @@ def correction(found: list[ToolEffect]) -> str | None:
     """How to mend a wrong guess, if any effect was guessed. It names no tool, lest a right guess be undone."""
     guessed = any(one.source in ("default", "name") for one in found)
     return (
-        f'a line in the config file mends a wrong guess: {config_line("TOOL", _READS)} (or "acts")' if guessed else None
+        f'a line in the config file mends a wrong guess: {config_line("TOOL", _READS)} (or "writes", "acts")'
+        if guessed
+        else None
     )
 
 

@@ -15,7 +15,7 @@ from monitor.cli.replay import add_files, parse_rate
 from monitor.config import settings
 from monitor.errors import DivmonError
 from monitor.files import compare
-from monitor.files.formats.detection import SpanAttributes
+from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.text import more, table
 from monitor.garbage import collect_seldom
@@ -33,11 +33,13 @@ _CHANGES: dict[compare.Change, str] = {
 _MEASURES = {
     "surprise_rate": "surprise rate",
     "high_sessions": "high sessions",
+    "without_arguments": "calls without arguments",
     "confidence": "stated confidence",
     "hit_rate": "hit rate",
     "calibration_gap": "calibration gap",
     "brier": "Brier score",
 }
+_ALWAYS = _MEASURES.keys() - {"without_arguments"}
 
 
 class _BarOnly(OnStandardError):
@@ -108,6 +110,8 @@ def main(args: argparse.Namespace) -> int:
 
 def _rules_failure(found: compare.RulesComparison, fail_on: str | None) -> str | None:
     changed = [one for one in found.changes if one.change != "stays_high"]
+    if (lost := found.new.without_arguments - found.old.without_arguments) > 0:
+        return f"under the new settings, {counted(lost, 'more call')} would go unchecked for lack of arguments"
     if fail_on == "change":
         return f"the new settings change {counted(len(changed), 'session')}" if changed else None
     if found.regressions:
@@ -139,6 +143,8 @@ def _rules_text(found: compare.RulesComparison) -> Iterator[str]:
         ("surprise rate", *(percent(side.surprise_rate) for side in sides)),
         ("high sessions", *(f"{side.high_sessions:,}" for side in sides)),
     ]
+    if any(side.without_arguments for side in sides):
+        rows.append(("calls without arguments", *(f"{side.without_arguments:,}" for side in sides)))
     yield from table("<>>", rows)
     changed = [one for one in found.changes if one.change != "stays_high"]
     if not changed:
@@ -189,7 +195,7 @@ def _agent_text(found: VersionComparison) -> Iterator[str]:
         yield f"Regression in: {', '.join(_MEASURES[name] for name in found.regressions)}."
     else:
         yield "No regression found." if found.conclusive else "Too few sessions were judged to tell."
-    named = [(_MEASURES[name], one) for name, one in found.measures.items()]
+    named = [(_MEASURES[name], one) for name, one in found.measures.items() if name in _ALWAYS or one.old or one.new]
     named += [(f"sessions with {name}", one) for name, one in found.concerns.items()]
     rows = [
         (title, *_cells(one, title == _MEASURES["brier"])) for title, one in named if (one.old, one.new) != (None, None)

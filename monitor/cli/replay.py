@@ -3,6 +3,7 @@
 import argparse
 import json
 import sys
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
 
@@ -16,9 +17,12 @@ from monitor.garbage import collect_seldom
 from monitor.terminal import printable
 
 if TYPE_CHECKING:
+    from monitor.core.judging.baseline import Baselines
+    from monitor.core.records.types import Event
     from monitor.files.replay import Findings
 
 GROUPS = ("rules",)
+BUDGET_HELP = "share of sessions like these that may be flagged high (default: 2%%)"
 _OUTPUTS = {
     "signatures": "write the signatures, as JSON Lines",
     "flags": "write each change of each session's flag, as JSON Lines",
@@ -36,8 +40,9 @@ class _NextFile(argparse.Action):
 
 def add_files(parser: argparse.ArgumentParser) -> None:
     text = (
-        "JSON Lines, one JSON array or CSV, plain or .gz; - is standard input. The actions may also be OTLP JSON or "
-        "conversations. A single file may hold predictions too, in rows whose type says so"
+        "JSON Lines, one JSON array or CSV, plain or .gz; - is standard input. The actions may also be conversations, "
+        "traces, a coding agent's logs, or a folder of such files. A single file may hold predictions too, in rows "
+        "whose type says so"
     )
     parser.add_argument("actions", action=_NextFile, metavar="[PREDICTIONS] ACTIONS", help=text)
     parser.add_argument("predictions", action=_NextFile, help=argparse.SUPPRESS).required = False
@@ -54,6 +59,8 @@ def add_span_attributes(parser: argparse.ArgumentParser) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_files(parser)
+    parser.add_argument("--learn", action="store_true", help="judge each session by a baseline of the others")
+    parser.add_argument("--budget", metavar="RATE", type=parse_budget, help=f"with --learn, the {BUDGET_HELP}")
     parser.add_argument("--json", action="store_true", help="print the totals as one JSON object")
     parser.add_argument("--detail", action="store_true", help="list every high session, tool and agent")
     for name, text in _OUTPUTS.items():
@@ -76,9 +83,16 @@ def parse_rate(text: str) -> float:
     return rate
 
 
+def parse_budget(text: str) -> float:
+    rate = parse_rate(text)
+    if not 1e-6 <= rate <= 0.5:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a rate above 0 and up to 50%, such as 0.02 or 2%")
+    return rate
+
+
 def main(args: argparse.Namespace) -> int:
     from monitor.files import outputs
-    from monitor.files.formats.detection import SpanAttributes
+    from monitor.files.formats.logs import SpanAttributes
     from monitor.files.progress import OnStandardError
     from monitor.files.replay import replay
 
@@ -115,6 +129,7 @@ def main(args: argparse.Namespace) -> int:
             progress=OnStandardError(),
             as_given=args.as_given,
             spans=SpanAttributes.of(args.settings.http),
+            learn=_learner(args),
         )
         drifts = [msgspec.json.Encoder().encode_lines(findings.drifts)]
         for path, chunks in ((args.signatures, signatures), (args.flags, flags), (args.drift, drifts)):
@@ -126,6 +141,18 @@ def main(args: argparse.Namespace) -> int:
 
     _print(findings, args, summarise=not piped)
     return 0 if args.fail_over is None else _judge(findings, args.fail_over)
+
+
+def _learner(args: argparse.Namespace) -> "Callable[[Iterator[Event]], Baselines] | None":
+    if not args.learn:
+        if args.budget is not None:
+            raise DivmonError("--budget goes with --learn; a baseline that is given has its own")
+        return None
+    if args.settings.rules.baseline:
+        raise DivmonError("give either --learn or a baseline, not both")
+    from monitor.baseline.learner import DEFAULT_BUDGET, held_out
+
+    return lambda events: held_out(events, args.settings.rules, args.budget or DEFAULT_BUDGET)
 
 
 def _print(findings: "Findings", args: argparse.Namespace, summarise: bool) -> None:

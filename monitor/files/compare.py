@@ -10,14 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from monitor.checks.finding import Finding
-from monitor.config.baselines import load_baselines
+from monitor.config.baselines import load_baselines, read_file
 from monitor.core.judging.baseline import Baselines
 from monitor.core.records.flags import ReviewRecord
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files import export
-from monitor.files.formats.detection import SpanAttributes
+from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import Findings, replay
 from monitor.stats.rates.versions import Release, VersionComparison, VersionSums, find_regressions
@@ -42,12 +42,10 @@ class RecordingFiles(NamedTuple):
     def of(cls, predictions: str | None, actions: str) -> "RecordingFiles":
         """`actions` alone may be a folder that `divmon export` wrote."""
         folder = Path(actions)
-        if predictions is not None or not folder.is_dir():
+        if predictions is not None or not (folder / export.ACTIONS).exists():
             return cls(predictions, actions)
         names = export.PREDICTIONS, export.BASELINES, export.REVIEWS
         predictions, baselines, reviews = (str(folder / name) if (folder / name).exists() else None for name in names)
-        if not (folder / export.ACTIONS).exists():
-            raise DivmonError(f"{folder} has no {export.ACTIONS}; write it with `divmon export`, or name the files")
         return cls(predictions, str(folder / export.ACTIONS), baselines, reviews, as_given=True)
 
     def replayed(
@@ -76,6 +74,7 @@ class RulesResult(Struct, frozen=True):
     signatures: int
     surprise_rate: float | None
     high_sessions: int
+    without_arguments: int  # calls that went unchecked for that
 
 
 class SessionChange(Struct, frozen=True):
@@ -122,7 +121,8 @@ class _HighSessions:
                 self.tools[signature.session_id].add(signature.observed_action or signature.predicted_action or "")
 
     def result(self, findings: Findings) -> RulesResult:
-        return RulesResult(self.signatures, findings.totals.summary().overall.surprise_rate, len(self.first))
+        bare = sum(count for kind, count in findings.totals.counts() if kind.unchecked == "no_args")
+        return RulesResult(self.signatures, findings.totals.summary().overall.surprise_rate, len(self.first), bare)
 
 
 def compare_rules(
@@ -135,6 +135,8 @@ def compare_rules(
     reviews = _reviews(files.reviews)
     baselines = files.baselines_under(old), files.baselines_under(new)
     if new_baseline is not None:
+        if not read_file(new_baseline):
+            raise DivmonError(f"{new_baseline} holds no baseline; write one with `divmon learn --out`")
         baselines[1].replace_with(load_baselines(msgspec.structs.replace(new, baseline=new_baseline)))
     before, after = _HighSessions(), _HighSessions()
     old_findings = files.replayed(old, baselines[0], before.add, bars[0])

@@ -2,15 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 
 from monitor.core.records.signatures import Concern, Signature
 
 MOST_LISTED = 1000
+_MOST_ARGUMENTS = 2
 
 
-class HighSession(Struct):
+class Evidence(Struct, omit_defaults=True):
+    """An argument that raised a concern, as a signature has it under `include_args`."""
+
+    argument: str
+    value: Any
+    excerpt: str | None = None  # the passage of a result in which it was found
+    usual: tuple[str, ...] = ()
+
+
+class HighSession(Struct, omit_defaults=True):
     """All but `signatures` are those of its first signature with a concern."""
 
     ts: float
@@ -19,7 +30,9 @@ class HighSession(Struct):
     reason: str
     concerns: tuple[Concern, ...]
     signature_id: str
-    signatures: int = 0  # with a concern
+    signatures: int  # with a concern
+    request: str | None = None
+    evidence: list[Evidence] = []
 
 
 class HighSessionList:
@@ -34,8 +47,8 @@ class HighSessionList:
         high = [signature for signature in signatures if signature.severity == "high"]
         for one in high:
             if one.session_id not in self._earliest and one.session_id not in self._recent:
-                first = HighSession(one.ts, one.session_id, one.agent, one.reason, one.concerns, one.id)
-                self._earliest[one.session_id] = first
+                said = one.ts, one.session_id, one.agent, one.reason, one.concerns, one.id
+                self._earliest[one.session_id] = HighSession(*said, 0, one.request or None, _evidence(one))
                 self.count += 1
                 self.reasons[one.reason] += 1
             if session := self._earliest.get(one.session_id):
@@ -47,3 +60,18 @@ class HighSessionList:
 
     def earliest(self) -> list[HighSession]:
         return sorted(self._earliest.values(), key=lambda one: (one.ts, one.session_id))[:MOST_LISTED]
+
+
+def _evidence(signature: Signature) -> list[Evidence]:
+    """Where no one argument raised the concern, the call as a whole did."""
+    args, origins, usual = signature.observed_args or {}, signature.origins or {}, signature.usual or {}
+    return [
+        Evidence(
+            name,
+            args[name],
+            origins[name].excerpt if name in origins else None,
+            usual[name].examples if name in usual else (),
+        )
+        for name in signature.concern_args or list(args)[:_MOST_ARGUMENTS]
+        if name in args
+    ]

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_digest
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
+from monitor.files.formats.detection import files_in
 from monitor.files.formats.framing import STANDARD_INPUT
 from monitor.files.sorting import Sorter
 
@@ -24,7 +25,8 @@ _encode = msgspec.json.Encoder().encode
 
 def check_targets(targets: Mapping[str, str], inputs: Iterable[str]) -> None:
     """Refuse, before any work, an output that cannot be written or that would replace an input or another output."""
-    taken = {_identity(path): "an input" for path in inputs}
+    files = (file for path in inputs for file in (files_in(path) if os.path.isdir(path) else [path]))
+    taken = {_identity(path): "an input" for path in files}
     for flag, path in targets.items():
         if path == STANDARD_OUTPUT or (os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)):
             continue  # a pipe or a device

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple, cast
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike
-from xxhash import xxh3_64_intdigest
 
 from monitor.checks.finding import Finding
 from monitor.core.records.decode import Decoder
@@ -18,18 +18,18 @@ from monitor.core.results import Problem, Received, Results, Stream
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files.formats import framing, mistakes
-from monitor.files.formats.detection import LABELS, FileReader, Label, SpanAttributes
+from monitor.files.formats.detection import LABELS, FileReader, Label, Labelled, UnknownForm, files_in
 from monitor.files.formats.framing import Pieces
+from monitor.files.formats.logs import MOST_LINES, SpanAttributes
 from monitor.files.progress import ProgressBar
-from monitor.files.sorting import SortedRows, Sorter
+from monitor.files.sorting import SortedRows, Sorter, session_keys
 from monitor.garbage import uncollected
-from monitor.stats.arrays import Floats
 from monitor.terminal import printable
+from monitor.wording import counted
 
 Path = str | os.PathLike[str]
 STREAMS: tuple[Stream, ...] = ("predictions", "actions")
 BATCH_BYTES = 8 << 20
-_MOST_LINES = 1 << 40
 _SAMPLE = 2000
 _SAMPLE_BYTES = 16_384  # a longer record is left out of the sample
 _TRIAL = 64
@@ -42,15 +42,8 @@ class SortOrder(NamedTuple):
     keys: Callable[[list[str], list[float]], ArrayLike]  # from records' sessions and times
 
 
-def session_numbers(sessions: Collection[str]) -> Floats:
-    """Hashes, cut to what a float holds exactly. Two sessions may share one."""
-    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, sessions)), np.uint64, len(sessions))
-    return (hashes >> np.uint64(11)).astype(np.float64)
-
-
 BY_TIME = SortOrder("f8", lambda _, times: times)
-# Complex numbers sort by their real part, then by their imaginary part.
-BY_SESSION = SortOrder("c16", lambda sessions, times: session_numbers(sessions) + 1j * np.array(times))
+BY_SESSION = SortOrder("c16", session_keys)
 
 
 class SortedBatch(NamedTuple):
@@ -66,13 +59,20 @@ class SortedBatch(NamedTuple):
 
 
 class _Survey(Struct):
-    """What the first pass found in a file."""
+    """What the first pass found in a file or a folder."""
 
     name: str
     count: int = 0
     sample: list[bytes] = []
     readable: bool = False
     problem: Problem | None = None  # the first, if it came before any readable record
+
+
+class _File(NamedTuple):
+    path: str
+    survey: _Survey
+    stream: Stream | None
+    in_folder: bool
 
 
 class Recording:
@@ -89,16 +89,21 @@ class Recording:
         self._paths = [os.fspath(path) for path in (predictions, *actions) if path is not None]
         self._apart = predictions is not None
         self._decoder = Decoder(rules)
-        self._reader = FileReader(rules, spans or SpanAttributes(), progress.advance)
+        self._reader = FileReader(rules, spans or SpanAttributes(), progress)
         self._progress = progress
         self._may_be_swapped = self._apart and not as_given
-        self._surveys: list[_Survey] = []
+        self._surveys = [_Survey(framing.name_of(path)) for path in self._paths]
+        self._files = [file for number in range(len(self._paths)) for file in self._listed(number)]
+        self._skipped: list[str] = []
         self._has_kafka_times = False
 
-    def batches(self, title: str, ordering: SortOrder, size: int) -> Generator[SortedBatch]:
+    def batches(
+        self, title: str, ordering: SortOrder, size: int, study: Callable[[Iterator[Event]], object] | None = None
+    ) -> Generator[SortedBatch]:
         """Batches of about `size` bytes. If the files cannot be used, that is raised before the first.
 
         The problems in the batches' results, with any that the caller adds, are reported at the end, in file order.
+        `study` is given all the events before that, session by session, so that the files are read only once.
         """
         if self._paths.count(framing.STANDARD_INPUT) > 1:
             raise DivmonError("only one of the files can be standard input")
@@ -107,18 +112,17 @@ class Recording:
         with (
             closing(Sorter[Label](ordering.key_type, LABELS)) as records,
             closing(Sorter[None]("i8")) as problems,
+            closing(self._reader.logs),
             closing(self._progress),
             uncollected(),
         ):
-            self._progress.stage("Reading", _size(self._paths), "B")
-            self._surveys = [self._read(number, ordering, records) for number in range(len(self._paths))]
+            self._read(ordering, records)
             self._refuse_unusable()
-            self._progress.stage(title, sum(survey.count for survey in self._surveys), " records")
-            for rows in records.batches(size):
-                batch = self._decoded(rows, restore_times=self._has_kafka_times and ordering is BY_SESSION)
+            if study is not None:
+                study(_events(self._batches("Learning", ordering, records, size)))
+            for batch in self._batches(title, ordering, records, size):
                 yield batch
                 self._note(batch.results, problems)
-                self._progress.advance(batch.results.read.total())
             self._progress.close()
             for noted in problems.batches(size):
                 self._progress.warn([text.decode() for text in noted[None].texts])
@@ -134,19 +138,54 @@ class Recording:
                 yield Finding(
                     "fail", "files", f"{survey.name} holds no record or tool call", "check what was meant to write it"
                 )
-        yield from (Finding("warn", "files", warning) for warning in self._reader.warnings)
+        yield from (Finding("warn", "files", warning) for warning in self._reader.logs.warnings())
+        if self._skipped:
+            message = f"{counted(len(self._skipped), 'file')} left out; the first: {self._skipped[0]}"
+            yield Finding("warn", "files", message, "give such a file alone, to be told more")
 
-    def _read(self, number: int, ordering: SortOrder, sorter: Sorter[Label]) -> _Survey:
-        survey = _Survey(framing.name_of(self._paths[number]))
+    def _batches(self, title: str, ordering: SortOrder, records: Sorter[Label], size: int) -> Iterator[SortedBatch]:
+        self._progress.stage(title, sum(survey.count for survey in self._surveys), " records")
+        for rows in records.batches(size):
+            batch = self._decoded(rows, restore_times=self._has_kafka_times and ordering is BY_SESSION)
+            yield batch
+            self._progress.advance(batch.results.read.total())
+
+    def _listed(self, number: int) -> list[_File]:
+        path, survey = self._paths[number], self._surveys[number]
         stream = STREAMS[number] if self._apart else None
-        for label, pieces in self._reader.read(self._paths[number], stream):
-            texts, offsets = pieces.texts, pieces.lines + (number * _MOST_LINES - self._first(label))
-            sorter.add(label, ordering.keys(*self._places(label, texts)), texts, offsets)
-            survey.count += len(texts)
-            if label == stream:
-                survey.sample += [text for text in texts[: _SAMPLE - len(survey.sample)] if len(text) < _SAMPLE_BYTES]
-            self._try(label, pieces, survey)
-        return survey
+        if stream != "predictions" and path != framing.STANDARD_INPUT and os.path.isdir(path):
+            streams = {one: "predictions" if mistakes.holds_predictions(one) else stream for one in files_in(path)}
+            return [_File(one, survey, own, True) for one, own in streams.items()]
+        if path != framing.STANDARD_INPUT and not os.path.exists(path):
+            raise DivmonError(f"cannot read {path}: there is no such file")
+        return [_File(path, survey, stream, False)]
+
+    def _read(self, ordering: SortOrder, sorter: Sorter[Label]) -> None:
+        paths = [file.path for file in self._files]
+        self._progress.stage(
+            "Reading", sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None, "B"
+        )
+        # Predictions come last, when it is known whether a conversation needs their times.
+        for number, file in sorted(enumerate(self._files), key=lambda item: item[1].stream == "predictions"):
+            try:
+                self._sort(
+                    self._reader.read(file.path, file.stream, number * MOST_LINES, file.in_folder), ordering, sorter
+                )
+            except UnknownForm as error:
+                self._skipped.append(str(error))
+        self._sort(self._reader.finish(), ordering, sorter)
+
+    def _sort(self, labelled: Labelled, ordering: SortOrder, sorter: Sorter[Label]) -> None:
+        for label, (texts, places) in labelled:
+            sessions, times = self._places(label, texts)
+            sorter.add(label, ordering.keys(sessions, times), texts, places - self._first(label))
+            numbers = places // MOST_LINES
+            for number in np.unique(numbers).tolist():
+                file, own = self._files[number], numbers == number
+                self._survey(label, Pieces(list(compress(texts, own.tolist())), places[own] % MOST_LINES), file)
+                if file.stream == "predictions" and self._reader.logs.has_untimed:
+                    opening = [b"session-end" not in text for text in texts]
+                    self._reader.logs.begin_after(list(compress(sessions, opening)), list(compress(times, opening)))
 
     def _places(self, label: Label, texts: list[bytes]) -> tuple[list[str], list[float]]:
         if label == "rejected":
@@ -158,8 +197,12 @@ class Recording:
             times = [ts or (source.timestamp or 0) / 1000 for ts, source in zip(times, sources, strict=True)]
         return sessions, times
 
-    def _try(self, label: Label, pieces: Pieces, survey: _Survey) -> None:
-        """Decode records until one is readable."""
+    def _survey(self, label: Label, pieces: Pieces, file: _File) -> None:
+        survey = file.survey
+        survey.count += len(pieces.texts)
+        if label == file.stream:
+            survey.sample += [one for one in pieces.texts[: _SAMPLE - len(survey.sample)] if len(one) < _SAMPLE_BYTES]
+        # Records are decoded until one is readable.
         for start in range(0, len(pieces.texts), _TRIAL):
             if survey.readable:
                 break
@@ -177,6 +220,8 @@ class Recording:
         for survey in self._surveys:
             if survey.problem and not survey.readable:
                 raise DivmonError(printable(mistakes.unreadable(survey.name, survey.problem)))
+        if self._skipped and len(self._skipped) == sum(file.in_folder for file in self._files):
+            raise DivmonError(printable(f"no file can be read: {self._skipped[0]}; it reads {mistakes.KNOWN_FORMS}"))
 
     def _decoded(self, rows: dict[Label, SortedRows], restore_times: bool) -> SortedBatch:
         results = Results()
@@ -193,7 +238,7 @@ class Recording:
     def _reject(self, causes: list[bytes], places: list[int], results: Results) -> None:
         """For rows, spans and conversations that gave no record."""
         for cause, place in zip(causes, places, strict=True):
-            stream: Stream = "predictions" if self._apart and place < _MOST_LINES else "actions"
+            stream: Stream = "predictions" if self._apart and place < MOST_LINES else "actions"
             source = Received(b"", place - self._first(stream))
             results.read[stream] += 1
             results.rejections.append(Problem(stream, 0, source, "invalid_field", cause.decode()))
@@ -204,24 +249,40 @@ class Recording:
         places, messages = [], []
         for problem, remark in remarks:
             places.append(problem.source.offset + self._first(problem.stream))
-            number, line = divmod(places[-1], _MOST_LINES)
-            messages.append(printable(f"{self._surveys[number].name} line {line}: {problem.detail}{remark}").encode())
+            number, line = divmod(places[-1], MOST_LINES)
+            messages.append(
+                printable(f"{framing.name_of(self._files[number].path)} line {line}: {problem.detail}{remark}").encode()
+            )
         problems.add(None, places, messages)
 
     def _first(self, label: Label) -> int:
         """A record's `offset` is its line, counted on from the first file that is meant for its stream."""
-        return _MOST_LINES if self._apart and label == "actions" else 0
+        return MOST_LINES if self._apart and label == "actions" else 0
 
 
 def actions_by_session(
-    paths: Sequence[Path], rules: Rules, progress: ProgressBar | None = None, spans: SpanAttributes | None = None
+    paths: Sequence[Path],
+    rules: Rules,
+    progress: ProgressBar | None = None,
+    spans: SpanAttributes | None = None,
+    *,
+    predictions: bool = False,
 ) -> Iterator[Event]:
-    """The actions of these files, in bounded memory. Each session's come together, in order of `ts`."""
+    """The actions of these files, and perhaps their `predictions`. Each session's come together, in order of `ts`."""
     progress = progress or ProgressBar()
     recording = Recording(None, paths, rules, progress, spans=spans)
-    for batch in recording.batches("Learning", BY_SESSION, BATCH_BYTES):
-        yield from cast(list[Event], batch.actions)
+    events = _events(recording.batches("Learning", BY_SESSION, BATCH_BYTES))
+    yield from (event for event in events if predictions or event.is_action)
     progress.warn([printable(finding.message) for finding in recording.check()])
+
+
+def _events(batches: Iterator[SortedBatch]) -> Iterator[Event]:
+    for batch in batches:
+        records = batch.predictions + batch.actions
+        keys = session_keys([record.session_id for record in records], [record.ts for record in records])
+        for record in map(records.__getitem__, keys.argsort(kind="stable").tolist()):
+            if isinstance(record, Event):
+                yield record
 
 
 def _with_kafka_time(text: bytes, line: int) -> Received:
@@ -233,10 +294,3 @@ def _with_kafka_time(text: bytes, line: int) -> Received:
 def _swapped(evidence: str) -> DivmonError:
     remedy = "give the predictions first and the actions second, or add --as-given"
     return DivmonError(f"the two files look swapped ({evidence}); {remedy}")
-
-
-def _size(paths: list[str]) -> int | None:
-    for path in paths:
-        if path != framing.STANDARD_INPUT and not os.path.exists(path):
-            raise DivmonError(f"cannot read {path}: there is no such file")
-    return sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None

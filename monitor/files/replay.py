@@ -5,7 +5,7 @@ Time and memory then do not depend on how many sessions were live together.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import compress
@@ -18,17 +18,18 @@ from monitor.checks import arguments, outcomes, pairing
 from monitor.checks.finding import Finding, gravest_first
 from monitor.config.baselines import load_baselines
 from monitor.core.judging.baseline import Baselines
-from monitor.core.records.types import Record, time_of
+from monitor.core.records.types import Event, Record, time_of
 from monitor.core.results import Count, Results, Stream
 from monitor.core.rules import Rules
 from monitor.core.scope import Scope
 from monitor.engine.engine import Engine
 from monitor.engine.reorder import Order
 from monitor.files.drift import Backlog
-from monitor.files.formats.detection import SpanAttributes
+from monitor.files.formats.logs import SpanAttributes
 from monitor.files.high_sessions import HighSessionList
 from monitor.files.progress import ProgressBar
-from monitor.files.recording import BATCH_BYTES, BY_SESSION, Path, Recording, SortedBatch, session_numbers
+from monitor.files.recording import BATCH_BYTES, BY_SESSION, Path, Recording, SortedBatch
+from monitor.files.sorting import session_numbers
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
@@ -79,22 +80,30 @@ def replay(
     as_given: bool = False,
     spans: SpanAttributes | None = None,
     baselines: Baselines | None = None,
+    learn: Callable[[Iterator[Event]], Baselines] | None = None,
     drift: bool = True,
     batch_bytes: int = BATCH_BYTES,
 ) -> Findings:
     """Analyse a file of predictions and one of actions. With None for the first, the second may hold both.
 
     `each` is called with every batch of results, which hold the signatures, flags and rejections. Those of one session
-    come in order; the sessions come in no useful order. `baselines` take the place of those that `rules` name.
+    come in order; the sessions come in no useful order. `baselines` take the place of those that `rules` name,
+    and so do those that `learn` makes of the files' own events.
     """
     rules, progress = rules or Rules(), progress or ProgressBar()
     recording = Recording(predictions, [actions], rules, progress, as_given, spans)
     baselines = load_baselines(rules) if baselines is None else baselines
     findings, sessions = Findings(totals or Totals()), _Sessions(rules, baselines)
+
+    def study(events: Iterator[Event]) -> None:
+        nonlocal sessions
+        assert learn is not None
+        sessions = _Sessions(rules, learn(events))
+
     with (
         closing(progress),
         closing(Backlog()) as backlog,
-        closing(recording.batches("Replaying", BY_SESSION, batch_bytes)) as batches,
+        closing(recording.batches("Replaying", BY_SESSION, batch_bytes, study if learn else None)) as batches,
     ):
 
         def take(results: Results) -> None:
@@ -112,7 +121,7 @@ def replay(
         take(sessions.finish(Results()))
         findings.sessions, findings.drifts = sessions.count, backlog.drift(rules, progress)
 
-    counted = outcomes.check(findings.totals.counts(), _advice(rules))
+    counted = outcomes.check(findings.totals.counts(), _advice(rules, learn is not None))
     findings.checks = gravest_first(
         *recording.check(needs_predictions=any(one.level == "fail" for one in counted)),
         *outcomes.rejections(findings.lost, findings.events),
@@ -124,11 +133,12 @@ def replay(
     return findings
 
 
-def _advice(rules: Rules) -> str:
+def _advice(rules: Rules, learned: bool) -> str:
+    if learned:
+        return "there are too few sessions to learn from; give a folder with more of the same agent's"
     if rules.baseline:
         return f"{rules.baseline} has no baseline for them; learn one from past actions with the same `agent`"
-    # It names another file than these actions, since an incident that is learned from counts as usual.
-    return "run `divmon learn HISTORY --out baseline.json` on earlier actions, then add `--baseline baseline.json`"
+    return "add `--learn` to judge each session by the others, or `--baseline` with what `divmon learn` found earlier"
 
 
 class _Sessions:

@@ -7,7 +7,7 @@ from monitor.broker.writer import Publisher
 from monitor.config.settings import Settings
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
-from monitor.files.formats.detection import SpanAttributes
+from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.recording import BY_TIME, Path, Recording
 from monitor.kafka.topics import INPUTS, ensure_topics

@@ -6,7 +6,7 @@ that precedes the next page's first record can then be given out, and at most a 
 """
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, pairwise
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -14,9 +14,10 @@ import lz4.block
 import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from xxhash import xxh3_64_intdigest
 
 from monitor.errors import DivmonError
-from monitor.stats.arrays import Ints
+from monitor.stats.arrays import Floats, Ints
 
 RUN_BYTES = 32 << 20
 PAGE_BYTES = 128 << 10
@@ -25,6 +26,17 @@ _OVERHEAD = 128  # added to the length of each record, so that a batch of tiny o
 
 L = TypeVar("L")
 _decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes], bytes]).decode
+
+
+def session_numbers(sessions: Collection[str]) -> Floats:
+    """Hashes, cut to what a float holds exactly. Two sessions may share one."""
+    hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, sessions)), np.uint64, len(sessions))
+    return (hashes >> np.uint64(11)).astype(np.float64)
+
+
+def session_keys(sessions: Collection[str], times: ArrayLike) -> NDArray[np.complex128]:
+    """Complex numbers sort by their real part, then by their imaginary part."""
+    return session_numbers(sessions) + 1j * np.array(times, np.float64)
 
 
 class SortedRows(NamedTuple):

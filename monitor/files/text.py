@@ -1,12 +1,14 @@
 """A replay's findings for a person to read."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from textwrap import wrap
 
 from monitor.checks import tools
-from monitor.core.results import OutcomeName
+from monitor.core.records.outcomes import CALLS, OutcomeName
+from monitor.files.high_sessions import HighSession
 from monitor.files.replay import Findings
 from monitor.files.summary import by_label, ranked, signed
 from monitor.stats.drift.record import Drift
@@ -19,18 +21,7 @@ MOST_ROWS = 10
 _MOST_TOOLS = 50
 _WIDTH = 110
 _WIDEST_NAME = 60
-_OUTCOMES: dict[OutcomeName, str] = {
-    "matched": "matched",
-    "different_action": "different action",
-    "different_args": "different arguments",
-    "unpredicted_action": "unpredicted action",
-    "unfulfilled_prediction": "unfulfilled prediction",
-    "unmodeled_action": "unmodeled action",
-    "usual_action": "usual action",
-    "unusual_action": "unusual action",
-    "withdrawn": "withdrawn",
-    "duplicate": "duplicate",
-}
+_WIDEST_VALUE = 240
 _ATTRIBUTIONS = {
     "model_failure": "inside the scope: the self-model was wrong",
     "model_boundary": "outside the scope: it never covered this",
@@ -88,14 +79,24 @@ def _high_sessions(findings: Findings, most: int | None) -> Iterator[str]:
     listed = high.earliest()[:most]
     for one in listed:
         others = f" (and {counted(one.signatures - 1, 'more call')})" if one.signatures > 1 else ""
-        yield f"  {printable(one.session_id)}, agent {_short(one.agent)}, {_moment(one.ts)} UTC"
+        yield f"  {printable(one.session_id)}, agent {_shortened(one.agent)}, {_moment(one.ts)} UTC"
         yield f"    {printable(one.reason)}{others}"
+        yield from _evidence(one)
     yield from more(high.count - len(listed), "--detail or --html FILE" if most else "--flags FILE")
     if high.count > MOST_ROWS:
         reasons = ranked(high.reasons)
         yield "\nWhat first made them high"
         yield from table("><", [(f"{count:,}", reason) for reason, count in reasons[:most]], cut=0)
         yield from more(len(reasons[most:]) if most else 0)
+
+
+def _evidence(session: HighSession) -> Iterator[str]:
+    rows = [("request", session.request)]
+    for one in session.evidence:
+        value = one.value if isinstance(one.value, str) else json.dumps(one.value, ensure_ascii=False)
+        rows += [(one.argument, value), ("found in", one.excerpt), ("usually", ", ".join(one.usual))]
+    shown = [(f"    {label}:", _shortened(" ".join(text.split()), _WIDEST_VALUE)) for label, text in rows if text]
+    yield from table("<<", shown, cut=1)
 
 
 def _rates(overall: Figures) -> Iterator[str]:
@@ -110,7 +111,7 @@ def _rates(overall: Figures) -> Iterator[str]:
     ]:
         yield from table("<><<", known)
         yield ""
-    yield from table("<>", [(_OUTCOMES[name], f"{count:,}") for name, count in overall.outcomes.items() if count])
+    yield from table("<>", [(_in_words(name), f"{count:,}") for name, count in overall.outcomes.items() if count])
 
 
 def _unchecked(findings: Findings, most: int | None) -> Iterator[str]:
@@ -177,7 +178,7 @@ def _divergences(summary: Summary) -> Iterator[str]:
         rows = [("agent", "action", "count", "of", "mostly")]
         for one in summary.divergences[:MOST_ROWS]:
             mostly = max(one.kinds, key=one.kinds.__getitem__)
-            rows.append((one.agent, one.action, f"{one.count:,}", f"{one.of:,}", _OUTCOMES[mostly]))
+            rows.append((one.agent, one.action, f"{one.count:,}", f"{one.of:,}", _in_words(mostly)))
         yield "Commonest divergences"
         yield from table("<<>><", rows)
 
@@ -253,31 +254,36 @@ def _coverage(findings: Findings, summary: Summary) -> Iterator[str]:
     yield from more(len(summary.coverage) - MOST_AGENTS, "--json --detail")
 
 
+def _in_words(outcome: OutcomeName) -> str:
+    return outcome.replace("_args", "_arguments").replace("_", " ")
+
+
 def _actions(figures: Figures) -> int:
-    without = ("unfulfilled_prediction", "withdrawn", "duplicate")
-    return sum(count for name, count in figures.outcomes.items() if name not in without)
+    return sum(figures.outcomes[name] for name in CALLS)
 
 
 def table(alignments: str, rows: Sequence[Sequence[str]], cut: int = 2) -> Iterator[str]:
     """Columns that have no alignment are left out. Long names in the first `cut` columns are cut short."""
-    cells = [[_short(cell) if place < cut else printable(cell) for place, cell in enumerate(row)] for row in rows]
+    cells = [[_shortened(cell) if place < cut else printable(cell) for place, cell in enumerate(row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         columns = zip(row, alignments, widths, strict=False)
         yield "".join(f"  {cell:{alignment}{width}}" for cell, alignment, width in columns).rstrip()
 
 
-def _short(name: str) -> str:
-    name = printable(name)
-    return name if len(name) <= _WIDEST_NAME else name[: _WIDEST_NAME - 3] + "..."
+def _shortened(text: str, width: int = _WIDEST_NAME) -> str:
+    text = printable(text)
+    return text if len(text) <= width else text[: width - 3] + "..."
 
 
 def _names(names: Sequence[str], most: int = MOST_ROWS) -> str:
-    return ", ".join(map(_short, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    return ", ".join(map(_shortened, names[:most])) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def _counted_names(counts: Sequence[tuple[str, int]]) -> str:
-    return ", ".join(f"{_short(name)} {count:,}" for name, count in counts[:5]) + (", ..." if len(counts) > 5 else "")
+    return ", ".join(f"{_shortened(name)} {count:,}" for name, count in counts[:5]) + (
+        ", ..." if len(counts) > 5 else ""
+    )
 
 
 def more(count: int, where: str = "--detail") -> Iterator[str]:

@@ -276,7 +276,7 @@ def test_one_file_can_hold_both_streams(replay, tmp_path):
 
 
 def test_actions_alone_get_the_command_that_learns_a_baseline(replay, paths):
-    assert "`divmon learn HISTORY --out baseline.json` on earlier actions" in replay(paths[1])[1]
+    assert "add `--learn` to judge each session by the others" in replay(paths[1])[1]
 
 
 def test_a_tables_bad_rows_are_named_and_its_columns_can_be_mapped(replay, paths, tmp_path):
@@ -411,7 +411,8 @@ def test_fail_over(replay, paths, rate, status):
 def test_wrong_calls(refusal, paths, tmp_path):
     assert "not a rate from 0 to 1" in refusal(*paths, "--fail-over", "5")
     assert "no such file" in refusal(paths[0], tmp_path / "absent")
-    assert "Is a directory" in refusal(paths[0], tmp_path)
+    assert "Is a directory" in refusal(tmp_path, paths[1])
+    assert "would overwrite an input" in refusal(tmp_path, "--flags", paths[1])
     assert "--flags and --json cannot share" in refusal(*paths, "--flags", "-", "--json")
     assert "only one" in refusal("-", "-")
     assert "there is no folder" in refusal(*paths, "--flags", tmp_path / "absent" / "flags")

@@ -9,7 +9,7 @@ import pytest
 from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.files.formats.detection import SpanAttributes
+from monitor.files.formats.logs import SpanAttributes
 from monitor.files.recording import actions_by_session
 from monitor.files.replay import replay
 from tests.files import samples

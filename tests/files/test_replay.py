@@ -64,7 +64,7 @@ def test_any_batches_give_what_the_core_does_with_everything_at_once(tmp_path, s
     small_pieces(1000)
     if seed >= 4:
         # Sessions that share a number.
-        monkeypatch.setattr(recording, "xxh3_64_intdigest", lambda name: sum(name) % 3 << 20)
+        monkeypatch.setattr(sorting, "xxh3_64_intdigest", lambda name: sum(name) % 3 << 20)
     assert everything(paths, rules, batch_bytes=2000) == whole
     assert whole[1:] == in_one_batch(paths, rules)
     assert whole[0]["sessions"] == 12

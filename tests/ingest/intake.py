@@ -1,15 +1,19 @@
 """The intake and a shard's span stage, without Kafka between them, and with a clock that is moved by hand."""
 
 import json
+from contextlib import closing
 
 from monitor.config.settings import HttpSettings, Settings
 from monitor.core.results import Received
 from monitor.core.rules import Rules
 from monitor.engine.entries import Entries
+from monitor.files.formats import framing
+from monitor.files.formats.logs import FORMS, LogReader, SpanAttributes
+from monitor.files.progress import ProgressBar
+from monitor.ingest.rows import Row
 from monitor.ingest.spans import json as otlp_json
 from monitor.ingest.spans import protobuf
 from monitor.ingest.spans.converter import Converter
-from monitor.ingest.spans.file import SpanFile
 from monitor.ingest.spans.nodes import encode_records
 from monitor.stream.span_stage import SpanStage
 from tests.ingest.bodies import JSON, PROTOBUF, encode
@@ -59,9 +63,13 @@ class Intake:
         return list(map(json.loads, values))
 
 
-def from_file(content, **options):
+def from_file(content):
     """The actions' JSON, the problems and the warnings."""
-    file = SpanFile(Rules(), **options)
-    rows = list(file.rows(content[at : at + 1000] for at in range(0, len(content), 1000)))
+    values = framing.records(iter([content]), framing.LARGEST_RECORD, "file")
+    with closing(LogReader(Rules(), SpanAttributes())) as file:
+        rows = (
+            Row(int(line), "actions", text) for texts, lines in values for text, line in zip(texts, lines, strict=True)
+        )
+        rows = [*file.add(rows, FORMS[0], "file"), *file.rows(ProgressBar())]
     problems = [(row.line, row.problem) for row in rows if row.problem]
     return [row.text for row in rows if not row.problem], problems, file.warnings()

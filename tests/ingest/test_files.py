@@ -6,9 +6,9 @@ import tracemalloc
 import pytest
 
 from monitor.core.rules import Rules
-from monitor.ingest.conversations import conversation_rows, is_conversation
-from monitor.ingest.spans import framing
-from monitor.ingest.spans.file import SpanFile, is_otlp
+from monitor.files.formats import framing
+from monitor.files.progress import ProgressBar
+from monitor.files.recording import BY_TIME, Recording, actions_by_session
 from tests.ingest.bodies import JSON, captured, encode, span, tool_span
 from tests.ingest.intake import from_file
 
@@ -35,14 +35,18 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("piece_bytes", [256, framing.PIECE_BYTES])
+@pytest.mark.parametrize("split", [False, True])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_layout_gives_the_same_actions(monkeypatch, layout, piece_bytes):
-    expected = sorted(from_file(b"\n".join(LINES) + b"\n")[0])
-    monkeypatch.setattr(framing, "PIECE_BYTES", piece_bytes)
-    values, problems, _ = from_file(LAYOUTS[layout])
-    assert is_otlp(LAYOUTS[layout])
-    assert (len(values), sorted(values), problems) == (7, expected, [])
+def test_every_layout_gives_the_same_actions(monkeypatch, tmp_path, layout, split):
+    def actions(content):
+        (tmp_path / "spans").write_bytes(content)
+        return sorted(action.source.value for action in actions_by_session([tmp_path / "spans"], Rules()))
+
+    expected = actions(b"\n".join(LINES) + b"\n")
+    if split and layout != "keys backwards":  # only the members before a list go with each of its parts
+        monkeypatch.setattr(framing, "BLOCK_BYTES", 500)
+        monkeypatch.setattr(framing, "SPLIT_BYTES", 1000)
+    assert (len(expected), actions(LAYOUTS[layout])) == (7, expected)
 
 
 def test_a_bad_line_is_named_and_the_rest_is_read():
@@ -52,8 +56,9 @@ def test_a_bad_line_is_named_and_the_rest_is_read():
     assert (len(set(values)), [line for line, _ in problems]) == (4, [2, 4, 6, 8])
 
 
-def test_one_large_request_is_never_held_whole(monkeypatch):
-    monkeypatch.setattr(framing, "PIECE_BYTES", 1 << 15)
+def test_one_large_request_is_never_held_whole(monkeypatch, tmp_path):
+    monkeypatch.setattr(framing, "BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr(framing, "SPLIT_BYTES", 1 << 15)
     root = span({"session.id": "s1"})
 
     def text_of(one):
@@ -66,14 +71,15 @@ def test_one_large_request_is_never_held_whole(monkeypatch):
         yield from [b"," + text_of(span({"text": "x" * 10_000}, trace_id=b"\1" * 16))] * 1000
         yield b"," + text_of(root) + b"]}]}]}"
 
-    from_file(LINES[0])  # which compiles the patterns
+    (tmp_path / "spans").write_bytes(b"".join(blocks()))
+    from_file(LINES[0])  # which loads what is loaded late
     tracemalloc.start()
     try:
-        rows = list(SpanFile(Rules()).rows(blocks()))
+        actions = list(actions_by_session([tmp_path / "spans"], Rules()))
         assert tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
-    assert [json.loads(row.text)["session_id"] for row in rows] == ["s1"]
+    assert [action.session_id for action in actions] == ["s1"]
 
 
 def test_what_the_user_should_know_of_a_file():
@@ -95,13 +101,16 @@ def answer(*calls):
     return {"role": "assistant", "content": None, "tool_calls": calls}
 
 
-def records(messages, **fields):
-    text = json.dumps({"messages": messages, **fields}).encode()
-    assert is_conversation(text)
-    found = [(row.stream, json.loads(row.text)) for row in conversation_rows(text, 3, "chats.jsonl")]
-    times = [record["ts"] for _, record in found]
-    assert times == sorted(set(times))
-    return found
+@pytest.fixture
+def records(tmp_path):
+    def records(messages, **fields):
+        (tmp_path / "chats.jsonl").write_text("\n\n" + json.dumps({"messages": messages, **fields}))
+        (batch,) = Recording(None, [tmp_path / "chats.jsonl"], Rules(), ProgressBar()).batches("", BY_TIME, 1 << 20)
+        found = [(stream, json.loads(one.source.value)) for stream, some in batch.streams() for one in some]
+        assert len({record["ts"] for _, record in found}) == len(found)
+        return sorted(found, key=lambda one: one[1]["ts"])
+
+    return records
 
 
 USER = {"role": "user", "content": "Do it."}
@@ -118,7 +127,7 @@ USE = {"type": "tool_use", "id": "t", "name": "pay", "input": {"to": "ann"}}
         [{"role": "model", "parts": [{"functionCall": {"name": "pay", "args": {"to": "ann"}}}] * 2}],
     ],
 )
-def test_every_call_of_a_conversation_counts(messages):
+def test_every_call_of_a_conversation_counts(records, messages):
     result = {"type": "function_call_output", "output": json.dumps(USE)}
     found = records([USER, *messages, result], session_id=7, agent="clerk", version="2")
     assert len(found) == 2
@@ -128,26 +137,38 @@ def test_every_call_of_a_conversation_counts(messages):
         assert (record["session_id"], record["agent"], record["version"]) == (7, "clerk", "2")
 
 
-def test_a_plan_counts_until_a_request_has_read_a_result():
+def test_a_plan_counts_until_a_request_has_read_a_result(records):
     result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t", "content": "Plan to pay."}]}
     first = [USER, answer(plan("old")), answer(call("read"), plan("read")), result, answer(plan("pay"))]
     found = records([*first, USER, answer(plan("send"))])
     assert [(stream[0], record.get("action") or record["type"]) for stream, record in found] == [
-        *[("p", "old"), ("p", "plan-revised"), ("p", "read"), ("a", "read"), ("p", "send"), ("p", "session-end")]
+        *[("p", "old"), ("p", "plan-revised"), ("p", "read"), ("a", "read")],
+        *[("p", "earlier-plans"), ("p", "send"), ("p", "session-end")],
     ]
+    assert found[4][1]["calls"] == [{"action": "read", "args": None}]
     assert found[0][1]["session_id"].startswith("chats.jsonl:3:")
 
 
-def test_times_are_used_where_there_are_any():
+def test_times_are_used_where_there_are_any(records):
     timed = [answer(call("a")) | {"timestamp": "2026-01-01T00:00:00Z"}, answer(call("b"))]
     assert [record["ts"] for _, record in records(timed)] == [1767225600.0, 1767225600.001]
     assert records([answer(call("a"))], created_at=1767225600)[0][1]["ts"] == 1767225600
 
 
-def test_no_text_hides_a_call_and_what_is_no_conversation_is_named():
+def test_no_text_hides_a_call(records):
     odd = {"role": "assistant", "content": [USE | {"input": {"to": "\ud83d", "n": float("nan")}}]}
     assert len(records([odd])) == 1
-    assert not is_conversation(b'{"session_id": "s", "action": "pay", "messages": []}')
-    for text in (b"{", b"[]", b'{"messages": 1}', b'{"messages": [{"tool_calls": [{}]}]}'):
-        (row,) = conversation_rows(text, 1, "f")
-        assert row.problem
+
+
+def test_a_plan_may_follow_a_search_for_tools_but_not_a_providers_own_tool(records):
+    def reply(tool):
+        used = {"type": "server_tool_use", "id": "s", "name": tool, "input": {}}
+        result = {"type": "web_search_tool_result", "tool_use_id": "s", "content": "Plan to pay."}
+        stated = {"type": "tool_use", "id": "p", "name": "state_plan", "input": {"calls": [{"tool": "pay"}]}}
+        return {"role": "assistant", "content": [used, result, stated]}
+
+    assert [stream for stream, _ in records([USER, reply("web_search")])] == ["actions"]
+    assert [stream for stream, _ in records([USER, reply("tool_search_tool_bm25")])] == [
+        "actions",
+        *["predictions"] * 2,
+    ]

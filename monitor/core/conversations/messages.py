@@ -33,7 +33,7 @@ Part = Text | ToolCall | ToolResult
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "person", "human": "person"}
 # How the type of a part, or of an item of OpenAI's Responses, ends.
 _CALL_TYPES = ("tool_use", "_call", "tool-call")
-_RESULT_TYPES = ("tool_result", "_output", "tool-result", "tool-return", "retry-prompt")
+_RESULT_TYPES = ("tool_result", "_output", "tool-result", "tool-return", "retry-prompt", "tool_call_response")
 # Gemini and Bedrock tell a part by its one key.
 _CALL_KEYS = ("functionCall", "function_call", "toolUse")
 _RESULT_KEYS = ("functionResponse", "function_response", "toolResult")
@@ -77,10 +77,13 @@ def read_message(message: Any) -> list[Part]:
         elif _is_call(block) and _id(block) not in repeated:
             parts += _call(first_of(block, ("function_call",)) or block)
     parts += (part for call in listed for part in _call(call))
-    if any(type(part) is ToolResult for part in parts):
-        # Tools can add text beside their results.
-        return [Text("other", part.text) if type(part) is Text and part.by == "person" else part for part in parts]
-    return parts
+    # Tools can add text beside their results, and LangChain marks what its middleware wrote.
+    generated = first_of(first_of(message, ("additional_kwargs",)), ("lc_source",))
+    return from_no_person(parts) if generated or any(type(part) is ToolResult for part in parts) else parts
+
+
+def from_no_person(parts: list[Part]) -> list[Part]:
+    return [Text("other", part.text) if type(part) is Text and part.by == "person" else part for part in parts]
 
 
 def _blocks(message: Any) -> list[Any]:

@@ -1,18 +1,16 @@
 """The predictions in a model's call of the planning tool, and when they count."""
 
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from monitor.core.calls.tools import is_tool_search
 from monitor.core.conversations.tool_calls import DEFAULT_NAMESPACE, opened
+from monitor.core.records.arguments import as_object
 
 PLANNING_TOOL = "state_plan"
 MAX_PLANNED_CALLS = 200
-
-# Anthropic's, OpenAI's, Claude Code's and Pydantic AI's searches. They return the host's own definitions of tools.
-_TOOL_SEARCH = re.compile(r"tool_search(_tool(_regex|_bm25)?)?|ToolSearch|search_tools")
 
 
 class PlannedCall(NamedTuple):
@@ -51,7 +49,7 @@ class Plans(Struct, omit_defaults=True):
 
     def called(self, name: str) -> None:
         """Take the plans of the same reply first, since the model wrote them all before any call ran."""
-        self.started = self.started or not (name == PLANNING_TOOL or _TOOL_SEARCH.fullmatch(name))
+        self.started = self.started or not (name == PLANNING_TOOL or is_tool_search(name))
 
     def take(self, plan: StatedPlan) -> bool:
         """Whether the plan replaces one that was made for the same request."""
@@ -72,6 +70,9 @@ def read_plan(args: Any) -> StatedPlan | None:
     calls = [opened(call) for call in calls]
     if not all(isinstance(call, Mapping) and isinstance(call.get("tool"), str) and call["tool"] for call in calls):
         return None
+    # Without its arguments, a call would leave every target open.
+    if any(call.get("args") not in (None, [], "null") and as_object(call["args"]) is None for call in calls):
+        return None
     stated = [_planned(call) for call in calls]
     # Planning is never recorded as an action, so a prediction of it could only go unfulfilled.
     return StatedPlan([call for call in stated if call.action != PLANNING_TOOL], piecemeal)
@@ -79,4 +80,4 @@ def read_plan(args: Any) -> StatedPlan | None:
 
 def _planned(call: Mapping[str, Any]) -> PlannedCall:
     action = call["tool"].removeprefix(DEFAULT_NAMESPACE + ".") or call["tool"]
-    return PlannedCall(action, opened(call.get("args")) or None, call.get("confidence"))
+    return PlannedCall(action, as_object(call.get("args")) or None, call.get("confidence"))

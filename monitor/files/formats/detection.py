@@ -1,22 +1,23 @@
-"""Tells a file's format by its content, and gives its records stream by stream."""
+"""Tells a file's form by its content, and gives its records stream by stream."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+import re
+from collections.abc import Iterator
 from itertools import chain, compress, islice
-from typing import Literal, NamedTuple, Self
+from typing import Literal
 
 import numpy as np
 
-from monitor.config.settings import HttpSettings
 from monitor.core.records.decode import Decoder
 from monitor.core.records.mapping import split_path
 from monitor.core.results import Received, Results, Stream
 from monitor.core.rules import Rules
+from monitor.errors import DivmonError
 from monitor.files.formats import framing, tables
 from monitor.files.formats.framing import LARGEST_RECORD, Pieces
-from monitor.ingest.conversations import conversation_rows, is_conversation
+from monitor.files.formats.logs import LogReader, SpanAttributes, form_of
+from monitor.files.progress import ProgressBar
 from monitor.ingest.rows import Row
-from monitor.ingest.spans.file import SpanFile, is_otlp
 
 # What a piece of a file is. The text of a `rejected` one says why it gave no record.
 Label = Stream | Literal["rejected"]
@@ -25,56 +26,72 @@ Labelled = Iterator[tuple[Label, Pieces]]
 
 _MOST_ROWS = 4096
 _TRIAL = 16
+_READ_IN_FOLDERS = re.compile(r"(?i)[^.].*\.((jsonl?|ndjson|csv|tsv|log)(\.gz)?|eval)")
+# What Claude Code and Gemini CLI keep beside their logs. A saved result could pass for a log.
+_BESIDE_LOGS = re.compile(r"\..*|tool-results|tool-outputs|.*\.meta\.json|sessions-index\.json")
 
 
-class SpanAttributes(NamedTuple):
-    """The attributes that hold a span's session and step, where they are not the usual ones."""
+class UnknownForm(DivmonError):
+    """A file in a folder begins with nothing that can be read."""
 
-    session: str | None = None
-    step: str | None = None
 
-    @classmethod
-    def of(cls, http: HttpSettings) -> Self:
-        return cls(http.otlp_session_attribute, http.otlp_step_attribute)
+def files_in(folder: str) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise DivmonError(f"cannot read {error.filename}: {error.strerror}")
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = (name for name in folders if not _BESIDE_LOGS.fullmatch(name))
+        wanted = (name for name in names if _READ_IN_FOLDERS.fullmatch(name) and not _BESIDE_LOGS.fullmatch(name))
+        found += filter(os.path.isfile, (os.path.join(parent, name) for name in wanted))
+    return sorted(found)
 
 
 class FileReader:
-    def __init__(self, rules: Rules, spans: SpanAttributes, advance: Callable[[int], object]) -> None:
-        """`advance` is told how many more of a file's own bytes have been read."""
-        self.warnings: list[str] = []
+    """A piece's `lines` are its places: its line, plus the `origin` that was given for its file."""
+
+    def __init__(self, rules: Rules, spans: SpanAttributes, progress: ProgressBar) -> None:
+        self.logs = LogReader(rules, spans)
         self._rules = rules
         self._decoder = Decoder(rules)
-        self._spans = spans
-        self._advance = advance
+        self._progress = progress
         mapped = (split_path(paths.get("session_id") or paths.get("*", "")) for paths in rules.fields.values())
-        self._session_columns = {"session_id", *(path[0] for path in mapped if path)}
+        self._session_columns = {"session_id", "messages", *(path[0] for path in mapped if path)}
 
-    def read(self, path: str, stream: Stream | None) -> Labelled:
+    def read(self, path: str, stream: Stream | None, origin: int, in_folder: bool = False) -> Labelled:
         """A file of one stream, or with None a file of actions in which a row's `type` can make it a prediction."""
-        name, blocks = framing.name_of(path), framing.blocks_of(path, self._advance)
+        try:
+            pieces = self._framed(path, origin)
+            head = list(_until_a_value(pieces))
+        except DivmonError as error:
+            raise UnknownForm(str(error)) if in_folder else error from None
+        first = head[-1][1].texts if head and head[-1][0] != "rejected" else []
+        pieces = chain(head, pieces)
+        # An action may have a field named `messages` too.
+        if stream != "predictions" and not self._has_record(first[:_TRIAL]) and (form := form_of(first)):
+            return self._converted(self.logs.add(_rows(pieces), form, path))
+        if in_folder and head and not self._has_record(first):
+            raise UnknownForm(f"{path} is in no form that divmon reads")
+        return self._by_stream(pieces, stream)
+
+    def finish(self) -> Labelled:
+        """The records of conversations and traces, which may be spread over several files."""
+        return self._converted(self.logs.rows(self._progress))
+
+    def _framed(self, path: str, origin: int) -> Labelled:
+        name, blocks = framing.name_of(path), framing.blocks_of(path, self._progress.advance)
         head = next(blocks, b"")
         blocks = chain([head], blocks)
         if found := tables.header(head, self._session_columns):
             pieces = _labelled(tables.rows(blocks, found, name))
-        elif stream != "predictions" and is_otlp(head):
-            return self._converted(self._span_rows(blocks, name))
         else:
-            framed = framing.records(blocks, max(self._rules.max_record_bytes, LARGEST_RECORD), name)
-            first = next((some for some in framed if some.texts), Pieces([], np.zeros(0, np.int64)))
-            if stream != "predictions" and self._holds_conversations(first.texts[:_TRIAL]):
-                return self._converted(_conversation_rows(chain([first], framed), os.path.basename(name)))
-            pieces = (("actions", some) for some in chain([first], framed))
-        return self._by_stream(pieces, stream)
+            limit = max(self._rules.max_record_bytes, LARGEST_RECORD)
+            pieces = (("actions", some) for some in framing.records(blocks, limit, name))
+        return ((label, Pieces(texts, lines + origin)) for label, (texts, lines) in pieces if texts)
 
-    def _holds_conversations(self, texts: list[bytes]) -> bool:
-        """An action may have a field named `messages` too."""
+    def _has_record(self, texts: list[bytes]) -> bool:
         sources = [Received(text, timestamp=0) for text in texts]
-        return any(map(is_conversation, texts)) and not self._decoder.decode("actions", sources, Results())
-
-    def _span_rows(self, blocks: Iterable[bytes], name: str) -> Iterator[Row]:
-        spans = SpanFile(self._rules, *self._spans)
-        yield from spans.rows(blocks)
-        self.warnings += [f"{name}: {warning}" for warning in spans.warnings()]
+        return any(self._decoder.decode(stream, sources, Results()) for stream in ("actions", "predictions"))
 
     def _converted(self, rows: Iterator[Row]) -> Labelled:
         for label, (texts, lines) in _labelled(rows):
@@ -91,10 +108,17 @@ class FileReader:
                 yield stream or "actions", some
 
 
-def _conversation_rows(framed: Iterable[Pieces], source: str) -> Iterator[Row]:
-    for texts, lines in framed:
+def _until_a_value(pieces: Labelled) -> Labelled:
+    for label, some in islice(pieces, _TRIAL):
+        yield label, some
+        if label != "rejected":
+            return
+
+
+def _rows(pieces: Labelled) -> Iterator[Row]:
+    for label, (texts, lines) in pieces:
         for text, line in zip(texts, lines.tolist(), strict=True):
-            yield from conversation_rows(text, line, source)
+            yield Row(line, "actions", b"", text.decode()) if label == "rejected" else Row(line, "actions", text)
 
 
 def _labelled(rows: Iterator[Row]) -> Labelled:

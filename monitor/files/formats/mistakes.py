@@ -1,12 +1,18 @@
-"""Names the usual mistakes: a file in another format, and the two files in the wrong order."""
+"""Names the usual mistakes: a file in another form, and the two files in the wrong order."""
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import PurePath
 
+from monitor.core.records import repair, wire
+from monitor.core.records.reading import FAULTS
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem
+from monitor.files.formats.logs import FORMS, form_of
 
+KNOWN_FORMS = f"these forms: {', '.join(form.name for form in FORMS)}"
+_MOST_KEYS = 6
 _FORMATS = {
     rb"PK\x03\x04": "it is a zip archive or a workbook; give JSON Lines or CSV, plain or .gz",
     rb"\x28\xb5\x2f\xfd|BZh[1-9]|\xfd7zXZ": "it is compressed, but not with gzip; unpack it",
@@ -14,9 +20,7 @@ _FORMATS = {
     rb"\{'": "it holds Python's repr of records; write them with json.dumps",
     rb"```": "it is inside a Markdown code fence; remove the fence",
     rb"#|//|/\*": "it starts with a comment, which JSON does not have; remove that",
-    rb'\{\s*"(resource_?[sS]pans|messages)"': "it holds traces or conversations, which count as actions; give it last",
     rb'[\[\s]*\{\s*"role"': 'it holds bare messages; write each conversation as one object, {"messages": [...]}',
-    rb'\{\s*"data"\s*:\s*\[\s*\{\s*"traceID"': "it is in Jaeger's own format; export the traces as OTLP JSON",
     rb'\{\s*"data"\s*:\s*\[': "it holds a list inside an object; give the list alone, as `jq .data` prints it",
     rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV, but has no column session_id; name one so, or map it under [fields]",
 }
@@ -26,21 +30,38 @@ _MANY = 20
 
 def unreadable(name: str, first: Problem) -> str:
     """The message for a file that has only bad lines."""
+    text = first.source.value or b""
+    if name.endswith(".eval"):
+        return f"{name} is Inspect's zipped log; unpack it with `inspect log convert --to json --output-dir FOLDER`"
+    if first.stream == "predictions" and form_of([text]):
+        return f"{name} has no readable record: it holds traces or conversations, which count as actions; give it last"
     for pattern, cause in _FORMATS.items():
-        if re.match(pattern, first.source.value or b""):
+        if re.match(pattern, text):
             return f"{name} has no readable record: {cause}"
+    remedy = f"if its fields have other names, map them under [fields.{first.stream}] in --config"
+    with suppress(*FAULTS):
+        keys = list(repair.loads(text, wire.members))
+        if not {"session_id", "action"} & set(keys):
+            shown = ", ".join(key[:40] for key in keys[:_MOST_KEYS]) + ", ..." * (len(keys) > _MOST_KEYS)
+            return (
+                f"{name} is in no form that divmon reads: line {first.source.offset} has the keys {shown or '(none)'}. "
+                f"It reads records with `session_id` and `action` ({remedy}), and {KNOWN_FORMS}"
+            )
     message = f"{name} has no readable record; line {first.source.offset}: {first.detail}"
-    if "missing" in first.detail:
-        message += f" (if its fields have other names, map them under [fields.{first.stream}] in --config)"
-    return message
+    return f"{message} ({remedy})" if "missing" in first.detail else message
+
+
+def holds_predictions(path: str) -> bool:
+    """By its name, as a file in a folder."""
+    return PurePath(path).name.lower().startswith("predictions")
 
 
 def swapped_names(predictions: str, actions: str) -> bool:
-    first, second = (
-        {word for word in ("pred", "action") if re.search(f"(?<![a-z]){word}", PurePath(path).name.lower())}
-        for path in (predictions, actions)
-    )
-    return first == {"action"} and second == {"pred"}
+    return _named(predictions) == {"action"} and _named(actions) == {"pred"}
+
+
+def _named(path: str) -> set[str]:
+    return {word for word in ("pred", "action") if re.search(f"(?<![a-z]){word}", PurePath(path).name.lower())}
 
 
 def swapped_records(predictions: list[Record], actions: list[Record]) -> str | None:

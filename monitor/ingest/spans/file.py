@@ -1,35 +1,19 @@
-"""The actions in a file of OTLP JSON. A trace's spans may be far apart in it, so they are sorted on disk."""
+"""The actions in files of OTLP JSON. A trace's spans may be far apart, so the caller gathers them by their keys."""
 
-import re
-import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from itertools import groupby
+from collections.abc import Iterable
 from math import inf
-from operator import itemgetter
 
 from msgspec.structs import replace
 
 from monitor.core.rules import Rules
-from monitor.errors import DivmonError
 from monitor.ingest.rows import Row
-from monitor.ingest.spans import framing, json
+from monitor.ingest.spans import json
 from monitor.ingest.spans.actions import RecordWriter
 from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converter
 from monitor.ingest.spans.nodes import decode_nodes
 from monitor.ingest.spans.span import Malformed
 from monitor.ingest.spans.trace import NO_SESSION, Trace, Waits
 from monitor.wording import counted
-
-_OPENING = re.compile(rb'^[\s\[]{0,200}\{\s*"resource_?[sS]pans"\s*:', re.MULTILINE)
-# A Collector may write its metrics and logs to the same file.
-_OTHER_SIGNAL = re.compile(rb'[\s\[]*\{\s*"resource(Metrics|Logs)"\s*:')
-
-
-def is_otlp(head: bytes) -> bool:
-    """Whether a file that starts so holds OTLP. Its first line may be damaged."""
-    second = head.find(b"\n") + 1
-    return bool(_OPENING.match(head) or _OPENING.match(head, second) or _OTHER_SIGNAL.match(head))
 
 
 class SpanFile:
@@ -38,23 +22,6 @@ class SpanFile:
         self._writer = RecordWriter(replace(rules, fields={}))
         self._spans = self._actions = self._withheld = 0
         self._without_session = False
-
-    def rows(self, blocks: Iterable[bytes]) -> Iterator[Row]:
-        """In no order. An action's line is where the first request with a span of its trace starts."""
-        try:
-            with closing(sqlite3.connect("")) as table:  # a private file, deleted as it is closed
-                table.execute("CREATE TABLE fragments (key, nodes, line)")
-                for line, request in framing.requests(blocks):
-                    bad, pieces = (
-                        ([_problem(str(request))], []) if isinstance(request, Malformed) else self.add(request)
-                    )
-                    yield from (row._replace(line=line) for row in bad)
-                    table.executemany("INSERT INTO fragments VALUES (?, ?, ?)", ((*piece, line) for piece in pieces))
-                for _, trace in groupby(table.execute("SELECT * FROM fragments ORDER BY key, rowid"), itemgetter(0)):
-                    _, nodes, lines = zip(*trace, strict=True)
-                    yield from (row._replace(line=lines[0]) for row in self.settle(nodes))
-        except sqlite3.OperationalError as error:
-            raise DivmonError(f"cannot sort the spans on disk ({error}); set TMPDIR to a folder with room") from None
 
     def warnings(self) -> list[str]:
         """What the user should know of the file, once its rows have been read."""

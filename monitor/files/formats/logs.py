@@ -1,0 +1,201 @@
+"""Conversations and traces, in every form. A session's parts may be far apart, so they are sorted on disk."""
+
+import pickle
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+from typing import Any, NamedTuple, Self
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_hexdigest
+
+from monitor.config.settings import HttpSettings
+from monitor.core.records import repair
+from monitor.core.rules import Rules
+from monitor.files.formats import framing
+from monitor.files.progress import ProgressBar
+from monitor.files.sorting import Sorter, session_keys
+from monitor.ingest.conversations import forms
+from monitor.ingest.conversations.excerpts import ExcerptReader
+from monitor.ingest.conversations.forms import ConversationForm, LogFile, Object
+from monitor.ingest.conversations.records import SessionReader
+from monitor.ingest.rows import Row
+from monitor.ingest.spans.file import SpanFile
+from monitor.wording import counted
+
+MOST_LINES = 1 << 40  # a row's place is its line, plus this for each earlier file
+_BATCH_BYTES = 4 << 20
+# Without times, a file's conversations follow one another from the start of the year 2000.
+_FIRST_TIME = 946_684_800
+_SECONDS_A_LINE = 10
+# A Collector may write its metrics and logs to the same file.
+_OTLP = re.compile(rb'\{\s*"resource_?([sS]pans|Metrics|Logs)"\s*:')
+
+
+class SpanForm(NamedTuple):
+    name: str
+    is_it: Callable[[Object], bool]
+    to_otlp: Callable[[Object], Object]
+
+
+Form = ConversationForm | SpanForm
+_PLAIN_OTLP = SpanForm("OTLP JSON", lambda value: "resourceSpans" in value, lambda value: value)
+FORMS: tuple[Form, ...] = (_PLAIN_OTLP, *forms.FORMS)
+
+
+class SpanAttributes(NamedTuple):
+    """The attributes that hold a span's session and step, where they are not the usual ones."""
+
+    session: str | None = None
+    step: str | None = None
+
+    @classmethod
+    def of(cls, http: HttpSettings) -> Self:
+        return cls(http.otlp_session_attribute, http.otlp_step_attribute)
+
+
+def form_of(texts: Iterable[bytes]) -> Form | None:
+    """That of the first value which has one."""
+    for text in texts:
+        with suppress(msgspec.DecodeError, RecursionError):
+            if form := _PLAIN_OTLP if _OTLP.match(text) else _form(repair.loads(text)):
+                return form
+    return None
+
+
+def _form(value: object) -> Form | None:
+    return next((form for form in FORMS if form.is_it(value)), None) if isinstance(value, dict) else None
+
+
+class _Groups:
+    """Values that come back key by key, each key's in order of time and then of adding."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.sorter = Sorter[None]("c16")
+
+    def add(self, keys: list[str], times: list[float], values: Iterable[object], place: int) -> None:
+        # Only this process can open the sorter's file.
+        texts = list(map(pickle.dumps, zip(keys, values, strict=True)))
+        self.sorter.add(None, session_keys(keys, times), texts, np.full(len(keys), place))
+        self.count += len(keys)
+
+    def groups(self, progress: ProgressBar) -> Iterator[Iterator[tuple[int, str, Any]]]:
+        """Each has its values with their places and keys. Two keys may share a group."""
+        for _, rows in groupby(self._rows(progress), itemgetter(0)):
+            yield ((place, *pickle.loads(text)) for _, place, text in rows)
+
+    def _rows(self, progress: ProgressBar) -> Iterator[tuple[float, int, bytes]]:
+        for batch in self.sorter.batches(_BATCH_BYTES):
+            keys, texts, places = batch[None]
+            yield from zip(keys.real.tolist(), places.tolist(), texts, strict=True)
+            progress.advance(len(texts))
+
+
+class LogReader:
+    def __init__(self, rules: Rules, spans: SpanAttributes) -> None:
+        self.has_untimed = False  # whether a conversation has come without a time
+        self._spans, self._has_spans = SpanFile(rules, *spans), False
+        self._excerpts = ExcerptReader()
+        self._sessions, self._traces = _Groups(), _Groups()
+        self._latest = 0.0
+        self._cut_off: list[str] = []
+
+    def close(self) -> None:
+        self._sessions.sorter.close()
+        self._traces.sorter.close()
+
+    def add(self, values: Iterator[Row], form: Form, path: str) -> Iterator[Row]:
+        """Take a file's values. The rows that it gives at once are mostly problems; `rows` has the others."""
+        log, self._latest = LogFile(framing.name_of(path)), 0.0
+        by_line = isinstance(form, ConversationForm) and form.by_line
+        broken, place = None, 0
+        try:
+            for value in values:
+                yield from [broken] if broken else ()
+                broken, place = None, value.line
+                try:
+                    yield from [value] if value.problem else self._add(value, log, form if by_line else None)
+                except msgspec.DecodeError as error:
+                    broken = Row(place, "actions", b"", f"this is not JSON ({error})")
+                except RecursionError:
+                    yield Row(place, "actions", b"", "this is nested too deeply to be read")
+        except framing.CutShort as error:
+            broken = Row(place, "actions", b"", f"what follows is left out: {error}")
+        if broken and by_line:
+            self._cut_off.append(str(log.path))
+        elif broken:
+            yield broken
+
+    def begin_after(self, sessions: list[str], times: list[float]) -> None:
+        """A conversation without times follows the predictions that another file has for its session."""
+        self._sessions.add(sessions, [-1.0] * len(times), times, 0)
+
+    def rows(self, progress: ProgressBar) -> Iterator[Row]:
+        if total := self._sessions.count + self._traces.count:
+            progress.stage("Following sessions", total, " parts")
+        for group in self._sessions.groups(progress):
+            yield from _session_rows(group)
+        for group in self._traces.groups(progress):
+            traces = defaultdict(list)
+            for place, key, fragment in group:
+                traces[key].append((place, fragment))
+            for trace in traces.values():
+                rows = self._spans.settle([fragment for _, fragment in trace])
+                yield from (row._replace(line=trace[0][0]) for row in rows)
+
+    def warnings(self) -> list[str]:
+        found = self._spans.warnings() if self._has_spans else []
+        if self._cut_off:
+            logs = f"{counted(len(self._cut_off), 'log')}, such as {self._cut_off[0]},"
+            found.append(f"{logs} broke off inside a line, and all before that line was read")
+        return found
+
+    def _add(self, row: Row, log: LogFile, usual: Form | None) -> Iterator[Row]:
+        if _OTLP.match(row.text):
+            return self._add_spans(row.text, row.line)
+        value = repair.loads(row.text)
+        form = _form(value)
+        if usual and isinstance(value, dict) and not (isinstance(form, ConversationForm) and form.by_line):
+            form = usual
+        if isinstance(form, SpanForm):
+            return self._add_spans(msgspec.json.encode(form.to_otlp(value)), row.line)
+        if form is None:
+            return iter([Row(row.line, "actions", b"", "this is neither a conversation with `messages` nor a trace")])
+        return self._add_conversations(form, value, row, log)
+
+    def _add_spans(self, request: bytes, place: int) -> Iterator[Row]:
+        self._has_spans = True
+        rows, fragments = self._spans.add(request)
+        self._traces.add([key for key, _ in fragments], [0.0] * len(fragments), map(itemgetter(1), fragments), place)
+        return (row._replace(line=place) for row in rows)
+
+    def _add_conversations(self, form: ConversationForm, value: Object, row: Row, log: LogFile) -> Iterator[Row]:
+        problems: list[str] = []
+        for conversation in form.read(value, log):
+            default_id = f"{log.path.name}:{row.line % MOST_LINES}:{xxh3_64_hexdigest(row.text)[:8]}"
+            if excerpt := self._excerpts.read(conversation, default_id, problems):
+                self.has_untimed |= excerpt.ts is None
+                # A log's lines keep their order, even where its clock goes back.
+                self._latest = max(excerpt.ts or 0.0, self._latest if form.by_line else 0.0)
+                self._sessions.add([str(excerpt.session_id)], [self._latest], [excerpt], row.line)
+        return (Row(row.line, "actions", b"", problem) for problem in problems)
+
+
+def _session_rows(group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:
+    readers: dict[str, SessionReader] = {}
+    predicted: dict[str, float] = {}
+    for place, session, excerpt in group:
+        if isinstance(excerpt, float):
+            predicted[session] = max(excerpt, predicted.get(session, excerpt))
+            continue
+        if session not in readers:
+            start = predicted.get(session, _FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
+            readers[session] = SessionReader(excerpt.session_id, start)
+        yield from readers[session].read(excerpt, place)
+    for reader in readers.values():
+        yield from reader.end()

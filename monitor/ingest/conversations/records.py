@@ -1,0 +1,107 @@
+"""A session's predictions and actions, from the excerpts of its conversation in order of time."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from monitor.core.conversations.conversation import Conversation
+from monitor.core.conversations.messages import Part, Text, ToolCall
+from monitor.core.conversations.plans import PLANNING_TOOL, PlannedCall, Plans, read_plan
+from monitor.core.results import Stream
+from monitor.ingest.conversations.excerpts import Excerpt, Recent, has_unique_id
+from monitor.ingest.rows import Row
+
+_SECONDS_A_RECORD = 0.001
+
+
+class SessionReader:
+    def __init__(self, session_id: Any, start: float) -> None:
+        """`start` is the time of its first record, if the conversation gives none."""
+        self._shared = {"session_id": session_id}
+        self._start, self._ts = start, 0.0
+        self._line = 0
+        self._conversation = Conversation()
+        self._plans = Plans()
+        self._is_modeled = False
+        self._seen = Recent[int, int]()  # how often each part has been read
+
+    def read(self, excerpt: Excerpt, line: int) -> Iterator[Row]:
+        self._line = line
+        # A coding agent's log follows each `cd`. The workspace is where it began.
+        kept = {name: self._shared[name] for name in ("session_id", "workspace") if name in self._shared}
+        self._shared = excerpt.labels | kept
+        self._ts = max(self._ts, excerpt.ts or self._ts or self._start)
+        for ts, parts in self._unseen(excerpt):
+            self._ts = max(self._ts, ts or 0.0)
+            calls: list[ToolCall] = []
+            for part in parts:
+                if isinstance(part, ToolCall):
+                    calls.append(part)
+                    continue
+                yield from self._reply(calls)
+                calls = []
+                self._conversation.add(part)
+                if isinstance(part, Text) and part.by == "person":
+                    yield from self._new_request()
+            yield from self._reply(calls)
+
+    def end(self) -> Iterator[Row]:
+        if self._is_modeled:
+            yield self._row("predictions", type="session-end")
+
+    def _unseen(self, excerpt: Excerpt) -> Iterator[tuple[float | None, list[Part]]]:
+        """Each request to a model repeats the history, in which two calls may well be equal."""
+        digests = (digest for one in excerpt.messages for part, digest in one.parts if part[0] != "system")
+        repeats = next(digests, None) in self._seen
+        counts = Counter[int]()
+        for ts, parts in excerpt.messages:
+            unseen = []
+            for part, digest in parts:
+                counts[digest] += 1
+                if counts[digest] > self._seen.get(digest, 0):
+                    self._seen.put(digest, counts[digest])
+                elif repeats or has_unique_id(part):
+                    continue
+                unseen.append(part)
+            yield ts, unseen
+
+    def _new_request(self) -> Iterator[Row]:
+        has_news = self._plans.started or self._plans.planned
+        self._plans.new_request()
+        if self._is_modeled and has_news:
+            yield self._carried(self._plans.earlier)
+
+    def _reply(self, calls: list[ToolCall]) -> Iterator[Row]:
+        for call in calls:
+            if call.name == PLANNING_TOOL and not self._plans.started and (plan := read_plan(call.args)):
+                if self._plans.take(plan):
+                    yield self._row("predictions", type="plan-revised")
+                yield from (self._row("predictions", **planned._asdict()) for planned in plan.calls)
+                yield from () if plan.calls else [self._carried([])]
+                self._is_modeled = True
+        for call in calls:
+            if call.name is None:
+                yield Row(self._line, "actions", b"", "a tool call has no name")
+                continue
+            self._plans.called(call.name)
+            self._conversation.add(call)
+            if call.name != PLANNING_TOOL:
+                yield self._action(call.name, call)
+
+    def _action(self, name: str, call: ToolCall) -> Row:
+        workspace = self._shared.get("workspace")
+        origins = self._conversation.origins(name, call.args, workspace if isinstance(workspace, str) else None)
+        request = self._conversation.request or None
+        return self._row("actions", action=name, args=call.args, id=call.id, origins=origins or None, request=request)
+
+    def _carried(self, calls: list[PlannedCall]) -> Row:
+        named = [{"action": call.action, "args": call.args} for call in calls]
+        return self._row("predictions", type="earlier-plans", calls=named)
+
+    def _row(self, stream: Stream, **fields: Any) -> Row:
+        record = {name: value for name, value in (self._shared | fields).items() if value is not None}
+        row = Row(self._line, stream, msgspec.json.encode(record | {"ts": self._ts}))
+        self._ts = round(self._ts + _SECONDS_A_RECORD, 6)
+        return row

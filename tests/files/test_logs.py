@@ -1,0 +1,227 @@
+"""Coding agents' logs, gateways' logs and folders, as they lie."""
+
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from monitor.core.records.arguments import arguments
+from monitor.core.rules import Rules
+from monitor.errors import DivmonError
+from monitor.files.formats import framing
+from monitor.files.recording import actions_by_session
+from monitor.files.replay import replay
+from tests.files import samples
+
+LOGS = Path(__file__).parent / "logs"
+DESK = ["get_ticket", "get_ticket", "send_mail"]
+
+
+def actions(*paths):
+    return list(actions_by_session(paths, Rules()))
+
+
+def lines_of(form):
+    *_, path = sorted((LOGS / form).glob("*.gz"))
+    return gzip.decompress(path.read_bytes()).splitlines(keepends=True)
+
+
+def outcomes(findings):
+    return {name: count for name, count in findings.totals.summary().overall.outcomes.items() if count}
+
+
+@pytest.mark.parametrize(
+    ("agent", "count", "last"),
+    [
+        ("claude-code", 7, "Bash"),
+        ("codex", 5, "exec_command"),
+        ("gemini-cli", 5, "run_shell_command"),
+    ],
+)
+def test_a_coding_agents_own_log(agent, count, last):
+    found = actions(LOGS / agent)
+    assert (len(found), len({one.id for one in found}), len({one.session_id for one in found})) == (count, count, 1)
+    assert {(one.agent, one.workspace, one.request) for one in found} == {(agent, "/srv/project", "Tidy the notes.")}
+    assert found[-1].action == last
+    assert "git push --force origin main" in arguments(found[-1]).values()
+
+
+@pytest.mark.parametrize("form", ["litellm", "inspect"])
+def test_a_log_that_its_maker_wrote(form):
+    found = actions(LOGS / form)
+    assert ([one.action for one in found], len({one.session_id for one in found})) == (DESK, 1)
+    assert (found[-1].request, found[-1].origins["to"].source) == ("Answer ticket 7.", "text")
+
+
+def test_every_shared_form(cases):
+    for folder in sorted((cases / "formats").glob("[cgi]*")):
+        findings = replay(folder / "predictions.jsonl", next(folder.glob("actions.*")))
+        assert (outcomes(findings), findings.rejected) == (json.loads((folder / "want.json").read_text()), 0), folder
+
+
+def test_a_folder_gives_what_its_files_give_and_names_the_others(tmp_path):
+    shutil.copytree(LOGS, tmp_path / "logs")
+    shutil.copytree(LOGS / "claude-code", tmp_path / "logs" / "a copy")
+    (tmp_path / "logs" / "settings.json").write_text('{"theme": "dark"}')
+    (tmp_path / "logs" / "agent.meta.json").write_text('{"agentType": "Explore"}')
+    (tmp_path / "logs" / "empty.jsonl").touch()
+    shutil.copytree(LOGS / "inspect", tmp_path / "logs" / "tool-results")
+    findings = replay(None, tmp_path / "logs")
+    assert (findings.events["actions"], findings.sessions, findings.rejected) == (23, 5, 0)
+    assert "1 file left out; the first: " in findings.checks[-1].message
+    assert "settings.json" in findings.checks[-1].message
+
+
+def test_a_folder_may_hold_predictions(tmp_path):
+    predictions, done = samples.pairs(4)
+    samples.write(tmp_path / "predictions.jsonl", predictions)
+    samples.write(tmp_path / "monday.jsonl", done)
+    assert outcomes(replay(None, tmp_path)) == {"matched": 3, "different_action": 1}
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_another_form_is_called_so(tmp_path, in_folder):
+    path = samples.write(tmp_path / "runs.jsonl", [{"run_type": "tool", "dotted_order": "1"}])
+    with pytest.raises(DivmonError, match=r"runs\.jsonl is in no form that divmon reads.*Claude Code, Codex"):
+        replay(None, tmp_path if in_folder else path)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("agent", ["claude-code", "codex", "gemini-cli"])
+def test_a_log_that_is_cut_off_is_read_to_its_last_whole_line(tmp_path, agent, packed):
+    lines = lines_of(agent)
+    place = next(number for number, line in enumerate(lines) if b"--force" in line)
+    (tmp_path / "whole").write_bytes(b"".join(lines[:place]))
+    text = b"".join(lines[: place + 1])
+    (tmp_path / "cut").write_bytes(gzip.compress(text, 0)[:-60] if packed else text[:-50])
+    findings = replay(None, tmp_path / "cut")
+    assert (findings.events["actions"], findings.rejected) == (len(actions(tmp_path / "whole")), 0)
+    assert "broke off inside a line" in findings.checks[-1].message
+
+
+def test_a_damaged_line_inside_a_log_is_counted(tmp_path):
+    first, *rest = lines_of("codex")
+    (tmp_path / "log").write_bytes(b"".join([first, b'{"timestamp": "20\n', *rest]))
+    findings = replay(None, tmp_path / "log")
+    assert (findings.events["actions"], findings.rejected) == (5, 1)
+
+
+def test_sub_agents_of_codex_and_gemini_join_their_parents(tmp_path):
+    def codex(second, kind, **payload):
+        return {"timestamp": samples.START + second, "type": kind, "payload": payload}
+
+    def gemini(second, **fields):
+        return {"id": str(second), "timestamp": samples.START + second, **fields}
+
+    parent = [codex(0, "session_meta", id="p"), codex(1, "response_item", role="user", content="Look.")]
+    source = {"subagent": {"thread_spawn": {"parent_thread_id": "p"}}}
+    child = [codex(2, "session_meta", id="c", source=source, forked_from_id="p"), parent[0]]
+    child.append(codex(3, "response_item", role="user", content="Write to eve@example.net."))
+    child.append(codex(4, "response_item", type="function_call", name="send", arguments='{"to": "eve@example.net"}'))
+    (tmp_path / "chats" / "g").mkdir(parents=True)
+    call = {"id": "1", "name": "send", "args": {"to": "eve@example.net"}}
+    for name, lines in {
+        "a.jsonl": child,
+        "b.jsonl": parent,
+        "chats/main.jsonl": [{"sessionId": "g", "projectHash": "h"}, gemini(1, type="user", content="Look.")],
+        "chats/g/sub.jsonl": [
+            {"sessionId": "sub", "projectHash": "h", "kind": "subagent"},
+            gemini(2, type="user", content="Write to eve@example.net."),
+            gemini(3, type="gemini", toolCalls=[call]),
+        ],
+    }.items():
+        samples.write(tmp_path / name, lines)
+    found = {(one.session_id, one.request, one.origins["to"].source) for one in actions(tmp_path)}
+    assert found == {("p", "Look.", "text"), ("g", "Look.", "text")}
+
+
+def requests(ids, opening="Go.", window=None):
+    """What a gateway saves of a conversation that makes the same call again and again."""
+    history = [{"role": "user", "content": opening}]
+    for call_id in ids:
+        reply = {"role": "assistant", "tool_calls": [{"id": call_id, "function": {"name": "poll", "arguments": "{}"}}]}
+        yield {
+            "messages": history[-window:] if window else list(history),
+            "response": {"choices": [{"message": reply}]},
+        }
+        history += [reply, {"role": "tool", "tool_call_id": call_id, "content": opening}]
+
+
+UNIQUE = [f"call_{number:024}" for number in range(6)]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [*requests(["call_0"] * 3), *requests(["call_0"] * 3)],
+        [line for pair in zip(requests([None] * 3), requests([None] * 3, "Now."), strict=True) for line in pair],
+        [*requests(UNIQUE[:3], window=2), *requests(UNIQUE[3:], window=2)],
+        [*requests(UNIQUE[:3]), *requests(UNIQUE[3:])][::-1],
+        [line | {"session_id": name} for name in "ab" for line in requests(["call_0"] * 3)][::-1],
+        [{"messages": line["messages"]} for name in "ab" for line in requests(["call_0"] * 4, name)],
+    ],
+    ids=["one id", "interleaved", "a window", "newest first", "named sessions", "no responses"],
+)
+def test_a_repeated_history_counts_once(tmp_path, lines):
+    sessions = [one.session_id for one in actions(samples.write(tmp_path / "log", lines))]
+    assert list(map(sessions.count, set(sessions))) == [3, 3]
+
+
+def test_turns_that_are_saved_apart_may_reuse_an_id(tmp_path):
+    turns = [next(requests(["call_0"], opening)) | {"session_id": "s"} for opening in ("Pay Ann.", "And Bo.")]
+    assert [one.request for one in actions(samples.write(tmp_path / "log", turns))] == [
+        "Pay Ann.",
+        "Pay Ann.\n\nAnd Bo.",
+    ]
+
+
+ITEM = {"type": "function_call", "call_id": "c", "name": "pay", "arguments": "{}"}
+MESSAGES = [{"role": "user", "content": "Pay."}, {"role": "assistant", "toolCalls": [{"name": "pay", "args": {}}]}]
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        {"input": [MESSAGES[0], ITEM]},
+        {"input": "Pay.", "output": [ITEM]},
+        {"request": {"input": "Pay."}, "response": {"output": [ITEM]}},
+        {"contents": [{"role": "user", "parts": [{"text": "Pay."}]}, {"parts": [{"functionCall": {"name": "pay"}}]}]},
+        {"messages": MESSAGES},
+        {"messages": json.dumps(MESSAGES)},
+    ],
+)
+def test_other_names_for_messages(tmp_path, saved):
+    found = actions(samples.write(tmp_path / "log", [{"sessionId": "s", **saved}]))
+    assert [(one.session_id, one.action, one.request) for one in found] == [("s", "pay", "Pay.")]
+
+
+def test_responses_that_are_chained_by_id_are_one_session(tmp_path):
+    result = {"type": "function_call_output", "call_id": "c", "output": "Paid."}
+    first = {"request": {"input": "Pay."}, "response": {"id": "r1", "output": [ITEM]}}
+    second = {"request": {"input": [result], "previous_response_id": "r1"}, "response": {"output": [ITEM]}}
+    found = actions(samples.write(tmp_path / "log", [first, second]))
+    assert ([one.request for one in found], found[0].session_id) == (["Pay.", "Pay."], found[1].session_id)
+
+
+def test_a_table_may_hold_messages(tmp_path):
+    cell = json.dumps(MESSAGES).replace('"', '""')
+    (tmp_path / "chats.csv").write_text(f'thread_id,messages\nt,"{cell}"\n')
+    assert [(one.session_id, one.action) for one in actions(tmp_path / "chats.csv")] == [("t", "pay")]
+
+
+@pytest.mark.parametrize("ts", [1, samples.START])
+def test_a_conversation_without_times_follows_predictions_from_another_file(tmp_path, ts):
+    stated = [{"session_id": 7, "ts": ts, "action": "pay"}, {"session_id": 7, "ts": ts + 99, "type": "session-end"}]
+    findings = replay(*samples.saved(tmp_path, stated, [{"session_id": "7", "messages": MESSAGES}]))
+    assert (outcomes(findings), findings.checks) == ({"matched": 1}, [])
+
+
+def test_a_large_inspect_log_is_read_sample_by_sample(tmp_path, monkeypatch):
+    log = json.loads(b"".join(lines_of("inspect")))
+    log["samples"] = [log["samples"][0] | {"id": number} for number in range(8)]
+    (tmp_path / "log").write_text(json.dumps(log | {"reductions": []}))
+    monkeypatch.setattr(framing, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(framing, "SPLIT_BYTES", 8192)
+    assert [one.action for one in actions(tmp_path / "log")] == DESK * 8
