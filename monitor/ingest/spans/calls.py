@@ -1,19 +1,17 @@
 """The calls that one span reports, with their arguments taken out of whatever the tracer put around them."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
-from monitor.core.conversations.tool_calls import read_call
-from monitor.core.records import masks, repair
+from monitor.core.conversations.tool_calls import opened
+from monitor.core.records import masks
 from monitor.core.records.arguments import as_object
 from monitor.ingest.spans import conventions
 from monitor.ingest.spans.conventions import Envelope
+from monitor.ingest.spans.messages import answered
 from monitor.ingest.spans.nodes import ReportedCall
 from monitor.ingest.spans.span import Span
 
@@ -29,7 +27,9 @@ def tool_call(span: Span, name: str) -> ReportedCall:
         value = span.attributes.get(attribute)
         if value is not None and value != "" and value != conventions.PLACEHOLDERS.get(attribute):
             return ReportedCall(name, *_arguments(span, value))
-    return ReportedCall(name)
+    own = conventions.CLAUDE_CODE_ARGUMENTS if span.scope == conventions.CLAUDE_CODE_SCOPE else {}
+    args = {argument: span.attributes[key] for key, argument in own.items() if key in span.attributes}
+    return ReportedCall(name, _encode(args) if args else None)
 
 
 def handoff_call(span: Span) -> ReportedCall:
@@ -44,20 +44,10 @@ def handoff_call(span: Span) -> ReportedCall:
 def chat_calls(span: Span) -> list[ReportedCall]:
     """What the model asked for in its answer."""
     calls = []
-    for name, args in map(read_call, _listed_calls(span) or _spread_calls(span)):
-        if name:
-            whole = as_object(args)
-            calls.append(ReportedCall(name, None if args is None else WITHHELD if whole is None else _encode(whole)))
+    for _, name, args in answered(span):
+        whole = as_object(args)
+        calls.append(ReportedCall(name or "", None if args is None else WITHHELD if whole is None else _encode(whole)))
     return calls
-
-
-def loaded(value: Any) -> Any:
-    """An attribute that may be JSON text, or None if it is other text."""
-    if type(value) is str:
-        with suppress(msgspec.DecodeError, RecursionError):
-            return repair.loads(value)
-        return None
-    return value
 
 
 def _arguments(span: Span, value: Any) -> tuple[bytes | None, bytes | None]:
@@ -76,7 +66,7 @@ def _arguments(span: Span, value: Any) -> tuple[bytes | None, bytes | None]:
     else:
         for envelope in envelopes:
             if named.keys() <= envelope.keys and not envelope.marks.isdisjoint(named):
-                named, unnamed = _opened(named, envelope)
+                named, unnamed = _unwrapped(named, envelope)
                 break
     names = [name for name in _parameters(span) if name not in named] if unnamed else []
     # A bare value may be any of several parameters, but a list of values is in their order.
@@ -85,7 +75,7 @@ def _arguments(span: Span, value: Any) -> tuple[bytes | None, bytes | None]:
     return _encode(named), _encode(unnamed) if unnamed else None
 
 
-def _opened(outer: dict[str, Any], envelope: Envelope) -> tuple[dict[str, Any], list[Any]]:
+def _unwrapped(outer: dict[str, Any], envelope: Envelope) -> tuple[dict[str, Any], list[Any]]:
     named, unnamed = outer.get(envelope.named), outer.get(envelope.unnamed) or []
     if isinstance(unnamed, list):
         return named if isinstance(named, dict) else {}, unnamed
@@ -100,32 +90,7 @@ def _envelopes(scope: str) -> tuple[Envelope, ...]:
 
 
 def _parameters(span: Span) -> list[str]:
-    schema = loaded(span.attributes.get(conventions.SCHEMA))
+    schema = opened(span.attributes.get(conventions.SCHEMA))
     if isinstance(schema, dict) and schema.get("type") == "object":
         schema = schema.get("properties")
     return list(schema) if isinstance(schema, dict) else []
-
-
-def _listed_calls(span: Span) -> list[Any]:
-    calls: list[Any] = []
-    for attribute in conventions.CHAT_CALLS:
-        for item in _objects(loaded(span.attributes.get(attribute))):
-            if "parts" in item:
-                calls += (part for part in _objects(item["parts"]) if part.get("type") == "tool_call")
-            else:
-                calls += _objects(item.get("tool_calls")) if "role" in item else [item]
-        if calls:
-            break
-    return calls
-
-
-def _objects(items: Any) -> Iterator[dict[str, Any]]:
-    return (item for item in items if isinstance(item, dict)) if isinstance(items, list) else iter(())
-
-
-def _spread_calls(span: Span) -> list[Any]:
-    calls: dict[tuple[int, int], dict[str, Any]] = defaultdict(dict)
-    for key, value in span.attributes.items():
-        if "tool_calls" in key and (found := conventions.SPREAD_CALL.search(key)):
-            calls[int(found[1]), int(found[2])][found[3]] = value
-    return [calls[place] for place in sorted(calls)]

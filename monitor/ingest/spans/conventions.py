@@ -18,6 +18,8 @@ class SpanRole(IntEnum):
 
 
 _TRACELOOP = "traceloop.association.properties."
+_LANGSMITH = "langsmith.metadata."
+LANGFUSE = "langfuse.observation."
 MCP_METHOD, MCP_CALL = "mcp.method.name", "tools/call"
 
 # By attribute, and then by its value in lower case.
@@ -37,6 +39,7 @@ ROLES: dict[str, dict[str, SpanRole]] = {
         "ai.generatetext.dogenerate": SpanRole.CHAT,
         "ai.streamtext.dostream": SpanRole.CHAT,
     },
+    LANGFUSE + "type": {"tool": SpanRole.TOOL, "generation": SpanRole.CHAT},
 }
 
 SESSION = (
@@ -47,8 +50,13 @@ SESSION = (
     "ai.telemetry.metadata.sessionId",
     "gcp.vertex.agent.session_id",
     "langfuse.session.id",
+    *(_LANGSMITH + name for name in ("session_id", "thread_id", "conversation_id")),
+    LANGFUSE + "metadata.thread_id",
 )
-AGENT = ("gen_ai.agent.name", "agent.name", _TRACELOOP + "lc_agent_name", "ai.telemetry.functionId")
+# Where tracers put LangChain's metadata. Langfuse writes each value as JSON.
+_LANGCHAIN = (_TRACELOOP, _LANGSMITH, LANGFUSE + "metadata.")
+AGENT = ("gen_ai.agent.name", "agent.name", *(each + "lc_agent_name" for each in _LANGCHAIN), "ai.telemetry.functionId")
+NAMED_AGENT = LANGFUSE + "type"  # if this is `agent`, the span's name is the agent's
 METADATA, AGENT_IN_METADATA = "metadata", "lc_agent_name"  # OpenInference, on LangChain
 VERSION = ("gen_ai.agent.version", "service.version")
 EFFECT = "divmon.effect"
@@ -66,9 +74,21 @@ ARGUMENTS = (
     "ai.toolCall.args",
     "traceloop.entity.input",
     "gcp.vertex.agent.tool_call_args",
+    "gen_ai.prompt",  # LangSmith
+    LANGFUSE + "input",
 )
 PLACEHOLDERS = {"gcp.vertex.agent.tool_call_args": "{}"}  # what ADK writes when it is told to record no content
 SCHEMA = "tool.parameters"
+
+
+# Pydantic AI makes a span of a call that asks for approval, and another if the call then runs.
+DEFERRAL, AWAITS_APPROVAL = "pydantic_ai.tool.deferral.name", "ApprovalRequired"
+
+CLAUDE_CODE_SCOPE, CLAUDE_CODE = "com.anthropic.claude_code.tracing", "claude-code"
+# It records only these arguments, each as an attribute: by the attribute, the argument's name.
+CLAUDE_CODE_ARGUMENTS = {"full_command": "command", "file_path": "file_path"}
+CLAUDE_CODE_REQUEST = "user_prompt"
+DECISION, REFUSED = "decision", "reject"  # on a child of the tool's span
 
 
 class Envelope(NamedTuple):
@@ -90,24 +110,63 @@ ENVELOPES = (
         {"args", "kwargs"},
         "kwargs",
         "args",
-        ("traceloop", "smolagents", "llama"),
+        ("traceloop", "smolagents", "llama", "langfuse"),
     ),
 )
 
-# A chat span has the model's calls as JSON, or spread over attributes that are numbered by message and by call.
-CHAT_CALLS = ("gen_ai.output.messages", "ai.response.toolCalls")
-SPREAD_PREFIXES = ("llm.output_messages.", "gen_ai.completion.")
-SPREAD_CALL = re.compile(
-    r"\.(\d{1,6})\.(?:message\.)?tool_calls\.(\d{1,6})\.(?:tool_call\.function\.)?(name|arguments)$"
+RESULT = (
+    "gen_ai.tool.call.result",
+    "output.value",
+    "tool_response",
+    "ai.toolCall.result",
+    "traceloop.entity.output",
+    "gcp.vertex.agent.tool_response",
+    "gen_ai.completion",
+    LANGFUSE + "output",
+)
+# A tracer's or a framework's object has the result as its only member, or beside another that marks the object.
+RESULT_ALONE = ("output", "result")
+RESULT_BESIDE = (
+    ("output", "kwargs"),  # OpenLLMetry
+    ("kwargs", "lc"),  # this and the next two are LangChain's messages
+    ("data", "type"),
+    ("content", "tool_call_id"),
+    ("response", "name"),  # ADK
+    ("raw_output", "raw_input"),  # LlamaIndex
 )
 
+# A chat span has its messages as JSON, or spread over attributes.
+INSTRUCTIONS = "gen_ai.system_instructions"
+INPUT = ("gen_ai.input.messages", "ai.prompt.messages", "gen_ai.prompt", LANGFUSE + "input")
+ANSWER = ("gen_ai.output.messages", "gen_ai.completion", LANGFUSE + "output")
+ANSWER_CALLS = "ai.response.toolCalls"
+HOLDS_MESSAGES = ("messages", "generations", "choices", "message")
+SPREAD_INPUT = ("llm.input_messages.", "gen_ai.prompt.")
+SPREAD_ANSWER = ("llm.output_messages.", "gen_ai.completion.")
+SPREAD = re.compile(
+    r"\.(\d{1,6})\.(?:message\.)?(?:(tool_calls|contents)\.(\d{1,6})\.(?:\w+\.){0,2})?"
+    r"(role|content|text|name|arguments|id|tool_call_id)$"
+)
+
+# Events that have what other tracers put in attributes: Strands' and Claude Code's.
+DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+CHOICE = "gen_ai.choice"
+MESSAGE_EVENTS = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
+MESSAGE_EVENTS[CHOICE] = "assistant"
+TOOL_EVENTS = {
+    "gen_ai.tool.message": {"content": ARGUMENTS[0]},
+    CHOICE: {"message": RESULT[0]},
+    "tool.output": {"content": RESULT[0], "output": RESULT[0]},
+}
+
 # These trace every tool that runs, so a call that only their chat span has did not run.
-TRACES_EVERY_TOOL = ("pydantic-ai", "openai_agents", "google_adk", "gcp.vertex.agent", "smolagents")
-INTEGRATION, INTEGRATION_IN_METADATA = _TRACELOOP + "ls_integration", "ls_integration"
+TRACES_EVERY_TOOL = ("pydantic-ai", "openai_agents", "google_adk", "gcp.vertex.agent", "smolagents", "strands")
+INTEGRATION_IN_METADATA = "ls_integration"
+INTEGRATION = tuple(each + INTEGRATION_IN_METADATA for each in _LANGCHAIN)
 INTEGRATION_TRACES_EVERY_TOOL = "langchain_create_agent"
 # These always name the agent, but only on a span that ends when the agent's work does.
 NAMES_AGENT_LAST = ("openinference.instrumentation.openai_agents",)
 
 ATTRIBUTES = frozenset(
-    (*ROLES, *AGENT, *VERSION, *TOOL_NAME, *ARGUMENTS, *CHAT_CALLS, METADATA, EFFECT, SCHEMA, INTEGRATION)
-)
+    (*ROLES, *AGENT, *VERSION, *TOOL_NAME, *ARGUMENTS, *RESULT, *INPUT, *ANSWER, *INTEGRATION, *CLAUDE_CODE_ARGUMENTS)
+) | {METADATA, EFFECT, SCHEMA, DEFERRAL, DECISION, CLAUDE_CODE_REQUEST, INSTRUCTIONS, ANSWER_CALLS}

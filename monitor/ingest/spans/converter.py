@@ -9,11 +9,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
+from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.values import MAX_SECONDS
 from monitor.core.rules import Rules
 from monitor.ingest.spans import conventions
-from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, loaded, tool_call
+from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, tool_call
 from monitor.ingest.spans.conventions import SpanRole
+from monitor.ingest.spans.messages import add_events
 from monitor.ingest.spans.nodes import Fragment, Node, ReportedCall, fragments
 from monitor.ingest.spans.span import SERVER_KIND, Span, Wanted
 
@@ -63,7 +65,9 @@ class Converter:
         self._session_per_trace = session_attribute == SESSION_PER_TRACE
         session = (session_attribute,) if session_attribute else conventions.SESSION
         step = (step_attribute,) if step_attribute else ()
-        self.wanted = Wanted(conventions.ATTRIBUTES.union(session, step), conventions.SPREAD_PREFIXES)
+        self.wanted = Wanted(
+            conventions.ATTRIBUTES.union(session, step), conventions.SPREAD_INPUT + conventions.SPREAD_ANSWER
+        )
         lists = conventions.ROLES, session, conventions.AGENT, conventions.VERSION, conventions.TOOL_NAME, step
 
         @lru_cache(maxsize=1024)
@@ -105,7 +109,13 @@ class Converter:
             _label(attributes, present.agent),
             _label(attributes, present.version),
         )
+        if span.scope == conventions.CLAUDE_CODE_SCOPE:
+            node.agent = node.agent or conventions.CLAUDE_CODE
+            node.refuses_parent = attributes.get(conventions.DECISION) == conventions.REFUSED
+        elif str(attributes.get(conventions.NAMED_AGENT)).lower() == "agent":
+            node.agent = node.agent or span.name
         if node.role is not _OTHER:
+            add_events(span, node.role is _CHAT)
             self._add_calls(node, span, present)
         if node.calls:
             if cause := self._fault(node):
@@ -131,7 +141,8 @@ class Converter:
                 node.role, call = _HANDOFF, handoff_call(span)
             else:
                 call = tool_call(span, name or conventions.BEFORE_TOOL_NAME.sub("", span.name))
-            if call.name not in conventions.BOOKKEEPING:
+            awaits_approval = attributes.get(conventions.DEFERRAL) == conventions.AWAITS_APPROVAL
+            if call.name not in conventions.BOOKKEEPING and not awaits_approval:
                 node.calls, node.open = (call,), True
         node.trace_id = span.trace_id or None
         node.agent_comes_last = span.scope in conventions.NAMES_AGENT_LAST
@@ -224,7 +235,7 @@ def _plans_apart(node: Node) -> list[Node]:
 
 
 def _mapping(value: Any) -> dict[str, Any] | None:
-    value = loaded(value)
+    value = opened(value)
     return value if isinstance(value, dict) else None
 
 
@@ -236,7 +247,7 @@ def _role(span: Span, attributes: tuple[str, ...]) -> SpanRole:
 
 
 def _traces_every_tool(span: Span, metadata: dict[str, Any]) -> bool:
-    integration = span.attributes.get(conventions.INTEGRATION) or metadata.get(conventions.INTEGRATION_IN_METADATA)
+    integration = _label(span.attributes, conventions.INTEGRATION) or metadata.get(conventions.INTEGRATION_IN_METADATA)
     return integration == conventions.INTEGRATION_TRACES_EVERY_TOOL or any(
         part in span.scope for part in conventions.TRACES_EVERY_TOOL
     )
@@ -245,6 +256,8 @@ def _traces_every_tool(span: Span, metadata: dict[str, Any]) -> bool:
 def _label(attributes: dict[str, Any], names: tuple[str, ...]) -> str | None:
     for name in names:
         value = attributes.get(name)
+        if type(value) is str and value.startswith('"') and name.startswith(conventions.LANGFUSE):
+            value = opened(value)
         if type(value) is str and value:
             return value
         if type(value) is int or (type(value) is float and value.is_integer()):

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from monitor.core.records import repair
-from monitor.ingest.spans.span import SERVER_KIND, Malformed, Span, Wanted
+from monitor.ingest.spans.span import EVERYTHING, SERVER_KIND, Malformed, Span, Wanted
 
 # Each item of a list costs some fifty bytes to hold, however few it took to write.
 _MAX_ITEMS = 8_000_000
@@ -45,6 +45,10 @@ class _Resource(_Message):
     attributes: list[_Pair] | None = None
 
 
+class _Event(_Resource):
+    name: str | None = None
+
+
 class _Span(_Resource):
     trace_id: str | None = None
     span_id: str | None = None
@@ -53,6 +57,7 @@ class _Span(_Resource):
     kind: int | str | None = None
     start_time_unix_nano: int | None = None
     end_time_unix_nano: int | None = None
+    events: list[_Event] | None = None
 
 
 class _Scope(_Message):
@@ -110,6 +115,7 @@ def _span(data: Raw, scope: str, shared: dict[str, Any], wanted: Wanted) -> Span
         span.start_time_unix_nano or 0,
         span.end_time_unix_nano or 0,
         shared | _attributes(span, wanted),
+        lambda: [(event.name or "", _attributes(event, EVERYTHING)) for event in span.events or ()],
         partial(bytes, data),
     )
 

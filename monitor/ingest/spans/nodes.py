@@ -47,6 +47,7 @@ class Node(Struct, array_like=True, gc=False):
     open: bool = False  # its calls are still to become actions
     agent_comes_last: bool = False
     opens_turn: bool = False  # a chat span whose last message is the user's
+    refuses_parent: bool = False  # it says that its parent's call was stopped before it ran
     revises: bool = False  # a plan that replaces an earlier one
 
 

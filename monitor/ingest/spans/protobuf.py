@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
@@ -11,7 +12,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationSc
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1 import trace_pb2
 
-from monitor.ingest.spans.span import Malformed, Span, Wanted
+from monitor.ingest.spans.span import EVERYTHING, Malformed, Span, Wanted
 
 _MAX_SPANS = 1_000_000
 
@@ -53,10 +54,15 @@ def read(body: bytes, wanted: Wanted) -> Iterator[Span]:
                         span.start_time_unix_nano,
                         span.end_time_unix_nano,
                         _attributes(span.attributes[:], wanted, shared.copy()),  # a slice is quicker to walk
+                        partial(_events, span),
                         span.SerializeToString,
                     )
     except DecodeError:
         raise Malformed("the body is not an ExportTraceServiceRequest in binary Protobuf") from None
+
+
+def _events(span: trace_pb2.Span) -> list[tuple[str, dict[str, Any]]]:
+    return [(event.name, _attributes(event.attributes, EVERYTHING, {})) for event in span.events]
 
 
 def _attributes(pairs: Iterable[KeyValue], wanted: Wanted, found: dict[str, Any]) -> dict[str, Any]:

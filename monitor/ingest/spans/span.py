@@ -1,6 +1,6 @@
 """What the monitor needs of a span, whichever way it was encoded."""
 
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -18,6 +18,7 @@ class Span(Struct, gc=False):
     start: int  # epoch nanoseconds
     end: int
     attributes: dict[str, Any]  # the wanted ones, as JSON values; its own come before its resource's
+    events: Callable[[], Iterable[tuple[str, dict[str, Any]]]]  # each with its name and all its attributes
     encoded: Callable[[], bytes]  # the whole span, for a dead letter
 
 
@@ -26,6 +27,9 @@ class Wanted(NamedTuple):
 
     names: Set[str]
     prefixes: tuple[str, ...]
+
+
+EVERYTHING = Wanted(frozenset(), ("",))
 
 
 class Malformed(Exception):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from monitor.core.conversations.plans import Plans, StatedPlan, read_plan
-from monitor.ingest.spans.calls import loaded
+from monitor.core.conversations.tool_calls import opened
 from monitor.ingest.spans.conventions import HANDOFF_PREFIX, SpanRole
 from monitor.ingest.spans.nodes import Node, ReportedCall
 
@@ -60,6 +60,7 @@ class Trace:
         self._with_session: list[Node] = []
         self._with_agent: list[Node] = []
         self._sessions: set[str] = set()
+        self._refused: set[str] = set()  # the ids of spans whose calls did not run
         self._plans: list[Node] = []  # those that have counted
         self._last_chat: dict[str, tuple[int, float]] = {}  # by parent: its start, and when it arrived
         self._settled_under: dict[str, list[Node]] = {}  # by parent: those whose calls are accounted for
@@ -81,6 +82,8 @@ class Trace:
                 self._plans.append(node)
             return
         self._by_id[node.id] = node
+        if node.refuses_parent:
+            self._refused.add(node.parent)
         # A span inside this one may have come first, and have become the action.
         inside = () if again or node.role <= _CHAT or not node.id else self._settled_under.get(node.id, ())
         if node.open and not any(_same_call(inner, node) for inner in inside):
@@ -121,6 +124,7 @@ class Trace:
                 settled += self._counted_plan(completed)
             else:
                 self._note_settled(node)
+                completed.calls[0].refused = node.id in self._refused
                 settled.append(completed)
         return settled
 
@@ -284,4 +288,4 @@ def _has_values(asked: ReportedCall, own: ReportedCall) -> bool:
 
 
 def _value(text: bytes | None) -> Any:
-    return loaded(text.decode(errors="replace")) if text else None
+    return opened(text.decode(errors="replace")) if text else None

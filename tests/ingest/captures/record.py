@@ -9,8 +9,10 @@ import base64
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -66,14 +68,21 @@ class Server(BaseHTTPRequestHandler):
             body = b""
             while size := int(self.rfile.readline(), 16):
                 body += self.rfile.read(size + 2)[:-2]
-        answer = b""
-        if self.path == "/v1/traces":
+        kind, answer = "application/json", b""
+        if self.headers["Content-Encoding"] == "gzip":
+            body = gzip.decompress(body)
+        if self.path.endswith("/v1/traces"):
             requests.append(json.loads(body) if body.startswith(b"{") else as_json(body))
         else:
             calls = [(f"call_{len(turns)}{n}", *call) for n, call in enumerate(turns.pop(0) if turns else [])]
             answer = json.dumps(ANSWERS[self.path](calls)).encode()
+            if json.loads(body).get("stream"):
+                kind, answer = (
+                    "text/event-stream",
+                    b"data: %b\n\ndata: [DONE]\n\n" % answer.replace(b'"message"', b'"delta"'),
+                )
         self.send_response(200)
-        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(answer)))
         self.end_headers()
         self.wfile.write(answer)
@@ -94,6 +103,7 @@ def as_json(body):
 
 def completion(calls):
     made = [{"id": i, "type": "function", "function": {"name": n, "arguments": json.dumps(a)}} for i, n, a in calls]
+    made = [call | {"index": index} for index, call in enumerate(made)]
     message = {"role": "assistant", **({"tool_calls": made} if calls else {"content": "Done."})}
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
@@ -118,12 +128,12 @@ def response(calls):
 ANSWERS = {"/v1/chat/completions": completion, "/v1/messages": message, "/v1/responses": response}
 
 
-def langchain():
+def langchain(**config):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
     agent = create_agent(ChatOpenAI(model="m"), TOOLS, name=AGENT)
-    agent.invoke({"messages": [("user", TASK)]}, {"configurable": {"thread_id": SESSION}})
+    agent.invoke({"messages": [("user", TASK)]}, {"configurable": {"thread_id": SESSION}, **config})
 
 
 def openai_agents():
@@ -147,6 +157,14 @@ def chat_loop(api):
             anthropic.Anthropic().messages.create(model="m", max_tokens=9, messages=asked)
         else:
             openai.OpenAI().chat.completions.create(model="m", messages=asked)
+
+
+def tool_loop(openai, traced):
+    tools = {function.__name__: traced(function) for function in TOOLS}
+    ask = openai.OpenAI().chat.completions.create
+    while calls := ask(model="m", messages=[{"role": "user", "content": TASK}]).choices[0].message.tool_calls:
+        for call in calls:
+            tools[call.function.name](*json.loads(call.function.arguments).values())
 
 
 def openinference(package, instrumentor):
@@ -249,16 +267,7 @@ def openllmetry_decorators():
     from traceloop.sdk.decorators import agent, tool
 
     openllmetry("OPENAI")
-    tools = {function.__name__: tool()(function) for function in TOOLS}
-
-    @agent(name=AGENT)
-    def run():
-        ask = openai.OpenAI().chat.completions.create
-        while calls := ask(model="m", messages=[{"role": "user", "content": TASK}]).choices[0].message.tool_calls:
-            for call in calls:
-                tools[call.function.name](*json.loads(call.function.arguments).values())
-
-    run()
+    agent(name=AGENT)(lambda: tool_loop(openai, tool()))()
 
 
 def pydantic_ai(tools=TOOLS, **settings):
@@ -270,6 +279,91 @@ def pydantic_ai(tools=TOOLS, **settings):
 
 def pydantic_ai_version_2():
     pydantic_ai(version=2)
+
+
+def pydantic_ai_deferrals():
+    """Each way to defer a call, with each answer. Only the payments to `approved…` and the external call run."""
+    from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, InstrumentationSettings, RunContext, Tool
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
+
+    def pay_if_approved(context: RunContext, to: str) -> str:
+        if not context.tool_call_approved:
+            raise ApprovalRequired
+        return "paid"
+
+    def pay_elsewhere(to: str) -> str:
+        raise CallDeferred
+
+    answers = [{"to": "approved"}, {"to": "denied"}]
+    turns[:] = [[("pay", each | {"amount": 1}) for each in answers] + [("pay_if_approved", each) for each in answers]]
+    turns[0].append(("pay_elsewhere", {"to": "external"}))
+    Agent.instrument_all(InstrumentationSettings())
+    tools = [Tool(pay, requires_approval=True), pay_if_approved, pay_elsewhere]
+    agent = Agent("openai-chat:m", name=AGENT, tools=tools, output_type=[str, DeferredToolRequests])
+    first = agent.run_sync(TASK, conversation_id=SESSION)
+    results = DeferredToolResults(
+        approvals={call.tool_call_id: call.args_as_dict()["to"] == "approved" for call in first.output.approvals},
+        calls={call.tool_call_id: "paid" for call in first.output.calls},
+    )
+    agent.run_sync(message_history=first.all_messages(), deferred_tool_results=results, conversation_id=SESSION)
+
+
+def strands():
+    from strands import Agent, tool
+    from strands.models.openai import OpenAIModel
+
+    model, labels = OpenAIModel(model_id="m"), {"session.id": SESSION}
+    Agent(model, name=AGENT, tools=list(map(tool, TOOLS)), trace_attributes=labels, callback_handler=None)(TASK)
+
+
+def strands_latest():
+    os.environ["OTEL_SEMCONV_STABILITY_OPT_IN"] = "gen_ai_latest_experimental"
+    strands()
+
+
+def langsmith():
+    os.environ |= {"LANGSMITH_TRACING": "true", "LANGSMITH_TRACING_MODE": "otel", "LANGSMITH_API_KEY": "unused"}
+    from langchain_core.tracers.langchain import wait_for_all_tracers
+
+    langchain()
+    wait_for_all_tracers()
+
+
+def langfuse_langchain():
+    from langfuse import get_client, propagate_attributes
+    from langfuse.langchain import CallbackHandler
+
+    with propagate_attributes(session_id=SESSION):
+        langchain(callbacks=[CallbackHandler()])
+    get_client().flush()
+
+
+def langfuse_decorators():
+    from langfuse import get_client, observe, propagate_attributes
+    from langfuse.openai import openai
+
+    with propagate_attributes(session_id=SESSION):
+        observe(name=AGENT, as_type="agent")(lambda: tool_loop(openai, observe(as_type="tool")))()
+    get_client().flush()
+
+
+def claude_code():
+    """Run it from the project's folder, with `claude` on the PATH."""
+    from tests.hook.agents import AGENTS, environment, scripted_model
+
+    calls = [("Read", {"file_path": "notes.txt"}), ("Write", {"file_path": "a.txt", "content": "x"})]
+    calls += [
+        ("Bash", {"command": "echo bob@example.net", "description": "d"}),
+        ("Edit", {"file_path": "a.txt", "old_string": "x", "new_string": "y"}),
+    ]
+    with tempfile.TemporaryDirectory() as folder, scripted_model(calls) as (url, _):
+        Path(folder, "notes.txt").write_text("Write to bob@example.net soon.")
+        arguments, variables = AGENTS["claude-code"][1](folder, url, TASK)
+        switches = "CLAUDE_CODE_ENABLE_TELEMETRY CLAUDE_CODE_ENHANCED_TELEMETRY_BETA OTEL_LOG_TOOL_DETAILS"
+        variables |= dict.fromkeys([*switches.split(), "OTEL_LOG_TOOL_CONTENT", "OTEL_LOG_USER_PROMPTS"], "1")
+        variables |= {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf"}
+        variables |= {"OTEL_EXPORTER_OTLP_ENDPOINT": os.environ["COLLECTOR"], **environment(folder)}
+        subprocess.run([shutil.which("claude"), *arguments], cwd=folder, env=variables, stdin=subprocess.DEVNULL)
 
 
 def mcp_server():
@@ -321,14 +415,17 @@ if __name__ == "__main__":
     threading.Thread(target=server.serve_forever, daemon=True).start()
     url = f"http://127.0.0.1:{server.server_port}"
     os.environ |= dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_BASE"], url + "/v1")
-    os.environ |= dict.fromkeys(["COLLECTOR", "ANTHROPIC_BASE_URL"], url)
-    os.environ |= dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY"], "unused")
+    os.environ |= dict.fromkeys(["COLLECTOR", "ANTHROPIC_BASE_URL", "LANGFUSE_BASE_URL", "LANGSMITH_ENDPOINT"], url)
+    os.environ["OTEL_EXPORTER_OTLP_ENDPOINT"] = url
+    os.environ |= dict.fromkeys(
+        ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "LANGFUSE_PUBLIC_KEY", "LANGFUSE_SECRET_KEY"], "unused"
+    )
     os.environ |= dict.fromkeys(["TRACELOOP_TELEMETRY", "TRACELOOP_METRICS_ENABLED", "LANGSMITH_TRACING"], "false")
     os.environ["HF_HUB_OFFLINE"] = "1"
     if sys.argv[1] == "adk":
         os.environ["OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"] = "SPAN_ONLY"
     name = sys.argv[1]
-    if not name.startswith("openllmetry"):
+    if not name.startswith(("openllmetry", "langfuse")):
         provider = TracerProvider(resource=Resource({"service.name": "billing", "service.version": "1.4"}))
         provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter(url + "/v1/traces")))
         trace.set_tracer_provider(provider)
