@@ -9,10 +9,12 @@ from monitor.config.settings import HttpSettings, Settings
 from monitor.garbage import collect_seldom
 from monitor.ingest import otlp
 
+SHARDS = 8
+
 
 async def serve(broker: str, prefix: str, transport: str, port: str) -> None:
     http = HttpSettings(otlp_grpc_port=int(port)) if transport == "gRPC" else HttpSettings(otlp_port=int(port))
-    async with otlp.serve(Settings(cluster=Cluster(broker=broker, prefix=prefix), http=http)):
+    async with otlp.serve(Settings(cluster=Cluster(broker=broker, prefix=prefix), http=http), SHARDS):
         collect_seldom()  # as a worker does
         await asyncio.Event().wait()
 

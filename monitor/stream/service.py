@@ -50,7 +50,7 @@ async def _work(settings: Settings, layout: Layout, baselines: Baselines, stoppi
         if settings.http.takes_spans:
             from monitor.ingest import otlp  # slow to import
 
-            await stack.enter_async_context(otlp.serve(settings, count=worker.metrics.spans))
+            await stack.enter_async_context(otlp.serve(settings, layout.shard_count, count=worker.metrics.spans))
         app = App(layout, settings.http, worker.assignment)
         _add_pages(app, worker)
         stack.push_async_callback(app.stop)

@@ -48,7 +48,7 @@ async def intake(cluster, **http):
     port = free_port()
     ensure_topics(cluster, WorkerSettings(partitions=3, replication=1), ROLES)
     settings = Settings(cluster=cluster, http=HttpSettings(otlp_port=port, **http))
-    async with otlp.serve(settings), aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
+    async with otlp.serve(settings, 2), aiohttp.ClientSession(f"http://127.0.0.1:{port}") as client:
 
         async def post(body, content_type=PROTOBUF, path="/v1/traces", **headers):
             headers = {"Content-Type": content_type} | {k.replace("_", "-"): v for k, v in headers.items()}
@@ -103,6 +103,7 @@ def test_spans_are_in_kafka_when_the_answer_comes(cluster):
             return staged(cluster)
 
     assert Counter(action["session_id"] for action in asyncio.run(run())) == {f"s{n}": 10 for n in range(7)}
+    assert {record.partition for record in stored(cluster, "spans")} == {0, 1}  # the third belongs to no shard
 
 
 def rows(*records):
@@ -245,7 +246,7 @@ def test_a_request_that_is_retried_through_an_outage_is_written_once(tmp_path, m
 
 def test_it_refuses_to_start_with_one_plain_message(cluster):
     async def start(**http):
-        async with otlp.serve(Settings(cluster=cluster, http=HttpSettings(**http))):
+        async with otlp.serve(Settings(cluster=cluster, http=HttpSettings(**http)), 2):
             pass
 
     with pytest.raises(DivmonError, match="--http-token"):
@@ -331,7 +332,7 @@ def test_grpc_takes_the_real_exporters_spans_and_refuses_as_http_does(cluster):
 
     async def run():
         http = HttpSettings(otlp_grpc_port=port, otlp_max_bytes=10_000, http_token="secret")
-        async with otlp.serve(Settings(cluster=cluster, http=http)):
+        async with otlp.serve(Settings(cluster=cluster, http=http), 2):
             await asyncio.to_thread(send)
 
     asyncio.run(run())

@@ -34,7 +34,9 @@ def tempo_api(resources):
 def grafana(resources):
     for each in resources:
         scopes = each.pop("scopeSpans")
-        each["instrumentationLibrarySpans"] = [{"spans": s["spans"], "instrumentationLibrary": s["scope"]} for s in scopes]
+        each["instrumentationLibrarySpans"] = [
+            {"spans": s["spans"], "instrumentationLibrary": s["scope"]} for s in scopes
+        ]
     return [{"batches": resources}]
 
 
@@ -121,7 +123,11 @@ def test_a_download_gives_the_actions_of_its_spans(name, form):
 
 @pytest.mark.parametrize(
     "value",
-    [{"session_id": "s", "action": "a", "data": [{"type": 1}], "result": "ok"}, {"batches": [1], "trace": {}}, {"data": 1}],
+    [
+        {"session_id": "s", "action": "a", "data": [{"type": 1}], "result": "ok"},
+        {"batches": [1], "trace": {}},
+        {"data": 1},
+    ],
 )
 def test_other_values_are_no_downloads(value):
     assert not any(is_it(value) for _, is_it, _ in FORMS)

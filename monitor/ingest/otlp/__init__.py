@@ -12,10 +12,10 @@ __all__ = ["serve"]
 
 
 @asynccontextmanager
-async def serve(settings: Settings, count: CountSpans = lambda *_: None) -> AsyncIterator[None]:
+async def serve(settings: Settings, shard_count: int, count: CountSpans = lambda *_: None) -> AsyncIterator[None]:
     """Take spans on whichever of the two ports is set, for as long as the context lasts. The topics must exist."""
     async with AsyncExitStack() as stack:
-        receiver = await stack.enter_async_context(aclosing(Receiver(settings, count)))
+        receiver = await stack.enter_async_context(aclosing(Receiver(settings, shard_count, count)))
         if settings.http.otlp_port is not None:
             await stack.enter_async_context(http.serve(settings.http, receiver))
         if settings.http.otlp_grpc_port is not None:

@@ -51,7 +51,8 @@ def dead_letter(key: str, value: bytes, reason: str, detail: str, room: int) -> 
 class Delivery:
     """A delivery outlives a request that stops waiting for it, and the sender's next attempt joins it."""
 
-    def __init__(self, cluster: Cluster, capacity: int) -> None:
+    def __init__(self, cluster: Cluster, shard_count: int, capacity: int) -> None:
+        self._shard_count = shard_count  # no further partition of the spans topic is read
         self._writer = Writer(cluster)
         self._room = capacity
         self._running: dict[object, asyncio.Task[str | None]] = {}
@@ -104,10 +105,9 @@ class Delivery:
     async def _write_fragments(self, load: Load) -> None:
         placed: Outgoing = defaultdict(list)
         for lasting, fragments in ((True, load.lasting), (False, load.passing)):
-            count = await self._writer.partitions("spans") if fragments else 0
             by_partition: dict[int, list[Fragment]] = defaultdict(list)
             for fragment in fragments:
-                by_partition[partition_of(count, fragment.key)].append(fragment)
+                by_partition[partition_of(self._shard_count, fragment.key)].append(fragment)
             for partition, own in by_partition.items():
                 placed["spans", partition] += [(None, value, []) for value in encode_records(lasting, own)]
         if placed:

@@ -49,10 +49,10 @@ class _Refusal(NamedTuple):
 
 
 class Receiver:
-    def __init__(self, settings: Settings, count: CountSpans) -> None:
+    def __init__(self, settings: Settings, shard_count: int, count: CountSpans) -> None:
         http = settings.http
         self._converter = Converter(settings.rules, http.otlp_session_attribute, http.otlp_step_attribute)
-        self._delivery = Delivery(settings.cluster, http.otlp_max_bytes)
+        self._delivery = Delivery(settings.cluster, shard_count, http.otlp_max_bytes)
         self._records = RecordReader(settings.rules)
         self._letter_bytes = settings.rules.max_record_bytes // 2
         self._parser = ThreadPoolExecutor(1, "otlp")  # so that the worker's loop goes on
