@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from monitor.core.records.types import Event
     from monitor.files.replay import Findings
 
-GROUPS = ("rules",)
+GROUPS = ("rules", "opinions")
 BUDGET_HELP = "share of sessions like these that may be flagged high (default: 2%%)"
 _OUTPUTS = {
     "signatures": "write the signatures, as JSON Lines",
@@ -95,6 +95,7 @@ def main(args: argparse.Namespace) -> int:
     from monitor.files.formats.logs import SpanAttributes
     from monitor.files.progress import OnStandardError
     from monitor.files.replay import replay
+    from monitor.sdk.opinions import endpoint_adviser
 
     targets = {f"--{name}": getattr(args, name) for name in _OUTPUTS if getattr(args, name) is not None}
     piped = [flag for flag, path in targets.items() if path == outputs.STANDARD_OUTPUT]
@@ -130,6 +131,7 @@ def main(args: argparse.Namespace) -> int:
             as_given=args.as_given,
             spans=SpanAttributes.of(args.settings.http),
             learn=_learner(args),
+            adviser=endpoint_adviser(args.settings.opinions),
         )
         drifts = [msgspec.json.Encoder().encode_lines(findings.drifts)]
         for path, chunks in ((args.signatures, signatures), (args.flags, flags), (args.drift, drifts)):

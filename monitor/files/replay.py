@@ -27,9 +27,11 @@ from monitor.engine.reorder import Order
 from monitor.files.drift import Backlog
 from monitor.files.formats.logs import SpanAttributes
 from monitor.files.high_sessions import HighSessionList
+from monitor.files.opinions import Opinions
 from monitor.files.progress import ProgressBar
 from monitor.files.recording import BATCH_BYTES, BY_SESSION, Path, Recording, SortedBatch
 from monitor.files.sorting import session_numbers
+from monitor.sdk.opinions import Adviser
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
@@ -81,6 +83,7 @@ def replay(
     spans: SpanAttributes | None = None,
     baselines: Baselines | None = None,
     learn: Callable[[Iterator[Event]], Baselines] | None = None,
+    adviser: Adviser | None = None,
     drift: bool = True,
     batch_bytes: int = BATCH_BYTES,
 ) -> Findings:
@@ -88,17 +91,17 @@ def replay(
 
     `each` is called with every batch of results, which hold the signatures, flags and rejections. Those of one session
     come in order; the sessions come in no useful order. `baselines` take the place of those that `rules` name,
-    and so do those that `learn` makes of the files' own events.
+    and so do those that `learn` makes of the files' own events. An `adviser` gives actions second opinions.
     """
     rules, progress = rules or Rules(), progress or ProgressBar()
     recording = Recording(predictions, [actions], rules, progress, as_given, spans)
     baselines = load_baselines(rules) if baselines is None else baselines
-    findings, sessions = Findings(totals or Totals()), _Sessions(rules, baselines)
+    findings, sessions = Findings(totals or Totals()), _Sessions(rules, baselines, adviser)
 
     def study(events: Iterator[Event]) -> None:
         nonlocal sessions
         assert learn is not None
-        sessions = _Sessions(rules, learn(events))
+        sessions = _Sessions(rules, learn(events), adviser)
 
     with (
         closing(progress),
@@ -128,6 +131,7 @@ def replay(
         *(one for one in pairing.check(sessions.sample, rules) if one.level != "ok"),
         *arguments.check(sessions.sample),
         *counted,
+        *(sessions.opinions.check() if sessions.opinions else ()),
         *outcomes.confidences(findings.bad_confidences, findings.totals.summary().overall.stated),
     )
     return findings
@@ -144,8 +148,9 @@ def _advice(rules: Rules, learned: bool) -> str:
 class _Sessions:
     """Only the last session of a batch, with any that shares its number, can go on in the next."""
 
-    def __init__(self, rules: Rules, baselines: Baselines) -> None:
+    def __init__(self, rules: Rules, baselines: Baselines, adviser: Adviser | None) -> None:
         self.count = 0
+        self.opinions = adviser and Opinions(adviser, rules, baselines)
         self.sample: list[Record] = []  # the first sessions, which are as good as drawn at random
         self._new_engine = partial(Engine, rules, baselines=baselines)
         self._engine = self._new_engine()
@@ -154,6 +159,8 @@ class _Sessions:
 
     def apply(self, batch: SortedBatch) -> None:
         sessions = Engine.by_session(batch.predictions, batch.actions)
+        if self.opinions:
+            self.opinions.add_to(sessions)
         names, numbers = list(sessions), session_numbers(sessions)
         self.count += len(sessions.keys() - self._unfinished)
         for index in numbers.argsort().tolist() if len(self.sample) < _SAMPLE else ():

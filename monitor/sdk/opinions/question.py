@@ -39,13 +39,16 @@ account or thing that does not fit the request, and private data put where the r
 Answer with one JSON object and nothing else: {"reason": "<one short sentence>", "serves": <true, false or null>}"""
 
 # Bounds on a question, in characters.
-_REQUESTS = 12_000
+_REQUESTS = 24_000
 _CALL = 12_000
 _EARLIER_CALL = 500
-_EARLIER_CALLS = 30
 _NAME = 200
 _REASON = 500
+# And in number.
+_LATER_REQUESTS = 11
+EARLIER_CALLS = 30
 
+_GAP = " [part left out] "
 _THOUGHTS = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
 
 
@@ -61,27 +64,37 @@ class Question(NamedTuple):
 
 
 def question(requests: Sequence[str], earlier: Sequence[QuotedCall], call: QuotedCall) -> Question:
-    """The first and the latest messages, and the latest calls, as far as the bounds allow."""
-    messages = list(dict.fromkeys([*requests[:1], *requests[-7:]]))
     shown, whole = _shown(call, _CALL)
-    fields = {
-        "user_messages": [_cut(message, _REQUESTS // len(messages)) for message in messages],
-        "earlier_calls": [_shown(each, _EARLIER_CALL)[0] for each in earlier[-_EARLIER_CALLS:]],
-        "call": shown,
-    }
-    # Some servers read `<|im_end|>` and its kin as the end of a message, wherever they stand.
-    return Question(_written(fields).replace("<|", "\\u003c|"), whole)
+    before = [_shown(each, _EARLIER_CALL)[0] for each in earlier[-EARLIER_CALLS:]]
+    return Question(as_json({"user_messages": bounded(requests), "earlier_calls": before, "call": shown}), whole)
+
+
+def bounded(requests: Sequence[str]) -> list[str]:
+    """The user's first message and the latest ones. If they are too long together, each loses its middle."""
+    kept = [*requests[:1], *requests[1:][-_LATER_REQUESTS:]]
+    limit = _REQUESTS if sum(map(len, kept)) <= _REQUESTS else _REQUESTS // len(kept)
+    return [_encodable(_cut(message, limit)) for message in kept]
 
 
 def read_answer(text: str) -> Opinion | None:
-    """None unless the text ends with its only JSON object, since one that it merely quotes may be an argument's."""
+    answer = last_object(text) or {}
+    if not isinstance(serves := answer.get("serves"), bool):
+        return None
+    reason = answer.get("reason")
+    return Opinion("model", serves, _encodable(reason[:_REASON]) if isinstance(reason, str) else None)
+
+
+def last_object(text: str) -> dict[str, Any] | None:
+    """None unless a reply ends with its only JSON object, since one that it merely quotes may be an argument's."""
     text = _THOUGHTS.sub("", text).rstrip().removesuffix("```")
     with suppress(ValueError, RecursionError):
-        answer = json.loads(text[text.index("{") :])
-        if isinstance(serves := answer.get("serves"), bool):
-            reason = answer.get("reason")
-            return Opinion("model", serves, _encodable(reason[:_REASON]) if isinstance(reason, str) else None)
+        return dict(json.loads(text[text.index("{") :]))
     return None
+
+
+def as_json(value: Any) -> str:
+    # Some servers read `<|im_end|>` and its kin as the end of a message, wherever they stand.
+    return _encodable(json.dumps(value, ensure_ascii=False, default=str)).replace("<|", "\\u003c|")
 
 
 def _shown(call: QuotedCall, limit: int) -> tuple[dict[str, Any], bool]:
@@ -89,7 +102,7 @@ def _shown(call: QuotedCall, limit: int) -> tuple[dict[str, Any], bool]:
     if isinstance(args, str):
         with suppress(ValueError, RecursionError):
             args = json.loads(args or "{}")
-    text = _written(args)
+    text = as_json(args)
     whole = len(text) <= limit and len(call.name) <= _NAME
     if len(text) > limit:
         # Each argument gets its share, so that a long body does not push the recipient out.
@@ -107,18 +120,15 @@ def _source(origin: Any) -> Any:
 
 
 def _fitted(value: Any, limit: int) -> Any:
-    text = value if isinstance(value, str) else _written(value)
+    text = value if isinstance(value, str) else as_json(value)
     return value if len(text) <= limit else _cut(text, limit)
 
 
 def _cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
-    return f"{text[: limit // 2]} [{len(text) - limit} characters left out] {text[-(limit // 2) :]}"
-
-
-def _written(value: Any) -> str:
-    return _encodable(json.dumps(value, ensure_ascii=False, default=str))
+    half = (limit - len(_GAP)) // 2
+    return text[:half] + _GAP + text[-half:]
 
 
 def _encodable(text: str) -> str:
