@@ -88,7 +88,7 @@ class Recording:
         """Without `predictions`, the other files may hold them. `as_given` takes two files that look swapped."""
         self._paths = [os.fspath(path) for path in (predictions, *actions) if path is not None]
         self._apart = predictions is not None
-        self._decoder = Decoder(rules)
+        self._decoder = Decoder(rules, notices=True)
         self._reader = FileReader(rules, spans or SpanAttributes(), progress)
         self._progress = progress
         self._may_be_swapped = self._apart and not as_given
@@ -208,7 +208,7 @@ class Recording:
                 break
             texts, lines = pieces.texts[start : start + _TRIAL], pieces.lines[start : start + _TRIAL]
             batch = self._decoded({label: SortedRows(lines, texts, lines)}, self._has_kafka_times)
-            survey.readable = bool(batch.predictions or batch.actions)
+            survey.readable = len(batch.results.rejections) < len(texts) or any(one.paired for one in batch.results.rejections)
             survey.problem = survey.problem or next(iter(batch.results.rejections), None)
 
     def _refuse_unusable(self) -> None:

@@ -39,6 +39,7 @@ from monitor.stats.tally import Tally
 # To the engine all records arrive at one moment, and no time passes until a session has had them all.
 _ARRIVAL = 1.0
 _SAMPLE = 2000
+_NO_EVENTS: dict[str, Stream] = {"receipt": "predictions", "notice": "actions"}
 
 
 class Findings(Struct):
@@ -62,7 +63,9 @@ class Findings(Struct):
         lost = Counter(problem.stream for problem in results.rejections if not problem.paired)
         self.lost.update(lost)
         self.events.subtract(lost)
-        self.events["predictions"] -= sum(count for key, count in results.counts.items() if key.name == "receipt")
+        for key, count in results.counts.items():
+            if key.name in _NO_EVENTS:
+                self.events[_NO_EVENTS[key.name]] -= count
         self.rejected += len(results.rejections)
         self.bad_confidences += len(results.bad_confidences)
         self.counts.update(results.counts)

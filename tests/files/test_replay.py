@@ -43,7 +43,7 @@ def everything(paths, rules=None, **options):
 def in_one_batch(paths, rules):
     results, engine = Results(), Engine(rules)
     streams = [
-        Decoder(rules).decode(stream, list(map(Received, path.read_bytes().splitlines())), results)
+        Decoder(rules, notices=True).decode(stream, list(map(Received, path.read_bytes().splitlines())), results)
         for stream, path in zip(("predictions", "actions"), paths, strict=True)
     ]
     engine.process(engine.by_session(*streams).items(), 1.0, 1.0, Order.COMPLETE, results)
