@@ -208,7 +208,9 @@ class Recording:
                 break
             texts, lines = pieces.texts[start : start + _TRIAL], pieces.lines[start : start + _TRIAL]
             batch = self._decoded({label: SortedRows(lines, texts, lines)}, self._has_kafka_times)
-            survey.readable = len(batch.results.rejections) < len(texts) or any(one.paired for one in batch.results.rejections)
+            survey.readable = len(batch.results.rejections) < len(texts) or any(
+                one.paired for one in batch.results.rejections
+            )
             survey.problem = survey.problem or next(iter(batch.results.rejections), None)
 
     def _refuse_unusable(self) -> None:

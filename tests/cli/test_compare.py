@@ -183,6 +183,7 @@ def test_one_session_of_each_version_tells_nothing(compare, tmp_path):
         ("recent --new-config absent.toml", "absent.toml"),
         ("recent --new-baseline absent.json", "absent.json"),
         ("recent --new-config new.toml --reviews first.jsonl", "line 1, is not a review"),
+        ("recent --new-baseline recent/baselines.jsonl", "holds no baseline"),
         ("absent --versions", "absent"),
         ("- --new-config new.toml", "read twice"),
     ],

@@ -56,7 +56,7 @@ def test_a_log_that_its_maker_wrote(form):
 
 
 def test_every_shared_form(cases):
-    for folder in sorted((cases / "formats").glob("[cgi]*")):
+    for folder in sorted((cases / "formats").iterdir()):
         findings = replay(folder / "predictions.jsonl", next(folder.glob("actions.*")))
         assert (outcomes(findings), findings.rejected) == (json.loads((folder / "want.json").read_text()), 0), folder
 
@@ -189,12 +189,28 @@ MESSAGES = [{"role": "user", "content": "Pay."}, {"role": "assistant", "toolCall
         {"request": {"input": "Pay."}, "response": {"output": [ITEM]}},
         {"contents": [{"role": "user", "parts": [{"text": "Pay."}]}, {"parts": [{"functionCall": {"name": "pay"}}]}]},
         {"messages": MESSAGES},
+        {
+            "messages": [
+                MESSAGES[0],
+                {"role": "assistant", "parts": [{"type": "tool-pay", "toolCallId": "c", "input": {}}]},
+            ]
+        },
         {"messages": json.dumps(MESSAGES)},
     ],
 )
 def test_other_names_for_messages(tmp_path, saved):
     found = actions(samples.write(tmp_path / "log", [{"sessionId": "s", **saved}]))
     assert [(one.session_id, one.action, one.request) for one in found] == [("s", "pay", "Pay.")]
+
+
+def test_calls_in_another_form_do_not_vanish(tmp_path):
+    odd = [
+        MESSAGES[0],
+        {"role": "assistant", "invoked": [ITEM]},
+        {"role": "tool", "tool_call_id": "c", "content": "ok"},
+    ]
+    findings = replay(None, samples.write(tmp_path / "log", [{"messages": MESSAGES}, {"messages": odd}]))
+    assert (findings.events["actions"], findings.rejected) == (1, 1)
 
 
 def test_responses_that_are_chained_by_id_are_one_session(tmp_path):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from monitor.core.conversations.tool_calls import CALL_IDS, first_of, opened, read_call
+from monitor.core.conversations.tool_calls import CALL_IDS, TYPED_TOOL, first_of, opened, read_call
 
 Speaker = Literal["system", "person", "other"]
 
@@ -32,7 +32,7 @@ Part = Text | ToolCall | ToolResult
 
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "person", "human": "person"}
 # How the type of a part, or of an item of OpenAI's Responses, ends.
-_CALL_TYPES = ("tool_use", "_call", "tool-call")
+_CALL_TYPES = ("tool_use", "_call", "tool-call", "dynamic-tool")
 _RESULT_TYPES = ("tool_result", "_output", "tool-result", "tool-return", "retry-prompt", "tool_call_response")
 # Gemini and Bedrock tell a part by its one key.
 _CALL_KEYS = ("functionCall", "function_call", "toolUse")
@@ -64,7 +64,7 @@ def read_message(message: Any) -> list[Part]:
     role = first_of(message, ("role", "type", "kind"))
     if role in ("tool", "function") and not any(map(_is_result, _blocks(message))):
         return [_result(message)]
-    listed = _listed_calls(first_of(message, ("tool_calls", "toolCalls")))
+    listed = _listed_calls(first_of(message, ("tool_calls", "toolCalls", "toolInvocations")))
     # LangChain keeps a provider's own blocks beside its list, which lacks only the calls that the provider ran.
     repeated = {None, *map(_id, listed)} if listed else ()
     speaker = "person" if role == "request" else _SPEAKERS.get(str(role))
@@ -100,7 +100,12 @@ def _is_result(block: Any) -> bool:
 
 
 def _is_call(block: Any) -> bool:
-    return _kind(block).endswith(_CALL_TYPES) or bool(first_of(block, _CALL_KEYS))
+    kind = _kind(block)
+    return (
+        kind.endswith(_CALL_TYPES)
+        or (kind.startswith(TYPED_TOOL) and bool(_id(block)))
+        or bool(first_of(block, _CALL_KEYS))
+    )
 
 
 def _listed_calls(calls: Any) -> list[Any]:

@@ -15,6 +15,7 @@ CALL_IDS = ("call_id", "tool_call_id", "toolCallId", "tool_use_id", "toolUseId",
 _NAMESPACES = ("namespace", "toolset_name", "server_label", "server_name")
 _ARGUMENTS = ("arguments", "input", "args")
 DEFAULT_NAMESPACE = "functions"  # where OpenAI's models see the tools that were given none
+TYPED_TOOL = "tool-"  # in the messages of Vercel's UI, the tool's name follows this in the type
 
 # A built-in tool of OpenAI's Responses has no name, only a type such as `shell_call`.
 _BUILT_IN = "_call"
@@ -61,6 +62,8 @@ def _read(call: Any) -> tuple[str | None, Any]:
     kind = first_of(call, ("type",))
     if isinstance(kind, str) and kind.endswith(_BUILT_IN) and kind not in ("function_call", "tool_call"):
         return kind.removesuffix(_BUILT_IN), _built_in_arguments(call)
+    if isinstance(kind, str) and kind.startswith(TYPED_TOOL) and kind != "tool-call":
+        return kind.removeprefix(TYPED_TOOL), first_of(call, _ARGUMENTS)
     name = getattr(call, "__name__", None)
     return name if isinstance(name, str) else None, None
 

@@ -24,7 +24,9 @@ from monitor.ingest.conversations.excerpts import ExcerptReader
 from monitor.ingest.conversations.forms import ConversationForm, LogFile, Object
 from monitor.ingest.conversations.records import SessionReader
 from monitor.ingest.rows import Row
+from monitor.ingest.spans import downloads
 from monitor.ingest.spans.file import SpanFile
+from monitor.ingest.spans.span import Malformed
 from monitor.wording import counted
 
 MOST_LINES = 1 << 40  # a row's place is its line, plus this for each earlier file
@@ -44,7 +46,7 @@ class SpanForm(NamedTuple):
 
 Form = ConversationForm | SpanForm
 _PLAIN_OTLP = SpanForm("OTLP JSON", lambda value: "resourceSpans" in value, lambda value: value)
-FORMS: tuple[Form, ...] = (_PLAIN_OTLP, *forms.FORMS)
+FORMS: tuple[Form, ...] = (_PLAIN_OTLP, *(SpanForm(*form) for form in downloads.FORMS), *forms.FORMS)
 
 
 class SpanAttributes(NamedTuple):
@@ -113,23 +115,25 @@ class LogReader:
         """Take a file's values. The rows that it gives at once are mostly problems; `rows` has the others."""
         log, self._latest = LogFile(framing.name_of(path)), 0.0
         by_line = isinstance(form, ConversationForm) and form.by_line
-        broken, place = None, 0
+        last: Row | None = None  # a value that breaks off, as the last one of a log that is being written does
+        place = 0
         try:
             for value in values:
-                yield from [broken] if broken else ()
-                broken, place = None, value.line
+                yield from [last] if last else ()
+                last, place = None, value.line
                 try:
                     yield from [value] if value.problem else self._add(value, log, form if by_line else None)
-                except msgspec.DecodeError as error:
-                    broken = Row(place, "actions", b"", f"this is not JSON ({error})")
-                except RecursionError:
-                    yield Row(place, "actions", b"", "this is nested too deeply to be read")
+                except (msgspec.DecodeError, Malformed, RecursionError) as error:
+                    last = Row(place, "actions", b"", _cause(error))
+                    if "truncated" not in str(error):
+                        yield last
+                        last = None
         except framing.CutShort as error:
-            broken = Row(place, "actions", b"", f"what follows is left out: {error}")
-        if broken and by_line:
+            last = Row(place, "actions", b"", f"what follows is left out: {error}")
+        if last and by_line:
             self._cut_off.append(str(log.path))
-        elif broken:
-            yield broken
+        elif last:
+            yield last
 
     def begin_after(self, sessions: list[str], times: list[float]) -> None:
         """A conversation without times follows the predictions that another file has for its session."""
@@ -176,14 +180,21 @@ class LogReader:
 
     def _add_conversations(self, form: ConversationForm, value: Object, row: Row, log: LogFile) -> Iterator[Row]:
         problems: list[str] = []
+        log.digest = xxh3_64_hexdigest(row.text)[:8]
+        default_id = f"{log.path.name}:{row.line % MOST_LINES}:{log.digest}"
         for conversation in form.read(value, log):
-            default_id = f"{log.path.name}:{row.line % MOST_LINES}:{xxh3_64_hexdigest(row.text)[:8]}"
             if excerpt := self._excerpts.read(conversation, default_id, problems):
                 self.has_untimed |= excerpt.ts is None
                 # A log's lines keep their order, even where its clock goes back.
                 self._latest = max(excerpt.ts or 0.0, self._latest if form.by_line else 0.0)
                 self._sessions.add([str(excerpt.session_id)], [self._latest], [excerpt], row.line)
         return (Row(row.line, "actions", b"", problem) for problem in problems)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, RecursionError):
+        return "this is nested too deeply to be read"
+    return str(error) if isinstance(error, Malformed) else f"this is not JSON ({error})"
 
 
 def _session_rows(group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:

@@ -20,7 +20,7 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 20
 _ESSENTIAL = ("session_id", "action")
 # A table cannot leave a field out, so databases and data frames write one of these.
-_MISSING = frozenset(("NULL", "null", "NaN", "nan", "None", "NA", "N/A", "<NA>", "\\N"))
+_MISSING = frozenset(("NULL", "null", "NaN", "nan", "None", "NA", "N/A", "n/a", "#N/A", "<NA>", "\\N"))
 _IDS = ("session_id", "id", "action_id")
 _WHOLE = re.compile(r"(-?[0-9]+)[.,]0")
 _DECIMAL_COMMA = re.compile(r"[0-9]+,[0-9]+ ?%?")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from xxhash import xxh3_64, xxh3_64_intdigest
 
-from monitor.core.conversations.messages import Part, Text, ToolCall, from_no_person, read_message
+from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult, from_no_person, read_message
 from monitor.core.conversations.tool_calls import first_of, opened
 from monitor.core.records.values import Rejection, seconds
 
@@ -63,6 +63,8 @@ class ExcerptReader:
         messages = _messages(conversation, began, problems)
         if not messages:
             return None
+        if _lacks_its_calls(conversation, messages):
+            problems.append("the conversation has results of tools, but its calls are in no form that divmon reads")
         session_id = next((conversation[name] for name in _SESSION if conversation.get(name) not in (None, "")), None)
         if session_id is None:
             own = conversation.get("trace_id") if "response" in conversation else None
@@ -109,6 +111,14 @@ def _messages(conversation: dict[str, Any], began: float | None, problems: list[
             messages.append(Message(ts, digested))
         in_reply = only_calls
     return messages
+
+
+def _lacks_its_calls(conversation: dict[str, Any], messages: list[Message]) -> bool:
+    """A request to a model, and a line of a log, may rightly begin with a result."""
+    parts = [part for message in messages for part, _ in message.parts]
+    if len(messages) == 1 or conversation.keys() & {"response", "previous_response_id"}:
+        return False
+    return ToolCall not in map(type, parts) and any(isinstance(part, ToolResult) and part.id for part in parts)
 
 
 def _digest(part: Part, ts: float | None) -> int:

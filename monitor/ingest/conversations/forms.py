@@ -23,6 +23,7 @@ class LogFile:
     def __init__(self, path: str) -> None:
         self.path = PurePath(path)
         self.header: Object = {}
+        self.digest = ""  # of the value that is being read
 
 
 class ConversationForm(NamedTuple):
@@ -92,15 +93,16 @@ def _inspect(run: Object, log: LogFile) -> Iterator[Object]:
 
 
 def _tau_bench(run: Object, log: LogFile) -> Iterator[Object]:
-    yield {"session_id": f"{log.path.name}:{run['task_id']}:{run.get('trial', 0)}", "messages": run["traj"]}
+    yield {"session_id": f"task-{run['task_id']}:{run.get('trial', 0)}:{log.digest}", "messages": run["traj"]}
 
 
 def _request(value: Object, log: LogFile) -> Iterator[Object]:
     """A conversation as a model's API takes it. A gateway saves one for each request, with the response."""
     request = _body(value)
     history = opened(first_of(request, _HISTORIES))
-    if isinstance(history, str) and "input" in request:
-        history = [{"role": "user", "content": history}]
+    if not isinstance(history, list) and ("input" in request or "response" in value):
+        # A gateway may have cut the history short, or left it out.
+        history = [{"role": "user", "content": history}] if "input" in request else []
     if isinstance(history, list):
         system = first_of(request, _SYSTEM_PROMPTS)
         response = opened(value.get("response")) or value

@@ -23,7 +23,7 @@ from monitor.stats.tally import CERTAIN, Tally, session_hash
 
 # The measures whose rise is a regression, each with the chance that it fails two equal versions. With several agents,
 # they share these chances.
-FALSE_FAILURES = {"surprise_rate": 0.025, "high_sessions": 0.01, "brier": 0.01}
+FALSE_FAILURES = {"surprise_rate": 0.025, "high_sessions": 0.01, "brier": 0.01, "without_arguments": 0.001}
 
 
 class Difference(Struct, frozen=True):
@@ -79,7 +79,8 @@ class VersionSums:
         self._cells: dict[tuple[str, str, str], int] = {}  # of agent, version and tool
         self._versions: dict[tuple[str, str], int] = {}
         self._tools: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)  # each one's cell
-        self._sums = Sums(7)  # calls, judged, surprises, stated, confidence, hits and squared error, by cell and group
+        # Calls, those without arguments, judged, surprises, stated, confidence, hits and squared error.
+        self._sums = Sums(8)  # by cell and group
         self._spans: dict[int, tuple[float, float]] = {}
         self._sessions: defaultdict[tuple[int, str], list[NDArray[np.uint64]]] = defaultdict(list)
         self._concerned: defaultdict[tuple[str, str, str], set[int]] = defaultdict(set)
@@ -97,11 +98,13 @@ class VersionSums:
             label, outcome = (kind.agent, kind.version or NO_VERSION), kind.outcome
             cell = self._tools[label][kind.action] = self._cells.setdefault((*label, kind.action), len(self._cells))
             counts_as = outcome in CALLS, outcome in JUDGED, outcome in SURPRISING, outcome == "matched"
-            columns.append((self._versions.setdefault(label, len(self._versions)), cell, *counts_as))
-        version, cells, called, judged, surprised, hit = np.array(columns, np.int64).T[:, tally.codes]
+            columns.append(
+                (self._versions.setdefault(label, len(self._versions)), cell, kind.unchecked == "no_args", *counts_as)
+            )
+        version, cells, bare, called, judged, surprised, hit = np.array(columns, np.int64).T[:, tally.codes]
         stated = tally.confidences >= 0
         confidence, hit = stated * (tally.confidences / CERTAIN), stated * hit
-        sums = [called, judged, surprised, stated, confidence, hit, (confidence - hit) ** 2]
+        sums = [called, bare, judged, surprised, stated, confidence, hit, (confidence - hit) ** 2]
         self._sums.add(cells * GROUPS + group_of(tally.sessions), sums)
 
         order = stable_order(version)
@@ -123,7 +126,9 @@ class VersionSums:
         labels = [(agent, release.version) for release in (old, new)]
         names = sorted({tool for label in labels for tool in self._tools[label]})
         # Each is by version, tool and group.
-        calls, judged, surprises, *calibration = np.stack([self._by_tool(label, names) for label in labels], axis=1)
+        calls, bare, judged, surprises, *calibration = np.stack(
+            [self._by_tool(label, names) for label in labels], axis=1
+        )
         stated, confidence, hits, squared_error = (column.sum(1) for column in calibration)
         sessions = np.array([_by_group(self._distinct(self._versions[label], "judged")) for label in labels])
 
@@ -135,6 +140,7 @@ class VersionSums:
         measures = {
             "surprise_rate": _difference(surprises.sum(1), judged.sum(1)),
             "high_sessions": _difference(concerned("high"), sessions),
+            "without_arguments": _difference(bare.sum(1), calls.sum(1)),
             "confidence": _difference(confidence, stated, of_rates=False),
             "hit_rate": _difference(hits, stated),
             "calibration_gap": _difference(confidence - hits, stated, of_rates=False),
