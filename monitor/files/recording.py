@@ -70,7 +70,7 @@ class _Survey(Struct):
 
 class _File(NamedTuple):
     path: str
-    survey: _Survey
+    given: int  # which of the recording's paths it is, or lies in
     stream: Stream | None
     in_folder: bool
 
@@ -94,6 +94,7 @@ class Recording:
         self._may_be_swapped = self._apart and not as_given
         self._surveys = [_Survey(framing.name_of(path)) for path in self._paths]
         self._files = [file for number in range(len(self._paths)) for file in self._listed(number)]
+        self._given = np.array([file.given for file in self._files], np.int64)
         self._skipped: list[str] = []
         self._has_kafka_times = False
 
@@ -151,41 +152,40 @@ class Recording:
             self._progress.advance(batch.results.read.total())
 
     def _listed(self, number: int) -> list[_File]:
-        path, survey = self._paths[number], self._surveys[number]
+        path = self._paths[number]
         stream = STREAMS[number] if self._apart else None
         if stream != "predictions" and path != framing.STANDARD_INPUT and os.path.isdir(path):
             streams = {one: "predictions" if mistakes.holds_predictions(one) else stream for one in files_in(path)}
-            return [_File(one, survey, own, True) for one, own in streams.items()]
+            return [_File(one, number, own, True) for one, own in streams.items()]
         if path != framing.STANDARD_INPUT and not os.path.exists(path):
             raise DivmonError(f"cannot read {path}: there is no such file")
-        return [_File(path, survey, stream, False)]
+        return [_File(path, number, stream, False)]
 
     def _read(self, ordering: SortOrder, sorter: Sorter[Label]) -> None:
         paths = [file.path for file in self._files]
-        self._progress.stage(
-            "Reading", sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None, "B"
-        )
+        size = sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None
+        self._progress.stage("Reading", size, "B")
         # Predictions come last, when it is known whether a conversation needs their times.
         for number, file in sorted(enumerate(self._files), key=lambda item: item[1].stream == "predictions"):
             try:
-                self._sort(
-                    self._reader.read(file.path, file.stream, number * MOST_LINES, file.in_folder), ordering, sorter
-                )
+                pieces = self._reader.read(file.path, file.stream, number * MOST_LINES, file.in_folder)
             except UnknownForm as error:
                 self._skipped.append(str(error))
+            else:
+                self._sort(pieces, ordering, sorter, file.stream == "predictions" and self._reader.logs.has_untimed)
         self._sort(self._reader.finish(), ordering, sorter)
 
-    def _sort(self, labelled: Labelled, ordering: SortOrder, sorter: Sorter[Label]) -> None:
-        for label, (texts, places) in labelled:
+    def _sort(self, pieces: Labelled, ordering: SortOrder, sorter: Sorter[Label], set_times: bool = False) -> None:
+        for label, (texts, places) in pieces:
             sessions, times = self._places(label, texts)
             sorter.add(label, ordering.keys(sessions, times), texts, places - self._first(label))
-            numbers = places // MOST_LINES
-            for number in np.unique(numbers).tolist():
-                file, own = self._files[number], numbers == number
-                self._survey(label, Pieces(list(compress(texts, own.tolist())), places[own] % MOST_LINES), file)
-                if file.stream == "predictions" and self._reader.logs.has_untimed:
-                    opening = [b"session-end" not in text for text in texts]
-                    self._reader.logs.begin_after(list(compress(sessions, opening)), list(compress(times, opening)))
+            if set_times:
+                opening = [b"session-end" not in text for text in texts]
+                self._reader.logs.begin_after(list(compress(sessions, opening)), list(compress(times, opening)))
+            given = self._given[places // MOST_LINES]
+            for number in np.flatnonzero(np.bincount(given)).tolist():
+                own = given == number
+                self._survey(label, Pieces(list(compress(texts, own.tolist())), places[own] % MOST_LINES), number)
 
     def _places(self, label: Label, texts: list[bytes]) -> tuple[list[str], list[float]]:
         if label == "rejected":
@@ -197,10 +197,10 @@ class Recording:
             times = [ts or (source.timestamp or 0) / 1000 for ts, source in zip(times, sources, strict=True)]
         return sessions, times
 
-    def _survey(self, label: Label, pieces: Pieces, file: _File) -> None:
-        survey = file.survey
+    def _survey(self, label: Label, pieces: Pieces, number: int) -> None:
+        survey = self._surveys[number]
         survey.count += len(pieces.texts)
-        if label == file.stream:
+        if self._apart and label == STREAMS[number]:
             survey.sample += [one for one in pieces.texts[: _SAMPLE - len(survey.sample)] if len(one) < _SAMPLE_BYTES]
         # Records are decoded until one is readable.
         for start in range(0, len(pieces.texts), _TRIAL):
@@ -208,10 +208,9 @@ class Recording:
                 break
             texts, lines = pieces.texts[start : start + _TRIAL], pieces.lines[start : start + _TRIAL]
             batch = self._decoded({label: SortedRows(lines, texts, lines)}, self._has_kafka_times)
-            survey.readable = len(batch.results.rejections) < len(texts) or any(
-                one.paired for one in batch.results.rejections
-            )
-            survey.problem = survey.problem or next(iter(batch.results.rejections), None)
+            problems = batch.results.rejections
+            survey.readable = sum(not problem.paired for problem in problems) < len(texts)
+            survey.problem = survey.problem or next(iter(problems), None)
 
     def _refuse_unusable(self) -> None:
         if self._may_be_swapped:

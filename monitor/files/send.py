@@ -5,6 +5,7 @@ from contextlib import closing
 
 from monitor.broker.writer import Publisher
 from monitor.config.settings import Settings
+from monitor.core.records.types import UnjudgedAction
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
 from monitor.files.formats.logs import SpanAttributes
@@ -42,6 +43,6 @@ def send(
                     publisher.publish(stream, [(record.session_id, record.source.value) for record in records])
                 except DivmonError as error:
                     raise DivmonError(f"{error}; at least {sent.total():,} records had been sent") from None
-                sent[stream] += len(records)
+                sent[stream] += sum(type(record) is not UnjudgedAction for record in records)
     progress.warn([printable(finding.message) for finding in recording.check()])
     return sent, rejected

@@ -140,7 +140,7 @@ class VersionSums:
         measures = {
             "surprise_rate": _difference(surprises.sum(1), judged.sum(1)),
             "high_sessions": _difference(concerned("high"), sessions),
-            "without_arguments": _difference(bare.sum(1), calls.sum(1)),
+            "without_arguments": _difference(bare.sum(1), judged.sum(1)),
             "confidence": _difference(confidence, stated, of_rates=False),
             "hit_rate": _difference(hits, stated),
             "calibration_gap": _difference(confidence - hits, stated, of_rates=False),
