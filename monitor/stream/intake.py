@@ -5,9 +5,11 @@ from collections.abc import Container, Iterator, Mapping
 from itertools import filterfalse
 from typing import NamedTuple
 
+import msgspec
+
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import Record
-from monitor.core.results import Problem, Results, Source, Stream
+from monitor.core.results import Problem, Received, Results, Source, Stream, stream_of
 from monitor.core.rules import Rules
 from monitor.engine.engine import Engine
 from monitor.kafka.partitioning import partition_of
@@ -37,7 +39,7 @@ class Arrivals(NamedTuple):
 
 class Intake:
     def __init__(self, rules: Rules, shard: int, shard_count: int) -> None:
-        self._decoder = Decoder(rules)
+        self._decoder = Decoder(rules, notices=True)
         self._shard = shard
         self._shard_count = shard_count
         self._samples = _FEW_SAMPLES
@@ -71,6 +73,7 @@ class Intake:
     ) -> Iterator[tuple[str, list[Record]]]:
         """The sessions that are at home here, as those in `known` are. The rest go into bundles with this `key`."""
         away: dict[tuple[int, bool, int], list[Source]] = defaultdict(list)
+        room = work.records.room("routed") - routing.FRAMING
         for chunk in _chunks(arrivals):
             streams: dict[Stream, list[Record]] = {"predictions": [], "actions": []}
             for (stream, partition, routed), sources in chunk.items():
@@ -84,18 +87,27 @@ class Intake:
             for session_id in list(filterfalse(known.__contains__, sessions)):
                 if (home := partition_of(self._shard_count, session_id)) != self._shard:
                     for record in sessions.pop(session_id):
-                        away[home, record.is_action, record.partition].append(record.source)
+                        source = record.source
+                        if len(source.value) + len(source.key or b"") > room:
+                            source = self._stand_in(record, work.results)
+                        if source is not None:
+                            away[home, record.is_action, record.partition].append(source)
             yield from sessions.items()
         for (home, is_action, partition), sources in away.items():
             stream, self._samples = "actions" if is_action else "predictions", _SAMPLES
             work.routed[stream] += len(sources)
-            room = work.records.room("routed")
             for data in routing.pack(stream, partition, arrivals.orderly, sources, room):
-                if len(data) <= room:
-                    work.records.add("routed", home, key, data)
-                elif bundle := routing.unpack(data):
-                    problem = Problem(stream, partition, bundle.records[0], "record_too_large", _TOO_LARGE)
-                    work.results.rejections.append(problem)
+                work.records.add("routed", home, key, data)
+
+    def _stand_in(self, record: Record, results: Results) -> Source | None:
+        """Reject a record that cannot be routed. If it is an action, its session must hear that it went unjudged."""
+        source, stream = record.source, stream_of(record)
+        results.rejections.append(Problem(stream, record.partition, source, "record_too_large", _TOO_LARGE))
+        if not record.is_action:
+            return None
+        notice = {"session_id": record.session_id, "ts": record.ts, "agent": record.agent, "unjudged": "rejected"}
+        (value,) = self._decoder.exempt_from_map(stream, [msgspec.json.encode(notice)])
+        return Received(value, source.offset, None, source.timestamp)
 
 
 def _chunks(arrivals: Arrivals) -> Iterator[dict[_Origin, list[Source]]]:

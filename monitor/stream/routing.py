@@ -13,6 +13,7 @@ from monitor.kafka.partitioning import partition_of
 
 VERSION = 1
 BUNDLE_BYTES = 256 << 10
+FRAMING = 128  # more than a bundle of one record needs besides that record's key and value
 
 
 class Bundle(Struct, array_like=True):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections import Counter
 from contextlib import suppress
 from math import inf
 
@@ -239,6 +240,7 @@ class Worker:
             sessions=sum(len(shard.engine.store) for shard in shards),
             open_events=sum(shard.engine.store.open_events for shard in shards),
             spans_waiting=sum(shard.span_stage.waiting for shard in shards),
+            unreviewed=sum((shard.engine.unreviewed for shard in shards), Counter[str]()),
             lag_records={
                 role: sum(max(each.end - each.position, 0) for each in readers if each.role == role) for role in INPUTS
             },

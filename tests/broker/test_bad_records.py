@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaProducer
 from monitor.core.rules import Rules
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
+from monitor.sdk import Flags
 from tests.core.driver import A, P
 from tests.faults.audit import metric, read, values
 from tests.faults.traffic import Sent, sent
@@ -40,6 +41,17 @@ def create(cluster, role, max_bytes):
 
 def headers(record):
     return {name: value.decode() for name, value in record.headers}
+
+
+def test_a_gate_does_not_say_proceed_after_a_rejected_action_on_any_partition(cluster, feeder, processes):
+    processes.worker(cluster)
+    names = [f"s{n}" for n in range(8)]
+    feeder.send(sent(make(1, "read", session_id=name)) for name in names for make in (P, A))
+    with Flags(broker=cluster.broker, prefix=cluster.prefix) as flags:
+        assert {flags.wait(name, 60).severity for name in names} == {"none"}
+        feeder.send(sent(A("never", "send_money", session_id=name), "none") for name in names)
+        until(lambda: all(flags.get(name).flag.unjudged for name in names))
+        assert {flags.wait(name, 0.1).severity for name in names} == {"unknown"}
 
 
 def test_each_bad_record_is_a_dead_letter_and_the_job_goes_on(cluster, feeder, capped):

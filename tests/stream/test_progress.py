@@ -1,5 +1,6 @@
 """Watermarks, the pace of steps and what a gate is told, in memory."""
 
+import json
 from random import Random
 
 import pytest
@@ -103,6 +104,24 @@ def test_a_call_that_came_as_a_span_is_not_reported_as_judged_before_it_is(deplo
     for name in names:
         shard = last_word(deployment, name)
         assert shard.judged > deployment.broker.time - 2.5 and not shard.may_be_waiting(name)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["at home", "routed"])
+@pytest.mark.parametrize(
+    "fault", [{"ts": "never"}, {"action": None}, {"args": {"text": "x" * 100_000}}], ids=["ts", "name", "size"]
+)
+def test_a_rejected_action_is_in_its_flag_before_it_is_reported_as_judged(deploy, fault, elsewhere):
+    deployment = deploy(capacity=80_000)
+    for _ in range(2):
+        deployment.start()
+    deployment.send(map(sent, [P(1, "read"), A(2, "read")]))
+    deployment.advance(2)
+    sent_at, (_, action) = deployment.broker.time, A(3, "send_money")
+    deployment.put("actions", b"s", json.dumps(action | fault).encode(), partition_of(2, "s") ^ elsewhere)
+    deployment.until(lambda: last_word(deployment, "s").judged > sent_at, 3, step=0.005)
+    flag, fits = deployment.values("flags")[-1], "args" in fault and not elsewhere
+    assert (flag["severity"], flag["unjudged"]) == (("high", None) if fits else ("none", "rejected"))
+    assert len(deployment.broker.read("dead-letters")) == (not fits)
 
 
 def test_no_deadline_passes_while_a_shard_has_no_owner(deploy):
