@@ -12,6 +12,7 @@ from monitor.core.records import nesting
 from monitor.core.records.arguments import arguments
 from monitor.core.records.decode import Decoder
 from monitor.core.records.types import NO_ARGS, Event, Target
+from monitor.core.records.values import serial_date
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.engine.engine import Engine
@@ -57,13 +58,43 @@ def test_every_spelling_of_a_time(ts):
 
 @pytest.mark.parametrize(
     "ts",
-    ["01/02/2026 10:00", "21.09.2026 10:00", "2026-01-01 10:00 CST", "2026-01-01 10:00 GMT+2", "10:00", "Jan 5 10:00"],
+    [
+        "25.03.26 10:00",
+        "31.02.2026",
+        "13/13/2026",
+        "2026-01-01 10:00 CST",
+        "2026-01-01 10:00 GMT+2",
+        "10:00",
+        "Jan 5 10:00",
+    ],
 )
 def test_a_time_that_needs_a_guess_is_rejected(ts):
     assert "with the year first and the zone as UTC or an offset" in decode(text(ts=ts)).detail
 
 
-@pytest.mark.parametrize("form", ["%Y/%m/%d %H:%M:%S.%f", "%a, %d %b %Y %H:%M:%S.%f %z", "%b %d, %Y, %I:%M:%S,%f %p"])
+@pytest.mark.parametrize(
+    "ts",
+    ["25.03.2026 14:30", "25.3.2026, 14:30:00", "25/03/2026 14:30", "3/25/2026 2:30 PM", "25-03-2026 15:30 +01:00"],
+)
+def test_a_date_with_its_year_last_is_read_where_it_is_plain(ts):
+    assert decode(text(ts=ts)).ts == datetime(2026, 3, 25, 14, 30, tzinfo=UTC).timestamp()
+
+
+def test_dots_put_the_day_first_and_slashes_do_not_tell():
+    assert decode(text(ts="01.02.2026")).ts == datetime(2026, 2, 1, tzinfo=UTC).timestamp()
+    assert decode(text(ts="02/02/2026")).ts == datetime(2026, 2, 2, tzinfo=UTC).timestamp()
+    assert "01/02/2026, in which day and month cannot be told apart" in decode(text(ts="01/02/2026 10:00")).detail
+
+
+def test_a_spreadsheets_serial_date():
+    assert serial_date("46106.6041666667") == datetime(2026, 3, 25, 14, 30, tzinfo=UTC).timestamp()
+    assert serial_date(46106) == datetime(2026, 3, 25, tzinfo=UTC).timestamp()
+    assert {serial_date(other) for other in (12.5, "1767225600", "2026-03-25", None, True)} == {None}
+
+
+@pytest.mark.parametrize(
+    "form", ["%d.%m.%Y %H:%M:%S,%f", "%Y/%m/%d %H:%M:%S.%f", "%a, %d %b %Y %H:%M:%S.%f %z", "%b %d, %Y, %I:%M:%S,%f %p"]
+)
 def test_written_times_keep_their_minutes_and_seconds(form):
     rng = random.Random(1)
     zone = timezone(timedelta(minutes=-210)) if "%z" in form else UTC

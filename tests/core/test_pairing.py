@@ -1,12 +1,17 @@
 import hashlib
 import json
+import tracemalloc
+from itertools import count
 from random import Random
 
 import msgspec
 import pytest
 
+from monitor.core.pairing import matching
+from monitor.core.pairing.plan_index import MOST_TRIED
 from monitor.core.rules import Profile, Rules, ToolRule
-from tests.core.driver import A, P, R, humility, replay
+from monitor.engine.reorder import Order
+from tests.core.driver import A, Driver, P, R, humility, replay
 
 
 def outcome(predicted, observed, rules=None, **prediction):
@@ -260,3 +265,53 @@ def test_past_a_sessions_bytes_a_prediction_is_rejected_and_an_action_is_judged_
     assert [problem.reason for problem in found.all("rejections")] == ["session_too_large"]
     assert [kind.outcome for kind in found.kinds][:2] == ["unpredicted_action", "matched"]
     assert found.outcomes["unfulfilled_prediction"] == 2
+
+
+def masked(shape, n):
+    """A left-over prediction's arguments, and then those of a prediction and of its action."""
+    plain = {"to": f"user{n}@example.org", "note": f"ticket {n} for Ann"}
+    left_over = {"to": f"other{n}@example.org", "note": f"ticket {n} for nobody else"}
+    return {
+        "action": (left_over, plain, {**plain, "to": "[REDACTED]"}),
+        "prediction": ({**left_over, "to": "[REDACTED]"}, {**plain, "to": "[REDACTED]"}, plain),
+        "beside text": ({"note": f"old {n}"}, {"note": plain["note"]}, {"note": f"ticket {n} for <PERSON>"}),
+    }[shape]
+
+
+@pytest.mark.parametrize("shape", ["action", "prediction", "beside text"])
+def test_left_over_predictions_cost_a_masked_call_a_bounded_number_of_comparisons(shape, monkeypatch):
+    calls, compare = count(), matching.compare
+    monkeypatch.setattr(matching, "compare", lambda *given: (next(calls), compare(*given))[1])
+    left_over = [P(1, args=masked(shape, n)[0]) for n in range(1000)]
+    pairs = [
+        kind(2 + n, args=args) for n in range(200) for kind, args in zip((P, A), masked(shape, n)[1:], strict=True)
+    ]
+    assert replay(*left_over, *pairs).outcomes == {"matched": 200, "unfulfilled_prediction": 1000}
+    assert next(calls) <= 200 * (2 * MOST_TRIED + 6)
+
+
+def test_a_long_plan_done_in_any_order_matches_though_an_argument_is_masked_or_left_open():
+    plan = [P(1, args={"n": n, "key": f"k{n}", "to": "<customer email>"}, exact=n % 2 == 0) for n in range(500)]
+    done = [
+        A(2, args={"n": n, "key": "[REDACTED]", "to": f"{n}@example.org"}) for n in Random(1).sample(range(500), 500)
+    ]
+    assert replay(*plan, *done).outcomes == {"matched": 500}
+
+
+def test_a_placeholder_leaves_its_argument_open_and_confirms_nothing():
+    plan = [P(1, args={"to": to}, confidence=n / 10) for n, to in enumerate(["<customer email>", "ann@example.org"])]
+    found = replay(*plan, A(2, args={"to": "ann@example.org"}), A(3, args={"to": "bob@example.org"}))
+    assert (found.outcomes, found.batches[0].outcomes.confidences) == ({"matched": 2}, [0.1, 0.0])
+
+
+def test_left_over_predictions_keep_no_settled_call_in_memory():
+    driver = Driver().push([P(1, args={"text": f"old {n}"}) for n in range(300)], 1, order=Order.COMPLETE)
+    tracemalloc.start()
+    for n in range(100):
+        args = {"text": f"{n} " + "x" * 100_000}
+        driver.push(
+            [P(2 + n, args=args), A(2 + n, args={**args, "to": "ann@example.org"})], 2 + n, order=Order.COMPLETE
+        )
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert driver.outcomes == {"matched": 100} and held < 2_000_000

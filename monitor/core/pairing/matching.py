@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct, json
 
-from monitor.core.calls.targets import one_spelling
+from monitor.core.calls.targets import is_placeholder, one_spelling
 from monitor.core.records import masks
 from monitor.core.records.arguments import arguments
 from monitor.core.records.mapping import split_path
@@ -43,7 +43,21 @@ def closeness(prediction: Event, rule: ToolRule) -> int:
     if rule.args == "ignore":
         return 0
     ignored = ignored_names(rule.ignore_args)
-    return sum(value is not None and name not in ignored for name, value in arguments(prediction).items())
+    named = (name for name, value in arguments(prediction).items() if value is not None and name not in ignored)
+    return sum(not is_left_open(prediction, name) for name in named)
+
+
+def is_left_open(prediction: Event, name: str) -> bool:
+    """Whether an argument holds a placeholder, such as `<customer email>`. Where it is hashed, the SDK has said so."""
+    value = arguments(prediction).get(name)
+    stands_in = is_placeholder(value) if prediction.call is None else name in prediction.call.placeholders
+    return stands_in and not masks.holds_mask(value)
+
+
+def shows_no_arguments(action: Event) -> bool:
+    """It came without them, or with one mask for them all."""
+    observed = arguments(action)
+    return action.args == NO_ARGS or (len(observed) == 1 and masks.is_masked_whole(observed.get("value")))
 
 
 def differing(prediction: Event, action: Event, rule: ToolRule) -> tuple[str, ...]:
@@ -57,7 +71,7 @@ def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | No
     if action.args == NO_ARGS:
         return Comparison((), "no_args", []) if closeness(prediction, rule) else None
     predicted, observed = arguments(prediction), arguments(action)
-    if "value" in observed and len(observed) == 1 and masks.is_masked_whole(observed["value"]):
+    if "value" in observed and shows_no_arguments(action):
         return Comparison((), "masked", [])
     names = compared(prediction, rule)
     if names is None:
@@ -72,7 +86,12 @@ def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | No
             continue
         ours, theirs = comparable(name, ours, rule), comparable(name, theirs, rule)
         if ours != theirs or (type(ours) is not str and canonical(ours) != canonical(theirs)):
-            (masked if _could_be_equal(ours, theirs) else found).append(name)
+            if _could_be_equal(ours, theirs):
+                masked.append(name)
+            elif is_left_open(prediction, name):
+                left_open.append(name)
+            else:
+                found.append(name)
     for name in observed:
         if name not in names and (type(observed[name]) in _MAY_BE_TARGET or rule.targets):
             left_open.append(name)

@@ -23,7 +23,12 @@ _NAMED_OFFSET = re.compile(r"(?: ?(?:GMT|UTC))?(Z|[+-][0-9]{2}:?[0-9]{2})(?:\[.*
 _NAMED_UTC = re.compile(r" ?(?:UTC|GMT|\[(?:ETC/)?UTC\])$")
 _YEAR_FIRST_OR_MONTH_NAME = re.compile(r"[0-9]{4}\b|.*\b(JAN|FEB|MAR|APR|MAY|JUN|JUL|AUG|SEP|OCT|NOV|DEC)")
 _PAST_THE_HOUR = re.compile(r"((?<![-+:0-9])[0-9]{1,2}):([0-5][0-9]):([0-5][0-9])(?:[.,]([0-9]+))?")
+# Day and month, in either order, before the year: 25.03.2026 or 3/25/2026.
+_YEAR_LAST = re.compile(r"([0-9]{1,2})([./-]) ?([0-9]{1,2})\2 ?([0-9]{4})\b")
+# A spreadsheet counts days from 1899-12-30. These are 2010 to 2059.
+_SERIAL_DATES, _SERIAL_EPOCH = range(40_179, 58_441), 25_569
 _LONGEST_TIME = 100
+_ISO = "write it year first, like 2026-01-01T00:00:01Z"
 _NO_TIME = (
     "`ts` is not an epoch time, nor a date and time like 2026-01-01T00:00:01Z, "
     "with the year first and the zone as UTC or an offset"
@@ -56,6 +61,17 @@ def seconds(ts: float | str) -> float:
         raise Rejection("invalid_field", _NO_TIME) from None
 
 
+def serial_date(ts: object) -> float | None:
+    """Epoch seconds, to the millisecond, if `ts` could be a spreadsheet's date, such as 46106.5.
+
+    It could also be seconds on a clock that started half a day ago, so only a file's first `ts` can tell which it is.
+    """
+    if type(ts) not in (int, float, str) or not _NUMBER.fullmatch(text := str(ts).strip()):
+        return None
+    days = Decimal(text)
+    return float(round((days - _SERIAL_EPOCH) * 86_400, 3)) if int(days) in _SERIAL_DATES else None
+
+
 def _epoch(number: float | Decimal) -> float:
     if (20 * 10**12 < number < 21 * 10**12 or 20 * 10**15 < number < 21 * 10**15) and (
         digits := _COMPACT.fullmatch(str(number))
@@ -75,8 +91,22 @@ def _since_epoch(moment: datetime) -> float:
     return ts
 
 
+def _year_first(date: re.Match[str]) -> str:
+    """Wherever dots are written, the day comes first. Otherwise the numbers have to tell."""
+    day, month = int(date[1]), int(date[3])
+    if month > 12:
+        day, month = month, day
+    elif day <= 12 and day != month and date[2] != ".":
+        raise Rejection(
+            "invalid_field", f"`ts` has the date {date[0]}, in which day and month cannot be told apart; {_ISO}"
+        )
+    return f"{date[4]}-{month:02}-{day:02}"
+
+
 def _moment(text: str) -> datetime:
     """Whatever would need a guess is refused: 01/02/2026, a zone such as CST, or a date that lacks a part."""
+    if date := _YEAR_LAST.match(text):
+        text = _year_first(date) + text[date.end() :].removeprefix(",")
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     if len(text) > _LONGEST_TIME:
