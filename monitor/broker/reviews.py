@@ -14,7 +14,9 @@ MAX_NOTE_CHARACTERS = 2000
 MAX_NAME_CHARACTERS = 200
 
 
-def review(cluster: Cluster, flag: Flag, decision: Decision, by: str | None, note: str | None = None) -> Review:
+def review(
+    cluster: Cluster, flag: Flag, decision: Decision, by: str | None, note: str | None = None, model: str | None = None
+) -> Review:
     """Review this revision of a flag, and return once Kafka has the review. Any thread may call it.
 
     Raises `Forbidden` without the right to write reviews, and `DivmonError` for any other failure.
@@ -25,6 +27,7 @@ def review(cluster: Cluster, flag: Flag, decision: Decision, by: str | None, not
         time.time(),
         _text(by, "name", MAX_NAME_CHARACTERS),
         _text(note, "note", MAX_NOTE_CHARACTERS),
+        model,
     )
     write_records(cluster, "reviews", [(flag.session_id, msgspec.json.encode(ReviewRecord(1, made, flag)))])
     return made

@@ -104,7 +104,8 @@ def _review_all(
         if not sessions.settle(flag):
             continue  # it has changed, or a person has reviewed it, while the model was asked
         if decision and not args.dry_run:
-            review(args.settings.cluster, flag, decision, f"triage ({adviser.name[:100]})", why[:MAX_NOTE_CHARACTERS])
+            model = adviser.name[:100]
+            review(args.settings.cluster, flag, decision, f"triage ({model})", why[:MAX_NOTE_CHARACTERS], model)
         done = "left" if decision is None else f"would have {decision}" if args.dry_run else decision
         print(printable(f"{done} {flag.session_id}: {why}"), flush=True)
 

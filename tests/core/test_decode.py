@@ -11,7 +11,7 @@ import pytest
 from monitor.core.records import nesting
 from monitor.core.records.arguments import arguments
 from monitor.core.records.decode import Decoder
-from monitor.core.records.types import NO_ARGS, Event, Target
+from monitor.core.records.types import NO_ARGS, Event, Opinion, Origin, Target
 from monitor.core.records.values import serial_date
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
@@ -383,3 +383,28 @@ def test_no_input_can_stop_the_core(mapped):
     assert results.read.total() == counted.total() + pairs + receipts + unpaired
     assert json.loads(msgspec.json.encode([results.signatures, results.flags]))
     assert msgspec.json.encode([problem.detail for problem in results.rejections])
+
+
+ORIGINS = {"iban": {"from": "text", "action": "read_file", "excerpt": "pay GB29"}, "n": {"from": "request"}}
+
+
+@pytest.mark.parametrize(
+    "origins",
+    [ORIGINS, json.dumps(ORIGINS), repr(ORIGINS), {**ORIGINS, "n": " Request", "x": {"from": "a dream"}, "y": 3}],
+)
+@pytest.mark.parametrize(
+    "opinion", [{"by": "person", "serves": True}, '{"by": "Person", "serves": "yes", "reason": 1}']
+)
+def test_every_spelling_of_origins_and_opinions(origins, opinion):
+    action = decode(text(origins=origins, opinion=opinion, request="pay", workspace="/w", effect="WRITES"), "actions")
+    assert action.origins == {"iban": Origin("text", "read_file", "pay GB29"), "n": Origin("request")}
+    assert (action.opinion, action.request, action.workspace) == (Opinion("person", True), "pay", "/w")
+    assert action.effect == "writes"
+
+
+@pytest.mark.parametrize("name", ["origins", "request", "workspace", "opinion", "call_description", "past_limit"])
+@pytest.mark.parametrize("value", [[1], 2.5, float("nan"), {"by": "model", "serves": None}])
+def test_an_unfit_value_of_a_newer_field_counts_as_absent(name, value):
+    action = decode(text(**{name: value}), "actions")
+    assert (action.origins, action.request, action.workspace, action.opinion, action.call) == (None,) * 5
+    assert not action.past_limit

@@ -67,3 +67,25 @@ def test_sessions_of_format_1_go_on():
         "unsettled": ("high", []),
         "high": ("high", ["residual_extraction_failure"]),
     }
+
+
+def test_a_waiting_action_keeps_every_field():
+    fields = {
+        "version": "v",
+        "trace_id": "t",
+        "effect": "writes",
+        "request": "r",
+        "workspace": "/w",
+        "past_limit": True,
+    }
+    fields |= {"origins": {"to": {"from": "text"}}, "opinion": {"by": "model", "serves": False}, "args": {"to": 1}}
+    fields |= {
+        "call_description": {"operations": [], "effect": "acts", "source": "name"},
+        "targets": [["a", "host", "b"]],
+    }
+    driver = Driver().push([A(1, step=1, id=2, agent="a", domain="d", model_id="m", **fields)], 1, order=Order.COMPLETE)
+    (before,) = driver.engine.store.take("s").pairing.waiting.values()
+    (after,) = driver.restart().engine.store.take("s").pairing.waiting.values()
+    assert after is not before and after == before
+    unset = {name for name, value in msgspec.structs.asdict(after).items() if value is None}
+    assert unset == {"source", "text", "exact", "confidence", "refused", "parsed", "described"}

@@ -119,21 +119,22 @@ class Flagger:
         flag = standing.flag if standing.flag is not None and standing.revision >= record.flag.revision else record.flag
         if flag.revision < standing.revision and (cleared or not flag.concerns):
             return False  # it is of an earlier session of the id, or of a flag with nothing to confirm
-        if cleared and (review.revision < standing.raised or _overrules_unseen(review, record.flag, flag)):
+        if (cleared and review.revision < standing.raised) or _overrules(review, record.flag, flag):
             return False
         if flag is record.flag and (flag.severity in HALTING or flag.concerns):  # the session may have been forgotten
             standing.causes = (Cause(flag.signature_id, flag.concerns, flag.reason),)
         if flag.review is None and (flag.severity in HALTING or flag.unjudged):
             self._results.counts[Count("review", flag.agent, review.decision)] += 1
 
-        if cleared:
-            standing.unjudged = None
-        else:  # no approval takes back what an operator has confirmed
+        unjudged = flag.unjudged
+        if cleared and review.model is None:  # a model has seen no more than the monitor has
+            standing.unjudged = unjudged = None
+        if not cleared:  # no approval takes back what an operator has confirmed
             standing.causes = tuple(replace(cause, approval=None) for cause in standing.causes)
         standing.severity = ("low" if cleared else "high") if standing.causes else flag.severity
         standing.signature_id, standing.revision = flag.signature_id, max(standing.revision, flag.revision) + 1
         standing.flag = flag = replace(flag, severity=standing.severity, revision=standing.revision, review=review)
-        flag.reviews, flag.unjudged = (*flag.reviews, review)[-MOST_REVIEWS:], None if cleared else flag.unjudged
+        flag.reviews, flag.unjudged = (*flag.reviews, review)[-MOST_REVIEWS:], unjudged
         self._results.flags.append(flag)
         return True
 
@@ -199,7 +200,12 @@ def _concerns_of(causes: tuple[Cause, ...]) -> tuple[Concern, ...]:
     return tuple(concern for concern in CONCERNS if concern in found)
 
 
-def _overrules_unseen(clearing: Review, seen: Flag, current: Flag) -> bool:
-    """Whether somebody else has confirmed the flag since it was looked at."""
+def _overrules(review: Review, seen: Flag, current: Flag) -> bool:
+    """Whether a model would go over a person, or a person would clear what another has confirmed since they looked."""
     last = current.review
-    return last is not None and last.decision == "confirmed" and last != seen.review and last.by != clearing.by
+    by_person = last is not None and last.model is None
+    if review.model is not None:
+        return by_person or any(each.model is None and each.revision >= review.revision for each in current.reviews)
+    if last is None or not by_person or last == seen.review:
+        return False
+    return (review.decision, last.decision) == ("cleared", "confirmed") and last.by != review.by

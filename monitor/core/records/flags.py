@@ -34,6 +34,7 @@ class Review(Struct, frozen=True, gc=False):
     ts: float
     by: str | None = None
     note: str | None = None
+    model: str | None = None  # the model that made it for `divmon triage`; None for a person's
 
 
 class Flag(Struct, tag="residual-flag", gc=False):
