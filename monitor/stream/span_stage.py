@@ -19,7 +19,7 @@ from monitor.config.settings import Settings
 from monitor.core.results import Source, Stream
 from monitor.engine.entries import Entries
 from monitor.ingest.spans.actions import RecordWriter, SpanRecord
-from monitor.ingest.spans.nodes import Fragment, Node, decode_nodes, decode_record, trimmed
+from monitor.ingest.spans.nodes import Fragment, checked_nodes, decode_record, readable_nodes, trimmed
 from monitor.ingest.spans.trace import NO_SESSION, NodeKey, Trace, Waits, key_of
 from monitor.throttled import throttled_log
 
@@ -145,13 +145,13 @@ class SpanStage:
     def add(self, record: Source, now: float) -> None:
         """Raises `ValueError`, and changes nothing, for a record that no intake wrote."""
         decoded = decode_record(record.value or b"")
-        opened = [_checked(each.nodes) if each.open else None for each in decoded.fragments]
+        opened = [checked_nodes(each.nodes) if each.open else None for each in decoded.fragments]
         for fragment, nodes in zip(decoded.fragments, opened, strict=True):
             kept = self._find(fragment.key)
             if fragment.open or kept.trace:
                 # No call of its earlier fragments waits, or the trace would be at hand.
                 kept.trace = kept.trace or self._assembled(kept)
-                for node in nodes or _readable(fragment.nodes):
+                for node in nodes or readable_nodes(fragment.nodes):
                     kept.trace.add(node, now)
                 self._changed.add(kept.key)
             self._store(kept, fragment, decoded.lasting, now)
@@ -202,7 +202,7 @@ class SpanStage:
     def _assembled(self, kept: _Kept) -> Trace:
         trace = Trace(self._waits)
         for arrived, entry in kept.fragments:
-            for node in _readable(_decode_stored(self._entries.stored[entry]).nodes):
+            for node in readable_nodes(_decode_stored(self._entries.stored[entry]).nodes):
                 node.open = node.open and key_of(node) in kept.waiting
                 trace.add(node, arrived, again=True)
         return trace
@@ -228,6 +228,8 @@ class SpanStage:
                 heapq.heappush(self._timers, (trace.due, key))
         if not all(node.session for node in settled):
             throttled_log(log, "OTLP: %s", NO_SESSION)
+        for node in settled:
+            trace.readings.note_origins(node)
         return [record for node in settled for record in self._writer.records(node)]
 
     def _shed(self, kept: _Kept, now: float) -> bool:
@@ -315,18 +317,3 @@ def _move(kept: _Kept, tier: _Tier | None) -> None:
         kept.tier.remove(kept)
     if tier:
         tier.add(kept)
-
-
-def _checked(encoded: Raw) -> list[Node]:
-    nodes = decode_nodes(encoded)
-    if any(node.open and not node.calls for node in nodes):
-        raise ValueError("a span that waits has no call")
-    return nodes
-
-
-def _readable(encoded: Raw) -> list[Node]:
-    """A fragment without a call is not looked into when it is kept, so a stray one can get this far."""
-    try:
-        return _checked(encoded)
-    except ValueError:
-        return []

@@ -23,6 +23,11 @@ def actions_in(name):
     return sorted(map(json.loads, values), key=lambda action: action["ts"])
 
 
+def without_evidence(values):
+    actions = (json.loads(value) | {"origins": None, "request": None} for value in values)
+    return sorted(actions, key=lambda action: action["id"])
+
+
 def test_claude_code_gives_commands_paths_and_what_it_was_not_allowed():
     actions = actions_in("claude_code")
     found = [
@@ -64,13 +69,13 @@ def test_a_file_gives_each_call_once(name):
 @pytest.mark.parametrize("name", sorted(NAMES))
 def test_the_intake_agrees_with_the_file_whatever_the_order_the_repeats_and_the_restarts(name):
     requests = captured(name)
-    expected = sorted(from_file(b"\n".join(requests))[0])
+    expected = without_evidence(from_file(b"\n".join(requests))[0])
     intake = Intake()
     for request in requests:
         intake.post(as_protobuf(request))
         intake.wait(0.1)
     intake.finish()
-    assert sorted(intake.values) == expected
+    assert without_evidence(intake.values) == expected
 
     rng = random.Random(name)
     for _ in range(5):
@@ -81,4 +86,4 @@ def test_the_intake_agrees_with_the_file_whatever_the_order_the_repeats_and_the_
             if rng.random() < 0.3:
                 intake.restart()
         intake.finish()
-        assert sorted(intake.values) == expected
+        assert without_evidence(intake.values) == expected

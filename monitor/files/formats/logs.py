@@ -103,13 +103,14 @@ class LogReader:
         self.has_untimed = False  # whether a conversation has come without a time
         self._spans, self._has_spans = SpanFile(rules, *spans), False
         self._excerpts = ExcerptReader()
-        self._sessions, self._traces = _Groups(), _Groups()
+        self._sessions, self._traces, self._settled = _Groups(), _Groups(), _Groups()
         self._latest = 0.0
         self._cut_off: list[str] = []
 
     def close(self) -> None:
         self._sessions.sorter.close()
         self._traces.sorter.close()
+        self._settled.sorter.close()
 
     def add(self, values: Iterator[Row], form: Form, path: str) -> Iterator[Row]:
         """Take a file's values. The rows that it gives at once are mostly problems; `rows` has the others."""
@@ -149,8 +150,13 @@ class LogReader:
             for place, key, fragment in group:
                 traces[key].append((place, fragment))
             for trace in traces.values():
-                rows = self._spans.settle([fragment for _, fragment in trace])
-                yield from (row._replace(line=trace[0][0]) for row in rows)
+                if settled := self._spans.settle([fragment for _, fragment in trace]):
+                    sessions, times, items = map(list, zip(*settled, strict=True))
+                    self._settled.add(sessions, times, items, trace[0][0])
+        if self._settled.count:
+            progress.stage("Following traced sessions", self._settled.count, " parts")
+        for group in self._settled.groups(progress):
+            yield from self._spans.follow(group)
 
     def warnings(self) -> list[str]:
         found = self._spans.warnings() if self._has_spans else []

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from monitor.core.conversations.plans import read_plan
 from monitor.core.records.decode import Decoder
+from monitor.core.records.types import Origin
 from monitor.core.results import Stream
 from monitor.core.rules import Rules
 from monitor.ingest.spans.calls import WITHHELD
@@ -40,23 +41,26 @@ class _Action(Struct, omit_defaults=True, gc=False):
     effect: str | None = None
     past_limit: bool = False
     refused: bool = False
+    origins: dict[str, Origin] | None = None
+    request: str | None = None
 
 
 class RecordWriter:
     def __init__(self, rules: Rules) -> None:
         self._unmapped = Decoder(rules).exempt_from_map
 
-    def records(self, node: Node) -> list[SpanRecord]:
+    def records(self, node: Node, request: str | None = None) -> list[SpanRecord]:
         """The same node always gives the same bytes, by which the core knows a repeat."""
         session_id = node.session or node.trace_id or ""
-        time = (node.role is _CHAT and node.end) or node.start  # a model's calls can begin only when it has answered
+        time = node.called_at
         stream: Stream = "predictions" if node.role is _PLAN else "actions"
-        made = (_predictions if node.role is _PLAN else _actions)(node, session_id, time / 10**9)
+        ts = time / 10**9
+        made = _predictions(node, session_id, ts) if node.role is _PLAN else _actions(node, session_id, ts, request)
         values = self._unmapped(stream, list(map(_encode, made)))
         return [SpanRecord(time, position, stream, session_id, value) for position, value in enumerate(values)]
 
 
-def _actions(node: Node, session_id: str, ts: float) -> list[Any]:
+def _actions(node: Node, session_id: str, ts: float, request: str | None) -> list[Any]:
     if not node.calls[0].name:  # the span was rejected
         return [{"session_id": session_id, "ts": ts or None, "unjudged": "rejected"}]
     span_id = node.id if node.id.strip("0") else None
@@ -74,6 +78,8 @@ def _actions(node: Node, session_id: str, ts: float) -> list[Any]:
             call.effect,
             call.past_limit,
             call.refused,
+            call.origins,
+            request,
         )
         for position, call in enumerate(node.calls)
     ]

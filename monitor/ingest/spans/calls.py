@@ -29,6 +29,8 @@ def tool_call(span: Span, name: str) -> ReportedCall:
             return ReportedCall(name, *_arguments(span, value))
     own = conventions.CLAUDE_CODE_ARGUMENTS if span.scope == conventions.CLAUDE_CODE_SCOPE else {}
     args = {argument: span.attributes[key] for key, argument in own.items() if key in span.attributes}
+    if args and name == conventions.CLAUDE_CODE_WRITE and conventions.RESULT[0] in span.attributes:
+        args["content"] = span.attributes[conventions.RESULT[0]]
     return ReportedCall(name, _encode(args) if args else None)
 
 

@@ -87,7 +87,8 @@ DEFERRAL, AWAITS_APPROVAL = "pydantic_ai.tool.deferral.name", "ApprovalRequired"
 CLAUDE_CODE_SCOPE, CLAUDE_CODE = "com.anthropic.claude_code.tracing", "claude-code"
 # It records only these arguments, each as an attribute: by the attribute, the argument's name.
 CLAUDE_CODE_ARGUMENTS = {"full_command": "command", "file_path": "file_path"}
-CLAUDE_CODE_REQUEST = "user_prompt"
+CLAUDE_CODE_WRITE = "Write"  # what it records as this tool's output is the `content` that it was given
+CLAUDE_CODE_REQUEST, NOT_RECORDED = "user_prompt", "<REDACTED>"
 DECISION, REFUSED = "decision", "reject"  # on a child of the tool's span
 
 

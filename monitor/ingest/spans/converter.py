@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
 from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.values import MAX_SECONDS
@@ -15,8 +16,9 @@ from monitor.core.rules import Rules
 from monitor.ingest.spans import conventions
 from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, tool_call
 from monitor.ingest.spans.conventions import SpanRole
-from monitor.ingest.spans.messages import add_events
+from monitor.ingest.spans.messages import add_events, given, returned
 from monitor.ingest.spans.nodes import Fragment, Node, ReportedCall, fragments
+from monitor.ingest.spans.origins import Pack, as_digests
 from monitor.ingest.spans.span import SERVER_KIND, Span, Wanted
 
 SESSION_PER_TRACE = "trace_id"
@@ -59,7 +61,14 @@ class _Present(NamedTuple):
 
 
 class Converter:
-    def __init__(self, rules: Rules, session_attribute: str | None = None, step_attribute: str | None = None) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        session_attribute: str | None = None,
+        step_attribute: str | None = None,
+        pack: Pack = as_digests,
+    ) -> None:
+        self._pack = pack
         self._longest_name = rules.max_name_length
         self._most_bytes = rules.max_record_bytes - rules.max_record_bytes // 16  # the rest is for the other fields
         self._session_per_trace = session_attribute == SESSION_PER_TRACE
@@ -112,6 +121,10 @@ class Converter:
         if span.scope == conventions.CLAUDE_CODE_SCOPE:
             node.agent = node.agent or conventions.CLAUDE_CODE
             node.refuses_parent = attributes.get(conventions.DECISION) == conventions.REFUSED
+            if (
+                prompt := _label(attributes, (conventions.CLAUDE_CODE_REQUEST,))
+            ) and prompt != conventions.NOT_RECORDED:
+                node.asked = self._pack([Text("person", prompt)])
         elif str(attributes.get(conventions.NAMED_AGENT)).lower() == "agent":
             node.agent = node.agent or span.name
         if node.role is not _OTHER:
@@ -136,6 +149,7 @@ class Converter:
         if node.role is _CHAT:
             node.calls = tuple(chat_calls(span))
             node.open = bool(node.calls) and not _traces_every_tool(span, metadata or {})
+            self._add_input(node, span)
         else:
             if node.role is _HANDOFF or (name is None and conventions.HANDOFF_NAME.fullmatch(span.name)):
                 node.role, call = _HANDOFF, handoff_call(span)
@@ -144,6 +158,7 @@ class Converter:
             awaits_approval = attributes.get(conventions.DEFERRAL) == conventions.AWAITS_APPROVAL
             if call.name not in conventions.BOOKKEEPING and not awaits_approval:
                 node.calls, node.open = (call,), True
+                self._add_result(node, span)
         node.trace_id = span.trace_id or None
         node.agent_comes_last = span.scope in conventions.NAMES_AGENT_LAST
         if present.step or conventions.EFFECT in attributes:
@@ -151,6 +166,20 @@ class Converter:
             for call in node.calls:
                 call.step = _label(attributes, present.step)
                 call.effect = effect if effect in ("reads", "acts") else None
+
+    def _add_input(self, node: Node, span: Span) -> None:
+        parts, node.opens_turn = given(span)
+        asked: list[Part] = [part for part in parts if type(part) is Text and part.by != "other"]
+        read = [part for part in parts if type(part) is not Text or part.by == "other"]
+        node.asked = self._pack(asked) if node.opens_turn else None
+        node.read = self._pack(read) if any(type(part) is not ToolCall for part in read) else None
+
+    def _add_result(self, node: Node, span: Span) -> None:
+        call = node.calls[0]
+        if call.name != PLANNING_TOOL and (result := returned(span)) is not None:
+            # The values tell what the result only echoes, so those without a name count too.
+            values = b'{"":[%b,%b]}' % (call.args or b"{}", call.unnamed or b"[]")
+            node.read = self._pack([ToolCall("-", call.name, values.decode()), ToolResult("-", call.name, result)])
 
     def _fault(self, node: Node) -> str | None:
         if not node.start:
@@ -170,20 +199,9 @@ class Converter:
         place = node.session or node.trace_id
         if not (node.open and place) or max(map(len, (place, node.id, node.parent))) > self._longest_name:
             return Node("", "-", 0, 0, _OTHER)
-        role, trace_id = _CHAT if node.role is _CHAT else _TOOL, None if node.session else place
-        return Node(
-            node.id,
-            node.parent,
-            node.start,
-            node.end,
-            role,
-            node.session,
-            None,
-            None,
-            trace_id,
-            (ReportedCall(""),),
-            True,
-        )
+        trace_id = None if node.session else place
+        bare = Node(node.id, node.parent, node.start, node.end, _CHAT if node.role is _CHAT else _TOOL, node.session)
+        return replace(bare, trace_id=trace_id, calls=(ReportedCall(""),), open=True)
 
     def _limit_size(self, node: Node, span: Span, converted: Converted) -> None:
         if sum(call.size for call in node.calls) > self._most_bytes:
@@ -208,6 +226,7 @@ def _take_roots(nodes: list[Node], by_session: dict[str, list[Node]]) -> None:
             by_session[node.session].append(replace(node))
             # What is left tells the spans inside it that their call has been reported.
             node.open, node.calls = False, tuple(ReportedCall(call.name) for call in node.calls)
+            node.asked = node.read = None
         elif node.role is _TOOL and _HAS_TOOL_SPANS not in by_session[node.session][:1]:
             by_session[node.session].insert(0, _HAS_TOOL_SPANS)
 
@@ -218,14 +237,17 @@ def _is_whole_tool(node: Node) -> bool:
 
 def _file(key: str, nodes: list[Node], converted: Converted) -> None:
     lasting = any(
-        node.open or ((node.session or node.agent or node.calls) and (node.parent or not node.calls)) for node in nodes
+        node.open
+        or node.asked is not None
+        or ((node.session or node.agent or node.calls) and (node.parent or not node.calls))
+        for node in nodes
     )
     (converted.lasting if lasting else converted.passing).extend(fragments(key, nodes))
 
 
 def _plans_apart(node: Node) -> list[Node]:
     plans = [
-        replace(node, id=f"{node.id}.{position}", role=_PLAN, calls=(call,), open=True)
+        replace(node, id=f"{node.id}.{position}", role=_PLAN, calls=(call,), open=True, asked=None, read=None)
         for position, call in enumerate(node.calls)
         if call.name == PLANNING_TOOL and call.args and read_plan(call.args.decode())
     ]

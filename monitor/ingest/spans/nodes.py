@@ -8,12 +8,14 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Raw, Struct
 
+from monitor.core.records.types import Origin
 from monitor.errors import DivmonError, require_readable
 from monitor.ingest.spans.conventions import SpanRole
 
 VERSION = 1
 _RECORD_BYTES = 256 << 10
-_SHORT_ARGUMENTS = 512
+_SHORT = 512  # bytes of arguments, or of digests
+_CHAT = SpanRole.CHAT
 
 
 class ReportedCall(Struct, array_like=True, gc=False):
@@ -24,6 +26,7 @@ class ReportedCall(Struct, array_like=True, gc=False):
     effect: str | None = None
     past_limit: bool = False  # its arguments were left out for their size
     refused: bool = False
+    origins: dict[str, Origin] | None = None  # once it is settled
 
     @property
     def size(self) -> int:
@@ -49,6 +52,14 @@ class Node(Struct, array_like=True, gc=False):
     opens_turn: bool = False  # a chat span whose last message is the user's
     refuses_parent: bool = False  # it says that its parent's call was stopped before it ran
     revises: bool = False  # a plan that replaces an earlier one
+    # What a person or a system prompt said, and what else the agent read. Each is packed, or None if there is none.
+    asked: bytes | None = None
+    read: bytes | None = None
+
+    @property
+    def called_at(self) -> int:
+        """A model's calls can begin only when it has answered."""
+        return (self.role is _CHAT and self.end) or self.start
 
 
 class Fragment(Struct, array_like=True, gc=False):
@@ -86,17 +97,32 @@ def fragments(key: str, nodes: list[Node]) -> list[Fragment]:
 
 
 def trimmed(encoded: Raw) -> Raw | None:
-    """The nodes without their long arguments, or None if they have none."""
-    try:
-        nodes = decode_nodes(encoded) if len(encoded) > _SHORT_ARGUMENTS else []
-    except ValueError:
+    """The nodes without their long arguments and results, or None if that leaves them as they are."""
+    if len(encoded) <= _SHORT:
         return None
-    calls = [call for node in nodes if node.role is not SpanRole.PLAN for call in node.calls]
-    if long := [call for call in calls if call.size > _SHORT_ARGUMENTS]:
-        for call in long:
-            call.cut()
-        return Raw(_encode(nodes))
-    return None
+    nodes = readable_nodes(encoded)
+    for node in nodes:
+        node.read = None if len(node.read or b"") > _SHORT else node.read
+        for call in node.calls if node.role is not SpanRole.PLAN else ():
+            if call.size > _SHORT:
+                call.cut()
+    return Raw(shorter) if len(shorter := _encode(nodes)) < len(encoded) else None
+
+
+def checked_nodes(encoded: Raw) -> list[Node]:
+    """Raises `ValueError` for what no intake wrote."""
+    nodes = decode_nodes(encoded)
+    if any((node.open or node.role is SpanRole.PLAN) and not node.calls for node in nodes):
+        raise ValueError("a span that waits has no call")
+    return nodes
+
+
+def readable_nodes(encoded: Raw) -> list[Node]:
+    """A fragment without a call is not looked into when it is kept, so a stray one can get this far."""
+    try:
+        return checked_nodes(encoded)
+    except ValueError:
+        return []
 
 
 def encode_records(lasting: bool, pieces: Iterable[Fragment]) -> Iterator[bytes]:

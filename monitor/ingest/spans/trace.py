@@ -18,6 +18,7 @@ from monitor.core.conversations.plans import Plans, StatedPlan, read_plan
 from monitor.core.conversations.tool_calls import opened
 from monitor.ingest.spans.conventions import HANDOFF_PREFIX, SpanRole
 from monitor.ingest.spans.nodes import Node, ReportedCall
+from monitor.ingest.spans.origins import Readings
 
 _CHAT, _HANDOFF, _TOOL, _PLAN = SpanRole.CHAT, SpanRole.HANDOFF, SpanRole.TOOL, SpanRole.PLAN
 _START = attrgetter("start")
@@ -51,6 +52,7 @@ class Trace:
         self.waiting_sessions: set[str] = set()
         self.unplaced_since = inf
         self.ended = inf  # when its root arrived
+        self.readings = Readings()
         self._waits = waits
         self._seen: set[NodeKey] = set()
         self._by_id: dict[str, Node] = {}
@@ -82,6 +84,7 @@ class Trace:
                 self._plans.append(node)
             return
         self._by_id[node.id] = node
+        self.readings.add(node)
         if node.refuses_parent:
             self._refused.add(node.parent)
         # A span inside this one may have come first, and have become the action.
@@ -127,6 +130,10 @@ class Trace:
                 completed.calls[0].refused = node.id in self._refused
                 settled.append(completed)
         return settled
+
+    def session_of(self, node: Node) -> str | None:
+        """As far as the spans so far tell."""
+        return node.session or self._inherited(node)[0].session or self._nearby(self._with_session, node).session
 
     def _counted_plan(self, node: Node) -> list[Node]:
         """The plan, dated before the calls that it was stated with, unless it came too late or is one once more."""
