@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from monitor.cli.flags import SINCE_HELP, parse_since
-from monitor.files.export import ACTIONS, BASELINES, PREDICTIONS, export
+from monitor.files.export import export
 from monitor.wording import counted
 
 GROUPS = ("cluster", "rules")
@@ -36,8 +36,7 @@ def main(args: argparse.Namespace) -> int:
         f"{counted(written['actions'], 'action')}, {counted(written['baselines'], 'baseline')} "
         f"and {counted(written['reviews'], 'review')} to {folder}."
     )
-    command = ["divmon", "replay", folder / PREDICTIONS, folder / ACTIONS]
-    command += ["--baseline", folder / BASELINES] if written["baselines"] else []
+    command = ["divmon", "replay", folder]
     command += ["--config", args.config] if args.config else []
     print("To replay them:", shlex.join(map(str, command)))
     return 0

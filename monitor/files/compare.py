@@ -17,6 +17,7 @@ from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files import export
+from monitor.files.formats.detection import BASELINES, REVIEWS
 from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import Findings, replay
@@ -44,7 +45,7 @@ class RecordingFiles(NamedTuple):
         folder = Path(actions)
         if predictions is not None or not (folder / export.ACTIONS).exists():
             return cls(predictions, actions)
-        names = export.PREDICTIONS, export.BASELINES, export.REVIEWS
+        names = export.PREDICTIONS, BASELINES, REVIEWS
         predictions, baselines, reviews = (str(folder / name) if (folder / name).exists() else None for name in names)
         return cls(predictions, str(folder / export.ACTIONS), baselines, reviews, as_given=True)
 

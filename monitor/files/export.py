@@ -16,12 +16,12 @@ from monitor.core.records.decode import Decoder
 from monitor.core.records.wire import unframed
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
+from monitor.files.formats.detection import BASELINES, REVIEWS
 from monitor.kafka.admin import Forbidden
 from monitor.kafka.reader import KafkaRecord, Offsets, Reader
 from monitor.kafka.topics import INPUTS
 
 PREDICTIONS, ACTIONS = "predictions.jsonl.gz", "actions.jsonl.gz"
-BASELINES, REVIEWS = "baselines.jsonl", "reviews.jsonl"
 
 _FILES: dict[Role, str] = {"predictions": PREDICTIONS, "actions": ACTIONS, "baselines": BASELINES, "reviews": REVIEWS}
 # JSON takes a tab wherever it takes a line end, and nowhere else, so a record stays as valid as it was.

@@ -24,14 +24,14 @@ from monitor.core.rules import Rules
 from monitor.core.scope import Scope
 from monitor.engine.engine import Engine
 from monitor.engine.reorder import Order
-from monitor.files.drift import Backlog
 from monitor.files.formats.logs import SpanAttributes
 from monitor.files.high_sessions import HighSessionList
 from monitor.files.opinions import Opinions
 from monitor.files.progress import ProgressBar
 from monitor.files.recording import BATCH_BYTES, BY_SESSION, Path, Recording, SortedBatch
-from monitor.files.sorting import session_numbers
+from monitor.files.sorting import Sorter, session_numbers
 from monitor.sdk.opinions import Adviser
+from monitor.stats.drift.fleet import Fleet
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally
@@ -39,6 +39,9 @@ from monitor.stats.tally import Tally
 # To the engine all records arrive at one moment, and no time passes until a session has had them all.
 _ARRIVAL = 1.0
 _SAMPLE = 2000
+RUN_ROWS = 1 << 18
+PIECE_ROWS = 1 << 14
+_DRIFT_BYTES = 2 << 20
 _NO_EVENTS: dict[str, Stream] = {"receipt": "predictions", "notice": "actions"}
 
 
@@ -108,7 +111,7 @@ def replay(
 
     with (
         closing(progress),
-        closing(Backlog()) as backlog,
+        closing(_DriftBacklog()) as backlog,
         closing(recording.batches("Replaying", BY_SESSION, batch_bytes, study if learn else None)) as batches,
     ):
 
@@ -184,3 +187,41 @@ class _Sessions:
         while not self._engine.finish(results):
             pass
         return results
+
+
+class _DriftBacklog:
+    """Drift needs the outcomes in order of time. Each run is sorted, and stored in pieces under their first times."""
+
+    def __init__(self) -> None:
+        self._pieces = Sorter[None]("f8")
+        self._run: list[Tally] = []
+        self._rows = self._stored = 0
+
+    def close(self) -> None:
+        self._pieces.close()
+
+    def add(self, tally: Tally) -> None:
+        self._run.append(tally)
+        self._rows += len(tally)
+        if self._rows >= RUN_ROWS:
+            self._store_run()
+
+    def drift(self, rules: Rules, progress: ProgressBar) -> list[Drift]:
+        self._store_run()
+        fleet = Fleet(rules, ordered=True)
+        drifts = []
+        progress.stage("Looking for drift", self._stored, " outcomes")
+        for batch in self._pieces.batches(_DRIFT_BYTES):
+            firsts, pieces, _ = batch[None]
+            tally = Tally.concat(map(Tally.decode, pieces))
+            fleet.add(tally, float(firsts[0]))
+            drifts += fleet.advance(float(firsts[-1]))
+            progress.advance(len(tally))
+        return drifts + fleet.finish()
+
+    def _store_run(self) -> None:
+        run, self._run, self._rows = Tally.concat(self._run), [], 0
+        self._stored += len(run)
+        order = run.times.argsort(kind="stable")
+        pieces = [run.take(order[start : start + PIECE_ROWS]) for start in range(0, len(order), PIECE_ROWS)]
+        self._pieces.add(None, [piece.times[0] for piece in pieces], [piece.encode() for piece in pieces])

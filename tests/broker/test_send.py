@@ -5,10 +5,10 @@ import pytest
 from kafka.partitioner.default import murmur2
 
 from monitor.broker.writer import Publisher
-from monitor.cli import main
+from monitor.cli import main, send
 from monitor.config.settings import Settings
 from monitor.core.rules import Rules
-from monitor.files import send, sorting
+from monitor.files import sorting
 from monitor.files.replay import replay
 from monitor.kafka.reader import Reader
 from tests.files import samples

@@ -11,7 +11,7 @@ from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.engine.engine import Engine
 from monitor.engine.reorder import Order
-from monitor.files import drift, high_sessions, outputs, recording, sorting, summary
+from monitor.files import high_sessions, outputs, recording, sorting, summary
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import replay
 from tests.files import samples
@@ -22,9 +22,9 @@ def small_pieces(monkeypatch):
     def shrink(page):
         monkeypatch.setattr(sorting, "PAGE_BYTES", page)
         monkeypatch.setattr(sorting, "RUN_BYTES", 20 * page)
-        monkeypatch.setattr(drift, "RUN_ROWS", 500)
-        monkeypatch.setattr(drift, "PIECE_ROWS", 50)
-        monkeypatch.setattr(drift, "_BATCH_BYTES", 1)
+        monkeypatch.setattr("monitor.files.replay.RUN_ROWS", 500)
+        monkeypatch.setattr("monitor.files.replay.PIECE_ROWS", 50)
+        monkeypatch.setattr("monitor.files.replay._DRIFT_BYTES", 1)
 
     return shrink
 

@@ -24,11 +24,12 @@ Label = Stream | Literal["rejected"]
 LABELS: tuple[Label, ...] = ("predictions", "actions", "rejected")
 Labelled = Iterator[tuple[Label, Pieces]]
 
+BASELINES, REVIEWS = "baselines.jsonl", "reviews.jsonl"  # in the folder that `divmon export` writes
 _MOST_ROWS = 4096
 _TRIAL = 16
 _READ_IN_FOLDERS = re.compile(r"(?i)[^.].*\.((jsonl?|ndjson|csv|tsv|log)(\.gz)?|eval)")
-# What Claude Code and Gemini CLI keep beside their logs. A saved result could pass for a log.
-_BESIDE_LOGS = re.compile(r"\..*|tool-results|tool-outputs|.*\.meta\.json|sessions-index\.json")
+# What coding agents and `divmon export` keep beside their logs. A tool's saved result could pass for a log.
+_BESIDE_LOGS = re.compile(rf"\..*|tool-results|tool-outputs|.*\.meta\.json|sessions-index\.json|{BASELINES}|{REVIEWS}")
 
 
 class UnknownForm(DivmonError):
