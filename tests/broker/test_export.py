@@ -74,7 +74,7 @@ def test_baselines_and_reviews_come_too_and_the_files_are_private(cluster, expor
     assert read_baselines(cluster) == list(published.values())
     review(cluster, FLAG, "cleared", "ada")
     status, folder, out, _ = export()
-    assert (status, "--baseline" in out) == (0, True)
+    assert (status, f"divmon replay {folder}" in out) == (0, True)
     assert [json.loads(line) for line in lines(folder / "baselines.jsonl")] == [{"id": 1}, {"id": 2}]
     assert [json.loads(line)["review"]["by"] for line in lines(folder / "reviews.jsonl")] == ["ada"]
     assert [stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()] == [0o600] * 4

@@ -6,7 +6,6 @@ from kafka.partitioner.default import murmur2
 
 from monitor.broker.writer import Publisher
 from monitor.cli import main, send
-from monitor.config.settings import Settings
 from monitor.core.rules import Rules
 from monitor.files import sorting
 from monitor.files.replay import replay
@@ -58,10 +57,10 @@ def test_no_prediction_is_sent_after_an_action_that_it_precedes(cluster, tmp_pat
         publish(self, stream, records)
 
     monkeypatch.setattr(Publisher, "publish", watched)
-    sent, _ = send.send(*samples.saved(tmp_path, *samples.untidy(1)), Settings(cluster=cluster))
+    assert run(cluster, *samples.saved(tmp_path, *samples.untidy(1))) == 0
     assert len(calls) > 5
     assert all(calls)
-    assert len(published(cluster)) == sent.total() == 1280
+    assert len(published(cluster)) == 1280
 
 
 def test_a_worker_signs_what_replay_does(cluster, processes, tmp_path):

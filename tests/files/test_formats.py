@@ -107,3 +107,17 @@ def test_traces_without_a_tool_call_say_so(tmp_path):
 def test_traces_given_as_predictions_are_refused(tmp_path):
     with pytest.raises(DivmonError, match="it holds traces or conversations, which count as actions"):
         replay(CAPTURE, samples.write(tmp_path / "other", samples.pairs(1)[1]))
+
+
+@pytest.mark.parametrize(
+    ("text", "times"),
+    [
+        ("session_id;action;ts\ns;read;46106,5\ns;read;46107\n", [1774440000, 1774483200]),
+        ('{"session_id": "s", "action": "read", "ts": 46106.5}', [1774440000]),
+        ("session_id,action,ts\ns,read,25.03.2026 12:00\n", [1774440000]),
+        ("session_id,action,ts\ns,read,0.5\ns,read,46106.5\n", [0.5, 46106.5]),
+    ],
+)
+def test_a_spreadsheets_dates(tmp_path, text, times):
+    (tmp_path / "sheet").write_text(text)
+    assert [action.ts for action in actions_by_session([tmp_path / "sheet"], Rules())] == times

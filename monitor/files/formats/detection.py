@@ -58,6 +58,7 @@ class FileReader:
         self._progress = progress
         mapped = (split_path(paths.get("session_id") or paths.get("*", "")) for paths in rules.fields.values())
         self._session_columns = {"session_id", "messages", *(path[0] for path in mapped if path)}
+        self._time_fields = {"ts", *(paths.get("ts", "ts") for paths in rules.fields.values())}
 
     def read(self, path: str, stream: Stream | None, origin: int, in_folder: bool = False) -> Labelled:
         """A file of one stream, or with None a file of actions in which a row's `type` can make it a prediction."""
@@ -68,6 +69,9 @@ class FileReader:
             raise UnknownForm(str(error)) if in_folder else error from None
         first = head[-1][1].texts if head and head[-1][0] != "rejected" else []
         pieces = chain(head, pieces)
+        # Such a number could also be seconds since some start, so a file's first record decides for all.
+        if first and tables.with_epoch_time(first[0], self._time_fields):
+            pieces = self._dated(pieces)
         # An action may have a field named `messages` too.
         if stream != "predictions" and not self._has_record(first[:_TRIAL]) and (form := form_of(first)):
             return self._converted(self.logs.add(_rows(pieces), form, path))
@@ -89,6 +93,10 @@ class FileReader:
             limit = max(self._rules.max_record_bytes, LARGEST_RECORD)
             pieces = (("actions", some) for some in framing.records(blocks, limit, name))
         return ((label, Pieces(texts, lines + origin)) for label, (texts, lines) in pieces if texts)
+
+    def _dated(self, pieces: Labelled) -> Labelled:
+        for label, (texts, lines) in pieces:
+            yield label, Pieces([tables.with_epoch_time(text, self._time_fields) or text for text in texts], lines)
 
     def _has_record(self, texts: list[bytes]) -> bool:
         sources = [Received(text, timestamp=0) for text in texts]

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from monitor.core.records import repair
+from monitor.core.records import repair, wire
+from monitor.core.records.reading import FAULTS
+from monitor.core.records.values import serial_date
 from monitor.core.records.wire import FIELDS
 from monitor.errors import DivmonError
 from monitor.files.formats.framing import LARGEST_RECORD, lines_of
@@ -72,6 +74,16 @@ def rows(blocks: Iterable[bytes], found: Header, name: str) -> Iterator[Row]:
                 remedy = "mend its quotes, or copy the file again if it was cut short"
                 raise DivmonError(f"{name} line {line}: the row does not end ({error}); {remedy}") from None
             yield Row(line, "actions", b"", f"the row is not CSV ({error}); write a quote inside a cell twice")
+
+
+def with_epoch_time(record: bytes, fields: Collection[str]) -> bytes | None:
+    """The record with epoch seconds, if one of these fields holds a date as a spreadsheet counts it, in days."""
+    with suppress(*FAULTS):
+        members = repair.loads(record, wire.members)
+        for name in members.keys() & fields:
+            if ts := serial_date(repair.loads(members[name])):
+                return _encode(members | {name: ts})
+    return None
 
 
 def _field_name(cell: str) -> str:
