@@ -155,8 +155,10 @@ class Recording:
         path = self._paths[number]
         stream = STREAMS[number] if self._apart else None
         if stream != "predictions" and path != framing.STANDARD_INPUT and os.path.isdir(path):
-            streams = {one: "predictions" if mistakes.holds_predictions(one) else stream for one in files_in(path)}
-            return [_File(one, number, own, True) for one, own in streams.items()]
+            return [
+                _File(one, number, "predictions" if mistakes.holds_predictions(one) else stream, True)
+                for one in files_in(path)
+            ]
         if path != framing.STANDARD_INPUT and not os.path.exists(path):
             raise DivmonError(f"cannot read {path}: there is no such file")
         return [_File(path, number, stream, False)]

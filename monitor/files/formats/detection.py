@@ -40,7 +40,7 @@ def files_in(folder: str) -> list[str]:
     def refuse(error: OSError) -> None:
         raise DivmonError(f"cannot read {error.filename}: {error.strerror}")
 
-    found = []
+    found: list[str] = []
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = (name for name in folders if not _BESIDE_LOGS.fullmatch(name))
         wanted = (name for name in names if _READ_IN_FOLDERS.fullmatch(name) and not _BESIDE_LOGS.fullmatch(name))

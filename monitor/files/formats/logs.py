@@ -89,12 +89,14 @@ class _Groups:
     def groups(self, progress: ProgressBar) -> Iterator[Iterator[tuple[int, str, Any]]]:
         """Each has its values with their places and keys. Two keys may share a group."""
         for _, rows in groupby(self._rows(progress), itemgetter(0)):
-            yield ((place, *pickle.loads(text)) for _, place, text in rows)
+            yield (row for _, row in rows)
 
-    def _rows(self, progress: ProgressBar) -> Iterator[tuple[float, int, bytes]]:
+    def _rows(self, progress: ProgressBar) -> Iterator[tuple[float, tuple[int, str, Any]]]:
         for batch in self.sorter.batches(_BATCH_BYTES):
             keys, texts, places = batch[None]
-            yield from zip(keys.real.tolist(), places.tolist(), texts, strict=True)
+            for number, place, text in zip(keys.real.tolist(), places.tolist(), texts, strict=True):
+                key, value = pickle.loads(text)
+                yield number, (place, key, value)
             progress.advance(len(texts))
 
 

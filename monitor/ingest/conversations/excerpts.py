@@ -18,7 +18,8 @@ _TIMES = ("ts", "timestamp", "created_at", "createdAt", "created", "startTime")
 _UNIQUE_ID = 20
 _REMEMBERED = 100_000
 
-K, V = TypeVar("K", bound=Hashable), TypeVar("V")
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -74,7 +75,7 @@ class ExcerptReader:
 
     def _continued(self, conversation: dict[str, Any], messages: list[Message], own_id: Any) -> Any:
         """The session that shares a unique call with this, or whose whole history this begins with."""
-        chain, prefixes, calls = xxh3_64(), [], []
+        chain, prefixes, calls = xxh3_64(), list[int](), list[int]()
         for part, digest in (part for message in messages for part in message.parts):
             if isinstance(part, Text) and part.by != "person":
                 continue  # a system prompt may hold the time

@@ -73,7 +73,7 @@ def _gemini_cli(line: Object, log: LogFile) -> Iterator[Object]:
         nested = delegated and log.path.parent.parent.name == "chats"
         log.header = {"session_id": log.path.parent.name if nested else line.get("sessionId"), "delegated": delegated}
     messages = [line] if "type" in line else line.get("messages") or _at(line, "$set", "messages")
-    for message in messages if isinstance(messages, list) else ():
+    for message in _listed(messages):
         if found := _GEMINI_WORKSPACE.match(str(_at(message, "content", 0, "text"))):
             log.header["workspace"] = found[1]
         yield log.header | {"agent": "gemini-cli", "ts": _at(message, "timestamp"), "messages": [message]}
@@ -82,7 +82,7 @@ def _gemini_cli(line: Object, log: LogFile) -> Iterator[Object]:
 def _inspect(run: Object, log: LogFile) -> Iterator[Object]:
     about = run["eval"]
     name = first_of(about, ("eval_id", "task_id", "run_id"))
-    for sample in run.get("samples") or ():
+    for sample in _listed(run.get("samples")):
         yield {
             "session_id": f"{name}:{_at(sample, 'id')}:{_at(sample, 'epoch')}",
             "agent": about.get("task"),
@@ -129,6 +129,10 @@ def _replies(response: Any) -> list[Any]:
         return items
     own = response if _at(response, "role") == "assistant" else None
     return [_at(response, "choices", 0, "message") or _at(response, "candidates", 0, "content") or own]
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _at(value: Any, *path: str | int) -> Any:

@@ -53,7 +53,8 @@ class SessionReader:
 
     def _unseen(self, excerpt: Excerpt) -> Iterator[tuple[float | None, list[Part]]]:
         """Each request to a model repeats the history, in which two calls may well be equal."""
-        digests = (digest for one in excerpt.messages for part, digest in one.parts if part[0] != "system")
+        said = (part for message in excerpt.messages for part in message.parts)
+        digests = (digest for part, digest in said if not (isinstance(part, Text) and part.by == "system"))
         repeats = next(digests, None) in self._seen
         counts = Counter[int]()
         for ts, parts in excerpt.messages:
