@@ -53,10 +53,6 @@ class HttpSettings(Discreet, frozen=True):
     http_token: Annotated[str | None, Meta(description="bearer token for the OTLP port and the live page")] = None
     http_token_file: Annotated[str | None, Meta(description="file that holds that token")] = None
 
-    @property
-    def takes_spans(self) -> bool:
-        return self.otlp_port is not None or self.otlp_grpc_port is not None
-
 
 class WorkerSettings(Struct, frozen=True):
     """Worker"""

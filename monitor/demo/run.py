@@ -1,5 +1,6 @@
 """Starts the demo's parts, keeps the fleet going, and stops them all again."""
 
+import secrets
 import signal
 import tempfile
 import time
@@ -7,27 +8,57 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from threading import Event
 
+import msgspec
 from msgspec.structs import replace
 
 from monitor.broker.embedded import HOST, EmbeddedBroker
 from monitor.broker.writer import Publisher
+from monitor.config.cluster import Cluster
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
+from monitor.core.results import Stream
 from monitor.demo.agents import AGENTS, SUPPORT
 from monitor.demo.children import Child
-from monitor.demo.publishing import PacedPublisher
 from monitor.demo.screen import Screen, say
-from monitor.demo.simulation import INCIDENT_SECONDS, INCIDENT_START
+from monitor.demo.simulation import INCIDENT_SECONDS, INCIDENT_START, simulate
 from monitor.errors import DivmonError
+from monitor.kafka.progress import read_progress
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.ports import require_free
 
 _TICK = 0.1
+# After a longer stall, such as a laptop's sleep, the fleet goes on from where it was rather than in one burst.
+_LONGEST_STALL = 5.0
 _STORY = (
     f"All data here is simulated: a fleet of {len(AGENTS)} agents, each predicting its own tool calls.\n"
     f"After {INCIDENT_START:g} s, sessions of {SUPPORT.name} are hijacked for {INCIDENT_SECONDS / 60:g} minutes.\n"
     "They send mail to an attacker, and change things that they never planned to. Seeing that takes no config."
 )
+
+
+class PacedPublisher:
+    """Publishes the simulation as its time comes."""
+
+    def __init__(self, publisher: Publisher) -> None:
+        self.elapsed = 0.0  # in the simulation
+        self.actions = 0
+        self._publisher = publisher
+        self._records = simulate(secrets.token_hex(2))
+        self._next = next(self._records)
+        self._start = time.time()
+
+    def publish_due(self) -> None:
+        now = time.time()
+        self._start = max(self._start, now - self.elapsed - _LONGEST_STALL)
+        self.elapsed = max(now - self._start, self.elapsed)
+        due: dict[Stream, list[tuple[str, bytes]]] = {"predictions": [], "actions": []}
+        while self._next.at <= self.elapsed:
+            fields = {**self._next.fields, "ts": round(self._start + self._next.at, 3)}
+            due[self._next.stream].append((fields["session_id"], msgspec.json.encode(fields)))
+            self._next = next(self._records)
+        for stream, records in due.items():
+            self._publisher.publish(stream, records)
+        self.actions += len(due["actions"])
 
 
 def run_fleet(settings: Settings, duration: float) -> None:
@@ -63,13 +94,14 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         children = [stack.enter_context(Child(command, variables)) for command in ("run", "ui")]
         for child in children:
             stack.callback(child.ask_to_stop)
-        paced, screen = PacedPublisher(stack.enter_context(Publisher(cluster, stop))), Screen()
         say(f"{_STORY}\n")
         say(f"  live page  {_url(http.http_host, page)}/")
         say(f"  metrics    {_url(http.http_host, metrics)}/metrics")
         say(f"  broker     {where}")
         say("\nA sample of the signatures follows. Ctrl-C stops everything.\n")
 
+        _await_worker(cluster, children, stop)
+        paced, screen = PacedPublisher(stack.enter_context(Publisher(cluster, stop))), Screen()
         end = time.monotonic() + duration
         while not stop.is_set() and time.monotonic() < end:
             began = time.monotonic()
@@ -81,6 +113,17 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
                 child.check()
             time.sleep(max(began + _TICK - time.monotonic(), 0))
     say(f"\nStopped after {paced.actions:,} simulated actions; {screen.counts()}.")
+
+
+def _await_worker(cluster: Cluster, children: list[Child], stop: Event) -> None:
+    """A worker that started on a backlog would show no drift for its first grace."""
+    with Reader(cluster, ["progress"], "end") as reader:
+        while not stop.is_set():
+            for child in children:
+                child.check()
+            reports = filter(None, (read_progress(record.value) for record in reader.poll()))
+            if any(shard.settled for report in reports for shard in report.shards.values()):
+                return
 
 
 def _port(host: str, port: int, default: int, flag: str) -> int:

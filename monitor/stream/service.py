@@ -47,7 +47,7 @@ async def _work(settings: Settings, layout: Layout, baselines: Baselines, stoppi
         except Unavailable as error:
             raise DivmonError(f"lost the broker while starting ({error}); check --broker") from None
         worker = Worker(settings, layout, baselines, fetcher, producer)
-        if settings.http.takes_spans:
+        if settings.http.otlp_port is not None or settings.http.otlp_grpc_port is not None:
             from monitor.ingest import otlp  # slow to import
 
             await stack.enter_async_context(otlp.serve(settings, layout.shard_count, count=worker.metrics.spans))

@@ -140,6 +140,8 @@ class Shard:
             arrived = max([scheduler.position, *(scheduler.latest[reader] for reader, _ in slices)])
         else:
             arrived = max([read, *(reader.arrived for reader, _ in slices)])
+        if not clock.latest and not any(reader.end for reader in self.inputs):
+            clock.latest = arrived  # a first start is a stall only if input has been waiting
         clock.reach(arrived, step.present, estimated=scheduler.deep)
         if slices:
             self._note_last_records(slices)

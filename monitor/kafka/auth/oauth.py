@@ -14,8 +14,8 @@ import msgspec
 from kafka.errors import KafkaConnectionError
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from monitor.config.cluster import Security
 from monitor.config.secrets import Secret, is_loopback, secret
-from monitor.config.security import Security
 from monitor.errors import DivmonError
 
 _REQUEST_SECONDS = 10

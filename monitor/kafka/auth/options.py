@@ -5,9 +5,8 @@ import os
 import ssl
 from typing import Any
 
-from monitor.config.cluster import Cluster
+from monitor.config.cluster import MECHANISMS, Cluster, Security, one_of
 from monitor.config.secrets import secret
-from monitor.config.security import MECHANISMS, Security, one_of
 from monitor.errors import DivmonError
 
 # At the DEBUG level these print whole requests and records: passwords, tokens and argument values.
