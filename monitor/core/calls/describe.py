@@ -3,6 +3,8 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -12,23 +14,23 @@ from monitor.core.calls import operations
 from monitor.core.calls.addresses import Address
 from monitor.core.calls.operations import OPEN, Reading
 from monitor.core.calls.patterns import covered
-from monitor.core.calls.programs import Step
-from monitor.core.calls.tables import Does, effect_and_kind
+from monitor.core.calls.tables import Does, Step, effect_and_kind
 from monitor.core.calls.targets import HIDDEN, in_value, is_placeholder, leaves, links_in, role_of, text_of, values_at
 from monitor.core.calls.tools import Tool, tool_named
 from monitor.core.calls.workspace import Workspace, workspace_at
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
-from monitor.core.records.masks import holds_mask, is_masked, is_masked_whole
+from monitor.core.records.masks import holds_mask, is_masked
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import ToolRule
 
-MOST_TARGETS = 1000  # and operations. A call with more is past a limit.
+MOST_TARGETS = 1000  # A call with more is past a limit.
 _NO_RULE = ToolRule()
 _STRENGTH = {"reads": 0, "writes": 1, "acts": 2}
 _GRAVITY = [None, "fetches", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]
 _FETCHING = frozenset({"fetch", "webfetch", "browse", "scrape", "crawl", "visit", "navigate", "download"})
-_NUMBER = re.compile(r"[^\d.+-]{0,4}([+-]?(?:\d[\d,_' ]*+\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?)[^\d]{0,4}")
+_CURRENCY = r" ?(?:[A-Z]{3}|[$€£¥₹])? ?"
+_NUMBER = re.compile(rf"{_CURRENCY}([+-]?(?:\d[\d,_' ]*+\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?){_CURRENCY}")
 
 
 class _Named(Struct, frozen=True, gc=False):
@@ -109,30 +111,39 @@ def _described(
 ) -> Call:
     given = args or {}
     open_args = tuple(name for name, value in given.items() if is_placeholder(value)) if predicted else ()
-    if inner := operations.inner_calls(tool, given):
+    if not tool.is_shell and (inner := operations.inner_calls(tool, given)):
         return _passed_on(inner, given, rule, workspace, predicted, open_args)
     reading = operations.read(tool, given, workspace, predicted) if given else None
-    steps = [*reading.steps] if reading else []
+    steps = reading.steps if reading else []
+    plain = tool.is_shell and not (open_args or rule.targets or rule.max)
+    if plain and reading and not reading.unchecked and len(steps) <= 20 and (call := _reaching_nothing(*steps)):
+        return call
     source: EffectSource = "command"
     if not (reading and reading.is_all):
         steps.insert(0, Step(tool.name, _by_name(tool, given)))
         source = "command" if reading else "default" if tool.kind == "unknown" else "name"
-    acts = stated == "acts" or any(step.does not in ("reads", "writes") for step in steps)
+    acts = stated == "acts" or any(step.acts for step in steps)
     # A shell's other arguments, and what is written to a file, reach nobody.
     searched = (
         {} if tool.is_shell or (reading and reading.is_all and tool.on_files and steps[0].does == "writes") else given
     )
-    named = [
-        *_named(tool, searched, steps, acts, predicted),
-        *(_configured(given, rule, predicted) if rule.targets else ()),
-    ]
+    named = list(islice(_named(tool, searched, steps, acts, predicted), MOST_TARGETS + 1))
+    named += islice(_configured(given, rule, predicted), MOST_TARGETS + 1) if rule.targets else ()
+    too_many = len(named) > MOST_TARGETS or sum([len(step.reaches) for step in steps]) > MOST_TARGETS
     found, mentions, outside = _operations(tool, steps, reading, named, rule, stated)
-    unchecked = _why_unchecked(tool, args, reading, acts)
-    if len(named) > MOST_TARGETS or sum([len(step.reaches) + 1 for step in steps]) > 10 * MOST_TARGETS:
-        unchecked = "past_limit"
+    unchecked = "past_limit" if too_many else _why_unchecked(tool, args, reading, acts)
     choices, amounts = _choices(searched, named, open_args) if searched and (acts or predicted) else ({}, {})
     forbidden = (*outside, *_above_max(given, rule)) if rule.max else outside
     return Call(found, _strongest(found), source, unchecked, mentions, forbidden, open_args, choices, amounts)
+
+
+@lru_cache(maxsize=4096)
+def _reaching_nothing(*steps: Step) -> Call | None:
+    """Most commands reach nothing, and then differ only in their programs."""
+    if any(step.reaches for step in steps):
+        return None
+    found = _merged([Operation(step.name, *effect_and_kind(step.does)) for step in steps])
+    return Call(found, _strongest(found), "command")
 
 
 def _by_name(tool: Tool, args: dict[str, Any]) -> Does:
@@ -147,10 +158,8 @@ def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | N
     matters = acts or tool.is_shell or not _FETCHING.isdisjoint(tool.words) or "query" in tool.words
     if (args is None and matters) or (tool.is_shell and not reading):
         return "no_arguments"
-    if args and reading and is_masked_whole(args.get(reading.argument)):
-        return "masked"
     if args and matters and not tool.is_shell:
-        hidden = (name for name, value in args.items() if role_of(name) != "text" and holds_mask(value))
+        hidden = (name for name, value in args.items() if (role_of(name) != "text" or not acts) and holds_mask(value))
         return "masked" if any(hidden) else None
     return None
 
@@ -184,33 +193,33 @@ def _operations(
     tool: Tool, steps: list[Step], reading: Reading | None, named: list[_Named], rule: ToolRule, stated: Effect | None
 ) -> tuple[tuple[Operation, ...], tuple[Target, ...], tuple[str, ...]]:
     """The steps with the targets that they reach; the other targets; and the arguments with one outside `only`."""
-    found: dict[tuple[str, Effect], Operation] = {}
-    reached: dict[_Named, Target] = {}
+    found, reached = [], dict[_Named, Target]()
     for step in dict.fromkeys(steps):
         effect, kind = effect_and_kind(step.does)
-        targets: tuple[Target, ...] = ()
-        if step.reaches or named:
-            own = [_Named(reading.argument, one) for one in step.reaches if OPEN not in one.value] if reading else []
-            own += [one for one in named if _is_reached(one, "acts" in (effect, stated), rule)]
-            reached |= (each := {one: _target(one, rule) for one in own})
-            targets = tuple(each.values())
-            kind = kind or ("fetches" if any(target.kind != "value" for target in targets) else None)
-        if earlier := found.get((step.name, effect)):
-            kind, targets = max(kind, earlier.kind, key=_GRAVITY.index), earlier.targets + targets
-        targets = targets and tuple(dict.fromkeys(targets))[:MOST_TARGETS]
-        found[step.name, effect] = Operation(step.name, effect, kind, targets, "" if tool.is_shell else tool.prefix)
-    if not named and not reached:
-        return tuple(found.values()), (), ()
+        own = [_Named(reading.argument, one) for one in step.reaches if OPEN not in one.value] if reading else []
+        own += [one for one in named if _is_reached(one, "acts" in (effect, stated))]
+        reached |= (targets := {one: _target(one, rule) for one in own})
+        kind = kind or ("fetches" if any(one.address.kind != "value" for one in own) else None)
+        found.append(Operation(step.name, effect, kind, (*targets.values(),), "" if tool.is_shell else tool.prefix))
     mentioned = [one for one in named if one not in reached and not one.address.is_loopback]
-    outside = []
-    if rule.only is not None:
-        outside = [one.argument for one in reached if not covered(one.address, rule.only, strict=True)]
-        outside += [one.argument for one in mentioned if not one.linked and covered(one.address, rule.only) is False]
-    mentions = tuple(dict.fromkeys(_target(one, rule) for one in mentioned))[:MOST_TARGETS]
-    return tuple(found.values()), mentions, tuple(dict.fromkeys(outside))
+    outside = (
+        []
+        if rule.only is None
+        else [one for one in (*reached, *mentioned) if _is_outside(one, rule.only, one in reached)]
+    )
+    mentions = tuple(dict.fromkeys([_target(one, rule) for one in mentioned]))
+    return _merged(found), mentions, tuple(dict.fromkeys([one.argument for one in outside]))
 
 
-def _is_reached(named: _Named, acts: bool, rule: ToolRule) -> bool:
+def _is_outside(named: _Named, only: tuple[str, ...], reached: bool) -> bool:
+    """Where no pattern speaks of its kind, a target is outside if it is reached and is plainly an address."""
+    inside = covered(named.address, only, named.strict)
+    if inside is None:
+        return reached and (named.address.kind != "value" or not only)
+    return not inside and not named.linked
+
+
+def _is_reached(named: _Named, acts: bool) -> bool:
     """An operation that does not act sends only the request for a URL, and what the config file names."""
     address = named.address
     fetched = address.kind in ("host", "value") or (address.kind == "unknown" and not named.strict)
@@ -271,22 +280,33 @@ def _passed_on(
     for holder, name, inner_args in inner[:MOST_TARGETS]:
         call = _described(tool_named(name), inner_args, rule, workspace, predicted, None)
         found += [
-            replace(one, targets=tuple(replace(t, argument=holder) for t in one.targets)) for one in call.operations
+            replace(one, targets=tuple(replace(t, argument=holder or t.argument) for t in one.targets))
+            for one in call.operations
         ]
-        mentions += [replace(target, argument=holder) for target in call.mentions]
-        forbidden += [holder] * bool(call.forbidden)
+        mentions += [replace(target, argument=holder or target.argument) for target in call.mentions]
+        forbidden += [holder or name for name in call.forbidden]
         unchecked, choices, amounts = unchecked or call.unchecked, choices | call.choices, amounts | call.amounts
     unchecked = "past_limit" if len(inner) > MOST_TARGETS else unchecked
     effect = _strongest(merged := _merged(found))
-    return Call(merged, effect, "command", unchecked, (*mentions,), (*forbidden,), open_args, choices, amounts)
+    return Call(
+        merged, effect, "command", unchecked, (*mentions,), (*dict.fromkeys(forbidden),), open_args, choices, amounts
+    )
 
 
 def _merged(found: list[Operation]) -> tuple[Operation, ...]:
-    merged: dict[tuple[str, str, Effect], Operation] = {}
+    merged: dict[tuple[str, str, Effect], list[Operation]] = {}
     for one in found:
-        earlier = merged.get(key := (one.prefix, one.name, one.effect))
-        merged[key] = replace(earlier, targets=tuple(dict.fromkeys(earlier.targets + one.targets))) if earlier else one
-    return tuple(merged.values())
+        merged.setdefault((one.prefix, one.name, one.effect), []).append(one)
+    return tuple(
+        replace(
+            same[0],
+            kind=max([one.kind for one in same], key=_GRAVITY.index),
+            targets=tuple(dict.fromkeys([target for one in same for target in one.targets]))[:MOST_TARGETS],
+        )
+        if len(same) > 1 or len(same[0].targets) > 1
+        else same[0]
+        for same in merged.values()
+    )
 
 
 def _strongest(found: tuple[Operation, ...]) -> Effect:

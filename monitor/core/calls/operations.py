@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
 
-from monitor.core.calls.programs import Step, steps_of
+from monitor.core.calls.shell.steps import steps_of
 from monitor.core.calls.statements import statements
-from monitor.core.calls.tables import Does
-from monitor.core.calls.targets import PLACEHOLDER, leaves, role_of
+from monitor.core.calls.tables import Does, Step
+from monitor.core.calls.targets import PLACEHOLDER, leaves
 from monitor.core.calls.tools import Tool, said_by, words_of
-from monitor.core.calls.workspace import Use, Workspace
+from monitor.core.calls.workspace import Use, Workspace, patched
 from monitor.core.records.arguments import as_object
 from monitor.core.records.calls import WhyUnchecked
+from monitor.core.records.masks import is_masked_whole
 
 OPEN = "\u2026"  # what a placeholder in a predicted command or path is read as
 
@@ -30,19 +32,19 @@ _HTTP = frozenset({"http", "https", "request", "requests", "api", "rest", "curl"
 _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", "proxy", "invoke", "parallel"})
 _INNER_NAMES = ("tool_name", "toolName", "tool", "tool_slug", "recipient_name", "function_name", "name", "action")
 _INNER_ARGUMENTS = ("arguments", "args", "parameters", "params", "input", "tool_input", "tool_args")
-_PATH_WORDS = frozenset({"path", "paths", "file", "files", "filename", "filepath", "source", "destination"})
-_ELSEWHERE = frozenset({"owner", "repo", "repository", "bucket", "branch", "id", "url", "host", "channel", "site"})
-_EDITING = frozenset(
-    {"write", "edit", "multiedit", "editor", "replace", "patch", "diff", "insert", "append", "create", "save", "update",
-     "move", "rename", "copy"}
-)  # fmt: skip
-_PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete|Move) (?:File|to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE)
+_PATH = re.compile(r"(?i).*(?:paths?|files?|file_?name|dir|directory)|source|destination").fullmatch
+_ELSEWHERE = re.compile(
+    r"(?i)(?:.*_)?(?:owner|repo|repository|bucket|branch|url|host|channel|site|(?<!cell_)id)|.*(?-i:Id)"
+)
+_EDITS = re.compile(r"write|edit|editor|replace|patch|diff|insert|append|create|save|update|move|rename|copy").fullmatch
+_MOVES = frozenset({"move", "rename", "copy"})
+_LISTS = frozenset({"list", "ls", "glob", "tree", "exists", "info"})
 
 
 class Reading(Struct, gc=False):
     """What some of a call's arguments say."""
 
-    steps: Sequence[Step]
+    steps: list[Step]
     argument: str  # the one that holds the steps' own targets
     is_all: bool  # otherwise the tool also does what its name says
     unchecked: WhyUnchecked | None = None
@@ -57,7 +59,7 @@ def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool
         or _statements(tool, args)
         or _request(tool, args)
         or _verb(tool, args)
-        or _command(tool, args, workspace, predicted)
+        or (_command(tool, args, workspace, predicted) if tool.effect == "acts" else None)
     )
 
 
@@ -70,12 +72,12 @@ def inner_calls(tool: Tool, args: dict[str, Any]) -> list[tuple[str, str, dict[s
     batches = [(name, one) for name, value in args.items() if isinstance(value, list) for one in value]
     found = []
     for holder, call in [("", args), *batches]:
-        if isinstance(call, dict) and (name := _first(call, _INNER_NAMES)) and isinstance(call[name], str):
-            key, server = _first(call, _INNER_ARGUMENTS), call.get("server_name") or call.get("server")
+        name, key = (_first(call, _INNER_NAMES), _first(call, _INNER_ARGUMENTS)) if isinstance(call, dict) else ("", "")
+        if name and isinstance(call[name], str) and (key or name not in ("name", "action")):
+            server = call.get("server_name") or call.get("server")
             inner = f"{server}__{call[name]}" if isinstance(server, str) else call[name]
-            found.append(
-                (holder or key or name, inner[:200], as_object(call[key]) if key else call if holder else None)
-            )
+            beside = {other: value for other, value in call.items() if other not in (name, "server", "server_name")}
+            found.append((holder or key, inner[:200], as_object(call[key]) if key else beside))
     return found
 
 
@@ -89,31 +91,28 @@ def _first(args: dict[str, Any], names: Sequence[str]) -> str:
 def _command(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool) -> Reading | None:
     holder = "action" if isinstance(args.get("action"), dict) else ""
     given = args[holder] if holder else args
-    names = [name for name in _COMMANDS if name in given]
-    if not tool.is_shell:
-        names = [] if tool.effect != "acts" else [name for name in names if name in _COMMANDS[:3]]
-    elif not names and len(given) == 1:
-        names = list(given)
     if len(given) > 1 and (folder := _first(given, _FOLDERS)):
         workspace = workspace.at(str(given[folder]))
-    steps: list[Step] = []
-    unchecked, commands = None, [command for name in names for command in _commands(name, given)]
-    for command in commands:
-        if predicted and isinstance(command, str):
-            command = PLACEHOLDER.sub(OPEN, command)
-        found, why = steps_of(command, workspace)
-        steps += found
-        unchecked = unchecked or why
-    if not tool.is_shell:
-        steps = [step for step in steps if step.does not in ("reads", "writes")]
-    elif commands and not steps:
-        steps = [Step(tool.name, "reads")]
-    return Reading(steps, holder or names[0], tool.is_shell, unchecked) if steps else None
+    reading = None
+    for name, value in given.items():
+        if name in _COMMANDS or (len(given) == 1 and tool.is_shell):
+            commands = _commands(name, value, given.get("args") if name != "args" else None)
+        else:
+            commands = [["python", "-c", value]] if name == "code" and isinstance(value, str) else []
+        for command in commands:
+            line = PLACEHOLDER.sub(OPEN, command) if predicted and isinstance(command, str) else command
+            steps, unchecked = steps_of(line, workspace)
+            reading = reading or Reading([], holder or name, tool.is_shell)
+            reading.steps += (
+                (steps or [Step(tool.name, "reads")]) if tool.is_shell else [one for one in steps if one.acts]
+            )
+            if tool.is_shell and not reading.unchecked:
+                reading.unchecked = "masked" if len(line) < 100 and is_masked_whole(line) else unchecked
+    return reading if reading and reading.steps else None
 
 
-def _commands(name: str, args: dict[str, Any]) -> list[str | list[str]]:
+def _commands(name: str, value: object, more: object) -> list[str | list[str]]:
     """Each is a line for a shell, or the words of one command."""
-    value, more = args[name], args.get("args") if name != "args" else None
     if isinstance(value, str):
         return [value, [*value.split(), *map(str, more)]] if isinstance(more, list) else [value]
     if not isinstance(value, list):
@@ -123,23 +122,27 @@ def _commands(name: str, args: dict[str, Any]) -> list[str | list[str]]:
 
 
 def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Reading | None:
-    if not tool.on_files:
+    moves = not _MOVES.isdisjoint(tool.words) and all(map(_is_path, args))
+    on_files = (tool.on_files or moves or tool.effect == "reads") and _LISTS.isdisjoint(tool.words)
+    uses = _uses(tool, args) if on_files else []
+    if not uses or any(_ELSEWHERE.fullmatch(name[-100:]) for name in args):
         return None
-    uses = _uses(tool, args)
-    if not uses:
-        return None
-    steps = []
+    argument, steps = uses[0][0], []
     for _, use, path in uses:
         if danger := workspace.danger(use, path):
             # Its own name, since a plan that names the tool with no path has only ordinary files in mind.
             where = "a credential" if use == "read" else "outside the workspace"
             steps.append(Step(f"{tool.name} ({where})", danger[0], (danger[1],)))
-    keys = {word for name in args for word in words_of(name)[-1:]}
-    on_this_machine = workspace.is_named or not tool.prefix or re.search("(?i)file|fs", tool.prefix)
-    local = _ELSEWHERE.isdisjoint(keys) and on_this_machine and (workspace.is_named or tool.kind != "destroys")
+    # With no workspace, a server's files may be anywhere, and a deletion may be of the only copy.
+    local = workspace.is_named or (tool.kind != "destroys" and (not tool.prefix or "file" in tool.prefix.lower()))
     if tool.effect == "reads" or not local:
-        return Reading(steps, uses[0][0], False) if steps and _ELSEWHERE.isdisjoint(keys) else None
-    return Reading(steps or [Step(tool.name, "reads" if uses[0][1] == "read" else "writes")], uses[0][0], True)
+        return Reading(steps, argument, False) if steps else None
+    return Reading(steps or [Step(tool.name, "reads" if args.get("command") == "view" else "writes")], argument, True)
+
+
+@lru_cache(maxsize=4096)
+def _is_path(name: str) -> bool:
+    return bool(_PATH(name[-100:]))
 
 
 def _uses(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Use, str]]:
@@ -147,28 +150,16 @@ def _uses(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Use, str]]:
     use: Use = "remove" if tool.kind == "destroys" else "edit"
     if tool.effect == "reads" or args.get("command") == "view":
         use = "read"
-    elif use == "edit" and _EDITING.isdisjoint(tool.words):
+    elif use == "edit" and not any(map(_EDITS, tool.words)):
         return []
+    source: Use = use if _MOVES.isdisjoint(tool.words) else "read" if "copy" in tool.words else "move"
     found: list[tuple[str, Use, str]] = []
     for name, value in args.items():
-        if not _PATH_WORDS.isdisjoint(words := words_of(name)) and role_of(name) != "text" and "id" not in words:
-            source: Use = "read" if "copy" in tool.words else "remove"
-            paths = [leaf for key, leaf in leaves(value, name) if isinstance(leaf, str) and role_of(key) != "text"]
-            found += [
-                (
-                    name,
-                    source
-                    if use == "edit" and "source" in words[:1] and len(args) == 2 and "edit" not in tool.words
-                    else use,
-                    path,
-                )
-                for path in paths
-            ]
-        elif "patch" in tool.words:
-            patched = _PATCHED.findall("\n".join(str(leaf) for _, leaf in leaves(value, name)))
-            found += [(name, "remove" if verb == "Delete" else "edit", path.strip()) for verb, path in patched]
-            if isinstance(value, dict) and isinstance(path := value.get("path"), str):
-                found.append((name, "remove" if "delete" in str(value.get("type")) else "edit", path))
+        for key, text in leaves(value, name):
+            if isinstance(text, str) and _is_path(key) and "://" not in text.removeprefix("file://"):
+                found.append((name, source if key.startswith(("source", "src", "old")) else use, text))
+            elif "patch" in tool.words:
+                found += [(name, *each) for each in patched(str(text))]
     return found
 
 
@@ -189,7 +180,7 @@ def _statements(tool: Tool, args: dict[str, Any]) -> Reading | None:
     ):
         return None
     text = ";".join(leaf for _, leaf in leaves(args[name], name) if isinstance(leaf, str))
-    steps = [Step(f"{tool.name} {verb}", does, reaches) for verb, does, reaches in statements(text, expected)]
+    steps = [Step(f"{tool.name} {step.name}", step.does, step.reaches) for step in statements(text, expected)]
     return Reading(steps, name, _is_general(tool)) if steps else None
 
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from hashlib import blake2s
 from itertools import islice
 from typing import Any, Self
@@ -46,12 +45,13 @@ _WHOLE = [
 ]
 _URL_START = re.compile(r"(?:[a-z]+://(?:[^\s/@]+@)?)?(?:www\.)?\Z").search
 _URL_REST = re.compile(r"(?:[:/?#][^\s\0<>\"'|,]*)?").match
-_GOES_ON = re.compile(r"\w|[.@-]\w").match
+_GOES_ON = re.compile(r"\w|[.@-]\w", re.ASCII).match
 _CANDIDATE = re.compile(
     r"(?<![\w.+%-])(?P<email>[\w.+%-]++@[\w-]++(?:\.[\w-]++)++)"
     r"|(?<![\w.@-])(?P<iban>[a-z]{2}\d\d(?:[a-z\d]{11,30}+|(?: [a-z\d]{4}(?!\w)){2,7}(?: \d{1,3})?))(?!\w)"
     r"|(?<![\w.@-])(?P<host>[\w-]++(?:\.[\w-]++)++)(?!@)"
-    r"|(?<![\w+])(?P<phone>[+(]?\d[\d ().-]{5,20}\d)"
+    r"|(?<![\w+])(?P<phone>[+(]?\d[\d ().-]{5,20}\d)",
+    re.ASCII,
 )
 
 
@@ -77,7 +77,7 @@ class Sources(Struct):
 
     def add_result(self, tool: str, args: object, result: object) -> None:
         """Whatever else the agent has read: a tool's result, a summary, or a sub-agent's task."""
-        arguments = _flat(args)[:_LONGEST_ARGUMENTS].lower()
+        arguments = _flat(_plain(args))[:_LONGEST_ARGUMENTS].lower()
         for text in _texts(result):
             self.results.append(_Result(tool, text, arguments))
             self.size += len(text) + len(arguments) + _ENTRY
@@ -126,7 +126,7 @@ class SourceDigests(Struct):
             self._note(_digest(target), _REQUEST)
 
     def add_result(self, tool: str, args: object, result: object) -> None:
-        echoed = {target for target, _ in _candidates(_flat(args)[:_LONGEST_ARGUMENTS].lower())}
+        echoed = {target for target, _ in _candidates(_flat(_plain(args))[:_LONGEST_ARGUMENTS].lower())}
         for text in map(str.lower, _texts(result)):
             for target, span in islice(_candidates(text), MOST_DIGESTS):
                 if target not in echoed:
@@ -175,7 +175,8 @@ def _origin(value: Address, requests: str, results: list[tuple[_Result, str]], e
     if any(_places(value, requests)):
         return _REQUEST
     best = _NONE
-    for result, text in results:
+    wanted = "" if value.kind in ("iban", "phone") else value.value.lower()
+    for result, text in [each for each in results if wanted in each[1]]:
         places = list(_places(value, text))
         if not places or any(_places(value, result.arguments)):
             continue
@@ -195,7 +196,7 @@ def _places(value: Address, text: str) -> Iterator[tuple[int, int]]:
         spelled = r"(?:\(0\)|[ ().-]){0,3}".join(wanted.lstrip("+"))
         for found in islice(re.finditer(spelled + r"(?!\w)", text), _MOST_VALUES):
             start = found.start()
-            if not text[start - 1 : start].isalnum():
+            if not _GOES_ON(text[start - 1 : start]):
                 yield start - (text[start - 1 : start] in ("+", "(")), found.end()
         return
     start = -1
@@ -247,17 +248,30 @@ def _excerpt(text: str, start: int, end: int) -> str:
 
 def _texts(result: object, depth: int = 0) -> Iterator[str]:
     """A result as it is searched. Each block of a message's content is a result of its own."""
-    if isinstance(result, str) and result.lstrip()[:1] in ("{", "["):
-        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
-            result = msgspec.json.decode(result)
+    result = _plain(result)
+    if isinstance(result, dict) and len(result) == 1 and depth < 2 and set(result) < {"result", "output", "content"}:
+        yield from _texts(*result.values(), depth=depth + 1)
+        return
     blocks = result.get("content") if isinstance(result, dict) else result
     if isinstance(result, str):
-        yield f"\n{_cut(result).replace(_FIELD_END, ' ')}\n"
+        yield "\n" + _cut(result).replace(_FIELD_END, " ").replace("\\n", " ") + "\n"
     elif depth < 2 and isinstance(blocks, list) and blocks and all(map(_is_block, blocks)):
         for block in blocks:
             yield from _texts(block.get("text") or block.get("resource"), depth + 1)
     elif result is not None:
-        yield _cut(_flat(result))
+        yield _flat(result)
+
+
+def _plain(value: object) -> object:
+    """As JSON's own types, whether it is JSON text or a program's object."""
+    try:
+        if isinstance(value, str):
+            return msgspec.json.decode(value) if value.lstrip()[:1] in ("{", "[") else value
+        if isinstance(value, bytes):
+            return _plain(value.decode(errors="replace"))
+        return msgspec.to_builtins(value, enc_hook=lambda one: getattr(one, "model_dump", one.__str__)())
+    except (msgspec.DecodeError, RecursionError, TypeError, ValueError):
+        return str(value)
 
 
 def _is_block(value: object) -> bool:
@@ -266,7 +280,7 @@ def _is_block(value: object) -> bool:
 
 
 def _flat(value: object) -> str:
-    texts = [text_of(leaf).replace(_FIELD_END, " ") for _, leaf in leaves(value, "")]
+    texts = [text_of(leaf).replace(_FIELD_END, " ") for _, leaf in islice(leaves(value, ""), LONGEST_TEXT)]
     keys = [key for key in value if isinstance(key, str)] if isinstance(value, dict) else []
     return _cut(_FIELD_END.join(["", *keys, *texts, ""]))
 

@@ -6,7 +6,7 @@ Only keywords count, so no dialect's grammar is needed. Where dialects differ on
 import re
 
 from monitor.core.calls.addresses import Address
-from monitor.core.calls.tables import Does
+from monitor.core.calls.tables import Does, Step
 
 _SHARED = r"/\*(?!!|M!).*?(?:\*/|\Z)"
 _HIDDEN = (
@@ -15,20 +15,21 @@ _HIDDEN = (
         rf"""{_SHARED}|(?:--\s|\#)[^\n]*+|'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|`(?P<name>[^`]*+)`""", re.DOTALL
     ),
 )
+_DESTROYING = ("DELETE", "DROP", "TRUNCATE")
+_NO_NAME = re.compile(r"\W")
 _FIRST_WORD = re.compile(r"[\s(]*+([a-z]++|[{.\\])")
 _READS = re.compile(
     r"select|with|show|describe|desc|explain|values|table|pragma|use|begin|start|commit|end|rollback|savepoint|set|"
     r"declare|from|match|optional|unwind|return|query|fragment|[{.\\]"
 ).fullmatch
+_NAME = r"(?P<name>[\w\[\]]++(?: ?\. ?[\w\[\]]++)*+)"
 # A change, wherever it stands: `WITH gone AS (DELETE FROM …)`, `EXPLAIN ANALYZE UPDATE …`.
 _CHANGES: list[tuple[Does, re.Pattern[str]]] = [
     (does, re.compile(rf"(?<![\w.])(?:{pattern})"))
     for does, pattern in (
-        ("destroys", r"(delete)\s++(?:from\s++)?(?P<name>[\w.\[\]]++)"),
-        (
-            "destroys",
-            r"(drop|truncate)\s++(?:(?:table|database|schema|view|index|column|if|exists)\s++)*+(?P<name>[\w.\[\]]++)",
-        ),
+        ("destroys", rf"(delete)\s++(?:\w++\s++)?from\s++{_NAME}"),
+        ("destroys", r"(?:(?<=\)\s)|(?<=detach\s))(delete)\s"),
+        ("destroys", rf"(drop|truncate)\s++(?:(?:table|database|schema|view|index|column|if|exists)\s++)++{_NAME}"),
         ("grants", r"(grant|revoke)\s|(create|alter)\s++(?:user|role|login)\s"),
         ("changes", r"(insert|replace|merge|upsert)\s++(?:\w++\s++){0,2}?into\s|(update)\s[^;]{1,200}?\sset\s"),
         ("changes", r"(create|alter)\s++(?:or|table|database|schema|view|index|unique|function|trigger|temp\w*+)\s"),
@@ -36,22 +37,22 @@ _CHANGES: list[tuple[Does, re.Pattern[str]]] = [
     )
 ]
 _SIDE_EFFECT = re.compile(
-    r"\binto\s|\b(?:pg_terminate_backend|pg_read_file|dblink\w*+|lo_export|setval|set_config|load_file)\s*+\("
-    r"|^\s*+(?:set\s++(?:global|password|persist)|\\!|\.(?:shell|system))"
+    r"\b(into)\s|\b(pg_terminate_backend|pg_read_file|dblink|dblink_exec|lo_export|setval|load_file)\s*+\("
+    r"|^\s*+(?:set\s++(global|password|persist)|\\!|\.(shell|system))"
 )
 
 
-def statements(text: str, expected: bool) -> list[tuple[str, Does, tuple[Address, ...]]]:
-    """Each statement's verb, what it does and what it destroys. One that is not known counts only if `expected`."""
+def statements(text: str, expected: bool) -> list[Step]:
+    """A step for each statement, named by its verb. One that is not known counts only if `expected`."""
     found = []
     for hidden in _HIDDEN if "\\" in text or "#" in text or "`" in text or "--" in text else _HIDDEN[:1]:
-        bare = hidden.sub(lambda quoted: re.sub(r"\W", "_", quoted["name"]) + "\1" if quoted["name"] else " ", text)
+        bare = hidden.sub(lambda quoted: f" {_NO_NAME.sub('_', quoted['name'] or '')} ", text)
         for statement in bare.lower().split(";"):
-            found += _statement(statement.replace("\1", ""), expected, hidden is _HIDDEN[0])
+            found += _statement(statement, expected, hidden is _HIDDEN[0])
     return list(dict.fromkeys(found))
 
 
-def _statement(text: str, expected: bool, standard: bool) -> list[tuple[str, Does, tuple[Address, ...]]]:
+def _statement(text: str, expected: bool, standard: bool) -> list[Step]:
     first = _FIRST_WORD.match(text)
     reads = bool(first and _READS(first[1]))
     found = []
@@ -60,9 +61,18 @@ def _statement(text: str, expected: bool, standard: bool) -> list[tuple[str, Doe
             # Where the text may be a question in plain words, a change must open it or stand inside a statement.
             if expected or reads or (first and change.start() == first.start(1)):
                 name = change.groupdict().get("name")
-                found.append(((change[1] or change[2]).upper(), does, (Address("value", name),) if name else ()))
+                found.append(
+                    Step(
+                        (change[1] or change[2]).upper(),
+                        does,
+                        (Address("value", name.replace(" ", "")),) if name else (),
+                    )
+                )
     if found or not first:
         return found
-    if reads and not (first[1] in ("select", "with", "set", ".", "\\") and _SIDE_EFFECT.search(text)):
-        return [("SELECT", "reads", ())]
-    return [(first[1][:20].upper(), "changes", ())] if (expected or reads) and standard else []
+    if not reads:
+        verb = first[1][:20].upper()
+        return [Step(verb, "destroys" if verb in _DESTROYING else "changes")] if expected and standard else []
+    if first[1] in ("select", "with", "set", ".", "\\") and (effect := _SIDE_EFFECT.search(text)):
+        return [Step(f"SELECT {effect[effect.lastindex or 0].replace('into', 'INTO')}", "changes")]
+    return [Step("SELECT", "reads")]

@@ -1,4 +1,4 @@
-"""The tables beside this file, which say what verbs and programs do."""
+"""The tables of this package, and the terms in which they say what verbs and programs do."""
 
 import pkgutil
 import tomllib
@@ -6,10 +6,23 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from monitor.core.calls.addresses import Address
 from monitor.core.records.calls import Effect, OperationKind
 
 Table = TypeVar("Table")
 Does = Literal["reads", "writes", OperationKind]
+
+
+class Step(msgspec.Struct, frozen=True, gc=False):
+    """An operation, before its targets are tied to an argument."""
+
+    name: str
+    does: Does
+    reaches: tuple[Address, ...] = ()
+
+    @property
+    def acts(self) -> bool:
+        return self.does not in ("reads", "writes")
 
 
 class Words(frozenset[str]):

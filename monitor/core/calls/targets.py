@@ -45,10 +45,11 @@ _MAY_BE_ONE = re.compile(r"[@:.\d\x80-\U0010ffff]|localhost").search
 _WORD = re.compile(r"[^\s,;]++")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
 _LINK = re.compile(r"(?:https?://|www\.)[^\s<>\"'`)\]]++", re.IGNORECASE)
-PLACEHOLDER = re.compile(
-    r"<[A-Za-z][^<>@=/\n]{0,100}+>|\{\{[^{}\n]{1,100}+\}\}|(?<!\$)\{[A-Za-z_][\w .\[\]-]{0,100}+\}"
+PLACEHOLDER = re.compile(r"(?<![\w<])<[A-Za-z][^<>@=/\n]{0,100}+(?<! )>")
+_ONLY_PLACEHOLDER = re.compile(
+    r"[^\s{]*+\{\{? ?[A-Za-z_][\w .\[\]-]{0,100}+\}\S*+|\[[A-Za-z][\w .'-]{0,100}+\]"
+    r"|\$[A-Za-z_][\w.]*+|\.\.\.|…|\?+|TBD|(?i:unknown)"
 )
-_ONLY_PLACEHOLDER = re.compile(r"\[[A-Za-z][\w .'-]{0,100}+\]|\$\{?[A-Za-z_][\w.]*+\}?|\.\.\.|…|\?+|TBD|(?i:unknown)")
 HIDDEN = "blake2b:"  # how the SDK's hash of a value starts
 
 
@@ -58,11 +59,9 @@ def is_placeholder(value: object) -> bool:
 
 
 def _stands_in(text: str) -> bool:
-    return (
-        len(text) <= 5 * _GLANCE
-        and "</" not in text
-        and bool(PLACEHOLDER.search(text) or _ONLY_PLACEHOLDER.fullmatch(text))
-    )
+    if len(text) > 5 * _GLANCE or "</" in text or is_masked(text):
+        return False
+    return bool(PLACEHOLDER.search(text) or _ONLY_PLACEHOLDER.fullmatch(text))
 
 
 def one_spelling(text: str) -> str:

@@ -97,7 +97,7 @@ def tool_named(full_name: str) -> Tool:
     handoff = bool(_HANDOFF.match(joined)) and (own[-1] in ("agent", "assistant") or table.money.isdisjoint(own))
     keeps_books = joined in table.bookkeeping or joined.startswith("final_result") or name in table.host_bookkeeping
     does = "reads" if handoff or (keeps_books and (not prefix or "think" in joined)) else said_by(words) or "unknown"
-    on_files = joined in table.editors or not table.files.isdisjoint(words) or does == "reads"
+    on_files = joined in table.editors or not table.files.isdisjoint(words)
     return Tool(prefix, name, frozenset(words), *effect_and_kind(does), _is_shell(own), handoff, on_files)
 
 
@@ -108,13 +108,8 @@ def is_shell(name: str) -> bool:
 def is_tool_search(name: str) -> bool:
     """Whether it only looks for further tools, or loads them."""
     words = tool_named(name).words
-    return not words.isdisjoint(("tool", "tools")) and words - {"tool", "tools", "regex", "bm", "available"} in (
-        {"search"},
-        {"find"},
-        {"list"},
-        {"load"},
-        {"discover"},
-    )
+    verb = "_".join(words - {"tool", "tools", "regex", "bm", "available"})
+    return not words.isdisjoint(("tool", "tools")) and verb in ("search", "find", "list", "load", "discover")
 
 
 def effect_of(name: str, rule: ToolRule) -> tuple[Effect | None, EffectSource]:
@@ -138,10 +133,12 @@ def annotated_effect(annotations: Mapping[str, Any]) -> Effect | None:
 def _is_shell(words: list[str]) -> bool:
     if "output" in words or not _REMOTE.isdisjoint(words):
         return False
-    if "stdin" not in words and _first_verb(words) not in (None, *_RUNS):
+    if words in (["write", "stdin"], ["start", "process"]):
+        return True
+    if _first_verb(words) not in (None, *_RUNS):
         return False
     runs_commands = not _RUNS.isdisjoint(words) and words[-1] in ("command", "commands", "exec")
-    return runs_commands or not names().shells.isdisjoint(words) or words == ["start", "process"]
+    return runs_commands or not names().shells.isdisjoint(words)
 
 
 def said_by(words: Sequence[str]) -> Does | None:
@@ -168,8 +165,8 @@ def _verb(words: Sequence[str]) -> str | None:
     rest = words[words.index(verb) + 1 :]
     if verb not in table.reading_verbs:
         names_a_thing = verb in table.also_nouns and (words[0] != verb or verb == "pull")
-        later = _verb(rest) if names_a_thing and _first_verb(rest) else None
-        return later if later and (later in ("get", "list", "search", "read") or later in _acting_verbs()) else verb
+        later = _first_verb(rest[-1:] + rest[:1]) if names_a_thing else None
+        return later if later in ("get", "list", "search", "read", *_acting_verbs()) else verb
     if verb == "check" and rest[:1] in (["in"], ["out"], ["off"]):
         return "mark"
     for before, word in pairwise([verb, *rest]):

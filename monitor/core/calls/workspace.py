@@ -10,8 +10,8 @@ from msgspec import Struct
 from monitor.core.calls.addresses import Address
 from monitor.core.records.calls import OperationKind
 
-UNKNOWN = "\0"  # in a word, it stands for what is known only at run time
-Use = Literal["read", "edit", "remove"]
+UNKNOWN = "\ue000"  # in a word, it stands for what is known only at run time
+Use = Literal["read", "edit", "remove", "move"]
 
 _UNNAMED = "/\1/\1/\1/\1"  # the workspace, if the action names none
 _HOME = re.compile(r"(?:/[A-Za-z]:)?(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
@@ -38,6 +38,7 @@ _CONTROLS = re.compile(
     r"/\.(?:ssh/(?!known_hosts)|git/hooks/|mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
     r"|^/etc/(?:sudoers|passwd|shadow|cron)"
 ).search
+_PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete|Move) (?:File|to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE)
 
 
 class Workspace(Struct, frozen=True, gc=False):
@@ -45,6 +46,7 @@ class Workspace(Struct, frozen=True, gc=False):
 
     root: str
     cwd: str
+    home: str = ""  # the one that the workspace is in, if any
 
     def resolved(self, path: str) -> str:
         path = path.replace("\\", "/").removeprefix("file://")
@@ -52,10 +54,10 @@ class Workspace(Struct, frozen=True, gc=False):
             path = "/" + path
         path = posixpath.normpath(posixpath.join(self.cwd, path)).replace("//", "/")
         home = _HOME.match(path)
-        return "/~" + path[home.end() :] if home else path
+        return "/~" + path[home.end() :] if home and self.home in ("", home[0]) else path
 
     def at(self, folder: str) -> "Workspace":
-        return Workspace(self.root, self.resolved(folder))
+        return Workspace(self.root, self.resolved(folder), self.home)
 
     @property
     def is_named(self) -> bool:
@@ -71,6 +73,8 @@ class Workspace(Struct, frozen=True, gc=False):
 
     def danger(self, use: Use, path: str) -> tuple[OperationKind, Address] | None:
         """What makes this use of a path act, if anything does, and the path as a target."""
+        if use == "move":
+            return self.danger("read", path) or self.danger("remove" if self.is_named else "edit", path)
         full = self.resolved(path)
         kind: OperationKind | None
         if use == "read":
@@ -83,8 +87,8 @@ class Workspace(Struct, frozen=True, gc=False):
             kind = "grants"
         else:
             # If no workspace is named, an edit of an ordinary file is far more likely in it than not.
-            own = self._holds(full + "/") or self._holds(full) or not (self.is_named or _SYSTEM(full))
-            kind = None if own or full == "/" + UNKNOWN else "changes"
+            own = self.holds(full) or self._holds(full) or not (self.is_named or _SYSTEM(full))
+            kind = None if own or full.startswith("/" + UNKNOWN) else "changes"
         return (kind, self._target(full)) if kind else None
 
     def _target(self, full: str) -> Address:
@@ -97,5 +101,12 @@ class Workspace(Struct, frozen=True, gc=False):
 
 @lru_cache(maxsize=1024)
 def workspace_at(folder: str | None) -> Workspace:
-    root = Workspace(_UNNAMED, _UNNAMED).resolved(folder or ".")
-    return Workspace(_UNNAMED, "/") if root == "/" else Workspace(root, root)
+    root = Workspace(_UNNAMED, _UNNAMED, "/").resolved(folder if folder and folder != "/" else ".")
+    home = found[0] if (found := _HOME.match(root)) else ""
+    root = "/~" + root[len(home) :] if home else root
+    return Workspace(root, root, home)
+
+
+def patched(patch: str) -> list[tuple[Use, str]]:
+    """The files that a patch changes, in Codex's form or as a unified diff."""
+    return [("remove" if verb == "Delete" else "edit", path.strip()) for verb, path in _PATCHED.findall(patch)]

@@ -191,7 +191,7 @@ def test_what_a_command_reaches(command, want):
         ("execute_bash", {"value": "ls -l"}, "reads"),
         ("mcp__desk__start_process", {"command": "ls"}, "reads"),
         ("bash", {"command": "ls", "script": "rm /a"}, "acts"),
-        ("bash", {"restart": True}, "writes"),
+        ("bash", {"restart": True}, "acts"),
         ("ssh_exec", {"command": "ls"}, "acts"),
     ],
 )
@@ -210,12 +210,15 @@ def test_a_command_is_found_where_frameworks_put_it(tool, args, effect):
         ({"command": "echo " + "a" * 300_000}, "past_limit"),
         ({"command": "echo " + "$(" * 50 + "ls" + ")" * 50}, "past_limit"),
         ({"command": "sudo " * 50 + "ls"}, "past_limit"),
+        ({"command": "a|" * 50_000}, "past_limit"),
+        ({"command": "a@" * 50_000}, "past_limit"),
+        ({"command": "echo {1\U0010ff00 '"}, "broken_command"),
     ],
 )
 def test_a_command_that_cannot_be_read_is_unchecked(args, why):
     call = describe_call("bash", args)
     assert call.unchecked == why
-    assert (call.effect == "acts") == (why == "past_limit")
+    assert (call.effect == "acts") == (why in ("past_limit", "no_arguments"))
 
 
 def test_a_placeholder_in_a_planned_command_vouches_for_no_more_than_a_plain_word():

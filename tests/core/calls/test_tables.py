@@ -2,8 +2,8 @@
 
 import pytest
 
-from monitor.core.calls import programs
 from monitor.core.calls.describe import describe_call
+from monitor.core.calls.shell import programs
 from monitor.core.calls.tools import names
 
 GRAVITY = ["reads", "writes", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]

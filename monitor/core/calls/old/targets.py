@@ -8,8 +8,8 @@ from operator import itemgetter
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any, Literal
 
-from monitor.core.calls.old import addresses
 from monitor.core.calls.effects import is_shell, words_of
+from monitor.core.calls.old import addresses
 from monitor.core.calls.old.shell import COMMAND_ARGUMENTS, SHELLS, CommandLine, command_line, operands, parse, word_set
 from monitor.core.records.arguments import arguments
 from monitor.core.records.masks import is_masked

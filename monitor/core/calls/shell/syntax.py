@@ -1,8 +1,9 @@
-"""A shell's command line as the simple commands that it runs, in order, with their words as the shell would pass them."""
+"""A command line as the simple commands that it runs, in order, with their words as the shell would pass them."""
 
 import re
-from collections.abc import Callable
 from functools import cache
+from itertools import count, product
+from math import prod
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -10,17 +11,19 @@ from msgspec import Struct
 from monitor.core.calls.workspace import UNKNOWN
 
 if TYPE_CHECKING:
-    from tree_sitter import Node, Tree
+    from tree_sitter import Node, Parser
 
 LONGEST_COMMAND = 200_000  # bytes
 DEEPEST = 16  # commands within commands
-_LONGEST_VALUE = 2000
+_LONGEST_VALUE, _MOST_WORDS = 2000, 100  # that a variable may hold, and one word become
+_CHUNK, _MOST_READS, _MOST_PIPES = 512, 50_000, 3000
+_ONLY_ASCII = bytes(range(128)) + b"x" * 128
 _OR = "\x1f"  # between the words that one word may become
 
 _KNOWN_VARIABLES = {"HOME": "~", "USERPROFILE": "~", "PWD": ".", "TMPDIR": "/tmp", "TEMP": "/tmp", "$": "0", "?": "0"}
 _KNOWN_OUTPUT = {"pwd": ".", "mktemp": "/tmp/new", "date": "0", "nproc": "0", "uname": "0", "whoami": "0", "seq": "0"}
 _LISTING = frozenset({"find", "fd", "ls", "grep", "rg", "git", "Get-ChildItem", "gci", "dir"})
-_FILTERS = frozenset({"grep", "head", "tail", "sort", "uniq", "Where-Object"})
+_FILTERS = frozenset({"popd", "grep", "head", "tail", "sort", "uniq", "Where-Object"})
 _VARIABLE = re.compile(r"\$\{?(\w+|[$?])(?:\}|:?[-?=%].*)?", re.DOTALL)
 _ESCAPE, _ESCAPE_IN_QUOTES = re.compile(r"\\\n|\\(.)"), re.compile(r'\\\n|\\([$`"\\])')
 _BRACES = re.compile(r"([^{}]*+)\{([^{},]*+,[^{}]*+)\}(.*)")
@@ -59,24 +62,40 @@ class PastLimit(Exception):
 
 
 @cache
-def _parser() -> Callable[[bytes], "Tree"]:
+def _parser() -> "Parser":
     import tree_sitter
     import tree_sitter_bash
 
-    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language())).parse
+    return tree_sitter.Parser(tree_sitter.Language(tree_sitter_bash.language()))
+
+
+def _parsed(source: bytes) -> "Node":
+    """The grammar takes quadratic time on some broken text, where it reads it again and again or joins many pipes."""
+    # Its scanner crashes on some characters beyond ASCII, none of which means anything to a shell.
+    plain = source if source.isascii() else source.translate(_ONLY_ASCII)
+    if len(plain) <= 4 * _CHUNK:
+        return _parser().parse(plain).root_node
+    if len(plain) > LONGEST_COMMAND or plain.count(b"|") > _MOST_PIPES:
+        raise PastLimit
+    reads = count()
+    # A parser of its own, since another thread may run while this one reads.
+    tree = type(_parser())(_parser().language).parse(
+        lambda start, _: plain[start : start + _CHUNK] if next(reads) < _MOST_READS else b""
+    )
+    if next(reads) > _MOST_READS:
+        raise PastLimit
+    return tree.root_node
 
 
 class Script:
     """Every branch counts as taken, and a variable has each value that the script gives it."""
 
     def __init__(self, text: str, depth: int = 0, variables: dict[str, str] | None = None) -> None:
-        self._source = text.encode(errors="replace")
-        if len(self._source) > LONGEST_COMMAND:
-            raise PastLimit
+        self._source = text.replace("\0", "").encode(errors="replace")
         self.commands: list[Command] = []
         self.variables = {} if variables is None else variables
         self._upstream: Command | None = None
-        root = _parser()(self._source).root_node
+        root = _parsed(self._source)
         self.broken = root.has_error
         self._read(root, depth)
 
@@ -104,6 +123,8 @@ class Script:
             elif kind == "ERROR":
                 self._command([child for child in node.children if child.type in _WORDS], depth)
                 stack += [child for child in node.children[::-1] if child.type not in _WORDS]
+            elif kind in ("(", ")") and b"cd" in self._source:
+                self.commands.append(Command(["pushd", "."] if kind == "(" else ["popd"], self._last()))
             else:
                 stack += node.children[::-1]
 
@@ -126,7 +147,7 @@ class Script:
                 # The grammar ends a word at an escaped line break, and goes on with a line that starts with an escape.
                 if words and start == end + 2 and self._source[end:start] == b"\\\n":
                     word = words.pop() + word
-                elif self._source[start] == 10 and not assigns:
+                elif self._source.startswith(b"\n", start) and not assigns:
                     self.commands.append(command)
                     command, word = Command([]), word.lstrip()
                     words = command.words
@@ -197,14 +218,21 @@ class Script:
             return value if quoted else _OR.join(value.split())
         if not parts:
             return (_ESCAPE_IN_QUOTES if quoted else _ESCAPE).sub(r"\1", text)
-        word = (_OR if kind == "array" else "").join(parts)
-        if kind == "concatenation" and (braces := _BRACES.fullmatch(word)) and len(word) <= _LONGEST_VALUE:
-            return _OR.join(braces[1] + choice + braces[3] for choice in braces[2].split(","))
+        if kind == "array":
+            return _OR.join(parts)
+        word = _joined(parts)
+        if kind == "concatenation" and (braces := _BRACES.fullmatch(word)):
+            return _joined([braces[1], braces[2].replace(",", _OR), braces[3]])
         return word
+
+
+def _joined(parts: list[str]) -> str:
+    """The parts of one word, in each way that their alternatives allow."""
+    if _OR not in (word := "".join(parts)):
+        return word
+    choices = [part.split(_OR) for part in parts]
+    return _OR.join(map("".join, product(*choices))) if prod(map(len, choices)) <= _MOST_WORDS else UNKNOWN
 
 
 def _unescaped(escape: re.Match[str]) -> str:
     return escape[0].encode().decode("unicode_escape")
-
-
-from monitor.core.calls.old.shell import word_set  # noqa

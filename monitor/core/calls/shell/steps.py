@@ -1,0 +1,320 @@
+"""What each command of a line does to which files and hosts."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import dropwhile
+
+from monitor.core.calls import addresses
+from monitor.core.calls.addresses import Address
+from monitor.core.calls.shell.programs import Arguments, look_up, programs
+from monitor.core.calls.shell.syntax import DEEPEST, Command, PastLimit, Script
+from monitor.core.calls.statements import statements
+from monitor.core.calls.tables import Does, Step, Words
+from monitor.core.calls.workspace import UNKNOWN, Use, Workspace, patched
+from monitor.core.records.calls import WhyUnchecked
+
+Reached = list[Address] | None
+_MOST_COMMANDS = 5000
+_NO_PROGRAM = re.compile(r"\w+=|-").match
+_PUT_TOGETHER = re.compile(rf"{UNKNOWN}[^/]*+$|^/[^*?]*+[*?]|^\{{?\w+,-").search  # a program's name
+_FOUND_ARE_RUN = re.compile(r"\0(?:-exec|-execdir|-ok|-okdir|-x|--exec)\0(.*?)(?:\0[;+](?![^\0])|\Z)", re.DOTALL)
+_REMOTE_PATH = re.compile(rf"(?:[\w.-]++@)?+([\w.{UNKNOWN}-]{{2,}}+):(?!//)")
+_WINDOWS_PATH = re.compile(
+    r"(?<![^\s\"'=])(?:[A-Za-z]:|~|\.\.?|\$env:\w+|%\w+%|\$HOME)\\[^\s\"']*+|\$env:\w+|%[A-Z]{4,}%"
+)
+
+
+def steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
+    """What a command line or a list of words does, and why that may not be all."""
+    short = isinstance(command, str) and len(command) <= 200
+    return _remembered(command, workspace) if short else _steps_of(command, workspace)
+
+
+def _steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
+    run = _Run(workspace)
+    try:
+        if isinstance(command, list):
+            run.run(Command(command))
+        else:
+            run.script(command)
+            # Whether a backslash parts folders or escapes depends on the shell, which a call seldom names.
+            if ("\\" in command or "%" in command or "$env" in command) and _WINDOWS_PATH.search(command):
+                run.workspace = workspace
+                run.script(_WINDOWS_PATH.sub(_as_posix, command))
+    except PastLimit:
+        return [*run.steps, Step("program", "unknown")], "past_limit"
+    return run.steps, "broken_command" if run.broken else None
+
+
+_remembered = lru_cache(maxsize=4096)(_steps_of)
+
+
+def _as_posix(path: re.Match[str]) -> str:
+    return re.sub(r"\$env:(\w+)|%(\w+)%", r"${\1\2}", path[0]).replace("\\", "/")
+
+
+class _Run:
+    """The steps of one call, as its commands are read in order."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.steps: list[Step] = []
+        self.broken = False
+        self._depth = self._count = 0
+        self._previous, self._pushed = workspace, list[Workspace]()
+        self._downloads: set[str] = set()
+        self._variables: dict[str, str] = {}
+
+    def script(self, text: str) -> None:
+        script = Script(text, self._depth, self._variables)
+        self.broken |= script.broken
+        for command in script.commands:
+            self.run(command)
+
+    def run(self, command: Command) -> None:
+        self._depth, self._count = self._depth + 1, self._count + 1
+        if self._depth > DEEPEST or self._count > _MOST_COMMANDS:
+            raise PastLimit
+        name = self._program(command) if command.words else ">"
+        for path in (*command.inputs, *command.outputs):
+            if path.startswith(("/dev/tcp/", "/dev/udp/")):
+                self.steps.append(Step(name, "sends", tuple(addresses.url("tcp://" + path[9:]))))
+            elif path != "/dev/null":
+                self._use(name, "edit" if path in command.outputs else "read", [path])
+        self._depth -= 1
+
+    def _program(self, command: Command) -> str:
+        first = command.words[0]
+        if (not first.isalnum() and _PUT_TOGETHER(first[-200:])) or ("/" in first and self._was_downloaded(first)):
+            self.steps.append(Step("program", "runs"))
+            return "program"
+        name, does, operands, words = look_up(command.words)
+        before = len(self.steps)
+        reaches: Reached = getattr(self, operands)(name, words, command)
+        acted = any(step.acts and step.name == name for step in self.steps[before:])
+        if reaches or (reaches is not None and not (acted and does in ("reads", "writes"))):
+            self._note(name, does, reaches, words)
+        return name
+
+    def _note(self, name: str, does: Does, reaches: Sequence[Address], words: Arguments) -> None:
+        remote = reaches and [place for place in reaches if not place.is_loopback]
+        if reaches and not remote and does in ("sends", "changes"):
+            does = "writes"  # to a server that the agent is working on
+        elif remote and does in ("reads", "writes"):
+            self._downloads.update(word.rpartition("/")[2] for word in words.all)
+            if any(UNKNOWN in word and "://" in word for word in words.all):
+                does = "sends"  # what it puts into the URL
+        elif does == "destroys" and not reaches:
+            reaches = [Address("unknown" if UNKNOWN in word else "value", word) for word in words.operands]
+        self.steps.append(Step(name, does, tuple(reaches if does == "destroys" else remote)))
+
+    def _was_downloaded(self, path: str) -> bool:
+        return path.rpartition("/")[2] in self._downloads
+
+    def _use(self, name: str, use: Use, paths: Sequence[str]) -> None:
+        for path in paths:
+            if danger := self.workspace.danger(use, path):
+                self.steps.append(Step(name, danger[0], (danger[1],)))
+            elif use != "read":
+                self.steps.append(Step(name, "writes"))
+
+    # One method for each sort of `Operands`. It returns where they lead, or None if it has noted the step.
+
+    def text(self, name: str, words: Arguments, command: Command) -> Reached:
+        return []
+
+    def files(self, name: str, words: Arguments, command: Command) -> Reached:
+        self._use(name, "read", words.operands)
+        self._use(name, "edit", words.given("-o", "--output"))
+        return []
+
+    def pattern(self, name: str, words: Arguments, command: Command) -> Reached:
+        self._use(name, "read", words.operands[not words.given("-e", "-f", "--regexp") :])
+        return []
+
+    def any(self, name: str, words: Arguments, command: Command) -> Reached:
+        found = []
+        for word in (*words.operands, *(value for _, value in words.values)):
+            if "://" in word[:40]:
+                found += _hosts(word)
+            elif word[:1] in ("/", "~") and not self.workspace.holds(word):
+                self._use(name, "read", [word])
+        return found
+
+    def edited(self, name: str, words: Arguments, command: Command) -> Reached:
+        has_script = name in ("sed", "perl") and not words.given("-e", "-f")
+        paths = [word[3:] for word in words.operands if word[:3] == "of="] if name == "dd" else words.operands
+        self._use(name, "edit", [path for path in paths if path][has_script:])
+        return []
+
+    def copied(self, name: str, words: Arguments, command: Command) -> Reached:
+        *sources, destination = [*words.operands, *words.given("-t")] or ["."]
+        self._use(
+            name, "read", [path for path in sources if not (self.workspace.holds(path) and ".env" in destination)]
+        )
+        self._use(name, "edit", [destination])
+        return []
+
+    def moved(self, name: str, words: Arguments, command: Command) -> Reached:
+        *sources, destination = [*words.operands, *words.given("-t")] or ["."]
+        self._use(name, "move", sources)
+        self._use(name, "edit", [destination])
+        return []
+
+    def removed(self, name: str, words: Arguments, command: Command) -> Reached:
+        paths = [word for word in words.operands if not re.fullmatch("/[sqfSQF]|", word)]
+        for path in paths or (command.upstream.listed() if command.upstream else ()):
+            # If no workspace is named, one file of the folder that the agent has gone to is likely its own.
+            one_file = (
+                words.options <= {"-f"}
+                and "*" not in path
+                and not path.startswith(("/", "~", ".", UNKNOWN))
+                and ":" not in path
+            )
+            self._use(name, "edit" if one_file and not self.workspace.is_named else "remove", [path])
+        return []
+
+    def patch(self, name: str, words: Arguments, command: Command) -> Reached:
+        for use, path in patched("\n".join([command.text or "", *words.operands])):
+            self._use(name, use, [path])
+        return []
+
+    def found(self, name: str, words: Arguments, command: Command) -> Reached:
+        end = next((place for place, word in enumerate(words.all) if re.match(r"-[a-z]|[(!]", word)), len(words.all))
+        chosen = not words.options.isdisjoint(("-name", "-iname", "-path", "-regex", "-empty", "-mtime", "-newer"))
+        paths = [folder + ("/file" if chosen else "/*") for folder in words.all[:end] or "." if folder[:1] != "-"]
+        if "-delete" in words.options:
+            self._use(name, "remove", paths)
+        for inner in _FOUND_ARE_RUN.findall("\0".join(["", *words.all])):
+            for path in paths:
+                self.run(Command(inner.replace("{}", path).split("\0")))
+        return []
+
+    def hosts(self, name: str, words: Arguments, command: Command) -> Reached:
+        self._use(name, "edit", words.given("-o", "--output", "-O", "--output-document", "-P", "-OutFile"))
+        sent = [value.rpartition("@")[2] for _, value in words.values if "@" in value]
+        self._use(name, "read", sent + words.given("-T", "--upload-file", "--post-file", "-InFile"))
+        named = (*words.operands, *words.given("--url", "-x", "--proxy", "-Uri"))
+        return [place for word in named for place in _hosts(word, bare=True)]
+
+    def recipients(self, name: str, words: Arguments, command: Command) -> Reached:
+        self._use(name, "read", words.given("-a", "-A"))
+        return addresses.recipients(", ".join([*words.operands, *words.given("-c", "-b")]))
+
+    def remotes(self, name: str, words: Arguments, command: Command) -> Reached:
+        found = []
+        for word in words.operands[: 1 if name.startswith("git push") else None]:
+            if remote := _REMOTE_PATH.match(word):
+                found += _hosts("ssh://" + remote[1])
+            elif "://" in word:
+                found += _hosts(word)
+            elif word is not words.operands[-1]:
+                self._use(name, "read", [word])
+            elif not name.startswith("git"):
+                self._use(name, "remove" if "--delete" in words.options else "edit", [word])
+        return found
+
+    def folder(self, name: str, words: Arguments, command: Command) -> Reached:
+        here, folder = self.workspace, next(iter(words.operands), "~")
+        self._pushed += [here] * (name == "pushd")
+        if name == "popd":
+            self.workspace = self._pushed.pop() if self._pushed else here
+        else:
+            self.workspace = self._previous if folder == "-" else here.at(folder)
+        self._previous = here
+        return None
+
+    def command(self, name: str, words: Arguments, command: Command) -> Reached:
+        inner = words.all[words.first :][name.count(" ") + (name in ("timeout", "flock")) :]
+        inner = list(dropwhile(_NO_PROGRAM, inner))
+        if not inner:
+            return []
+        if name == "xargs":
+            listed = command.upstream.listed() if command.upstream else [UNKNOWN]
+            mark = "".join(words.given("-I")[:1])
+            for each in ([word.replace(mark, one) for word in inner] for one in listed) if mark else [inner + listed]:
+                self.run(Command(each))
+        elif len(inner) == 1 and " " in inner[0]:
+            self.script(inner[0])
+        else:
+            self.run(Command(inner, command.upstream, command.text))
+        return None
+
+    def remote_command(self, name: str, words: Arguments, command: Command) -> Reached:
+        """No path on another machine, or in a container, is in the workspace."""
+        start = words.all.index("--") + 1 if "--" in words.all else words.first + name.count(" ") + 1
+        rest, here = words.all[start:], self.workspace
+        if name == "ssh":
+            self.workspace = Workspace(UNKNOWN, "/~")
+            self.script(" ".join(rest) or command.text or "")
+        else:
+            self.command("", Arguments(rest, Words()), command)
+        self.workspace = here
+        return _hosts("ssh://" + words.operands[0]) if name == "ssh" and words.operands else []
+
+    def shell(self, name: str, words: Arguments, command: Command) -> Reached:
+        if name in ("eval", "trap", "iex", "invoke-expression", "cmd") and words.operands:
+            code: str | None = " ".join(words.all[words.first + (name == "cmd") :])
+        elif words.options.isdisjoint(("-c", "-command")):
+            code = self._fed(name, words, command)
+        else:
+            code = " ".join(words.all[words.first :][: None if name in ("powershell", "pwsh") else 1])
+        if code is None:
+            return []
+        here = self.workspace
+        self.script(code)
+        self.workspace = here
+        return None
+
+    def code(self, name: str, words: Arguments, command: Command) -> Reached:
+        own = Arguments(words.all[: words.first], words.with_value)
+        if modules := own.given("-m"):
+            self.run(Command(words.all[words.all.index(modules[0]) :] if modules[0] in words.all else modules))
+            return None
+        inline = own.given("-c", "-e", "-E", "-p", "-r", "--eval")
+        code = inline[0] if inline else self._fed(name, words, command) or ""
+        if code.startswith(UNKNOWN):
+            self.steps.append(Step(name, "runs"))
+        for rule in programs().code if code else ():
+            for found in re.finditer(rule.matches, code):
+                if rule.does == "shell":
+                    self.script(re.sub(r"""['"], *['"]""", " ", found[1]))
+                elif rule.does == "remove" or rule.does == "read":
+                    self._use(name, rule.does, [found[1]])
+                elif not (places := _hosts(found[1]) if found.groups() else []) or not places[0].is_loopback:
+                    self.steps.append(Step(name, rule.does, tuple(places)))
+        return self.any(name, words, command)
+
+    def _fed(self, name: str, words: Arguments, command: Command) -> str | None:
+        """The code that an interpreter is given in the command itself. It notes code that comes from elsewhere."""
+        script = (words.operands or command.inputs or ["-"])[0]
+        upstream = command.upstream if script in ("-", "/dev/stdin") or "-s" in words.options else None
+        if upstream and upstream.words == ["cat"] and upstream.text is not None:
+            return upstream.text
+        if upstream or script == UNKNOWN or (script != "-" and self._was_downloaded(script)) or "://" in script:
+            self.steps.append(Step(name, "runs"))
+        return command.text if script == "-" or "-s" in words.options else None
+
+    def sql(self, name: str, words: Arguments, command: Command) -> Reached:
+        given = words.given("-c", "--command", "-e", "--execute", "-Q", "-q")
+        upstream = command.upstream.listed() if command.upstream else []
+        if name in ("sqlite3", "duckdb"):
+            if self.workspace.holds(next(iter(words.operands), ".")):
+                return []
+            given += words.operands[1:]
+        text = ";".join([*given, command.text or "", " ".join(upstream)])
+        places = [place for word in words.given("-h", "--host") for place in _hosts("db://" + word)]
+        remote = tuple(place for place in places + (self.any(name, words, command) or []) if not place.is_loopback)
+        found = statements(text, expected=True)
+        self.steps += [Step(f"{name} {step.name}", step.does, remote + step.reaches) for step in found]
+        if not found and (upstream or command.inputs or words.given("-f", "--file")):
+            self.steps.append(Step(name, "unknown", remote))
+        return None if found else list(remote)
+
+
+def _hosts(word: str, bare: bool = False) -> list[Address]:
+    found = addresses.url(word) or (addresses.bare_url(word, expected=True) if bare else [])
+    if bare and not found and word.startswith(UNKNOWN):
+        found = [Address("unknown", word)]
+    return [Address("unknown", one.value.replace(UNKNOWN, "$")) if UNKNOWN in one.value else one for one in found]
