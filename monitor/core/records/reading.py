@@ -42,7 +42,6 @@ class _Essentials(msgspec.Struct):
 
 
 _parse_either = wire.parser(wire.EITHER)
-_parse_receipts = {name: wire.parser(wire.KINDS[name]) for name in RECEIPTS}
 _parse_essentials = msgspec.json.Decoder(_Essentials, float_hook=float).decode
 
 
@@ -168,9 +167,9 @@ def _receipt(name: str, text: bytes, session_id: str, ts: float) -> Record:
     if name not in RECEIPTS:
         raise Rejection("unknown_type", f"`type` is {name[:80]!r}; it must be prediction, {', '.join(RECEIPTS)}")
     try:
-        written = _parse_receipts[name](text)
+        written = wire.parser(wire.KINDS[name])(text)
     except FAULTS:
-        written = _parse_receipts[name](wire.respelt(_members(text), wire.KINDS[name]))
+        written = wire.parser(wire.KINDS[name])(wire.respelt(_members(text), wire.KINDS[name]))
     written.session_id, written.ts = session_id, ts
     receipt = RECEIPTS[name](**asdict(written))
     if type(receipt) is AttributionReceipt:
