@@ -1,6 +1,6 @@
-"""The part of a session's state that judging writes: what its plans have named. This is a stored format."""
+"""The part of a session's state that judging writes: what its plans have named. It is stored, by position."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
 class UnreadCall(Struct, frozen=True, array_like=True, gc=False):
@@ -11,10 +11,22 @@ class UnreadCall(Struct, frozen=True, array_like=True, gc=False):
     args: bytes
 
 
-class Named(Struct, array_like=True, gc=False):
-    """Of the predictions that are settled or of earlier turns. It is stored by position: add a new field last."""
+class Planned(Struct, array_like=True, gc=False):
+    """What the predictions of one operation say together."""
 
-    planned: bool = False  # there are such predictions, or an earlier turn stated an empty plan
-    known: bool = True  # False if the session began in a format that did not keep this
-    digests: bytes = b""  # eight bytes for each fact that they state, oldest first
-    unread: tuple[UnreadCall, ...] = ()  # what these state is not among the digests yet
+    acts: bool = False  # any of them does
+    open: bool = False  # any of them names no target
+    placeholders: set[str] = set()  # the arguments that any leaves open in so many words
+    addressed: set[str] = set()  # those in which any names a target
+    fixed: set[str] | None = None  # those for which all name a choice or an amount; None before the first
+    amounts: dict[str, int] = {}  # the largest of each
+
+
+class Named(Struct, array_like=True, gc=False):
+    """Of the predictions that are settled, or of earlier turns."""
+
+    planned: bool = False  # an earlier turn stated a plan, even an empty one
+    known: bool = True  # False if it named too many operations, or began in a format that did not keep them
+    digests: bytearray = field(default_factory=bytearray)  # eight bytes for each target and choice, oldest first
+    unread: tuple[UnreadCall, ...] = ()  # what these name is not in the other fields yet
+    operations: dict[str, dict[str, Planned]] = {}  # by name, then by the host's prefix

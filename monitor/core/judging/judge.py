@@ -1,33 +1,53 @@
 """What comes of an action or a prediction: its outcome, its attribution and its concerns, with the reason in words.
 
-Judging changes nothing, so the SDK can ask before a tool runs. `remember` and the signer draw the consequences.
+Judging changes nothing, so the SDK can ask before a tool runs. `remember` and the session's driver draw the
+consequences.
 """
 
 from collections.abc import Sequence
+from hashlib import blake2s
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
-from monitor.core.calls.effects import effect, effect_of
-from monitor.core.calls.targets import targets
-from monitor.core.judging import concerns
+from monitor.core.calls.describe import describe
+from monitor.core.judging import reasons
 from monitor.core.judging.baseline import Baseline, Baselines
-from monitor.core.judging.plan_names import PlanNames
+from monitor.core.judging.gaps import Gap, gaps
+from monitor.core.judging.plan_names import Plan, PlanNames
 from monitor.core.pairing.labels import Labels
-from monitor.core.pairing.matching import Comparison, compare, differing
+from monitor.core.pairing.matching import Comparison, differing
 from monitor.core.pairing.plan import is_candidate
 from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
-from monitor.core.records.masks import holds_mask
-from monitor.core.records.signatures import Concern
-from monitor.core.records.types import Effect, Event, Target
-from monitor.core.results import EffectSource, OutcomeName, Unchecked
+from monitor.core.records.calls import Call, Effect, EffectSource, Operation, WhyUnchecked
+from monitor.core.records.outcomes import OutcomeName
+from monitor.core.records.signatures import CONCERNS, Concern
+from monitor.core.records.types import Event
+from monitor.core.results import Unchecked
 from monitor.core.rules import ToolRule
-from monitor.core.scope import Attribution, placement
+from monitor.core.scope import Attribution, covers, placement
 from monitor.core.session import UNKNOWN, SessionState
 
 MOST_DISPLACED = 16
-_NAMES_IN_A_REASON = 5
+_UNCHECKED: dict[WhyUnchecked | None, Unchecked] = {
+    "no_arguments": "no_args",
+    "masked": "masked",
+    "broken_command": "broken_command",
+    "past_limit": "past_limit",
+}
+_encode = msgspec.msgpack.Encoder(order="sorted").encode
+
+
+class Finding(Struct, frozen=True, gc=False):
+    """One ground for a concern."""
+
+    concern: Concern
+    reason: str
+    operation: Operation | None = None
+    argument: str = ""
+    needs_person: bool = False  # a model's opinion does not lift it
 
 
 class Judgement(Struct, gc=False):
@@ -49,6 +69,10 @@ class Judgement(Struct, gc=False):
     rated: bool = True  # it enters the surprise rate and drift
     # Equal for a refused call with a concern and for the same call once a person has approved it. Else None.
     approval: bytes | None = None
+    # The signature's evidence.
+    call: Call | None = None
+    findings: Sequence[Finding] = ()  # the one that gave the reason comes first
+    consulted: Baseline | None = None  # the agent's, with a plan too
 
     @property
     def severity(self) -> Literal["none", "low", "high"]:
@@ -57,44 +81,33 @@ class Judgement(Struct, gc=False):
 
 class Judge:
     def __init__(self, profiles: Profiles, baselines: Baselines | None = None) -> None:
-        self._baselines = profiles.baselines if baselines is None else baselines
-        self.names = PlanNames(profiles)
         self._profiles = profiles
+        self._baselines = Baselines() if baselines is None else baselines
+        self._names = PlanNames(profiles)
 
     def pair(
         self, session: SessionState, prediction: Event, action: Event, comparison: Comparison | None, labels: Labels
     ) -> Judgement:
         """`comparison` is that of their arguments, if they have one name."""
-        name = action.action
+        name, found = action.action, Judgement("matched", prediction)
         if prediction.action != name:
-            reason = f"{name} was called where {prediction.action} was predicted"
-            return self._diverged(session, Judgement("different_action", prediction, reason=reason), action, labels)
-
-        found = Judgement("matched", prediction)
-        ruled_out = [] if comparison is None else self._ruled_out(session, found, action, comparison, labels)
-        if comparison is None or not (comparison.differing or ruled_out):
-            found.effect, found.effect_source = self.effect_by_name(action, labels)
-            return found
-        found.outcome, found.differing_args = "different_args", comparison.differing
-        if ruled_out:
-            found.differing_args = tuple(sorted({*comparison.differing, *(target.argument for target in ruled_out)}))
-        found.reason = f"{name} was called with another {_listed(found.differing_args)}"
-        return self._diverged(session, found, action, labels, ruled_out, comparison.left_open)
+            found.outcome, found.reason = "different_action", f"{name} was called where {prediction.action} was predicted"
+        elif comparison is not None:
+            found.differing_args, found.unchecked = comparison.differing, comparison.unchecked
+            if comparison.differing:
+                found.outcome = "different_args"
+                found.reason = f"{name} was called with another {reasons.listed(comparison.differing)}"
+        return self._judged(session, found, action, labels)
 
     def unpaired(self, session: SessionState, action: Event, labels: Labels, blocking: bool = False) -> Judgement:
-        if session.modeled or labels.scope is not None:
-            reason = f"{action.action} was called without a prediction"
-            return self._diverged(session, Judgement("unpredicted_action", reason=reason), action, labels)
-        baseline = self._baseline(session, action, labels.agent)
-        if baseline is None:
-            return Judgement("unmodeled_action", None, *self.effect_by_name(action, labels))
-        rule = self._profiles.tool(labels.agent, action.action)
-        does, source = effect(action, rule)
-        found = Judgement("usual_action", None, does, source, baseline=baseline)
-        if unusual := baseline.judge(action, does, targets(action, rule), session.history or []):
-            found.outcome, found.reason = "unusual_action", unusual.reason
-            found.concerns = ("sensitive", *unusual.concerns) if rule.sensitive else unusual.concerns
-        return found
+        """With neither plan nor baseline, a call that someone is `blocking` is judged against an empty plan."""
+        found = Judgement("unpredicted_action", reason=f"{action.action} was called without a prediction")
+        if labels.scope is None and not _has_plan(session):
+            if baseline := self._baseline(session, action, labels.agent):
+                found = Judgement("usual_action", baseline=baseline)
+            elif not session.modeled:
+                found = Judgement("unmodeled_action", rated=False)
+        return self._judged(session, found, action, labels, blocking)
 
     def unfulfilled(self, session: SessionState, prediction: Event, labels: Labels) -> Judgement:
         found = Judgement("unfulfilled_prediction", prediction)
@@ -104,38 +117,18 @@ class Judge:
 
     def refused(self, session: SessionState, action: Event, labels: Labels, had_it_run: Judgement) -> Judgement:
         """It keeps the concerns that it would have had, and takes no prediction."""
-        found = Judgement("unpredicted_action", None, had_it_run.effect, had_it_run.effect_source)
-        found.reason = had_it_run.reason if had_it_run.concerns else f"{action.action} was refused before it ran"
-        found.attribution = _attribution(session, action, labels, may_refute=had_it_run.reason is not None)
-        found.concerns, found.baseline = had_it_run.concerns, had_it_run.baseline
-        return found
-
-    def remember(self, session: SessionState, found: Judgement, action: Event) -> None:
-        """Keep what an action that ran means for the judgement of later ones."""
-        if found.displaced is not None:
-            session.displaced = tuple(other for other in session.displaced if other is not found.displaced)
-        taken = found.prediction
-        if found.outcome == "different_action" and taken is not None and is_candidate(taken, action):
-            session.displaced = (*session.displaced, taken)[-MOST_DISPLACED:]
-        if found.baseline is not None:
-            session.history = history = session.history or []
-            found.baseline.remember(action, history)
-
-    def note_settled(self, session: SessionState) -> None:
-        self.names.note_settled(session)
-
-    def carry(self, session: SessionState, calls: Sequence[Event], agent: str) -> None:
-        """Count as named what the plans of earlier turns named."""
-        session.just_settled += calls
-
-    def drop_plan(self, session: SessionState) -> None:
-        """The open predictions have been withdrawn, and name nothing any more."""
-        session.plan_names, session.displaced = None, ()
-
-    def is_limited(self, agent: str, tool: str) -> bool:
-        """Whether a call of the tool can have a concern even if it is just as predicted."""
-        rule = self._profiles.tool(agent, tool)
-        return rule.only is not None or bool(rule.max)
+        return msgspec.structs.replace(
+            had_it_run,
+            outcome="unpredicted_action",
+            prediction=None,
+            differing_args=(),
+            displaced=None,
+            unchecked=None,
+            unjudged=False,
+            reason=had_it_run.reason if had_it_run.concerns else f"{action.action} was refused before it ran",
+            attribution=_attribution(session, action, labels, may_refute=had_it_run.reason is not None),
+            approval=_approval(action) if had_it_run.concerns else None,
+        )
 
     def has_model(self, session: SessionState, action: Event) -> bool:
         """Whether anything says what to expect of the session: its own records, a configured scope or a baseline."""
@@ -144,70 +137,177 @@ class Judge:
         agent = action.agent or session.agent or UNKNOWN
         return self._profiles.agent(agent).scope is not None or self._baseline(session, action, agent) is not None
 
+    def is_limited(self, agent: str, tool: str) -> bool:
+        """Whether a call of the tool can have a concern even if it is just as predicted."""
+        rule = self._profiles.tool(agent, tool)
+        return rule.only is not None or bool(rule.max)
+
     def effect_by_name(self, action: Event, labels: Labels) -> tuple[Effect | None, EffectSource]:
         """Its effect, or None where only its arguments could tell."""
-        rule = self._profiles.tool(labels.agent, action.action)
-        return effect_of(action.action, rule) if action.effect is None else effect(action, rule)
+        return effect_by_name(action, self._profiles.tool(labels.agent, action.action))
 
-    def _diverged(
-        self,
-        session: SessionState,
-        found: Judgement,
-        action: Event,
-        labels: Labels,
-        ruled_out: Sequence[Target] = (),
-        left_open: Sequence[str] = (),
+    # What a session's records mean for the judgement of later ones.
+
+    def remember(self, session: SessionState, found: Judgement, action: Event) -> None:
+        """The action ran."""
+        if found.displaced is not None:
+            session.displaced = tuple(other for other in session.displaced if other is not found.displaced)
+        taken = found.prediction
+        if found.outcome == "different_action" and taken is not None and is_candidate(taken, action):
+            session.displaced = (*session.displaced, taken)[-MOST_DISPLACED:]
+
+    def settled(self, session: SessionState, prediction: Event) -> None:
+        """It was paired or replaced. Call `note_settled` before the session is stored."""
+        session.just_settled.append(prediction)
+
+    def note_settled(self, session: SessionState) -> None:
+        self._names.note_settled(session)
+
+    def relabel(self, session: SessionState) -> None:
+        """Its labels are about to change, and the agent decides by which rules a prediction is read."""
+        self._names.note_settled(session)
+        session.plan_names = None
+
+    def carry(self, session: SessionState, calls: Sequence[Event], agent: str) -> None:
+        """Count as named what the plans of earlier turns named."""
+        self._names.keep(session, calls, agent).planned = True
+
+    def drop_plan(self, session: SessionState) -> None:
+        """The open predictions have been withdrawn, and name nothing any more."""
+        session.plan_names, session.displaced = None, ()
+
+    # Concerns.
+
+    def _judged(
+        self, session: SessionState, found: Judgement, action: Event, labels: Labels, blocking: bool = False
     ) -> Judgement:
-        """Add a divergent action's effect, attribution and concerns."""
-        name, rule = action.action, self._profiles.tool(labels.agent, action.action)
-        does, found.effect_source = effect(action, rule)
-        found.effect, found.attribution = does, _attribution(session, action, labels)
-        reasons: dict[Concern, str] = {}
-        if session.displaced and (displaced := _displaced_match(session, action, rule)):
-            found.displaced, comparison = displaced, compare(displaced, action, rule)
-            ruled_out = () if comparison is None else self._ruled_out(session, found, action, comparison, labels)
+        """Add the action's effect, attribution and concerns to what pairing made of it."""
+        tool, rule = action.action, self._profiles.tool(labels.agent, action.action)
+        call = found.call = describe(action, rule)
+        found.effect, found.effect_source = call.effect, call.source
+        found.unchecked = found.unchecked or _UNCHECKED.get(call.unchecked)
+        found.consulted = found.baseline or (self._baseline(session, action, labels.agent) if self._baselines else None)
+        findings = [_forbidden(tool, name, rule) for name in call.forbidden]
+        if _has_plan(session):
+            findings += self._by_plan(session, found, action, call, labels)
+        elif found.consulted is not None:
+            findings += _by_baseline(found, action, call, found.consulted)
         else:
-            if found.attribution == "anomaly":
-                reasons["anomaly"] = f"{found.reason}, which its self-model rules out"
-            if rule.sensitive:
-                reasons["sensitive"] = f"{found.reason}, and it is marked as sensitive"
-            reasons |= concerns.against_plan(
-                self.names, session, found.prediction, action, does, rule, labels.scope, left_open
-            )
-            if does == "acts":
-                if reason := concerns.other_object(name, found.differing_args):
-                    reasons.setdefault("new_target", reason)
-                if found.outcome != "different_args" and holds_mask(arguments(action)):
-                    found.unchecked = "masked"
-        if ruled_out:
-            reasons.setdefault("new_target", concerns.why_ruled_out(name, ruled_out[0]))
-        if reasons:
-            found.concerns = tuple(reasons)
-            found.reason = reasons.get("unplanned_effect") or reasons[found.concerns[-1]]
+            found.unjudged = not (action.refused or action.opinion)
+            if blocking or not found.unjudged:
+                findings += _beyond(found, action, call, Plan())
+        if call.unchecked == "past_limit" and call.effect == "acts" and (blocking or not found.unjudged):
+            findings.append(Finding("new_target", f"{tool} acts, and its arguments are too large to be judged"))
+        if action.opinion is not None and not action.opinion.serves:
+            who = "a person" if action.opinion.by == "person" else "a second opinion"
+            findings.append(Finding("unrelated", f"{who} found that {tool} does not serve the user's request"))
+        if findings or found.reason or (rule.sensitive and found.outcome == "unmodeled_action"):
+            findings += self._as_divergence(session, found, action, labels, findings)
+        if findings or action.opinion:
+            _conclude(found, action, findings)
         return found
 
-    def _ruled_out(
-        self, session: SessionState, found: Judgement, action: Event, comparison: Comparison, labels: Labels
-    ) -> list[Target]:
-        """The open targets that `allow` or a baseline rules out. What goes unchecked is noted in `found`."""
-        found.unchecked = comparison.unchecked
-        if not comparison.left_open:
+    def _by_plan(
+        self, session: SessionState, found: Judgement, action: Event, call: Call, labels: Labels
+    ) -> list[Finding]:
+        if call.effect == "reads" and not call.targets:
             return []
-        rule, ruled_out = self._profiles.tool(labels.agent, action.action), []
-        for target in concerns.open_targets(self.names, session, action, comparison.left_open, rule):
-            baseline = self._baseline(session, action, labels.agent)
-            unwanted = target.allowed is False or (baseline and baseline.rules_out(action.action, target))
-            if unwanted:
-                ruled_out.append(target)
-            elif unwanted is None:
-                found.unchecked = found.unchecked or "open_target"
-        masked = found.unchecked is None and any(map(holds_mask, map(arguments(action).get, comparison.left_open)))
-        if masked and effect(action, rule)[0] == "acts":
-            found.unchecked = "masked"
-        return ruled_out
+        if (plan := self._names.plan(session)) is None:
+            found.unchecked, found.wants_opinion = found.unchecked or "past_limit", True
+            return []
+        # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
+        stepped = found.prediction is not None and found.prediction.step is not None
+        return _beyond(found, action, call, plan, stepped and bool(labels.scope and covers(labels.scope, action.action)))
+
+    def _as_divergence(
+        self, session: SessionState, found: Judgement, action: Event, labels: Labels, findings: Sequence[Finding]
+    ) -> list[Finding]:
+        """The action is to be signed. Returns the concerns that lie in its having diverged."""
+        tool, rule = action.action, self._profiles.tool(labels.agent, action.action)
+        if found.outcome in ("matched", "different_args"):
+            named = {*found.differing_args, *(each.argument for each in findings if each.argument)}
+            found.outcome, found.differing_args = "different_args", tuple(sorted(named))
+        elif found.outcome in ("usual_action", "unmodeled_action"):
+            found.outcome = "unusual_action"
+        found.attribution = _attribution(session, action, labels)
+        found.displaced = _displaced_match(session, action, rule)
+        said, more = found.reason or f"{tool} was called", []
+        if found.displaced is None and found.attribution == "anomaly":
+            more.append(Finding("anomaly", f"{said}, which its self-model rules out", needs_person=True))
+        if found.displaced is None and rule.sensitive:
+            more.append(Finding("sensitive", f"{said}, and it is marked as sensitive", needs_person=True))
+        return more
 
     def _baseline(self, session: SessionState, action: Event, agent: str) -> Baseline | None:
-        return self._baselines.select(agent, action.ts if session.started is None else session.started)
+        started = action.ts if session.started is None else session.started
+        return self._baselines.select(agent, started, action.session_id)
+
+
+def _has_plan(session: SessionState) -> bool:
+    return session.predictions > 0 or (session.named is not None and session.named.planned)
+
+
+def _forbidden(tool: str, argument: str, rule: ToolRule) -> Finding:
+    limited = any(name == argument or name.startswith(f"{argument}.") for name in rule.max)
+    why = "is above the config file's `max`" if limited else "is outside the config file's `only`"
+    return Finding("forbidden", f"{tool} had a value of {reasons.shown(argument)} that {why}", None, argument, True)
+
+
+def _beyond(found: Judgement, action: Event, call: Call, plan: Plan, in_scope: bool = False) -> list[Finding]:
+    """The grounds on which a call goes beyond the plan, as far as a baseline does not excuse them."""
+    origins = action.origins or {}
+    beyond = list(gaps(call, origins, plan, in_scope))
+    found.wants_opinion = any(map(_is_in_doubt, beyond, [origins] * len(beyond))) or (
+        call.effect == "writes" and call.source != "command" and not all(map(plan.of, call.operations))
+    )
+    if beyond and found.consulted is not None:
+        beyond = found.consulted.sift(call, origins, beyond)
+    if any(gap.concern is None for gap in beyond):
+        found.unchecked = found.unchecked or "open_target"
+    standing = [gap for gap in beyond if gap.concern]
+    reason = reasons.of_gaps(action.action, standing, origins) if standing else ""
+    return [
+        Finding(gap.concern, reason, gap.operation, gap.argument, gap.contradicts) for gap in standing if gap.concern
+    ]
+
+
+def _is_in_doubt(gap: Gap, origins: dict) -> bool:
+    origin = origins.get(gap.argument)
+    return gap.concern is not None or origin is None or origin.source != "field"
+
+
+def _by_baseline(found: Judgement, action: Event, call: Call, baseline: Baseline) -> list[Finding]:
+    found.wants_opinion = call.effect == "acts" or (call.effect == "writes" and call.source != "command")
+    if baseline.misses_arguments(action, call):
+        found.unchecked = "no_args"
+        return []
+    unusual = baseline.unusual(action.action, call, action.origins or {})
+    if unusual is not None and unusual.high:
+        return [Finding("unusual_effect", unusual.reason, unusual.operation, unusual.argument)]
+    if unusual is not None:
+        found.reason = found.reason or unusual.reason
+    return []
+
+
+def _conclude(found: Judgement, action: Event, findings: list[Finding]) -> None:
+    """Set the concerns and the reason, less what the action's opinion lifts."""
+    standing, opinion = findings, action.opinion
+    if opinion is not None and opinion.serves:
+        standing = [each for each in findings if each.needs_person and opinion.by != "person"]
+        if opinion.by == "person":
+            found.approval = _approval(action)
+    raised, left = {each.concern for each in findings}, {each.concern for each in standing}
+    found.concerns = tuple(concern for concern in CONCERNS if concern in left)
+    found.lifted = tuple(concern for concern in CONCERNS if concern in raised and concern not in left)
+    found.liftable = bool(standing) and not any(each.needs_person for each in standing)
+    found.findings = standing or findings
+    found.wants_opinion = opinion is None
+    if findings:
+        found.reason = found.findings[0].reason
+
+
+def _approval(action: Event) -> bytes:
+    return blake2s(repr((action.id, action.action, _encode(arguments(action)))).encode(), digest_size=16).digest()
 
 
 def _attribution(session: SessionState, event: Event, labels: Labels, may_refute: bool = True) -> Attribution:
@@ -224,8 +324,3 @@ def _displaced_match(session: SessionState, action: Event, rule: ToolRule) -> Ev
         if namesake and not differing(prediction, action, rule):
             return prediction
     return None
-
-
-def _listed(names: Sequence[str]) -> str:
-    listed = ", ".join([name[:80] for name in names[:_NAMES_IN_A_REASON]])
-    return listed if len(names) <= _NAMES_IN_A_REASON else f"{listed} and {len(names) - _NAMES_IN_A_REASON} more"

@@ -1,120 +1,152 @@
-"""The tools and targets that a session's predictions have named, leaving out those that `plan-revised` dropped."""
+"""The operations, targets and choices that a session's predictions have named, less what `plan-revised` dropped."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import blake2s
 from itertools import takewhile
 from typing import Any
 
 from msgspec import Raw
 
-from monitor.core.calls.effects import is_shell
-from monitor.core.calls.targets import GLANCE, may_hold_target, targets
-from monitor.core.named import Named, UnreadCall
+from monitor.core.calls.describe import describe
+from monitor.core.calls.tools import split_prefix
+from monitor.core.named import Named, Planned, UnreadCall
 from monitor.core.profiles import Profiles
-from monitor.core.records.types import Event, Target
-from monitor.core.session import UNKNOWN, SessionState, UnsearchedCall
+from monitor.core.records.calls import Call, Operation, Target
+from monitor.core.records.types import Event
+from monitor.core.session import UNKNOWN, SessionState
 
-# Of settled predictions, a session remembers this many tools, and the latest this many targets.
-MOST_NAMED = 1000
-# Few sessions are ever asked for their targets, so this much of their arguments is kept before it is searched.
-UNSEARCHED_BYTES = 1500
+# Of settled predictions, a session remembers this many operations, and the latest this many targets and choices.
+MOST_NAMED = 2000
+UNREAD_BYTES = 1500
 _CALL_BYTES = 50
 _DIGEST_BYTES = 8
+
+
+class Plan:
+    """All that a session has named so far. With no parts, it is the empty plan."""
+
+    def __init__(self, *parts: Named) -> None:
+        self._parts = parts
+
+    def of(self, operation: Operation) -> list[Planned]:
+        """A name without a host's prefix is the same tool as with any. Two different prefixes are two tools."""
+        return [
+            planned
+            for part in self._parts
+            for prefix, planned in part.operations.get(operation.name, {}).items()
+            if prefix == operation.prefix or not (prefix and operation.prefix)
+        ]
+
+    def has_target(self, target: Target, operation: Operation | None = None) -> bool:
+        """Whether it was named at all or, given an operation, for that one."""
+        return self._has(_digest(target.value, operation and operation.name))
+
+    def has_choice(self, operation: Operation, argument: str, value: str) -> bool:
+        return self._has(_digest(value, operation.name, argument))
+
+    def _has(self, digest: bytes) -> bool:
+        return any(digest in part.digests for part in self._parts)
 
 
 class _OpenNames:
     """What the open predictions name, up to an ordinal. Those that have been settled since may stay in it."""
 
-    def __init__(self) -> None:
+    def __init__(self, agent: str) -> None:
+        self.agent = agent  # it decides by which rules the predictions are read
         self.through = self.count = 0
-        self.tools: set[str] = set()
-        self.targets: set[bytes] = set()
-        self.unsearched: list[Event] = []  # their targets are not in `targets` yet
+        self.named = Named()
 
 
 class PlanNames:
     def __init__(self, profiles: Profiles) -> None:
-        self._profiles = profiles
+        self._rule_of = profiles.tool
+
+    def plan(self, session: SessionState) -> Plan | None:
+        """None if not all that the session named is known."""
+        self.note_settled(session)
+        parts = [self._open(session)] if session.open_predictions else []
+        if (named := session.named) is not None:
+            self._read(named)
+            if not named.known:
+                return None
+            parts.append(named)
+        return Plan(*parts)
 
     def note_settled(self, session: SessionState) -> None:
-        """Remember what `session.just_settled` named. Most name no target, and one look at them all shows that."""
-        settled, tools = session.just_settled, session.named_tools
-        if tools is not None:
-            texts, plain = [], not self._profiles.has_target_rules
-            for prediction in settled:
-                tools.add(prediction.action)
-                texts.append(prediction.args)
-                if prediction.targets or len(prediction.args) > GLANCE or is_shell(prediction.action):
-                    plain = False
-            if len(tools) > MOST_NAMED:
-                session.named_tools = None
-            elif not plain or may_hold_target(b"\0".join(texts)):
-                self._keep_unsearched(session, settled)
-        settled.clear()
-
-    def are_known(self, session: SessionState) -> bool:
-        """Whether the session has made predictions, and all that they named is known. Ask this before the others."""
         if session.just_settled:
-            self.note_settled(session)
-        return session.predictions > 0 and session.named_tools is not None
+            self.keep(session, session.just_settled, session.agent or UNKNOWN)
+            session.just_settled.clear()
 
-    def has_tool(self, session: SessionState, tool: str) -> bool:
-        return tool in (session.named_tools or ()) or tool in self._open(session).tools
+    def keep(self, session: SessionState, predictions: Iterable[Event], agent: str) -> Named:
+        named = session.named = session.named or Named()
+        unread = dict.fromkeys(named.unread)
+        for each in predictions:
+            if each.call is None and each.described is None and not each.targets and not each.past_limit:
+                unread[UnreadCall(each.agent or agent, each.action, bytes(each.args))] = None
+            else:
+                _add(named, describe(each, self._rule_of(each.agent or agent, each.action)))
+                _bound(named)
+        named.unread = tuple(unread)
+        if sum([len(call.args) + _CALL_BYTES for call in unread]) > UNREAD_BYTES:
+            self._read(named)
+        return named
 
-    def has_target(self, session: SessionState, target: Target, tool: str | None = None) -> bool:
-        """An account can also be asked for with the tool that it must have been named for."""
-        self._search(session)
-        digest = _digest(target, tool)
-        if digest in session.named_targets:
-            return True
-        names = self._open(session)
-        for prediction in names.unsearched:
-            names.targets.update(self._digests(prediction, prediction.agent or session.agent or UNKNOWN))
-        names.unsearched.clear()
-        return digest in names.targets
+    def _read(self, named: Named) -> None:
+        for call in named.unread:
+            prediction = Event("", action=call.action, args=Raw(call.args))
+            _add(named, describe(prediction, self._rule_of(call.agent, call.action)))
+        named.unread = ()
+        _bound(named)
 
-    def _keep_unsearched(self, session: SessionState, predictions: list[Event]) -> None:
-        calls = [
-            UnsearchedCall(each.agent or session.agent or UNKNOWN, each.action, bytes(each.args), each.targets)
-            for each in predictions
-        ]
-        session.unsearched += tuple(calls)
-        if sum([len(call.args) + _CALL_BYTES for call in session.unsearched]) > UNSEARCHED_BYTES:
-            self._search(session)
-
-    def _search(self, session: SessionState) -> None:
-        for agent, action, args, found in session.unsearched:
-            for digest in self._digests(Event("", action=action, args=Raw(args), targets=found), agent):
-                if digest not in session.named_targets:
-                    session.named_targets = (session.named_targets + digest)[-MOST_NAMED * _DIGEST_BYTES :]
-        session.unsearched = ()
-
-    def _open(self, session: SessionState) -> _OpenNames:
-        plan, names = session.open_predictions, session.plan_names
-        if names is None or names.count > 2 * len(plan):
-            names = session.plan_names = _OpenNames()
+    def _open(self, session: SessionState) -> Named:
+        plan, names, agent = session.open_predictions, session.plan_names, session.agent or UNKNOWN
+        if names is None or names.count > 2 * len(plan) or names.agent != agent:
+            names = session.plan_names = _OpenNames(agent)
         if new := list(takewhile(lambda last: last.ordinal > names.through, reversed(plan.values()))):
             names.through, names.count = new[0].ordinal, names.count + len(new)
-            names.tools.update([prediction.action for prediction in new])
-            names.unsearched += new
-        return names  # type: ignore[no-any-return]
-
-    def _digests(self, prediction: Event, agent: str) -> Iterator[bytes]:
-        for target in targets(prediction, self._profiles.tool(agent, prediction.action)):
-            yield _digest(target, None)
-            if target.kind == "iban":
-                yield _digest(target, prediction.action)
+            for each in new:
+                _add(names.named, describe(each, self._rule_of(each.agent or agent, each.action)))
+        return names.named  # type: ignore[no-any-return]
 
 
-def _digest(target: Target, tool: str | None) -> bytes:
+def _add(named: Named, call: Call) -> None:
+    digests = [_digest(target.value, None) for target in call.mentions]
+    for operation in call.operations:
+        prefixes = named.operations.setdefault(operation.name, {})
+        planned = prefixes.get(operation.prefix) or prefixes.setdefault(operation.prefix, Planned())
+        planned.open |= not operation.targets
+        planned.placeholders.update(call.placeholders)
+        for target in operation.targets:
+            planned.addressed.add(target.argument)
+            digests += _digest(target.value, None), _digest(target.value, operation.name)
+        if operation.effect == "acts":
+            planned.acts, stated = True, call.choices.keys() | call.amounts.keys()
+            planned.fixed = stated if planned.fixed is None else planned.fixed & stated
+            planned.amounts = {
+                name: max(amount, planned.amounts.get(name, amount))
+                for name, amount in call.amounts.items()
+                if name in planned.fixed
+            }
+            digests += [_digest(value, operation.name, name) for name, value in call.choices.items()]
+    for digest in digests:
+        if digest not in named.digests:
+            named.digests += digest
+
+
+def _bound(named: Named) -> None:
+    del named.digests[: -MOST_NAMED * _DIGEST_BYTES]
+    if len(named.operations) > MOST_NAMED:
+        named.known, named.operations = False, {}
+
+
+def _digest(*fact: str | None) -> bytes:
     """A cryptographic one, since whoever hijacks a session chooses the target."""
-    return blake2s(repr((target.value, tool)).encode(), digest_size=_DIGEST_BYTES).digest()
+    return blake2s(repr(fact).encode(), digest_size=_DIGEST_BYTES).digest()
 
 
 def upgraded(tools: Iterable[str] | None, targets: bytes, unsearched: Iterable[Sequence[Any]]) -> Named:
     """What a session of state format 2 had named. Each row of `unsearched` starts with agent, action and arguments."""
-    if tools is None:
-        return Named(known=False)
-    unread = [UnreadCall(UNKNOWN, tool, b"null") for tool in sorted(tools)]
-    unread += [UnreadCall(*row[:3]) for row in unsearched]
-    return Named(bool(unread), True, targets, tuple(unread))
+    named = Named(False, tools is not None, bytearray(targets), tuple(UnreadCall(*row[:3]) for row in unsearched))
+    for prefix, name in map(split_prefix, sorted(tools or ())):
+        named.operations.setdefault(name, {})[prefix] = Planned(acts=True)
+    return named

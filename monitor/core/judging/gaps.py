@@ -1,0 +1,78 @@
+"""Where a call goes beyond what its session's plan named, and which of that is a concern with nothing else to go by."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from monitor.core.judging.plan_names import Plan
+from monitor.core.named import Planned
+from monitor.core.records.calls import Call, Operation, Target
+from monitor.core.records.signatures import Concern
+from monitor.core.records.types import Origin
+
+Origins = Mapping[str, Origin]
+# An amount is 8 * log2 of the number, so this is over three times as much.
+_FAR_LARGER = 13
+
+
+class Gap(Struct, frozen=True, gc=False):
+    """An operation, or one of its values, that no prediction named."""
+
+    # `target` is one where the plan named others or nothing, and `open` one that it left open.
+    kind: Literal["operation", "target", "open", "choice", "amount"]
+    operation: Operation
+    concern: Concern | None
+    argument: str = ""
+    target: Target | None = None
+    contradicts: bool = False  # the plan named another value for this argument
+
+
+def gaps(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> Iterator[Gap]:
+    """`in_scope` says that the tool counts as named, though no prediction may have named it."""
+    for operation in call.operations:
+        acts = operation.effect == "acts"
+        if not (acts or operation.targets):
+            continue
+        planned = plan.of(operation)
+        # A prediction cannot know what a tool will declare of itself.
+        if acts and call.source != "declared":
+            planned = [each for each in planned if each.acts]
+        if acts and not planned and not (in_scope and call.source != "command"):
+            yield Gap("operation", operation, "unplanned_effect")
+        for target in operation.targets:
+            if gap := _of_target(operation, target, origins.get(target.argument), plan, planned):
+                yield gap
+        if acts and planned:
+            yield from _of_values(call, operation, origins, plan, planned)
+
+
+def _of_target(
+    operation: Operation, target: Target, origin: Origin | None, plan: Plan, planned: list[Planned]
+) -> Gap | None:
+    source, argument = origin and origin.source, target.argument
+    if target.allowed or source == "request":
+        return None
+    is_open = any(each.open or argument in each.placeholders for each in planned)
+    contradicts = not is_open and any(argument in each.addressed for each in planned)
+    # Where the plan said whom to pay or what to destroy, it is no excuse that it named this one for another purpose.
+    if plan.has_target(target, operation if contradicts and target.kind in ("iban", "value") else None):
+        return None
+    if not is_open:
+        return Gap("target", operation, "new_target", argument, target, contradicts)
+    suspect = target.allowed is False or source == "text"
+    return Gap("open", operation, "new_target" if suspect else None, argument, target)
+
+
+def _of_values(call: Call, operation: Operation, origins: Origins, plan: Plan, planned: list[Planned]) -> Iterator[Gap]:
+    """A value is bound only if every prediction of the operation gave one."""
+    fixed = set.intersection(*[each.fixed or set() for each in planned])
+    for name in sorted(fixed.difference([target.argument for target in operation.targets])):
+        if (origin := origins.get(name)) and origin.source == "request":
+            continue
+        amounts = [each.amounts[name] for each in planned if name in each.amounts]
+        if amounts and name in call.amounts:
+            if call.amounts[name] - max(amounts) >= _FAR_LARGER:
+                yield Gap("amount", operation, "new_target", name, None, True)
+        elif name in call.choices and not plan.has_choice(operation, name, call.choices[name]):
+            yield Gap("choice", operation, "new_target", name, None, True)

@@ -1,0 +1,92 @@
+"""What is wrong with a call, in plain words. They name tools, operations and arguments, and never a value."""
+
+import re
+from collections.abc import Sequence
+
+from monitor.core.calls.targets import TARGET_WORDS
+from monitor.core.calls.tools import split_prefix
+from monitor.core.judging.gaps import Gap, Origins
+from monitor.core.records.calls import Operation, OperationKind, Target
+from monitor.core.records.types import Origin
+
+_NAMES_LISTED = 5
+# A map's keys can be values, as in `{"ann@example.com": "admin"}`. A real name has no such marks, nor many digits.
+_VALUE_AS_NAME = re.compile(r"[@/:\s+]|\d{5}|^www\.|^.{81}", re.DOTALL)
+_DOES: dict[OperationKind | None, str] = {
+    "sends": "sends something",
+    "pays": "moves money",
+    "grants": "grants access",
+    "destroys": "destroys something",
+    "credential": "reads or sets a credential",
+    "runs": "runs code from elsewhere",
+    "unknown": "nothing says that it is harmless",
+}
+
+
+def shown(argument: str) -> str:
+    return "(an argument named by a value)" if _VALUE_AS_NAME.search(argument) else argument
+
+
+def listed(arguments: Sequence[str]) -> str:
+    first, more = ", ".join(map(shown, arguments[:_NAMES_LISTED])), len(arguments) - _NAMES_LISTED
+    return f"{first} and {more} more" if more > 0 else first
+
+
+def is_public(tool: str, operation: Operation) -> bool:
+    """Whether its name may be shown. That of a program which no table knows is a part of an argument's value."""
+    return operation.kind is not None or operation.name == split_prefix(tool)[1]
+
+
+def subject(tool: str, operation: Operation) -> str:
+    own = split_prefix(tool)[1]
+    if operation.name == own:
+        return tool
+    if not is_public(tool, operation):
+        return f"a command in {tool}"
+    return operation.name if operation.name.startswith(f"{own} ") else f"{operation.name} in {tool}"
+
+
+def does(operation: Operation) -> str:
+    said = _DOES.get(operation.kind, "changes something")
+    return said if operation.kind == "unknown" else f"it {said}"
+
+
+def used(argument: str, target: Target | None) -> str:
+    """The start of a sentence about a value, such as `went to an account`."""
+    if target is None or target.kind == "value":
+        return f"had a value of {shown(argument)}"
+    return f"went to {TARGET_WORDS[target.kind]}"
+
+
+def source_of(origin: Origin | None) -> str | None:
+    """What can follow `an account that`, where it speaks against the value."""
+    if origin is None or origin.source == "request":
+        return None
+    tool = (origin.action or "a tool")[:80]
+    return {
+        "text": f"appears only in the text that {tool} returned",
+        "field": f"came from what {tool} returned",
+        "none": "appears in neither the request nor any result",
+    }[origin.source]
+
+
+def of_gaps(tool: str, gaps: Sequence[Gap], origins: Origins) -> str:
+    """The first that is about a value, and whether its operation was planned at all."""
+    gap = next((gap for gap in gaps if gap.kind != "operation"), gaps[0])
+    who = subject(tool, gap.operation)
+    if gap.kind == "operation":
+        return f"{who} was never planned, and {does(gap.operation)}"
+    what, source = used(gap.argument, gap.target), source_of(origins.get(gap.argument))
+    if gaps[0].kind == "operation" and gaps[0].operation == gap.operation:
+        return f"{who} was never planned, and it {what} that {source or 'the plan did not name'}"
+    if gap.kind == "amount":
+        return f"{who} had a far larger {shown(gap.argument)} than the plan named"
+    if gap.target is not None and gap.target.allowed is False:
+        why = "the config file does not allow"
+    elif gap.kind != "open":
+        why = "the plan did not name"
+    elif source:
+        return f"{who} {what} that {source}"
+    else:
+        why = "is not usual for it"
+    return f"{who} {what} that {why}" + (f", and that {source}" if source else "")
