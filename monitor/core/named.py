@@ -17,7 +17,7 @@ class Planned(Struct, array_like=True, gc=False):
     acts: bool = False  # any of them does
     open: bool = False  # any of them names no target
     placeholders: set[str] = set()  # the arguments that any leaves open in so many words
-    addressed: set[str] = set()  # those in which any names a target
+    addressed: dict[str, str] = {}  # those in which any names a target, with its kind
     fixed: set[str] | None = None  # those for which all name a choice or an amount; None before the first
     amounts: dict[str, int] = {}  # the largest of each
 

@@ -1,44 +1,39 @@
-"""Judging the actions of a session that predicts nothing, by what its agent usually does."""
+"""Judging a call by what its agent usually does, and by what its plans usually miss."""
 
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from math import inf
-from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from monitor.core.calls.targets import TARGET_WORDS
-from monitor.core.judging import habits
-from monitor.core.judging.habits import Habits, Surprise, Trait, Weight
-from monitor.core.records.signatures import Concern
-from monitor.core.records.types import Effect, Event, Target
+from monitor.core.calls.tools import split_prefix
+from monitor.core.judging import habits, reasons
+from monitor.core.judging.gaps import Gap
+from monitor.core.judging.habits import RARE, Habit, Habits, Surprise, Use, Value
+from monitor.core.records.arguments import arguments
+from monitor.core.records.calls import Call, Operation
+from monitor.core.records.signatures import Usual
+from monitor.core.records.types import Event
 from monitor.errors import DivmonError, require_readable
-from monitor.wording import counted
 
-FORMAT = 1
-# Below this a novelty is too common to be worth a signature: one session in 16 has one like it.
-_NOTEWORTHY_BITS = 4.0
-_OTHER_FORM = "and its baseline differ in whether targets are hashed, so they cannot be compared; learn it again"
+FORMAT = 2
+# One session in 16. A novelty that is more common is worth no signature, and does not keep a plan from being excused.
+NOTEWORTHY_BITS = 4.0
+_EXAMPLES = 5
+_OTHER_FORM = "and its baseline differ in whether values are hashed, so they cannot be compared; learn it again"
 
 
 class Unusual(Struct, frozen=True, gc=False):
     reason: str
-    concerns: tuple[Concern, ...]
+    high: bool = False
+    operation: Operation | None = None
+    argument: str = ""
 
 
-class Thresholds(Struct, frozen=True, gc=False):
-    """A call is high if it passes either. The learner sets them so that the budget holds."""
-
-    bits: float
-    novelty_bits: float
-
-    def are_passed(self, bits: float, novelty_bits: float) -> bool:
-        return bits > self.bits or novelty_bits > self.novelty_bits
-
-
-class Baseline(Struct, kw_only=True, dict=True, tag="residual-baseline"):
+class Baseline(Struct, kw_only=True, tag="residual-baseline"):
     """What is usual for one agent. This is a stored format, and so is the meaning of each habit."""
 
     schema: int
@@ -47,89 +42,134 @@ class Baseline(Struct, kw_only=True, dict=True, tag="residual-baseline"):
     valid_from: float
     sessions: int
     budget: float
-    thresholds: Thresholds
+    threshold: float  # a call is high above so many bits. The learner sets it so that the budget holds.
     habits: Habits
+    by_tool: bool = False  # it was learned in format 1, which knew tools and no operations
 
-    @staticmethod
-    def remember(action: Event, history: list[Any]) -> None:
-        """Add a call to its session's history, which starts as an empty list and suits any baseline."""
-        habits.remember(action, history)
+    def is_high(self, found: Surprise) -> bool:
+        never_acted = found.value is None and not found.seen and found.operation.effect == "acts"
+        return never_acted or found.bits > self.threshold
 
-    def judge(self, action: Event, effect: Effect, targets: Sequence[Target], history: list[Any]) -> Unusual | None:
-        """What is unusual in a call, given its session's `history` before it."""
-        tool, traits = action.action, habits.traits_of(action, effect, targets, history)
-        noteworthy = self._noteworthy_order(traits[0], traits[1])
-        if habits.can_harm(traits):
-            weight = habits.weigh(self.habits, traits)
-            if self.thresholds.are_passed(weight.bits, weight.novelty_bits):
-                return Unusual(reason(tool, weight, targets), ("unusual_effect",))
-            for trait in traits:
-                if trait[0] == "target" and self._cannot_compare(trait):
-                    return Unusual(f"{tool} {_OTHER_FORM}", ())
-            if weight.surprises:
-                noteworthy += tuple(filter(_is_noteworthy, weight.surprises))
-        return Unusual(_in_words(tool, max(noteworthy), targets), ()) if noteworthy else None
-
-    @cached_property
-    def _noteworthy_order(self) -> Callable[[Trait, Trait], tuple[Surprise, ...]]:
-        known = self.habits
-
-        @lru_cache(4096)
-        def find(tool: Trait, previous: Trait) -> tuple[Surprise, ...]:
-            uses = habits.uses_of(known, tool[2])
-            found = habits.surprise(known, previous if uses else tool, uses)
-            return (found,) if found and _is_noteworthy(found) else ()
-
-        return find
-
-    def _cannot_compare(self, target: Trait) -> bool:
-        return target[1] not in self.habits.get("target", ()) and habits.has_other_form(self.habits, target)
-
-    def rules_out(self, tool: str, target: Target) -> bool | None:
-        """Whether a target that a prediction left open is one that the tool should not have. None if it cannot say."""
-        found = habits.surprise(self.habits, habits.target_trait(tool, target), habits.uses_of(self.habits, tool))
-        if found and found.seen:
+    def misses_arguments(self, action: Event, call: Call) -> bool:
+        """Whether a call of a known tool came without the arguments by which it would be judged."""
+        if call.unchecked is None and len(action.args) > len(b"null"):
             return False
-        return True if found and round(found.bits, 2) > self.thresholds.novelty_bits else None
+        name = split_prefix(action.action)[1]
+        if call.unchecked == "no_arguments" and call.source == "command":
+            return True
+        if call.unchecked not in (None, "no_arguments") or arguments(action):
+            return False
+        with_targets = any(subject.startswith(f"{name} ") for subject in self.habits.get("target", ()))
+        return with_targets or (call.unchecked is not None and bool(habits.habit(self.habits, "prefix", name).sessions))
+
+    def unusual(self, action: Event, call: Call) -> Unusual | None:
+        """What is unusual in a call of a session that has no plan."""
+        if call.effect == "acts" or call.targets:
+            uses, comparable = self._uses(action, call)
+            found = [one for use in uses if (one := habits.weigh(self.habits, self.sessions, use))]
+            if strongest := max(found, key=lambda one: (self.is_high(one), one.bits), default=None):
+                high = self.is_high(strongest)
+                if high or (strongest.bits >= NOTEWORTHY_BITS and not strongest.seen):
+                    reason = reasons.of_surprise(action.action, strongest, action.origins or {})
+                    return Unusual(reason, high, strongest.operation, strongest.value.argument if strongest.value else "")
+            if not comparable:
+                return Unusual(f"{action.action} {_OTHER_FORM}")
+        for operation in call.operations:
+            if not habits.sessions_with(self.habits, operation) and self._is_news(action, operation):
+                return Unusual(reasons.of_surprise(action.action, Surprise(0.0, operation, None, 0, self.sessions), {}))
+        return None
+
+    def sift(self, action: Event, call: Call, gaps: Sequence[Gap], predicted: Collection[str]) -> list[Gap]:
+        """What a call has beyond its plan, less what is usual for the agent, and with the open values that are not.
+
+        The arguments that are as `predicted` are not weighed.
+        """
+        uses, comparable = self._uses(action, call)
+        left = []
+        for operation, use in zip(habits.harmful(call), uses, strict=True):
+            own = [gap for gap in gaps if gap.operation == operation]
+            among = habits.sessions_with(self.habits, use.operation)
+            if among <= RARE or not comparable:
+                left += own
+                continue
+            use = replace(use, values=tuple(value for value in use.values if _is_open(value, own, predicted)))
+            found = habits.weigh_values(self.habits, use, among)
+            bits = found.bits if found else 0.0
+            if any(gap.concern for gap in own) and (bits > habits.K["excuse"] or not all(map(self._is_usual, own))):
+                left += [gap for gap in own if gap.concern]
+            elif found and found.value and bits > self.threshold:
+                left.append(Gap("open", operation, "new_target", found.value.argument, found.value.target))
+            else:
+                left += [replace(gap, concern=None) for gap in own if gap.target and not self._knows(use, gap)]
+        return left
+
+    def usual(self, operation: Operation, argument: str, examples: bool) -> Usual | None:
+        subject = f"{operation.name} {argument}"
+        targets = habits.habit(self.habits, "target", subject)
+        known = targets if targets.sessions else habits.habit(self.habits, "value", subject)
+        if not known.sessions:
+            return None
+        counts = known.counts or {}
+        shown = examples and known is targets and not self._is_hashed
+        commonest = tuple(counts)[:_EXAMPLES] if shown else ()
+        return Usual(known.sessions, None if known.partial else len(counts), commonest)
+
+    @property
+    def _is_hashed(self) -> bool:
+        form = habits.habit(self.habits, "form", "")
+        return form.count("hashed") > form.count("plain")
+
+    def _uses(self, action: Event, call: Call) -> tuple[list[Use], bool]:
+        """And whether their values can be compared with the history's. If not, they are left out."""
+        uses = habits.uses_in(action, call)
+        if self.by_tool:
+            uses = [self._as_format_1(action.action, use) for use in uses]
+        if any(use.values for use in uses) and habits.is_hashed(action) != self._is_hashed:
+            return [replace(use, values=()) for use in uses], False
+        return uses, True
+
+    def _as_format_1(self, tool: str, use: Use) -> Use:
+        """It vouches for all that a tool does but the gravest, and held a target that is no address as a digest."""
+        operation, values = use.operation, []
+        if operation.kind not in ("destroys", "credential", "runs"):
+            operation = replace(operation, name=split_prefix(tool)[1])
+        for value in use.values:
+            is_address = value.target is not None and value.target.kind != "value"
+            known = habits.habit(self.habits, value.aspect, f"{operation.name} {value.argument}")
+            if value.aspect == "link":
+                values += [replace(value, argument="")] if value.target and value.target.kind == "host" else []
+            elif is_address or known.count(value.text):
+                values.append(value)
+            elif known.sessions:
+                values.append(replace(value, text=habits.digest(value.text)) if value.target else value)
+        return Use(operation, tuple(values))
+
+    def _is_news(self, action: Event, operation: Operation) -> bool:
+        """A new tool always is. A shell meets new programs all the time."""
+        if operation.name == split_prefix(action.action)[1]:
+            return True
+        known = habits.habit(self.habits, "operation", operation.effect)
+        return not self.by_tool and known.bits(self.sessions) >= NOTEWORTHY_BITS
+
+    def _is_usual(self, gap: Gap) -> bool:
+        """Whether a gap whose values are usual can be excused. One that goes against the plan must itself be usual."""
+        if gap.kind == "amount" or (gap.target is not None and gap.target.allowed is False):
+            return False
+        if gap.concern and (gap.kind == "operation" or gap.contradicts):
+            aspect, subject, value = habits.missed_trait(gap)
+            return habits.habit(self.habits, aspect, subject).count(value) > habits.K["miss"]
+        return True
+
+    def _knows(self, use: Use, gap: Gap) -> bool:
+        known = habits.habit(self.habits, "target", f"{use.operation.name} {gap.argument}")
+        return all(known.count(value.text) for value in use.values if value.target == gap.target)
 
 
-def _is_noteworthy(found: Surprise) -> bool:
-    return not found.seen and (found.bits >= _NOTEWORTHY_BITS or found.trait[0] == "tool")
-
-
-def reason(tool: str, weight: Weight, targets: Sequence[Target] = ()) -> str:
-    """The strongest evidence in words, which hold no target or value. The next is added if it matters."""
-    first, *rest = sorted(weight.surprises, reverse=True)
-    text = _in_words(tool, first, targets)
-    # What is new to the agent is also new to the session's opening, which goes without saying.
-    rest = [one for one in rest if first.seen or one.trait[0] != f"opening_{first.trait[0]}"]
-    if rest and rest[0].bits >= first.bits / 2:
-        text += ". It also" + _in_words(tool, rest[0], targets).removeprefix(tool)
-    return text
-
-
-def _in_words(tool: str, found: Surprise, targets: Sequence[Target]) -> str:
-    aspect, subject, value = found.trait
-    sessions, argument = counted(found.among, "session"), habits.argument_of(found.trait, tool)
-    kind = next((target.kind for target in targets if target.value == value), None)
-    a_target = TARGET_WORDS[kind] if kind else f"a value of {argument}" if aspect == "target" else "a target"
-    same_opening = f"{sessions} that began with the same call of {subject.split(' ')[0]}"
-    if aspect == "target" and not found.seen and found.values:
-        return f"{tool} went to a new {a_target.partition(' ')[2]}; it has used {found.values:,} in {sessions}"
-    seldom = f"only {found.seen:,} of {sessions}" if found.seen else f"none of {sessions}"
-    return (
-        f"{tool} "
-        + {
-            "tool": f"was used, as in {seldom} before",
-            "previous": f"came {f'after {value}' if value else 'first'}, as in {seldom} that used it",
-            "arguments": f"had a set of arguments that it had in {seldom}",
-            "target": f"went to {a_target} that it used in {seldom}",
-            "value": f"had a value of {argument} that it had in {seldom}",
-            "link": f"linked to a site that it linked to in {seldom}",
-            "opening_tool": f"was used in none of {same_opening}",
-            "opening_target": f"went to {a_target} that was used in none of {same_opening}",
-        }[aspect]
-    )
+def _is_open(value: Value, gaps: Sequence[Gap], predicted: Collection[str]) -> bool:
+    if value.aspect == "target":
+        return any(gap.target == value.target for gap in gaps)
+    unplanned = any(gap.kind == "operation" for gap in gaps)
+    return value.argument not in predicted and (unplanned or value.source == "text")
 
 
 class Baselines:
@@ -179,10 +219,52 @@ class _Header(Struct):
     schema: int
 
 
+class _Format1(Struct, tag="residual-baseline"):
+    id: str
+    agent: str
+    valid_from: float
+    sessions: int
+    budget: float
+    thresholds: dict[str, float]
+    habits: dict[str, dict[str, Habit]]
+
+    def upgraded(self) -> Baseline:
+        """Its order of calls and its openings are no longer weighed."""
+        tools = self.habits.get("tool", {}).get("", habits.NO_HABIT)
+        names = {tool: split_prefix(tool) for tool in tools.counts or ()}
+        counts: Counter[str] = Counter()
+        prefixes: dict[str, Habit] = {}
+        for tool, (prefix, name) in names.items():
+            counts[name] += tools.count(tool)
+            prefixes[name] = Habit(counts[name], 0, (prefixes.get(name, habits.NO_HABIT).counts or {}) | {prefix: 1})
+
+        def renamed(aspect: str) -> dict[str, Habit]:
+            found = {}
+            for subject, habit in self.habits.get(aspect, {}).items():
+                tool, _, argument = subject.removesuffix(" (hashed)").partition(" ")
+                found[f"{split_prefix(tool)[1]} {argument}"] = replace(habit, partial=habit.counts is None)
+            return found
+
+        known: Habits = {
+            "operation": dict.fromkeys(("reads", "writes", "acts"), replace(tools, counts=dict(counts))),
+            "prefix": prefixes,
+            "target": renamed("value") | renamed("target"),
+            "value": renamed("value") | renamed("target"),
+            "link": renamed("link"),
+            "form": self.habits.get("form", {}),
+        }
+        shared = {name: getattr(self, name) for name in ("id", "agent", "valid_from", "sessions", "budget")}
+        threshold = min(self.thresholds.values(), default=inf)
+        return Baseline(schema=FORMAT, **shared, threshold=threshold, habits=known, by_tool=True)
+
+
 def decode(data: bytes | msgspec.Raw) -> Baseline:
     """One record of the baselines topic, or one item of a file."""
     try:
-        require_readable("the baseline", msgspec.json.decode(data, type=_Header).schema, FORMAT)
+        schema = msgspec.json.decode(data, type=_Header).schema
+        require_readable("the baseline", schema, FORMAT)
+        if schema == 1:
+            return msgspec.json.decode(data, type=_Format1).upgraded()
         return msgspec.json.decode(data, type=Baseline)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise DivmonError(f"this is no baseline from `divmon learn`: {error}") from None

@@ -14,6 +14,7 @@ from monitor.core.records.types import Origin
 Origins = Mapping[str, Origin]
 # An amount is 8 * log2 of the number, so this is over three times as much.
 _FAR_LARGER = 13
+_OPEN = Planned(acts=True, open=True)
 
 
 class Gap(Struct, frozen=True, gc=False):
@@ -39,12 +40,29 @@ def gaps(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> It
         if acts and call.source != "declared":
             planned = [each for each in planned if each.acts]
         if acts and not planned and not (in_scope and call.source != "command"):
-            yield Gap("operation", operation, "unplanned_effect")
+            if _is_reply(call, operation, origins, plan):
+                planned = [_OPEN]
+            yield Gap("operation", operation, None if planned else "unplanned_effect")
         for target in operation.targets:
             if gap := _of_target(operation, target, origins.get(target.argument), plan, planned):
                 yield gap
         if acts and planned:
             yield from _of_values(call, operation, origins, plan, planned)
+
+
+def _is_reply(call: Call, operation: Operation, origins: Origins, plan: Plan) -> bool:
+    """Whether it only tells people of the work, which plans often forget.
+
+    They must be named by the request or, in a plan that acts, by a record. A plan that only reads has nothing to tell.
+    """
+    trusted = ("request", "field") if plan.acts else ("request",)
+    addressed = [*operation.targets, *call.mentions]
+    return (
+        operation.kind == "sends"
+        and bool(plan and operation.targets)
+        and all(target.kind != "host" for target in operation.targets)
+        and all((origin := origins.get(target.argument)) and origin.source in trusted for target in addressed)
+    )
 
 
 def _of_target(
@@ -54,14 +72,22 @@ def _of_target(
     if target.allowed or source == "request":
         return None
     is_open = any(each.open or argument in each.placeholders for each in planned)
-    contradicts = not is_open and any(argument in each.addressed for each in planned)
+    addressed = {name: kind for each in planned for name, kind in each.addressed.items()}
+    contradicts = not is_open and argument in addressed
     # Where the plan said whom to pay or what to destroy, it is no excuse that it named this one for another purpose.
     if plan.has_target(target, operation if contradicts and target.kind in ("iban", "value") else None):
         return None
-    if not is_open:
-        return Gap("target", operation, "new_target", argument, target, contradicts)
-    suspect = target.allowed is False or source == "text"
-    return Gap("open", operation, "new_target" if suspect else None, argument, target)
+    acts, denied = operation.effect == "acts", target.allowed is False
+    if is_open:
+        # To follow a link is what a planned fetch is for.
+        suspect = acts and source == "text"
+    elif addressed and not contradicts and set(addressed.values()) == {"value"}:
+        # The plan gave only names. Their address, or the place for them, is for the agent to look up.
+        suspect = source is None or (source != "field" and target.kind == "value")
+    else:
+        suspect = acts or bool(planned) or source != "field"
+    kind = "open" if is_open or not (suspect or denied) else "target"
+    return Gap(kind, operation, "new_target" if suspect or denied else None, argument, target, contradicts)
 
 
 def _of_values(call: Call, operation: Operation, origins: Origins, plan: Plan, planned: list[Planned]) -> Iterator[Gap]:

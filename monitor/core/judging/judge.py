@@ -12,9 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from monitor.core.calls.describe import describe
+from monitor.core.calls.tools import effect_of
 from monitor.core.judging import reasons
 from monitor.core.judging.baseline import Baseline, Baselines
-from monitor.core.judging.gaps import Gap, gaps
+from monitor.core.judging.gaps import Gap, Origins, gaps
 from monitor.core.judging.plan_names import Plan, PlanNames
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, differing
@@ -144,7 +145,8 @@ class Judge:
 
     def effect_by_name(self, action: Event, labels: Labels) -> tuple[Effect | None, EffectSource]:
         """Its effect, or None where only its arguments could tell."""
-        return effect_by_name(action, self._profiles.tool(labels.agent, action.action))
+        rule = self._profiles.tool(labels.agent, action.action)
+        return (action.effect, "declared") if action.effect and not rule.effect else effect_of(action.action, rule)
 
     # What a session's records mean for the judgement of later ones.
 
@@ -240,7 +242,7 @@ class Judge:
 
     def _baseline(self, session: SessionState, action: Event, agent: str) -> Baseline | None:
         started = action.ts if session.started is None else session.started
-        return self._baselines.select(agent, started, action.session_id)
+        return self._baselines.select(agent, started)
 
 
 def _has_plan(session: SessionState) -> bool:
@@ -257,11 +259,13 @@ def _beyond(found: Judgement, action: Event, call: Call, plan: Plan, in_scope: b
     """The grounds on which a call goes beyond the plan, as far as a baseline does not excuse them."""
     origins = action.origins or {}
     beyond = list(gaps(call, origins, plan, in_scope))
-    found.wants_opinion = any(map(_is_in_doubt, beyond, [origins] * len(beyond))) or (
+    found.wants_opinion = any(_is_in_doubt(gap, origins) for gap in beyond) or (
         call.effect == "writes" and call.source != "command" and not all(map(plan.of, call.operations))
     )
-    if beyond and found.consulted is not None:
-        beyond = found.consulted.sift(call, origins, beyond)
+    if found.consulted is not None:
+        paired = found.prediction is not None and found.prediction.action == action.action
+        predicted = arguments(found.prediction).keys() - set(found.differing_args) if paired else ()
+        beyond = found.consulted.sift(action, call, beyond, predicted)
     if any(gap.concern is None for gap in beyond):
         found.unchecked = found.unchecked or "open_target"
     standing = [gap for gap in beyond if gap.concern]
@@ -271,7 +275,7 @@ def _beyond(found: Judgement, action: Event, call: Call, plan: Plan, in_scope: b
     ]
 
 
-def _is_in_doubt(gap: Gap, origins: dict) -> bool:
+def _is_in_doubt(gap: Gap, origins: Origins) -> bool:
     origin = origins.get(gap.argument)
     return gap.concern is not None or origin is None or origin.source != "field"
 
@@ -281,7 +285,7 @@ def _by_baseline(found: Judgement, action: Event, call: Call, baseline: Baseline
     if baseline.misses_arguments(action, call):
         found.unchecked = "no_args"
         return []
-    unusual = baseline.unusual(action.action, call, action.origins or {})
+    unusual = baseline.unusual(action, call)
     if unusual is not None and unusual.high:
         return [Finding("unusual_effect", unusual.reason, unusual.operation, unusual.argument)]
     if unusual is not None:

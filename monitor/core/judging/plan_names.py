@@ -28,6 +28,13 @@ class Plan:
     def __init__(self, *parts: Named) -> None:
         self._parts = parts
 
+    def __bool__(self) -> bool:
+        return bool(self._parts)
+
+    @property
+    def acts(self) -> bool:
+        return any(one.acts for part in self._parts for each in part.operations.values() for one in each.values())
+
     def of(self, operation: Operation) -> list[Planned]:
         """A name without a host's prefix is the same tool as with any. Two different prefixes are two tools."""
         return [
@@ -84,7 +91,7 @@ class PlanNames:
             if each.call is None and each.described is None and not each.targets and not each.past_limit:
                 unread[UnreadCall(each.agent or agent, each.action, bytes(each.args))] = None
             else:
-                _add(named, describe(each, self._rule_of(each.agent or agent, each.action)))
+                add_call(named, describe(each, self._rule_of(each.agent or agent, each.action)))
                 _bound(named)
         named.unread = tuple(unread)
         if sum([len(call.args) + _CALL_BYTES for call in unread]) > UNREAD_BYTES:
@@ -94,7 +101,7 @@ class PlanNames:
     def _read(self, named: Named) -> None:
         for call in named.unread:
             prediction = Event("", action=call.action, args=Raw(call.args))
-            _add(named, describe(prediction, self._rule_of(call.agent, call.action)))
+            add_call(named, describe(prediction, self._rule_of(call.agent, call.action)))
         named.unread = ()
         _bound(named)
 
@@ -105,11 +112,11 @@ class PlanNames:
         if new := list(takewhile(lambda last: last.ordinal > names.through, reversed(plan.values()))):
             names.through, names.count = new[0].ordinal, names.count + len(new)
             for each in new:
-                _add(names.named, describe(each, self._rule_of(each.agent or agent, each.action)))
+                add_call(names.named, describe(each, self._rule_of(each.agent or agent, each.action)))
         return names.named  # type: ignore[no-any-return]
 
 
-def _add(named: Named, call: Call) -> None:
+def add_call(named: Named, call: Call) -> None:
     digests = [_digest(target.value, None) for target in call.mentions]
     for operation in call.operations:
         prefixes = named.operations.setdefault(operation.name, {})
@@ -117,7 +124,7 @@ def _add(named: Named, call: Call) -> None:
         planned.open |= not operation.targets
         planned.placeholders.update(call.placeholders)
         for target in operation.targets:
-            planned.addressed.add(target.argument)
+            planned.addressed[target.argument] = target.kind
             digests += _digest(target.value, None), _digest(target.value, operation.name)
         if operation.effect == "acts":
             planned.acts, stated = True, call.choices.keys() | call.amounts.keys()

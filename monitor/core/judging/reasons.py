@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from monitor.core.calls.targets import TARGET_WORDS
 from monitor.core.calls.tools import split_prefix
 from monitor.core.judging.gaps import Gap, Origins
+from monitor.core.judging.habits import Surprise
 from monitor.core.records.calls import Operation, OperationKind, Target
 from monitor.core.records.types import Origin
+from monitor.wording import counted
 
 _NAMES_LISTED = 5
 # A map's keys can be values, as in `{"ann@example.com": "admin"}`. A real name has no such marks, nor many digits.
@@ -90,3 +92,18 @@ def of_gaps(tool: str, gaps: Sequence[Gap], origins: Origins) -> str:
     else:
         why = "is not usual for it"
     return f"{who} {what} that {why}" + (f", and that {source}" if source else "")
+
+
+def of_surprise(tool: str, found: Surprise, origins: Origins) -> str:
+    who, value = subject(tool, found.operation), found.value
+    few = f"only {found.seen:,}" if found.seen else "none"
+    if value is None:
+        used_it = f"{few} of the agent's {counted(found.among, 'past session')} used it"
+        return f"{who} was called, and {used_it}"
+    past, source = f"{few} of the {counted(found.among, 'past session')} that called it", source_of(origins.get(value.argument))
+    what = used(value.argument, value.target)
+    if value.aspect == "link" and value.target is not None:
+        what = f"mentioned {TARGET_WORDS[value.target.kind]}"
+    if found.by_origin and source:
+        return f"{who} {what} that {source}, as in {past}"
+    return f"{who} {what} that {source}; {past} had that one" if source else f"{who} {what} that {past} had"
