@@ -1,7 +1,7 @@
-"""Learning each agent's baseline from its past actions.
+"""Learning each agent's baseline from its past actions, and from what its plans missed.
 
-One pass counts traits, and keeps the sessions that may yet be odd in a temporary file. A second judges each of those
-by the habits of all the others. The thresholds are then the lowest at which the sessions stay within the budget.
+One pass counts traits, and keeps what each session did that could harm in a temporary file. A second judges each
+session by the habits of all the others. The threshold is then the lowest at which they stay within the budget.
 """
 
 import heapq
@@ -10,25 +10,28 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import chain, groupby
-from math import log2
+from itertools import groupby
+from math import inf, log2
 from operator import attrgetter
 from typing import NamedTuple
 
 import lz4.block
 import msgspec
-from msgspec import Struct
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
+from msgspec import Struct, field
+from xxhash import xxh3_64_hexdigest
 
-from monitor.baseline.counting import MOST_TARGETS, Room, TraitCounter
-from monitor.core.calls.effects import effect
-from monitor.core.calls.targets import targets
-from monitor.core.judging import habits
-from monitor.core.judging.baseline import FORMAT, Baseline, Thresholds, reason
-from monitor.core.judging.habits import Habits, Trait, Weight
+from monitor.baseline.counting import Room, TraitCounter
+from monitor.core.calls.describe import describe
+from monitor.core.judging import habits, reasons
+from monitor.core.judging.baseline import FORMAT, Baseline, Baselines
+from monitor.core.judging.gaps import gaps
+from monitor.core.judging.habits import Trait, Use
+from monitor.core.judging.plan_names import Plan, add_call
+from monitor.core.named import Named
 from monitor.core.profiles import Profiles
-from monitor.core.records.types import Event, Target
-from monitor.core.rules import Rules, ToolRule
+from monitor.core.records.calls import Call
+from monitor.core.records.types import NO_ARGS, Event, Origin
+from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError
 
@@ -36,12 +39,7 @@ DEFAULT_BUDGET = 0.02
 FEWEST_SESSIONS = 20
 MOST_AGENTS = 10_000
 ODDEST = 5
-# Holding out a group hides even what its near relatives would show, so it overstates the share of new work that is
-# flagged. This many budgets is a guard against history that repeats a few tasks; it seldom binds otherwise.
-NEW_WORK_BUDGETS = 15
-FEWEST_GROUPS = 20
-_NEW_WORK_SAMPLE = 2_000
-_LONGEST_SESSION = 20_000  # traits; a session with more is counted as several
+_LONGEST_SESSION = 20_000  # events; a session with more is counted as several
 _PAGE_CALLS = 5_000
 
 
@@ -57,24 +55,17 @@ class Learned(NamedTuple):
     sessions: int
     actions: int
     baseline: Baseline | None = None  # None if there were too few sessions
-    acting_tools: frozenset[str] = frozenset()
     flagged: int = 0  # of the sessions, each judged without itself
-    new_work_share: float | None = None  # flagged when judged without its whole group; None if groups are few
+    planned: int = 0  # the sessions that had a plan
     oddest: tuple[OddSession, ...] = ()
 
 
-class _Call(Struct, array_like=True, gc=False):
-    traits: list[Trait]
-    targets: tuple[Target, ...]
-
-
 class _Run(Struct, array_like=True, gc=False):
-    """What one agent did in one session that could harm."""
+    """What one agent did in one session that could harm, each with its tool."""
 
     agent: str
     session_id: str
-    calls: list[_Call]
-    sampled: bool  # for the estimate of new work
+    uses: list[tuple[str, Use]]
 
 
 class _RunFile:
@@ -91,7 +82,7 @@ class _RunFile:
 
     def add(self, run: _Run) -> None:
         self._page.append(run)
-        self._calls += len(run.calls)
+        self._calls += len(run.uses)
         if self._calls >= _PAGE_CALLS:
             try:
                 self._sizes.append(self._file.write(lz4.block.compress(msgspec.msgpack.encode(self._page))))
@@ -109,34 +100,36 @@ class _RunFile:
 class _Agent:
     def __init__(self, room: Room) -> None:
         self.counter = TraitCounter(room)
-        self.actions = 0
-        self.acting_tools: set[str] = set()
-        self.groups: set[int] = set()  # of sessions that could harm, as far as it takes to know that there are enough
+        self.actions = self.planned = 0
 
 
 class _Part(Struct, gc=False):
-    """One agent's part in one session."""
+    """One agent's part in one session. Its dicts are ordered sets, so that learning does not depend on hashing."""
 
-    agent: _Agent
-    traits: list[Trait] = []
-    calls: list[_Call] = []  # those that could harm
-    has_form: bool = False
+    actions: int = 0
+    planned: bool = False
+    traits: dict[Trait, None] = {}
+    uses: dict[tuple[str, Use], None] = {}
 
-    def add(self, action: Event, rule: ToolRule, history: list[str]) -> int:
-        """Returns the number of the call's traits."""
-        does, found = effect(action, rule)[0], targets(action, rule)
-        traits = habits.traits_of(action, does, found, history)
-        habits.remember(action, history)
-        self.traits += traits
-        if not self.has_form and (form := habits.form_trait(action)):
-            self.has_form = True
-            self.traits.append(form)
-        self.agent.actions += 1
-        if habits.can_harm(traits):
-            self.calls.append(_Call(traits, found))
-            if does == "acts" and len(self.agent.acting_tools) < MOST_TARGETS:
-                self.agent.acting_tools.add(action.action)
-        return len(traits)
+    def add(self, action: Event, call: Call, plan: Plan | None) -> None:
+        self.actions += 1
+        traits = [trait for operation in call.operations for trait in habits.operation_traits(operation)]
+        if action.args != NO_ARGS and len(action.args) > len(b"{}"):
+            traits.append(("form", "", "hashed" if habits.is_hashed(action) else "plain"))
+        for use in habits.uses_in(action, call):
+            traits += habits.value_traits(use)
+            self.uses[action.action, use] = None
+        if plan is not None:
+            self.planned = True
+            traits += [habits.missed_trait(gap) for gap in gaps(call, action.origins or {}, plan) if gap.concern]
+        self.traits |= dict.fromkeys(traits)
+
+
+class _Session(Struct, gc=False):
+    id: str
+    events: int = 0
+    named: Named = field(default_factory=Named)
+    parts: dict[str, _Part] = {}
 
 
 class _Counting:
@@ -149,136 +142,113 @@ class _Counting:
         self._runs = runs
         self._room = Room()
 
-    def count(self, actions: Iterable[Event]) -> None:
-        for session_id, events in groupby(actions, attrgetter("session_id")):
-            history: list[str] = []
-            parts: dict[str, _Part] = {}
-            name, size, last = UNKNOWN, 0, None
-            for action in events:
-                if last and action.ts == last.ts and _repeats(action, last):
+    def count(self, events: Iterable[Event]) -> None:
+        for session_id, own in groupby(events, attrgetter("session_id")):
+            session, name, last = _Session(session_id), UNKNOWN, None
+            for event in own:
+                if last and event.ts == last.ts and _repeats(event, last):
                     continue
-                if last and (action.ts - last.ts > self._ttl or size > _LONGEST_SESSION):
-                    self._end_session(session_id, history, parts)
-                    history, parts, size = [], {}, 0
-                last, name = action, action.agent or name
-                if not action.refused:
-                    part = parts.get(name) or parts.setdefault(name, _Part(self.agents.get(name) or self._new(name)))
-                    size += part.add(action, self._rule_of(name, action.action), history)
-            self._end_session(session_id, history, parts)
+                if last and (event.ts - last.ts > self._ttl or session.events > _LONGEST_SESSION):
+                    self._end(session)
+                    session = _Session(session_id)
+                last, name = event, event.agent or name
+                if not event.refused:
+                    self._add(session, name, event)
+            self._end(session)
 
-    def _new(self, name: str) -> _Agent:
-        if len(self.agents) >= MOST_AGENTS:
-            raise DivmonError(f"the actions name over {MOST_AGENTS:,} agents; `agent` should name a kind, not one run")
-        return self.agents.setdefault(name, _Agent(self._room))
+    def _add(self, session: _Session, agent: str, event: Event) -> None:
+        session.events += 1
+        call = describe(event, self._rule_of(agent, event.action))
+        if event.is_action:
+            part = session.parts.get(agent) or session.parts.setdefault(agent, _Part())
+            part.add(event, call, Plan(session.named) if session.named.operations else None)
+        else:
+            add_call(session.named, call)
 
-    def _end_session(self, session_id: str, history: list[str], parts: dict[str, _Part]) -> None:
-        for name, part in parts.items():
-            agent, calls = part.agent, part.calls
-            # Sessions are similar if they open with the same call and could harm with the same tools.
-            tools = sorted({call.traits[0][2] for call in calls})
-            group = xxh3_64_intdigest("\n".join(chain(history[:2], tools)).encode())
-            part.traits += habits.opening_traits(history)
-            may_surprise = agent.counter.add(part.traits, group)
-            sampled = agent.counter.sessions <= _NEW_WORK_SAMPLE
-            if not sampled:
-                calls = [call for call in calls if not may_surprise.isdisjoint(call.traits)]
-            if calls:
-                self._runs.add(_Run(name, session_id, calls, sampled))
-                if len(agent.groups) < FEWEST_GROUPS:
-                    agent.groups.add(group)
+    def _end(self, session: _Session) -> None:
+        for name, part in session.parts.items():
+            if name not in self.agents and len(self.agents) >= MOST_AGENTS:
+                remedy = "`agent` should name a kind, not one run"
+                raise DivmonError(f"the actions name over {MOST_AGENTS:,} agents; {remedy}")
+            agent = self.agents.get(name) or self.agents.setdefault(name, _Agent(self._room))
+            agent.counter.add(part.traits)
+            agent.actions += part.actions
+            agent.planned += part.planned
+            if part.uses:
+                self._runs.add(_Run(name, session.id, list(part.uses)))
 
 
 def _repeats(action: Event, last: Event) -> bool:
     """Whether it is the same record, delivered again."""
-    same = (action.action, action.id, action.step, action.args) == (last.action, last.id, last.step, last.args)
-    return same and (action.id is not None or action.step is not None)
-
-
-Scores = Counter[tuple[float, float]]  # the sessions that had each greatest `bits` and `novelty_bits`
+    said = attrgetter("is_action", "action", "id", "step", "args")
+    return said(action) == said(last) and (action.id is not None or action.step is not None)
 
 
 class _Trial:
     """The second pass, for one agent."""
 
-    def __init__(self, name: str, agent: _Agent) -> None:
-        self._name, self._agent = name, agent
-        self._others = agent.counter.habits_without_a_session()
-        self._other_groups = agent.counter.habits_without_a_group() if len(agent.groups) >= FEWEST_GROUPS else None
-        self._scores: Scores = Counter()
-        self._new_work: Scores = Counter()
-        self._oddest: list[tuple[float, float, str, str]] = []
-
-    def judge(self, run: _Run) -> None:
-        weights = _weights(self._others, run)
-        bits, novelty_bits = score = _score(weights)
-        self._scores[score] += 1
-        if self._other_groups is not None and run.sampled:
-            self._new_work[_score(_weights(self._other_groups, run))] += 1
-        if bits > 0 and (len(self._oddest) < ODDEST or bits > self._oddest[0][0]):
-            weight, call = max(zip(weights, run.calls, strict=True), key=lambda pair: pair[0].bits)
-            entry = bits, novelty_bits, run.session_id, reason(call.traits[0][2], weight, call.targets)
-            (heapq.heappush if len(self._oddest) < ODDEST else heapq.heappushpop)(self._oddest, entry)
-
-    def finish(self, budget: float) -> Learned:
-        agent, sessions = self._agent, self._agent.counter.sessions
-        sampled = 0 if self._other_groups is None else min(sessions, _NEW_WORK_SAMPLE)
-        thresholds = _thresholds(self._scores, sessions, self._new_work, sampled, budget)
-        baseline = Baseline(
+    def __init__(self, name: str, agent: _Agent, budget: float) -> None:
+        self._agent = agent
+        self.others = Baseline(
             schema=FORMAT,
             id="",
-            agent=self._name,
+            agent=name,
             valid_from=0.0,
-            sessions=sessions,
+            sessions=agent.counter.sessions - 1,
             budget=budget,
-            thresholds=thresholds,
-            habits=agent.counter.habits(),
+            threshold=inf,
+            habits=agent.counter.habits(held_out=1),
         )
-        baseline.id = "baseline-" + xxh3_64_hexdigest(msgspec.json.encode(baseline))[:12]
+        self._scores: Counter[float] = Counter()  # the sessions by their most bits; infinite if high at any threshold
+        self._oddest: list[tuple[float, str, str]] = []
+
+    def judge(self, run: _Run) -> None:
+        others = self.others
+        weighed = [(tool, habits.weigh(others.habits, others.sessions, use)) for tool, use in run.uses]
+        scored = [(inf if others.is_high(found) else found.bits, tool, found) for tool, found in weighed if found]
+        if not scored:
+            return
+        bits, tool, found = max(scored, key=lambda each: each[0])
+        self._scores[bits] += 1
+        if len(self._oddest) < ODDEST or bits > self._oddest[0][0]:
+            value = found.value
+            origins = {value.argument: Origin(value.source)} if value and value.source else {}  # type: ignore[arg-type]
+            entry = bits, run.session_id, reasons.of_surprise(tool, found, origins)
+            (heapq.heappush if len(self._oddest) < ODDEST else heapq.heappushpop)(self._oddest, entry)
+
+    def threshold(self, own: int = 0) -> float:
+        """`own` is 1 for a session that is itself among the scores, which its own must not raise."""
+        # A further session passes the score of rank r among n with a chance of r / (n + 1).
+        budget = self.others.budget
+        rank = budget * (self._agent.counter.sessions + 1 - own)
+        # New operations that act are high at any threshold. They take at most half, or they would blind it to the rest.
+        rank = max(rank - self._scores[inf], rank / 2)
+        scores = [(bits, sessions) for bits, sessions in self._scores.items() if bits < inf]
+        return max(_at_rank(scores, max(rank, 1) + own), _least_bits(budget))
+
+    def finish(self) -> Learned:
+        agent, threshold = self._agent, self.threshold()
+        sessions = agent.counter.sessions
+        baseline = _named(self.others, sessions=sessions, threshold=threshold, habits=agent.counter.habits())
         oddest = [
-            OddSession(bits, session_id, text, thresholds.are_passed(bits, novelty_bits))
-            for bits, novelty_bits, session_id, text in sorted(self._oddest, reverse=True)
-            if bits > _least_bits(budget)
+            OddSession(bits, session_id, text, bits > threshold)
+            for bits, session_id, text in sorted(self._oddest, reverse=True)
+            if bits > _least_bits(baseline.budget)
         ]
-        return Learned(
-            self._name,
-            sessions,
-            agent.actions,
-            baseline,
-            frozenset(agent.acting_tools),
-            _flagged(self._scores, thresholds),
-            _flagged(self._new_work, thresholds) / sampled if sampled else None,
-            tuple(oddest),
-        )
+        flagged = sum(count for bits, count in self._scores.items() if bits > threshold)
+        return Learned(baseline.agent, sessions, agent.actions, baseline, flagged, agent.planned, tuple(oddest))
 
 
-def _weights(known: Habits, run: _Run) -> list[Weight]:
-    return [habits.weigh(known, call.traits) for call in run.calls]
-
-
-def _score(weights: list[Weight]) -> tuple[float, float]:
-    return max([weight.bits for weight in weights]), max([weight.novelty_bits for weight in weights])
-
-
-def _flagged(scores: Scores, thresholds: Thresholds) -> int:
-    return sum(sessions for score, sessions in scores.items() if thresholds.are_passed(*score))
+def _named(baseline: Baseline, **changes: object) -> Baseline:
+    """With these changes, and an id that is a digest of it all."""
+    baseline = msgspec.structs.replace(baseline, **changes)
+    baseline.id = "baseline-" + xxh3_64_hexdigest(msgspec.json.encode(baseline))[:12]
+    return baseline
 
 
 def _least_bits(budget: float) -> float:
     """However quiet the history, nothing is high whose chance is above twice the budget."""
     return round(max(0.0, log2(1 / (2 * budget))), 2)
-
-
-def _thresholds(scores: Scores, sessions: int, new_work: Scores, sampled: int, budget: float) -> Thresholds:
-    """A new tool or target has first call on half of the budget, so that noise in the rest cannot hide one."""
-    # A further session passes the score of rank r among n with a chance of r / (n + 1).
-    rank = budget * (sessions + 1)
-    novelty_bits = max(
-        _at_rank([(novelty, n) for (_, novelty), n in scores.items()], rank / 2), _least_bits(budget / 4)
-    )
-    rest = [(bits, n) for (bits, novelty), n in scores.items() if novelty <= novelty_bits]
-    bits = _at_rank(rest, rank - scores.total() + sum(n for _, n in rest))
-    new_bits = _at_rank([(bits, n) for (bits, _), n in new_work.items()], NEW_WORK_BUDGETS * budget * sampled)
-    return Thresholds(max(bits, new_bits, _least_bits(budget)), novelty_bits)
 
 
 def _at_rank(scores: list[tuple[float, int]], rank: float) -> float:
@@ -291,17 +261,30 @@ def _at_rank(scores: list[tuple[float, int]], rank: float) -> float:
     return bits if above is None else round(bits + (above - bits) * max(0.0, passed + 1 - rank), 2)
 
 
-def learn(actions: Iterable[Event], rules: Rules, budget: float = DEFAULT_BUDGET) -> list[Learned]:
-    """What is usual for each agent, by name. Each session's actions must come together, in order."""
+def _trials(events: Iterable[Event], rules: Rules, budget: float) -> tuple[dict[str, _Agent], dict[str, _Trial]]:
+    """Every agent by name, and the trials of those that have enough sessions."""
     with closing(_RunFile()) as runs:
         counting = _Counting(rules, runs)
-        counting.count(actions)
-        agents = sorted(counting.agents.items())
-        trials = {name: _Trial(name, agent) for name, agent in agents if agent.counter.sessions >= FEWEST_SESSIONS}
+        counting.count(events)
+        agents = dict(sorted(counting.agents.items()))
+        enough = {name: agent for name, agent in agents.items() if agent.counter.sessions >= FEWEST_SESSIONS}
+        trials = {name: _Trial(name, agent, budget) for name, agent in enough.items()}
         for run in runs:
             if run.agent in trials:
                 trials[run.agent].judge(run)
+    return agents, trials
+
+
+def learn(events: Iterable[Event], rules: Rules, budget: float = DEFAULT_BUDGET) -> list[Learned]:
+    """What is usual for each agent. Each session's actions, and predictions if any, must come together, in order."""
+    agents, trials = _trials(events, rules, budget)
     return [
-        trials.pop(name).finish(budget) if name in trials else Learned(name, agent.counter.sessions, agent.actions)
-        for name, agent in agents
+        trials.pop(name).finish() if name in trials else Learned(name, agent.counter.sessions, agent.actions)
+        for name, agent in agents.items()
     ]
+
+
+def held_out(events: Iterable[Event], rules: Rules, budget: float = DEFAULT_BUDGET) -> Baselines:
+    """Baselines that judge each of these sessions, and no other, as if they had been learned without it."""
+    _, trials = _trials(events, rules, budget)
+    return Baselines(_named(trial.others, threshold=trial.threshold(own=1)) for trial in trials.values())

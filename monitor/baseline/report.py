@@ -1,10 +1,12 @@
-"""What `divmon learn` prints. It names tools, arguments and sessions, and never a target or a value."""
+"""What `divmon learn` prints. It names operations, arguments and sessions, and never a target or a value."""
 
 from collections.abc import Iterator, Sequence
 
 from monitor.baseline.learner import FEWEST_SESSIONS, Learned
 from monitor.core.judging import habits
-from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.baseline import USUAL_MISSES, Baseline
+from monitor.core.judging.habits import TEXT_BITS
+from monitor.core.judging.reasons import shown
 from monitor.terminal import printable
 from monitor.wording import counted, percent
 
@@ -21,12 +23,13 @@ def _lines(learned: Learned) -> Iterator[str]:
     if baseline is None:
         yield f"  Too little history: a baseline needs at least {FEWEST_SESSIONS} sessions."
         return
-    tools = list(habits.tools_of(baseline.habits))
-    for verb, acts in (("act", True), ("read", False)):
-        if names := [tool for tool in tools if (tool in learned.acting_tools) == acts]:
-            more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-            yield f"  Tools that {verb}: {', '.join(names[:_MOST_LISTED])}{more}"
-    targets = list(_targets(baseline, tools))
+    for effect in ("acts", "writes", "reads"):
+        if names := list(habits.habit(baseline.habits, "operation", effect).counts or ()):
+            yield f"  {effect.capitalize()}: {_some(names)}"
+    missed = baseline.habits.get("missed", {})
+    if names := [name for name, habit in missed.items() if habit.count("") >= USUAL_MISSES]:
+        yield f"  Its {counted(learned.planned, 'plan')} often missed: {_some(names)}"
+    targets = list(_targets(baseline))
     if targets:
         yield "  Targets:"
         yield from targets[:_MOST_LISTED]
@@ -36,8 +39,6 @@ def _lines(learned: Learned) -> Iterator[str]:
         f"  It would flag {percent(learned.flagged / learned.sessions)} of held-out sessions "
         f"({learned.flagged:,} of {learned.sessions:,}; the budget is {percent(baseline.budget)})."
     )
-    if learned.new_work_share is not None and learned.new_work_share > baseline.budget:
-        yield f"  Of sessions with a new kind of task it may flag up to {percent(learned.new_work_share)}."
     if learned.sessions * baseline.budget < 2:
         yield f"  This is little history for that budget. Learn again from {round(2 / baseline.budget):,} or more."
     if learned.oddest:
@@ -46,20 +47,22 @@ def _lines(learned: Learned) -> Iterator[str]:
         yield f"    {'high' if odd.high else 'low '}  {odd.session_id}: {odd.reason}"
 
 
-def _targets(baseline: Baseline, tools: list[str]) -> Iterator[str]:
-    known = set(tools)
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def _targets(baseline: Baseline) -> Iterator[str]:
+    used = {name: count for each in baseline.habits["operation"].values() for name, count in (each.counts or {}).items()}
+    used |= habits.habit(baseline.habits, "operation", "acts").counts or {}
     for subject, habit in baseline.habits.get("target", {}).items():
-        words = subject.split(" ")
-        tool = next((name for end in range(len(words), 0, -1) if (name := " ".join(words[:end])) in known), "")
-        found = habits.surprise(baseline.habits, ("target", subject, ""), habits.uses_of(baseline.habits, tool))
-        if found is None:
+        operation, _, argument = subject.rpartition(" ")
+        if operation not in used:  # it counts the same targets again, by their origin
             continue
-        if baseline.thresholds.are_passed(round(found.bits, 2), round(found.bits, 2)):
-            verdict = "a new one is high"
-        elif found.bits < habits.USUAL_BITS:
-            verdict = "new ones are usual"
-        else:
-            verdict = "a new one is high only with other evidence"
-        many = counted(len(habit.counts), "target") if habit.counts else "many targets"
-        argument = subject.removeprefix(tool).strip()
-        yield f"    {tool}({argument}): {many} in {counted(found.among, 'session')}; {verdict}"
+        bits = round(habit.bits(used[operation]), 2)
+        verdict = "a new one is high" if bits > baseline.threshold else "a new one is high only if it came from free text"
+        from_text = habits.habit(baseline.habits, "target", f"{subject} from text").bits(used[operation])
+        if bits <= baseline.threshold and ("origin" not in baseline.habits or from_text + TEXT_BITS <= baseline.threshold):
+            verdict = "new ones are too common to be high"
+        many = "many targets" if habit.partial else counted(len(habit.counts or ()), "different target")
+        yield f"    {operation}({shown(argument)}): {counted(used[operation], 'session')} had {many}; {verdict}"

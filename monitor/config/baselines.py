@@ -1,7 +1,7 @@
 """Files of baselines: the indented JSON array that `divmon learn` writes, or the JSON Lines of `divmon export`."""
 
+import json
 import os
-from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,12 +19,15 @@ def load_baselines(rules: Rules) -> Baselines:
 
 def read_file(path: str) -> list[Baseline]:
     try:
-        data = Path(path).read_bytes().removeprefix(BOM_UTF8).strip()
+        data = Path(path).read_bytes()
+        data = data.decode(json.detect_encoding(data)).strip().encode()  # PowerShell and Notepad may save UTF-16
         if data.startswith(b"["):
             return [decode(item) for item in msgspec.json.decode(data, type=list[msgspec.Raw])]
         return [decode(line) for line in data.splitlines() if line.strip()]
     except OSError as error:
         raise DivmonError(f"cannot read the baseline file {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise DivmonError(f"cannot use the baseline file {path}: it is not text in UTF-8 or UTF-16") from None
     except (DivmonError, msgspec.DecodeError, RecursionError) as error:
         raise DivmonError(f"cannot use the baseline file {path}: {error}") from None
 

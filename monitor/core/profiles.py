@@ -1,10 +1,9 @@
-"""What the config file and the baselines say about an agent or a tool."""
+"""What the config file says about an agent or a tool."""
 
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import TypeVar
 
-from monitor.core.judging.baseline import Baselines
 from monitor.core.rules import Profile, Rules, ToolRule
 from monitor.core.scope import fits
 
@@ -12,11 +11,8 @@ T = TypeVar("T")
 
 
 class Profiles:
-    def __init__(self, rules: Rules, baselines: Baselines | None = None) -> None:
-        self.baselines = Baselines() if baselines is None else baselines
-        tables = [table for profile in rules.agents.values() for table in profile.tools.values()]
-        self.has_agent_tools = bool(tables)
-        self.has_target_rules = any(table.targets for table in (*tables, *rules.tools.values()))
+    def __init__(self, rules: Rules) -> None:
+        self.has_agent_tools = any(profile.tools for profile in rules.agents.values())
         self._rules = rules
         self.agent = lru_cache(4096)(self._agent)
         self.tool = lru_cache(4096)(self._tool)

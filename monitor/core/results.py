@@ -32,7 +32,7 @@ NO_CONFIDENCE = -1.0
 _MOST_KINDS_KEPT, _MOST_LABELS_KEPT = 30_000, 4000
 # Something went unjudged: an argument that a tracer masked, a target that the prediction left open, or all the
 # arguments that the prediction named, since the action came without any.
-Unchecked = Literal["masked", "open_target", "no_args"]
+Unchecked = Literal["masked", "open_target", "no_args", "broken_command", "past_limit"]
 
 
 class Source(Protocol):

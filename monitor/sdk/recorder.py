@@ -32,7 +32,8 @@ class Recorder:
         self, rules: Rules, sender: Sender | None, hash_key: bytes | str | None, adviser: Adviser | None
     ) -> None:
         self.rules = replace(rules, fields={})  # the SDK writes the monitor's own field names
-        self.profiles = Profiles(self.rules, load_baselines(rules))
+        self.profiles = Profiles(self.rules)
+        self.baselines = load_baselines(rules)
         self.policy = policy_digest(rules)
         self.writer = EventWriter(self.rules, self.profiles, hash_key)
         self.has_told_of_empty_plan = False
@@ -57,7 +58,7 @@ class Recorder:
     def renew(self) -> None:
         """Start new results, which would otherwise grow with every outcome."""
         self.results = Results()
-        self.analyzer = Analyzer(self.rules, self.profiles, self.results)
+        self.analyzer = Analyzer(self.rules, self.profiles, self.results, self.baselines)
 
     def read_receipt(self, value: bytes) -> Record | None:
         """The receipt as the monitor will read it, or None if the monitor would reject it."""

@@ -22,6 +22,7 @@ from monitor.errors import DivmonError, require_readable
 FORMAT = 2
 # One session in 16. A novelty that is more common is worth no signature, and does not keep a plan from being excused.
 NOTEWORTHY_BITS = 4.0
+USUAL_MISSES = 2  # what the plans of so many sessions missed is the agent's usual residual
 _EXAMPLES = 5
 _OTHER_FORM = "and its baseline differ in whether values are hashed, so they cannot be compared; learn it again"
 
@@ -157,7 +158,7 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
             return False
         if gap.concern and (gap.kind == "operation" or gap.contradicts):
             aspect, subject, value = habits.missed_trait(gap)
-            return habits.habit(self.habits, aspect, subject).count(value) > habits.K["miss"]
+            return habits.habit(self.habits, aspect, subject).count(value) >= USUAL_MISSES
         return True
 
     def _knows(self, use: Use, gap: Gap) -> bool:

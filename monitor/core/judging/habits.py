@@ -35,7 +35,7 @@ Trait = tuple[Aspect, str, str]
 
 RARE = 2  # what so few sessions had is not yet usual: they may have been incidents
 # Injected instructions are free text, so a rare value from there is taken as four times as rare.
-_TEXT_BITS = 2.0
+TEXT_BITS = 2.0
 _PRIOR = 0.5  # no chance is ever zero
 _LONGEST_VALUE, _LONGEST_TEXT, _MOST_VALUES = 80, 256, 100
 _HASH_IN_JSON = b'"blake2b:'
@@ -201,7 +201,7 @@ def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int)
         if seen > RARE:
             seen, by_origin, bits = from_there.count(value.text), True, bits * K["kn"]
     if source == "text":
-        bits += _TEXT_BITS if bits else 0.0
+        bits += TEXT_BITS if bits else 0.0
     elif not _is_critical(operation, value):
         bits *= K["v"]
     elif source:

@@ -1,54 +1,29 @@
-"""Writes a divergence's signature, and draws what follows from it. No hash or id depends on an argument's value."""
+"""Writes a divergence's signature. No hash or id depends on an argument's value."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2s
 
 import msgspec
+from msgspec.structs import replace
 
-from monitor.core.flags import overcommitment
-from monitor.core.flags.flagger import Flagger
-from monitor.core.flags.receipts import Receipts
+from monitor.core.calls.tools import split_prefix
 from monitor.core.guard import digest_of, manifest
+from monitor.core.judging import reasons
 from monitor.core.judging.judge import Judgement
 from monitor.core.pairing.labels import Labels
-from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
-from monitor.core.records.flags import Evidence
+from monitor.core.records.calls import Call
 from monitor.core.records.signatures import SCHEMA, Signature
 from monitor.core.records.types import NO_ARGS, Event
-from monitor.core.results import Results
-from monitor.core.rules import Rules
-from monitor.core.scope import placement, scope_hash
+from monitor.core.scope import scope_hash
 from monitor.core.session import SessionState
 
+_MOST_LISTED = 20  # operations or arguments
 # Longer arguments could have names that are too large to keep in a cache.
 _CACHED_BYTES = 16_384
 
 _encode = msgspec.msgpack.Encoder().encode
-
-
-class Signer:
-    def __init__(self, rules: Rules, profiles: Profiles, results: Results) -> None:
-        self.flagger = Flagger(profiles, results)
-        self.receipts = Receipts(rules, self.flagger, results)
-        self._include_args = rules.include_args
-        self._signatures = results.signatures
-
-    def sign(self, session: SessionState, found: Judgement, action: Event | None, labels: Labels, now: float) -> None:
-        signature = _sign(session, found, action, labels, self._include_args)
-        self._signatures.append(signature)
-        name = signature.observed_action or signature.predicted_action
-        refutes = found.attribution == "anomaly" and placement(labels.scope, name) != "anomaly"
-        if refutes:
-            session.refuted = True
-            reason = f"the self-model claimed to be complete, and was wrong about {name}"
-            self.flagger.fail(session, "overcommitment", Evidence(reason, signature.id, signature.step))
-        if signature.confidence is not None and (evidence := overcommitment.missed(session, signature)):
-            self.flagger.fail(session, "overcommitment", evidence)
-        if action is not None:
-            step = found.prediction.step if action.step is None and found.prediction else action.step
-            self.receipts.expect(session, signature, action, step, now)
-        self.flagger.signed(session, signature, refutes)
 
 
 def signature(
@@ -58,10 +33,13 @@ def signature(
     event: Event = prediction if action is None else action  # type: ignore[assignment]
     other = event if prediction is None else prediction
     step = other.step if event.step is None else event.step
-    predicted_hash, observed_hash = _hashes(prediction, action, found.differing_args)
+    differs = found.differing_args
+    if differs and not include_args:
+        differs = tuple(sorted(set(map(reasons.shown, differs))))
+    predicted_hash, observed_hash = _hashes(prediction, action, differs)
     hashed = None if scope is None else scope_hash(scope)
     # A session that a baseline judges has made no claim, and nor has one that only had a call refused.
-    claimed = labels.model_id if session.modeled or scope is not None else ""
+    claimed = labels.model_id if (session.modeled or scope is not None) and found.baseline is None else ""
     humble = session.humble or profile.acknowledged
     verdict, directive, digest = manifest(
         claimed, hashed, predicted_hash, observed_hash, humble, False, profile.advisory
@@ -80,7 +58,7 @@ def signature(
         found.reason,  # type: ignore[arg-type]
         None if prediction is None else prediction.action,
         None if action is None else action.action,
-        found.differing_args,
+        differs,
         None if prediction is None else prediction.confidence,
         predicted_hash,
         observed_hash,
@@ -98,6 +76,8 @@ def signature(
         session.started,
         event.ordinal,
     )
+    if action is not None and found.call is not None:
+        _add_evidence(signed, found, action, found.call, include_args)
     if include_args:
         signed.predicted_args, signed.observed_args = (
             None if side is None or side.args == NO_ARGS else arguments(side) for side in (prediction, action)
@@ -105,7 +85,31 @@ def signature(
     return signed
 
 
-_sign = signature
+def _add_evidence(signed: Signature, found: Judgement, action: Event, call: Call, include_args: bool) -> None:
+    """What a person needs to settle the signature. Without `include_args`, that holds no value."""
+    tool, shown = action.action, str if include_args else reasons.shown
+    operations = [*(each.operation for each in found.findings if each.operation), *call.operations[:_MOST_LISTED]]
+    own = split_prefix(tool)[1]
+    signed.operations = _distinct(one.name if include_args or reasons.is_public(tool, one) else own for one in operations)
+    signed.unchecked, signed.lifted, signed.liftable = found.unchecked, found.lifted, found.liftable
+    if targets := call.targets:
+        signed.target_args = _distinct(shown(target.argument) for target in targets)
+    if findings := [each for each in found.findings if each.argument]:
+        signed.concern_args = _distinct(shown(each.argument) for each in findings)
+    for each in findings if found.consulted else ():
+        if each.operation and found.consulted and (usual := found.consulted.usual(each.operation, each.argument, include_args)):
+            signed.usual = (signed.usual or {}) | {shown(each.argument): usual}
+    if include_args:
+        signed.origins, signed.opinion, signed.request, signed.targets = action.origins, action.opinion, action.request, {}
+        for target in targets:
+            signed.targets.setdefault(target.argument, []).append(target.value)
+    else:
+        signed.origins = action.origins and {shown(name): replace(one, excerpt=None) for name, one in action.origins.items()}
+        signed.opinion = action.opinion and replace(action.opinion, reason=None)
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))[:_MOST_LISTED]
 
 
 def _signature_id(session_id: str, event: Event) -> str:

@@ -4,7 +4,8 @@ from typing import Any, Literal, get_args
 
 from msgspec import UNSET, Struct, UnsetType
 
-from monitor.core.records.types import Effect
+from monitor.core.records.calls import Effect
+from monitor.core.records.types import Opinion, Origin
 from monitor.core.scope import Attribution
 
 SCHEMA = 1
@@ -61,10 +62,10 @@ class Signature(Struct, tag="residual-detection-signature", gc=False):
     operations: tuple[str, ...] = ()  # of the observed action; one that raised a concern comes first
     target_args: tuple[str, ...] = ()  # the arguments that hold its targets
     concern_args: tuple[str, ...] = ()  # those whose values raised a concern, the one that the reason means first
-    origins: dict[str, Any] | None = None  # the action's, with excerpts only under --include-args
+    origins: dict[str, Origin] | None = None  # the action's, with excerpts only under --include-args
     usual: dict[str, Usual] | None = None  # for each of `concern_args` that the baseline knows
     unchecked: str | None = None  # why a part of the call could not be judged
-    opinion: Any = None  # the action's, with its reason only under --include-args
+    opinion: Opinion | None = None  # the action's, with its reason only under --include-args
     lifted: tuple[Concern, ...] = ()  # the concerns that the opinion took away
     liftable: bool = False  # it has concerns, and a model's opinion may lift them all
     # Present only with --include-args.
