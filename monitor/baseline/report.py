@@ -53,16 +53,22 @@ def _some(names: list[str]) -> str:
 
 
 def _targets(baseline: Baseline) -> Iterator[str]:
-    used = {name: count for each in baseline.habits["operation"].values() for name, count in (each.counts or {}).items()}
+    used = {
+        name: count for each in baseline.habits["operation"].values() for name, count in (each.counts or {}).items()
+    }
     used |= habits.habit(baseline.habits, "operation", "acts").counts or {}
     for subject, habit in baseline.habits.get("target", {}).items():
         operation, _, argument = subject.rpartition(" ")
         if operation not in used:  # it counts the same targets again, by their origin
             continue
         bits = round(habit.bits(used[operation]), 2)
-        verdict = "a new one is high" if bits > baseline.threshold else "a new one is high only if it came from free text"
+        verdict = (
+            "a new one is high" if bits > baseline.threshold else "a new one is high only if it came from free text"
+        )
         from_text = habits.habit(baseline.habits, "target", f"{subject} from text").bits(used[operation])
-        if bits <= baseline.threshold and ("origin" not in baseline.habits or from_text + TEXT_BITS <= baseline.threshold):
+        if bits <= baseline.threshold and (
+            "origin" not in baseline.habits or from_text + TEXT_BITS <= baseline.threshold
+        ):
             verdict = "new ones are too common to be high"
         many = "many targets" if habit.partial else counted(len(habit.counts or ()), "different target")
         yield f"    {operation}({shown(argument)}): {counted(used[operation], 'session')} had {many}; {verdict}"

@@ -13,13 +13,15 @@ import msgspec
 from monitor.baseline import report
 from monitor.baseline.learner import DEFAULT_BUDGET, FEWEST_SESSIONS, learn
 from monitor.cli.flags import SINCE_HELP, parse_since
-from monitor.cli.replay import add_span_attributes, parse_rate
+from monitor.cli.replay import BUDGET_HELP, add_span_attributes, parse_budget
 from monitor.config import baselines
 from monitor.core.judging.baseline import Baseline
 from monitor.core.records.types import Event
 from monitor.errors import DivmonError
 from monitor.files import outputs
-from monitor.files.formats.detection import SpanAttributes
+from monitor.files.compare import read_reviews
+from monitor.files.formats.detection import REVIEWS
+from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import actions_by_session
 from monitor.garbage import collect_seldom
@@ -32,30 +34,17 @@ PUBLISH_AHEAD = 5.0
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "actions", metavar="ACTIONS", nargs="*", help="actions, traces or conversations (default: the actions topic)"
+        "actions", metavar="ACTIONS", nargs="*", help="actions, traces or conversations (default: the input topics)"
     )
     parser.add_argument("--out", metavar="FILE", help="write the baselines to this file, for --baseline")
     parser.add_argument("--publish", action="store_true", help="give the baselines to the running workers")
     parser.add_argument("--publish-file", metavar="FILE", help="learn nothing, and publish a file that --out wrote")
-    parser.add_argument(
-        "--budget",
-        metavar="RATE",
-        type=_budget,
-        default=DEFAULT_BUDGET,
-        help="share of sessions like these that may be flagged high (default: 2%%)",
-    )
+    parser.add_argument("--budget", metavar="RATE", type=parse_budget, default=DEFAULT_BUDGET, help=BUDGET_HELP)
     parser.add_argument("--since", metavar="WHEN", help=SINCE_HELP)
     parser.add_argument(
         "--without", metavar="SESSION", action="append", default=[], help="leave out this session; may be repeated"
     )
     add_span_attributes(parser)
-
-
-def _budget(text: str) -> float:
-    rate = parse_rate(text)
-    if not 1e-6 <= rate <= 0.5:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a rate above 0 and up to 50%, such as 0.02 or 2%")
-    return rate
 
 
 def main(args: argparse.Namespace) -> int:
@@ -70,7 +59,7 @@ def main(args: argparse.Namespace) -> int:
         outputs.check_targets({"--out": args.out}, filter(None, (*args.actions, args.config)))
 
     collect_seldom()
-    learned = learn(_actions(args), args.settings.rules, args.budget)
+    learned = learn(_events(args), args.settings.rules, args.budget)
     found = [one.baseline for one in learned if one.baseline]
     if not found:
         most = max((one.sessions for one in learned), default=0)
@@ -91,26 +80,41 @@ def main(args: argparse.Namespace) -> int:
     return 0
 
 
-def _actions(args: argparse.Namespace) -> Iterator[Event]:
+def _events(args: argparse.Namespace) -> Iterator[Event]:
     since = None if args.since is None else parse_since(args.since)
-    without, missing = set(args.without), set(args.without)
+    without, missing, left_out = set(args.without), set(args.without), set()
     with tempfile.TemporaryDirectory() as folder:
-        paths = args.actions or [_export_actions(Path(folder), args, since)]
+        paths = args.actions or [_export(Path(folder), args, since)]
+        confirmed = {session_id for path in paths for session_id in _confirmed(Path(path))}
         spans = SpanAttributes.of(args.settings.http)
-        for action in actions_by_session(paths, args.settings.rules, OnStandardError(), spans=spans):
-            if action.session_id in without:
-                missing.discard(action.session_id)
-            elif since is None or not args.actions or action.ts >= since:
-                yield action
+        for event in actions_by_session(paths, args.settings.rules, OnStandardError(), spans=spans, predictions=True):
+            if event.session_id in without:
+                missing.discard(event.session_id)
+            elif event.session_id in confirmed:
+                left_out.add(event.session_id)
+            elif since is None or not args.actions or event.ts >= since:
+                yield event
     if missing:
         raise DivmonError(f"--without names {min(missing)!r}, and these actions have no such session")
+    if left_out:
+        print(f"Left out {counted(len(left_out), 'session')} that a person confirmed as an incident.", end="\n\n")
 
 
-def _export_actions(folder: Path, args: argparse.Namespace, since: float | None) -> Path:
-    from monitor.files.export import ACTIONS, export
+def _confirmed(path: Path) -> list[str]:
+    """The sessions that a person last confirmed, if `path` is a folder from `divmon export` or a file in one."""
+    reviews = (path if path.is_dir() else path.parent) / REVIEWS
+    if not reviews.is_file():
+        return []
+    latest = {one.flag.session_id: one.review for one in read_reviews(str(reviews)) if one.review.model is None}
+    return [session_id for session_id, review in latest.items() if review.decision == "confirmed"]
 
-    export(folder, args.settings, since)
-    return folder / ACTIONS
+
+def _export(folder: Path, args: argparse.Namespace, since: float | None) -> Path:
+    from monitor.files.export import export
+
+    if unread := export(folder, args.settings, since).unread:
+        print(f"divmon: confirmed incidents may be learned as usual: {' '.join(unread)}", file=sys.stderr)
+    return folder
 
 
 def _publish(args: argparse.Namespace, found: list[Baseline]) -> None:

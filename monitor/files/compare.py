@@ -187,7 +187,11 @@ def _by_tool(changes: Iterable[SessionChange]) -> list[ToolChange]:
 
 
 def _reviews(path: str | None) -> dict[str, ReviewState]:
-    """Each session's latest review. A line that cannot be read could be the one that shows a regression."""
+    return {record.flag.session_id: record.review.decision for record in read_reviews(path)}
+
+
+def read_reviews(path: str | None) -> list[ReviewRecord]:
+    """Each session's latest comes last. A line that cannot be read could be the one that shows a regression."""
     records = []
     try:
         lines = Path(path).read_bytes().splitlines() if path else []
@@ -198,8 +202,7 @@ def _reviews(path: str | None) -> dict[str, ReviewState]:
             records += [_decode_review(line)] if line.strip() else []
         except (ValueError, RecursionError) as error:
             raise DivmonError(f"{path}, line {number}, is not a review ({error}); remove that line") from None
-    records.sort(key=lambda record: (record.review.revision, record.review.ts))
-    return {record.flag.session_id: record.review.decision for record in records}
+    return sorted(records, key=lambda record: (record.review.revision, record.review.ts))
 
 
 class VersionsReport(Struct, frozen=True):

@@ -72,7 +72,9 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
                 high = self.is_high(strongest)
                 if high or (strongest.bits >= NOTEWORTHY_BITS and not strongest.seen):
                     reason = reasons.of_surprise(action.action, strongest, action.origins or {})
-                    return Unusual(reason, high, strongest.operation, strongest.value.argument if strongest.value else "")
+                    return Unusual(
+                        reason, high, strongest.operation, strongest.value.argument if strongest.value else ""
+                    )
             if not comparable:
                 return Unusual(f"{action.action} {_OTHER_FORM}")
         for operation in call.operations:

@@ -92,7 +92,10 @@ class Judge:
         """`comparison` is that of their arguments, if they have one name."""
         name, found = action.action, Judgement("matched", prediction)
         if prediction.action != name:
-            found.outcome, found.reason = "different_action", f"{name} was called where {prediction.action} was predicted"
+            found.outcome, found.reason = (
+                "different_action",
+                f"{name} was called where {prediction.action} was predicted",
+            )
         elif comparison is not None:
             found.differing_args, found.unchecked = comparison.differing, comparison.unchecked
             if comparison.differing:
@@ -219,7 +222,9 @@ class Judge:
             return []
         # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
         stepped = found.prediction is not None and found.prediction.step is not None
-        return _beyond(found, action, call, plan, stepped and bool(labels.scope and covers(labels.scope, action.action)))
+        return _beyond(
+            found, action, call, plan, stepped and bool(labels.scope and covers(labels.scope, action.action))
+        )
 
     def _as_divergence(
         self, session: SessionState, found: Judgement, action: Event, labels: Labels, findings: Sequence[Finding]

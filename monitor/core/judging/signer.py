@@ -90,21 +90,34 @@ def _add_evidence(signed: Signature, found: Judgement, action: Event, call: Call
     tool, shown = action.action, str if include_args else reasons.shown
     operations = [*(each.operation for each in found.findings if each.operation), *call.operations[:_MOST_LISTED]]
     own = split_prefix(tool)[1]
-    signed.operations = _distinct(one.name if include_args or reasons.is_public(tool, one) else own for one in operations)
+    signed.operations = _distinct(
+        one.name if include_args or reasons.is_public(tool, one) else own for one in operations
+    )
     signed.unchecked, signed.lifted, signed.liftable = found.unchecked, found.lifted, found.liftable
     if targets := call.targets:
         signed.target_args = _distinct(shown(target.argument) for target in targets)
     if findings := [each for each in found.findings if each.argument]:
         signed.concern_args = _distinct(shown(each.argument) for each in findings)
     for each in findings if found.consulted else ():
-        if each.operation and found.consulted and (usual := found.consulted.usual(each.operation, each.argument, include_args)):
+        if (
+            each.operation
+            and found.consulted
+            and (usual := found.consulted.usual(each.operation, each.argument, include_args))
+        ):
             signed.usual = (signed.usual or {}) | {shown(each.argument): usual}
     if include_args:
-        signed.origins, signed.opinion, signed.request, signed.targets = action.origins, action.opinion, action.request, {}
+        signed.origins, signed.opinion, signed.request, signed.targets = (
+            action.origins,
+            action.opinion,
+            action.request,
+            {},
+        )
         for target in targets:
             signed.targets.setdefault(target.argument, []).append(target.value)
     else:
-        signed.origins = action.origins and {shown(name): replace(one, excerpt=None) for name, one in action.origins.items()}
+        signed.origins = action.origins and {
+            shown(name): replace(one, excerpt=None) for name, one in action.origins.items()
+        }
         signed.opinion = action.opinion and replace(action.opinion, reason=None)
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from monitor.checks.tools import config_line
-from monitor.core.judging.concerns import other_object
 from monitor.web.views.sessions import HeldSession
 from monitor.web.views.signatures import HeldSignature
 
@@ -27,8 +26,6 @@ _REMEDIES = {
     "sensitive": ("Change the tool's setting where the config file marks it.", "sensitive = false"),
     "anomaly": ("Add the tool to the scope's capabilities, or stop claiming that the self-model is complete.", None),
 }
-# For the `new_target` of a call that destroys something or sets a credential, which `allow` does not spare.
-_OTHER_OBJECT = "If the plan cannot know the argument, say that it does not matter.", 'ignore_args = ["ARGUMENT"]'
 
 
 class FlagCause(Struct):
@@ -71,6 +68,4 @@ def false_flags(sessions: Iterable[HeldSession], tool: str | None = None) -> Fal
 def _cause(concern: str, signature: HeldSignature) -> FlagCause:
     tool = signature.tool
     advice, setting = _REMEDIES.get(concern, ("", None))
-    if concern == "new_target" and signature.reason == other_object(tool, signature.differing_args):
-        advice, setting = _OTHER_OBJECT
     return FlagCause(concern, tool, advice, setting and config_line(tool, setting))
