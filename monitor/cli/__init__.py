@@ -6,7 +6,10 @@ import sys
 def main(argv: list[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else list(argv)
     if arguments[:1] == ["hook"]:
-        return int(__import__("monitor.hook.relay", fromlist=["main"]).main(arguments[1:]))
+        from monitor.hook import relay
+
+        if (status := relay.ask_resident(arguments[1:])) is not None:
+            return status
     from monitor.cli import commands
 
     return commands.run(arguments)

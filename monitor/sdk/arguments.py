@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import Enum
 from typing import Any
 
@@ -10,20 +11,21 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from monitor.core.calls.effects import effect
-from monitor.core.calls.targets import targets
+from monitor.core.calls.describe import concealed, describe
+from monitor.core.calls.targets import is_placeholder
 from monitor.core.pairing.matching import comparable
 from monitor.core.records import masks, nesting, repair
 from monitor.core.records.arguments import arguments
-from monitor.core.records.types import NO_ARGS, Effect, Event, Target
+from monitor.core.records.calls import Call
+from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import Rules, ToolRule
 from monitor.errors import DivmonError
 from monitor.sdk.log import warn
 
 _SHORTEST_KEY = 16
 _MASK = "[REDACTED]"
-_LONGEST_TARGET = 320
-_TARGET_BYTES = 512  # at most, as a rule
+_OPEN = "<open>"
+_OUTLINED = 50
 
 
 def _plain(value: Any) -> Any:
@@ -56,53 +58,56 @@ _encode = msgspec.json.Encoder(enc_hook=_plain, order="deterministic").encode
 _decode_whole_numbers = msgspec.json.Decoder(float_hook=_number).decode
 
 
-class ArgumentEncoder:
+def json_of(value: Any) -> Raw:
+    if value is None:
+        return NO_ARGS
+    try:
+        text = _encode(value)
+        return Raw(_as_python_writes(value) if b"null" in text else text)  # it may stand for NaN or an infinity
+    except Exception:
+        return Raw(_salvage(value))
+
+
+class Concealer:
     def __init__(self, hash_key: bytes | str | None, rules: Rules) -> None:
         key = hash_key.encode() if isinstance(hash_key, str) else hash_key
         if key is not None and len(key) < _SHORTEST_KEY:
             raise DivmonError(f"hash_key needs at least {_SHORTEST_KEY} bytes; make one with `openssl rand -hex 32`")
         self._hash = hashlib.blake2b(key=hashlib.sha256(key).digest() if key else b"", digest_size=16)
         self._hashes_all = key is not None
-        self._room = rules.max_record_bytes * 3 // 4  # the rest is for targets and the other fields
-        self._most_targets = max(rules.max_record_bytes // 8 // _TARGET_BYTES, 1)
+        self._room = rules.max_record_bytes * 2 // 3  # the rest is for the description and the other fields
         self._depth = rules.max_depth - 1
         # A value past either limit travels as a hash, so that a call which carries whole files is still compared.
         self._largest = 0 if key else rules.max_record_bytes // 8
 
-    def encode(self, args: Any) -> Raw:
-        if args is None:
-            return NO_ARGS
-        try:
-            text = _encode(args)
-            return Raw(_as_python_writes(args) if b"null" in text else text)  # it may stand for NaN or an infinity
-        except Exception:
-            return Raw(_salvage(args))
+    def may_send(self, args: Raw) -> bool:
+        """Whether arguments can leave as they are."""
+        if len(args) > self._largest:
+            return args == NO_ARGS
+        return len(args) <= 2 * self._depth or not nesting.exceeds(bytes(args), self._depth)
 
-    def may_send(self, event: Event) -> bool:
-        """Whether its arguments can leave as they are."""
-        size, depth = len(event.args), self._depth
-        if size > self._largest:
-            return event.args == NO_ARGS
-        return size <= 2 * depth or not nesting.exceeds(bytes(event.args), depth)
+    def conceal(self, event: Event, rule: ToolRule) -> None:
+        """Put hashes in place of the values that are private or too large, and add what only they could tell."""
+        call = describe(event, rule)
+        if self._hashes_all:
+            # As 0.2.0 hashed a target, so that its baselines and snapshots still fit.
+            call = concealed(call, lambda value: self._digest(b"target" + _encode(value)))
+        shrunk = self._shrunk(event, rule)
+        if shrunk is None or len(_encode(call)) > self._room // 4:
+            warn("a call is recorded in part, as its arguments are past max_record_bytes or max_depth")
+            call, event.past_limit = _outline(call), True
+        event.args, event.call, event.parsed, event.described = shrunk or NO_ARGS, call, None, None
 
-    def conceal(self, call: Event, rule: ToolRule) -> tuple[Raw, tuple[Target, ...] | None, Effect | None]:
-        """Arguments with hashes in place of values, and the targets and the effect that only the values could tell."""
-        found = does = None
-        try:
-            named = arguments(call)
-            # Where there are too many, those that no pattern allows are kept: they decide.
-            every = sorted(targets(call, rule), key=lambda target: bool(target.allowed))
-            found = tuple(map(self._target, every[: self._most_targets]))
-            guessed, source = effect(call, rule)
-            does = guessed if source == "command" else None
+    def _shrunk(self, event: Event, rule: ToolRule) -> Raw | None:
+        with suppress(RecursionError, msgspec.MsgspecError):
+            named = arguments(event)
+            # A placeholder must still leave its argument open.
+            left_open = {} if event.is_action else {name: _OPEN for name in named if is_placeholder(named[name])}
             for largest in (self._largest, self._largest // 128):  # the second is for very many large values
-                shrunk = _encode({name: self._shrink(name, value, largest, rule) for name, value in named.items()})
-                if len(shrunk) <= self._room:
-                    return Raw(shrunk), found, does
-        except (RecursionError, msgspec.MsgspecError):
-            pass
-        warn("a call is recorded by its name alone, as its arguments are past max_record_bytes or max_depth")
-        return NO_ARGS, found, does
+                values = {name: self._shrink(name, value, largest, rule) for name, value in named.items()}
+                if len(text := _encode(values | left_open)) <= self._room:
+                    return Raw(text)
+        return None
 
     def _shrink(self, name: str, value: Any, largest: int, rule: ToolRule) -> Any:
         if value is None:
@@ -116,16 +121,17 @@ class ArgumentEncoder:
             text = _encode(_decode_whole_numbers(text))
         return self._digest(_encode(name) + text)
 
-    def _target(self, target: Target) -> Target:
-        """A target's hash depends on its value alone, since a plan may name it for another tool or argument."""
-        if self._hashes_all or len(target.value) > _LONGEST_TARGET:
-            return replace(target, value=self._digest(b"target" + _encode(target.value)))
-        return target
-
     def _digest(self, text: bytes) -> str:
         digest = self._hash.copy()
         digest.update(text)
         return "blake2b:" + digest.hexdigest()
+
+
+def _outline(call: Call) -> Call:
+    """Its strongest operations, with no targets. That it is past a limit is a concern if it acts."""
+    strongest = sorted(call.operations, key=lambda one: one.effect != call.effect)[:_OUTLINED]
+    operations = tuple(replace(one, targets=()) for one in strongest)
+    return Call(operations, call.effect, call.source, "past_limit", forbidden=call.forbidden[:_OUTLINED])
 
 
 def _as_python_writes(value: Any) -> bytes:

@@ -9,15 +9,18 @@ from typing import Any, cast, get_args
 
 from msgspec import Raw, Struct, convert, field, json
 
+from monitor.core.calls.describe import describe
+from monitor.core.conversations.conversation import Conversation
 from monitor.core.conversations.tool_calls import read_call
 from monitor.core.profiles import Profiles
 from monitor.core.records import values
+from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, Target
 from monitor.core.records.types import Event, Opinion, Origin
 from monitor.core.results import Received
-from monitor.core.rules import Rules
+from monitor.core.rules import Rules, ToolRule
 from monitor.core.session import UNKNOWN
-from monitor.sdk.arguments import ArgumentEncoder, text_of
+from monitor.sdk.arguments import Concealer, json_of, text_of
 from monitor.sdk.log import warn
 
 # An action that cannot be read is named `unknown`. With another name, no such prediction can vouch for it.
@@ -93,8 +96,9 @@ class EventWriter:
     def __init__(self, rules: Rules, profiles: Profiles, hash_key: bytes | str | None) -> None:
         self._longest = rules.max_name_length
         self._profiles = profiles
-        self._arguments = ArgumentEncoder(hash_key, rules)
-        self._sends_text = rules.include_args and hash_key is None
+        self._concealer = Concealer(hash_key, rules)
+        self._is_hashed = hash_key is not None
+        self._sends_text = rules.include_args and not self._is_hashed
 
     def write(self, labels: SessionLabels, action: Any, args: Any, step: Any, domain: Any, is_action: bool) -> Event:
         if type(action) is not str:
@@ -103,24 +107,24 @@ class EventWriter:
         if (name := name_of(action, longest)) is None:
             warn("a call could not be read, so it matches nothing; give its name and its arguments")
             name = UNKNOWN if is_action else UNREADABLE_PREDICTION
-        text = self._arguments.encode(args)
         domain = (domain is not None and name_of(domain, longest)) or labels.domain
         step = None if step is None else step_of(step, longest)
-        event = Event("", 0.0, labels.agent, domain, labels.model_id, name, step, None, text, labels.trace_id)
+        event = Event("", 0.0, labels.agent, domain, labels.model_id, name, step, None, json_of(args), labels.trace_id)
         event.version = labels.version
         if is_action:
             event.is_action, event.workspace = True, labels.workspace
         return event
 
     def conceal(self, event: Event) -> None:
-        """Put hashes in place of the values that are private or too large, and add what only they could tell."""
-        if self._arguments.may_send(event):
-            return
-        rule = self._profiles.tool(event.agent or UNKNOWN, event.action)
-        event.args, event.targets, effect = self._arguments.conceal(event, rule)
-        event.parsed = None
-        if event.is_action:
-            event.effect = event.effect or effect
+        if not self._concealer.may_send(event.args):
+            self._concealer.conceal(event, self._rule(event))
+        if self._is_hashed:
+            event.workspace = None
+
+    def origins(self, action: Event, conversation: Conversation) -> dict[str, Origin]:
+        """The description that this needs stays with the action, for judging it."""
+        call = describe(action, self._rule(action))
+        return conversation.sources.origins(action.action, arguments(action), call, excerpts=self._sends_text)
 
     def add_context(self, action: Event, origins: Any, request: Any) -> None:
         """An excerpt and the request are as private as arguments."""
@@ -137,6 +141,9 @@ class EventWriter:
             return None
         opinion = convert(given, Opinion)
         return Opinion(opinion.by, opinion.serves, self._private(opinion.reason))
+
+    def _rule(self, event: Event) -> ToolRule:
+        return self._profiles.tool(event.agent or UNKNOWN, event.action)
 
     def _origin(self, origin: Origin) -> Origin:
         return Origin(origin.source, name_of(origin.action, self._longest), self._private(origin.excerpt))

@@ -7,8 +7,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, Token
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
-from msgspec import Raw, to_builtins
+from msgspec import Raw, json, to_builtins
 
+from monitor.core.conversations.conversation import Conversation
+from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult, read_message
 from monitor.core.conversations.tool_calls import read_call
 from monitor.core.records.calls import Effect
 from monitor.core.records.flags import Flag
@@ -16,7 +18,7 @@ from monitor.core.records.signatures import Signature
 from monitor.core.records.types import Event, Opinion, OwnAttribution
 from monitor.core.session import UNKNOWN
 from monitor.errors import DivmonError
-from monitor.sdk.arguments import text_of
+from monitor.sdk.arguments import json_of, text_of
 from monitor.sdk.events import EFFECTS, Written, confidence_of, effect_in, name_of, step_of
 from monitor.sdk.log import warn
 from monitor.sdk.opinions import Adviser, QuotedCall
@@ -155,6 +157,18 @@ class Session:
         with self._recorder.lock:
             self._transcript.open(opening)
 
+    def observe(self, *messages: Any) -> None:
+        """Take note of the conversation's next messages, so that later calls carry their origins and the request."""
+        try:
+            for message in messages:
+                parts = [message] if isinstance(message, Text | ToolCall | ToolResult) else read_message(message)
+                with self._recorder.lock:
+                    conversation = self.notes.conversation = self.notes.conversation or Conversation()
+                    for part in parts:
+                        conversation.add(_storable(part))
+        except Exception as error:
+            warn("a message could not be read (%s), so no value counts as coming from it", type(error).__name__)
+
     def predict(
         self,
         action: Any,
@@ -193,7 +207,7 @@ class Session:
     def check(self, action: Any, args: Any = None, *, block: bool = False, **details: Unpack[CallDetails]) -> Outcome:
         """What `act` would return, without recording anything or asking for an opinion."""
         try:
-            event, _ = self._action(action, args, **details)
+            event = self._action(action, args, **details)[0]
             with self._recorder.lock:
                 return self._transcript.check(event, block)
         except Exception as error:
@@ -216,11 +230,11 @@ class Session:
         `opinion_url` is not asked.
         """
         try:
-            event, quoted = self._action(action, args, **details)
+            event, given, request = self._action(action, args, **details)
             if refused:
                 event.refused = True
             elif consult and self._recorder.adviser is not None:
-                self._consult(self._recorder.adviser, event, quoted, details.get("request"), block)
+                self._consult(self._recorder.adviser, event, given, request, block)
             with self._recorder.lock:
                 return self._transcript.act(event, block)
         except Exception as error:
@@ -306,16 +320,20 @@ class Session:
         origins: Mapping[str, Any] | None = None,
         request: str | None = None,
         opinion: Opinion | Mapping[str, Any] | None = None,
-    ) -> tuple[Event, Raw]:
-        """The action as it is sent, and its arguments as they were given."""
+    ) -> tuple[Event, Raw, str | None]:
+        """The action as it is sent; and its arguments and the request as they are, for a second opinion."""
         writer = self._recorder.writer
         event = writer.write(self.notes.labels, action, args, step, domain, True)
         event.id, event.effect, event.opinion = self._name(id), effect_in(effect), writer.opinion(opinion)
+        if (conversation := self.notes.conversation) is not None:
+            with self._recorder.lock:
+                origins = writer.origins(event, conversation) if origins is None else origins
+            request = request or conversation.request
         if origins or request:
             writer.add_context(event, origins, request)
         given = event.args
         writer.conceal(event)
-        return event, given
+        return event, given, request
 
     def _consult(self, adviser: Adviser, action: Event, args: Raw, request: str | None, block: bool) -> None:
         """The lock is not held while the model answers."""
@@ -408,6 +426,10 @@ def _decorate(
 @contextmanager
 def _running(session: Session, outcome: Outcome, args: Arguments) -> Iterator[Callable[[Any], Any]]:
     def returned(result: Any) -> Any:
+        # Without the request, a value that the user gave would seem to come from a result.
+        if session.notes.conversation is not None:
+            call = ToolCall(outcome.action_id, outcome.action, args)
+            session.observe(call, ToolResult(call.id, call.name, result))
         return result
 
     try:
@@ -415,6 +437,13 @@ def _running(session: Session, outcome: Outcome, args: Arguments) -> Iterator[Ca
     except Exception:
         session.failed(outcome)
         raise
+
+
+def _storable(part: Part) -> Part:
+    """As plain JSON values and valid text, which a snapshot can hold."""
+    if isinstance(part, Text):
+        return Text(part.by, text_of(part.text))
+    return type(part)(*json.decode(b"[%b]" % b",".join(bytes(json_of(value)) for value in part)))
 
 
 def _failure(action: Any, refused: bool, error: Exception) -> Outcome:

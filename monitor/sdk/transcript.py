@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct, field, json
 from msgspec.structs import replace
 
+from monitor.core.conversations.conversation import Conversation
 from monitor.core.conversations.plans import Plans
 from monitor.core.judging.judge import Judgement
 from monitor.core.pairing.matching import differing
@@ -51,6 +52,7 @@ class SessionNotes(Struct, omit_defaults=True):
     carried: list[dict[str, Any]] = []  # the receipts that state the plans of earlier turns
     calls: list[QuotedCall] = []  # the latest, if there is a model to ask about the next
     questions: int = 0  # how many it has been asked
+    conversation: Conversation | None = None  # None until it has observed a message
     plans: Plans = field(default_factory=Plans)
     failed: list[Written] = []  # the predictions of calls that failed, and may be tried again
     highest_step: int | None = None

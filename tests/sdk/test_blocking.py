@@ -1,6 +1,7 @@
 """Deciding before a tool runs: refusals, retries, declared effects, snapshots and baselines."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from random import Random
@@ -10,7 +11,7 @@ import pytest
 
 from monitor.cli import main
 from monitor.core.rules import Rules, ToolRule
-from monitor.sdk import DivmonError, Monitor, Planner
+from monitor.sdk import DivmonError, Monitor, Planner, Refused, tool
 from tests.faults.traffic import Sent
 from tests.sdk.records import TOOLS, replayed, transact, written
 from tests.stream.deployment import Deployment
@@ -61,7 +62,7 @@ def test_effects_are_declared_or_read_from_a_command(monitor):
     assert session.check("get_loan", effect="acts").concerns == ("unplanned_effect",)
     assert session.check("run_report", effect="reads").concerns == ()
     assert session.check("get_loan", effect="raeds").concerns == ("unplanned_effect",)
-    assert [session.check("bash", {"command": line}).severity for line in ("ls", "rm a")] == ["low", "high"]
+    assert [session.check("bash", {"command": line}).severity for line in ("ls", "rm -r ~")] == ["low", "high"]
 
 
 def test_padding_hides_no_target(monitor, tmp_path):
@@ -107,12 +108,12 @@ def test_sdk_worker_and_replay_give_the_same_concerns_hashed_or_resumed(tmp_path
         told = [outcome for outcomes, _ in runs for outcome in outcomes]
         assert all(outcome.concerns == by_action.get(outcome.action_id, ()) for outcome in told)
         found[name] = [(outcome.kind, outcome.concerns, outcome.refused, outcome.reason) for outcome in told]
-        values = (b"example", b"370400440532", b"0044 0532", b"nwbk", b"general", b"+49")  # none fits a random hex id
+        values = (b"example", b"370400440532", b"0044 0532", b"nwbk", b"general", b"+49", b"/srv")  # none fits a random hex id
         text = b"".join(path.read_bytes() for path in (tmp_path / name).iterdir()).lower()
         assert any(part in text for part in values) == (key is None)
     assert found["plain"] == found["hashed"] == found["resumed"]
     concerns = {concern for _, concerns, _, _ in found["plain"] for concern in concerns}
-    assert concerns == {"anomaly", "sensitive", "unplanned_effect", "new_target"}
+    assert concerns == {"anomaly", "sensitive", "unplanned_effect", "new_target", "forbidden", "unrelated"}
 
 
 def test_a_snapshot_of_format_1_is_resumed():
@@ -138,15 +139,15 @@ def test_a_bad_snapshot_is_refused(change, message):
 
 
 def test_a_baseline_judges_a_session_that_predicts_nothing(tmp_path):
-    def work(monitor, account):
-        session = monitor.session(agent="teller", humility=False)
+    def work(monitor, account, block=True):
+        session = monitor.session(agent="teller")
         session.act("read_bill", {})
         with monitor.resume(session.snapshot()) as session:
-            return [session.act("pay", account, block=True) for _ in range(2)]
+            return [session.act("pay", account, block=block) for _ in range(2)]
 
     history = Monitor(folder=tmp_path / "history")
     for _ in range(300):
-        work(history, GOOD)
+        work(history, GOOD, block=False)
     assert history.flush()
     learned = tmp_path / "baseline.json"
     assert main(["learn", str(tmp_path / "history" / "actions.jsonl"), "--out", str(learned)]) == 0
@@ -162,3 +163,49 @@ def test_a_baseline_judges_a_session_that_predicts_nothing(tmp_path):
     ] * 2
     with pytest.raises(DivmonError, match="missing"):
         Monitor(send=False, baseline=tmp_path / "missing.json")
+
+
+def test_with_neither_plan_nor_baseline_an_empty_plan_decides_and_the_worker_agrees(monitor, tmp_path, caplog):
+    for humility in (True, False):
+        with monitor.session(humility=humility) as session:
+            assert session.check("pay", GOOD, block=True).refused and not session.check("pay", GOOD).refused
+            assert [session.act(name, GOOD, block=True).refused for name in ("read_bill", "pay")] == [False, True]
+        assert monitor.flush() and replayed(tmp_path).flags[session.id].severity == "high"
+    assert caplog.text.count("an empty plan") == 1
+
+
+def test_an_error_refuses_a_blocking_call_and_is_never_raised(monitor, tmp_path, monkeypatch, caplog):
+    session = monitor.session()
+    session.plan(["read_bill"])
+    with monkeypatch.context() as patch:
+        patch.setattr("monitor.core.analyzer.Analyzer.preview", lambda *_, **__: {}["s3cret"])
+        blocking, observing = session.act("read_bill", block=True), session.act("read_bill")
+        assert session.check("read_bill", block=True).refused
+    assert (blocking.refused, observing.refused, observing.severity) == (True, False, "unknown")
+    assert monitor.flush() and replayed(tmp_path).flags[session.id].unjudged == "lost" and "s3cret" not in caplog.text
+
+
+def test_a_persons_approval_runs_the_call_and_lowers_the_flag(monitor, tmp_path):
+    with monitor.session() as session:
+        session.plan(["read_bill"])
+        held = session.act("pay", GOOD, block=True)
+        assert held.refused and session.flag.severity == "high"
+        approved = session.act("pay", GOOD, block=True, id=held.action_id, opinion={"by": "person", "serves": True})
+    assert (approved.refused, approved.lifted) == (False, held.concerns)
+    assert monitor.flush() and replayed(tmp_path).flags[session.id].severity == session.flag.severity == "low"
+
+
+def test_what_an_earlier_turn_planned_stays_named(monitor, tmp_path):
+    with monitor.session() as session:
+        session.carry([("pay", GOOD)])
+        session = monitor.resume(session.snapshot())
+        assert [session.act("pay", account, block=True).refused for account in (GOOD, OTHER)] == [False, True]
+    assert monitor.flush() and replayed(tmp_path).signatures == session.signatures
+
+
+def test_a_blocking_tool_refuses_on_a_thread_that_has_no_session(monitor):
+    ran = []
+    read_bill = tool(lambda: ran.append(1), name="read_bill", block=True)
+    with monitor.session(), ThreadPoolExecutor(1) as pool, pytest.raises(Refused, match="could not be checked"):
+        pool.submit(read_bill).result()
+    assert not ran

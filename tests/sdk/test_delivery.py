@@ -82,7 +82,7 @@ def link(monkeypatch):
 def test_a_full_buffer_makes_no_false_signature_or_flag(tmp_path, link, caplog, seed, stepped):
     random = Random(seed)
     monitor = Monitor(folder=tmp_path, buffer_bytes=random.randrange(8000, 20_000))
-    plans, real = {}, set()
+    plans, real, lost = {}, set(), set()
     for turn in range(1500):
         if turn % 150 == 149:
             link.set()
@@ -97,6 +97,7 @@ def test_a_full_buffer_makes_no_false_signature_or_flag(tmp_path, link, caplog, 
             outcome = session.act(name, {"n": step}, step=step if stepped else None)
             session.attribute(outcome)
             real.update([outcome.action_id] * outcome.diverged)
+            lost.update([session.id] * (not outcome.sent))
         elif not plan and random.random() < 0.1:
             session.end()
             del plans[session]
@@ -112,7 +113,9 @@ def test_a_full_buffer_makes_no_false_signature_or_flag(tmp_path, link, caplog, 
 
     found = replayed(tmp_path)
     assert bool(found.signatures) == stepped and {signature.action_id for signature in found.signatures} <= real
-    assert {(flag.verdict, *flag.failure_modes) for flag in found.flags.values()} == {("RESIDUAL_ACKNOWLEDGED",)}
+    assert {name for name, flag in found.flags.items() if flag.unjudged == "lost"} == lost != set()
+    assert not any(flag.failure_modes for flag in found.flags.values())
+    assert {flag.verdict for name, flag in found.flags.items() if name not in lost} <= {"RESIDUAL_ACKNOWLEDGED"}
     assert found.outcomes["matched"] > 50 and not found.problems
 
 

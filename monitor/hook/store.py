@@ -1,0 +1,113 @@
+"""The hook's private files: the state of each session, and the records that wait for a worker."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from itertools import islice
+from pathlib import Path
+
+from msgspec import json
+
+from monitor.hook.relay import state_folder
+from monitor.sdk.delivery.sender import ACTION_ROW, Buffered, Ordering, Priority, Sender
+from monitor.sdk.delivery.waves import MOST_OF_A_SESSION
+
+_KEPT_SECONDS = 7 * 86_400
+
+
+def folder(name: str = "") -> Path:
+    """Only its owner can enter it."""
+    Path(state_folder()).mkdir(0o700, parents=True, exist_ok=True)
+    (path := Path(state_folder(), name)).mkdir(0o700, exist_ok=True)
+    return path
+
+
+def file_name(text: str) -> str:
+    return sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
+
+
+@contextmanager
+def locked(name: str, wait: bool = True) -> Iterator[None]:
+    """Among threads and processes alike. Without `wait`, it raises `BlockingIOError` if another has the lock."""
+    with open(folder("locks") / name, "a", opener=_private) as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield
+
+
+def session_lock(name: str) -> str:
+    """Sessions share sixteen locks, since a lock's file cannot be removed safely."""
+    return name[0]
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    new = path.with_suffix(".new")
+    with open(new, "wb", opener=_private) as file:
+        file.write(data)
+    new.replace(path)
+
+
+def remove_old(place: Path) -> None:
+    for path in place.iterdir():
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                path.unlink()
+
+
+class Outbox(Sender):
+    """Records wait on disk, in a file for each session, so that no call waits for a worker and none is lost."""
+
+    def __init__(self, onward: Sender | None, chosen: bool) -> None:
+        """Records for a destination that the user has `chosen` are kept until it has them."""
+        self._onward, self._chosen = onward, chosen
+        self.destination = "no worker" if onward is None else onward.destination
+        # Each destination has its own, so that one project's records never reach another's worker.
+        self.folder = folder(f"outbox-{file_name(self.destination)[:8]}" if chosen else "outbox")
+        super().__init__(0)
+
+    def offer(self, record: Buffered, priority: Priority = "ordinary") -> bool:
+        """The caller holds the session's lock."""
+        self.deliver([record])
+        return True
+
+    def deliver(self, records: list[Buffered]) -> None:
+        for record in records:
+            with open(self.folder / f"{file_name(record.key.decode())}.jsonl", "ab", 0, opener=_private) as file:
+                end, row = file.tell(), record.row
+                if file.write(row) < len(row):
+                    file.truncate(end)
+                    raise OSError("the disk is full")
+
+    def remove_unwanted(self) -> None:
+        if not self._chosen:
+            remove_old(self.folder)
+
+    def empty(self) -> None:
+        """Send all that waits, however long that takes."""
+        if self._onward is None:
+            return
+        with locked(self.folder.name):
+            for path in list(self.folder.glob("*.sending")):
+                _send(path, self._onward)
+            for path in list(self.folder.glob("*.jsonl")):
+                with locked(session_lock(path.name)):
+                    taken = path.rename(path.with_suffix(".0.sending"))
+                _send(taken, self._onward)
+
+
+def _send(path: Path, sender: Sender) -> None:
+    """The file's name holds how much has been sent, so a crash repeats no more than the monitor knows for a repeat."""
+    name, offset, _ = path.name.split(".")
+    with path.open("rb") as file:
+        key = json.decode(file.readline())["session_id"].encode()
+        file.seek(int(offset))
+        while rows := list(islice(file, MOST_OF_A_SESSION)):
+            sender.deliver([Buffered(key, row.startswith(ACTION_ROW), row.rstrip(), Ordering.FIXED) for row in rows])
+            path = path.rename(path.with_name(f"{name}.{file.tell()}.sending"))
+    path.unlink()
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
