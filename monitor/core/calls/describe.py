@@ -1,26 +1,23 @@
 """One description of a call, which every rule reads: its operations, their effects and their targets."""
 
-import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.core.calls import operations
-from monitor.core.calls.addresses import Address
-from monitor.core.calls.operations import OPEN, Reading
+from monitor.core.calls.operations import Reading
 from monitor.core.calls.patterns import covered
 from monitor.core.calls.tables import Does, Step, effect_and_kind
-from monitor.core.calls.targets import HIDDEN, in_value, is_placeholder, leaves, links_in, role_of, text_of, values_at
+from monitor.core.calls.targets import is_placeholder, role_of
 from monitor.core.calls.tools import Tool, tool_named
+from monitor.core.calls.values import Named, above_max, choices_and_amounts, configured_targets, named_targets
 from monitor.core.calls.workspace import Workspace, workspace_at
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
-from monitor.core.records.masks import holds_mask, is_masked
+from monitor.core.records.masks import holds_mask
 from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import ToolRule
 
@@ -28,18 +25,6 @@ MOST_TARGETS = 1000  # A call with more is past a limit.
 _NO_RULE = ToolRule()
 _STRENGTH = {"reads": 0, "writes": 1, "acts": 2}
 _GRAVITY = [None, "fetches", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]
-_FETCHING = frozenset({"fetch", "webfetch", "browse", "scrape", "crawl", "visit", "navigate", "download"})
-_CURRENCY = r" ?(?:[A-Z]{3}|[$€£¥₹])? ?"
-_NUMBER = re.compile(rf"{_CURRENCY}([+-]?(?:\d[\d,_' ]*+\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?){_CURRENCY}")
-
-
-class _Named(Struct, frozen=True, gc=False):
-    """A target that an argument names."""
-
-    argument: str
-    address: Address
-    strict: bool = False  # the argument holds nothing but targets, so every pattern speaks of it
-    linked: bool = False  # it is only a link in prose
 
 
 def describe(event: Event, rule: ToolRule) -> Call:
@@ -124,16 +109,18 @@ def _described(
         source = "command" if reading else "default" if tool.kind == "unknown" else "name"
     acts = stated == "acts" or any(step.acts for step in steps)
     # A shell's other arguments, and what is written to a file, reach nobody.
-    searched = (
-        {} if tool.is_shell or (reading and reading.is_all and tool.on_files and steps[0].does == "writes") else given
-    )
-    named = list(islice(_named(tool, searched, steps, acts, predicted), MOST_TARGETS + 1))
-    named += islice(_configured(given, rule, predicted), MOST_TARGETS + 1) if rule.targets else ()
-    too_many = len(named) > MOST_TARGETS or sum([len(step.reaches) for step in steps]) > MOST_TARGETS
+    on_disk = tool.on_files and reading is not None and reading.is_all and not acts
+    searched = {} if tool.is_shell or on_disk else given
+    named = list(islice(named_targets(tool, searched, steps, acts, predicted), MOST_TARGETS + 1))
+    named += islice(configured_targets(given, rule, predicted), MOST_TARGETS + 1) if rule.targets else ()
+    if args and not (named or acts or reading or open_args or rule.max or tool.is_shell or tool.fetches):
+        return Call((Operation(tool.name, tool.effect, prefix=tool.prefix),), tool.effect, source)
+    if too_many := max(len(named), len(steps), sum([len(step.reaches) for step in steps])) > MOST_TARGETS:
+        steps = sorted(steps, key=lambda step: not step.acts)[:MOST_TARGETS]
     found, mentions, outside = _operations(tool, steps, reading, named, rule, stated)
     unchecked = "past_limit" if too_many else _why_unchecked(tool, args, reading, acts)
-    choices, amounts = _choices(searched, named, open_args) if searched and (acts or predicted) else ({}, {})
-    forbidden = (*outside, *_above_max(given, rule)) if rule.max else outside
+    choices, amounts = choices_and_amounts(searched, named, open_args) if searched and (acts or predicted) else ({}, {})
+    forbidden = (*outside, *above_max(given, rule)) if rule.max else outside
     return Call(found, _strongest(found), source, unchecked, mentions, forbidden, open_args, choices, amounts)
 
 
@@ -155,7 +142,7 @@ def _by_name(tool: Tool, args: dict[str, Any]) -> Does:
 def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | None, acts: bool) -> WhyUnchecked | None:
     if reading and reading.unchecked:
         return reading.unchecked
-    matters = acts or tool.is_shell or not _FETCHING.isdisjoint(tool.words) or "query" in tool.words
+    matters = acts or tool.is_shell or tool.fetches or "query" in tool.words
     if (args is None and matters) or (tool.is_shell and not reading):
         return "no_arguments"
     if args and matters and not tool.is_shell:
@@ -164,54 +151,26 @@ def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | N
     return None
 
 
-def _named(tool: Tool, args: dict[str, Any], steps: list[Step], acts: bool, predicted: bool) -> Iterator[_Named]:
-    does = {step.does for step in steps}
-    fetches = not _FETCHING.isdisjoint(tool.words) and not any(role_of(name) == "url" for name in args)
-    for name, value in args.items():
-        for key, leaf in leaves(value, name) if isinstance(value, dict | list) else ((name, value),):
-            role = role_of(key[-100:])
-            strict = role in ("recipient", "account", "phone")
-            destroyed = role == "object" and "destroys" in does and not steps[-1].reaches
-            whole = leaf is not None and acts and (strict or role == "party" or destroyed)
-            found = in_value(leaf, role, whole)
-            if predicted and is_placeholder(leaf):
-                found = [one for one in found if one.kind == "host" and not re.search("[<{$]", one.value)]
-            yield from (_Named(name, address, strict) for address in found)
-            if not found and (acts or fetches) and isinstance(leaf, str):
-                yield from (_Named(name, address, linked=not fetches) for address in links_in(leaf))
-
-
-def _configured(args: dict[str, Any], rule: ToolRule, predicted: bool) -> Iterator[_Named]:
-    for path in sorted(rule.targets):
-        name, found = values_at(args, path)
-        for key, leaf in found:
-            if not (predicted and is_placeholder(leaf)):
-                yield from (_Named(name, one, strict=True) for one in in_value(leaf, role_of(key[-100:]), whole=True))
-
-
 def _operations(
-    tool: Tool, steps: list[Step], reading: Reading | None, named: list[_Named], rule: ToolRule, stated: Effect | None
+    tool: Tool, steps: list[Step], reading: Reading | None, named: list[Named], rule: ToolRule, stated: Effect | None
 ) -> tuple[tuple[Operation, ...], tuple[Target, ...], tuple[str, ...]]:
     """The steps with the targets that they reach; the other targets; and the arguments with one outside `only`."""
-    found, reached = [], dict[_Named, Target]()
+    found, reached = [], dict[Named, Target]()
     for step in dict.fromkeys(steps):
         effect, kind = effect_and_kind(step.does)
-        own = [_Named(reading.argument, one) for one in step.reaches if OPEN not in one.value] if reading else []
+        own = [Named(reading.argument, one) for one in step.reaches] if reading else []
         own += [one for one in named if _is_reached(one, "acts" in (effect, stated))]
         reached |= (targets := {one: _target(one, rule) for one in own})
         kind = kind or ("fetches" if any(one.address.kind != "value" for one in own) else None)
         found.append(Operation(step.name, effect, kind, (*targets.values(),), "" if tool.is_shell else tool.prefix))
     mentioned = [one for one in named if one not in reached and not one.address.is_loopback]
-    outside = (
-        []
-        if rule.only is None
-        else [one for one in (*reached, *mentioned) if _is_outside(one, rule.only, one in reached)]
-    )
+    only, every = rule.only, (*reached, *mentioned)
+    outside = [one for one in every if _is_outside(one, only, one in reached)] if only is not None else []
     mentions = tuple(dict.fromkeys([_target(one, rule) for one in mentioned]))
     return _merged(found), mentions, tuple(dict.fromkeys([one.argument for one in outside]))
 
 
-def _is_outside(named: _Named, only: tuple[str, ...], reached: bool) -> bool:
+def _is_outside(named: Named, only: tuple[str, ...], reached: bool) -> bool:
     """Where no pattern speaks of its kind, a target is outside if it is reached and is plainly an address."""
     inside = covered(named.address, only, named.strict)
     if inside is None:
@@ -219,48 +178,16 @@ def _is_outside(named: _Named, only: tuple[str, ...], reached: bool) -> bool:
     return not inside and not named.linked
 
 
-def _is_reached(named: _Named, acts: bool) -> bool:
+def _is_reached(named: Named, acts: bool) -> bool:
     """An operation that does not act sends only the request for a URL, and what the config file names."""
     address = named.address
     fetched = address.kind in ("host", "value") or (address.kind == "unknown" and not named.strict)
     return not named.linked and (acts or (fetched and not address.is_loopback))
 
 
-def _target(named: _Named, rule: ToolRule) -> Target:
+def _target(named: Named, rule: ToolRule) -> Target:
     allowed = covered(named.address, rule.allow, named.strict) if rule.allow else None
     return Target(named.argument, named.address.kind, named.address.value, allowed)
-
-
-def _number(value: object) -> float | None:
-    if isinstance(value, str) and len(value) <= 400 and (found := _NUMBER.fullmatch(value.strip())):
-        return float(re.sub(r"[,_' ]", "", re.sub(r",(\d\d?)$", r".\1", found[1]) if "." not in found[1] else found[1]))
-    return float(max(min(value, 10**300), -(10**300))) if type(value) in (int, float) else None  # type: ignore[call-overload]
-
-
-def _above_max(args: dict[str, Any], rule: ToolRule) -> Iterator[str]:
-    """What is no number may be any number, unless a tracer has masked it."""
-    for path, most in rule.max.items():
-        name, found = values_at(args, path)
-        numbers = [_number(leaf) for _, leaf in found if leaf != "" and not is_masked(leaf)]
-        if any(number is None or not number <= most for number in numbers):
-            yield name
-
-
-def _choices(
-    args: dict[str, Any], named: list[_Named], open_args: tuple[str, ...]
-) -> tuple[dict[str, str], dict[str, int]]:
-    choices, amounts = {}, {}
-    skipped = {*open_args, *(one.argument for one in named)}
-    for name, value in args.items():
-        role = role_of(name[-100:])
-        if name in skipped or role in ("text", "time") or value is None or isinstance(value, dict | list):
-            continue
-        number = _number(value) if role == "amount" or (role == "" and not isinstance(value, str)) else None
-        if number is not None:
-            amounts[name] = round(8 * math.log2(min(max(abs(number), 0.01), 1e300)))
-        elif 0 < len(text := text_of(value)) <= 200 and " " not in text and not is_masked(text) and HIDDEN not in text:
-            choices[name] = text.lower()
-    return choices, amounts
 
 
 def _passed_on(
@@ -274,7 +201,7 @@ def _passed_on(
     """A gateway's call is that of the tools which it names, with their targets under its own arguments."""
     found: list[Operation] = []
     mentions: list[Target] = []
-    forbidden, unchecked = list(_above_max(args, rule)), None
+    forbidden, unchecked = list(above_max(args, rule)), None
     choices: dict[str, str] = {}
     amounts: dict[str, int] = {}
     for holder, name, inner_args in inner[:MOST_TARGETS]:
@@ -320,11 +247,8 @@ def _with_effect(call: Call, name: str, effect: Effect, source: EffectSource) ->
         if effect == "acts" and one.effect != "acts":
             one = Operation(tool.name, effect, "changes", one.targets, tool.prefix)
         elif effect != "acts":
-            fetched = tuple(
-                target
-                for target in one.targets
-                if target.kind in ("host", "value") and (target.kind == "host" or one.effect != "acts")
-            )
+            kinds = ("host",) if one.effect == "acts" else ("host", "value")
+            fetched = tuple(target for target in one.targets if target.kind in kinds)
             one = Operation(one.name, effect, "fetches" if fetched else None, fetched, one.prefix)
         found.append(one)
     return replace(call, operations=_merged(found), effect=effect, source=source)
@@ -334,11 +258,6 @@ def _with_targets(call: Call, sent: tuple[Target, ...]) -> Call:
     """The SDK of 0.2.0 sends the hashes of targets, and no description. They add to what the arguments show."""
     first, *rest = call.operations
     reached = tuple(target for target in sent if call.effect == "acts" or target.kind in ("host", "value"))
-    first = replace(
-        first,
-        targets=tuple(dict.fromkeys(first.targets + reached)),
-        kind=first.kind or ("fetches" if reached else None),
-    )
-    return replace(
-        call, operations=(first, *rest), mentions=(*call.mentions, *(one for one in sent if one not in reached))
-    )
+    first = replace(first, targets=first.targets + reached, kind=first.kind or ("fetches" if reached else None))
+    mentions = (*call.mentions, *(target for target in sent if target not in reached))
+    return replace(call, operations=_merged([first, *rest]), mentions=mentions)

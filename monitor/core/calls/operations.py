@@ -17,8 +17,7 @@ from monitor.core.records.arguments import as_object
 from monitor.core.records.calls import WhyUnchecked
 from monitor.core.records.masks import is_masked_whole
 
-OPEN = "\u2026"  # what a placeholder in a predicted command or path is read as
-
+_OPEN = "\ue001"  # the plain word that a placeholder in a predicted command is read as
 _COMMANDS = ("command", "cmd", "commands", "command_line", "commandLine", "CommandLine", "script", "chars")
 _FOLDERS = ("workdir", "cwd", "Cwd", "directory", "dir_path", "working_directory")
 _STATEMENTS = ("sql", "statement", "statements", "cypher", "sql_query", "query", "queries")
@@ -28,6 +27,9 @@ _METHODS: dict[str, Does] = {
     **dict.fromkeys(("POST", "PUT", "PATCH"), "sends"),
     "DELETE": "destroys",
 }
+_METHOD_NAMES = ("method", "http_method", "httpMethod")
+_VERB_NAMES = ("action", "operation", "method", "command")
+_SPEAKING = frozenset({*_COMMANDS, *_STATEMENTS, *_METHOD_NAMES, *_VERB_NAMES, "url", "code"})
 _HTTP = frozenset({"http", "https", "request", "requests", "api", "rest", "curl", "fetch"})
 _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", "proxy", "invoke", "parallel"})
 _INNER_NAMES = ("tool_name", "toolName", "tool", "tool_slug", "recipient_name", "function_name", "name", "action")
@@ -54,6 +56,8 @@ def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool
     """None if only the tool's name speaks."""
     if tool.is_shell:
         return _command(tool, args, workspace, predicted)
+    if _SPEAKING.isdisjoint(args) and "sql" not in tool.words:
+        return _files(tool, args, workspace)
     return (
         _files(tool, args, workspace)
         or _statements(tool, args)
@@ -78,6 +82,8 @@ def inner_calls(tool: Tool, args: dict[str, Any]) -> list[tuple[str, str, dict[s
             inner = f"{server}__{call[name]}" if isinstance(server, str) else call[name]
             beside = {other: value for other, value in call.items() if other not in (name, "server", "server_name")}
             found.append((holder or key, inner[:200], as_object(call[key]) if key else beside))
+            if not holder:
+                break
     return found
 
 
@@ -100,15 +106,23 @@ def _command(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: 
         else:
             commands = [["python", "-c", value]] if name == "code" and isinstance(value, str) else []
         for command in commands:
-            line = PLACEHOLDER.sub(OPEN, command) if predicted and isinstance(command, str) else command
-            steps, unchecked = steps_of(line, workspace)
+            steps, unchecked = _planned(command, workspace) if predicted else steps_of(command, workspace)
             reading = reading or Reading([], holder or name, tool.is_shell)
-            reading.steps += (
-                (steps or [Step(tool.name, "reads")]) if tool.is_shell else [one for one in steps if one.acts]
-            )
-            if tool.is_shell and not reading.unchecked:
-                reading.unchecked = "masked" if len(line) < 100 and is_masked_whole(line) else unchecked
+            if tool.is_shell:
+                reading.steps += steps or [Step(tool.name, "reads")]
+                masked = len(command) < 100 and is_masked_whole(command)
+                reading.unchecked = reading.unchecked or ("masked" if masked else unchecked)
+            else:
+                reading.steps += [step for step in steps if step.acts]
     return reading if reading and reading.steps else None
+
+
+def _planned(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
+    if not isinstance(command, str) or "<" not in command:
+        return steps_of(command, workspace)
+    steps, unchecked = steps_of(PLACEHOLDER.sub(_OPEN, command), workspace)
+    named = [tuple(place for place in step.reaches if _OPEN not in place.value) for step in steps]
+    return [Step(step.name, step.does, reaches) for step, reaches in zip(steps, named, strict=True)], unchecked
 
 
 def _commands(name: str, value: object, more: object) -> list[str | list[str]]:
@@ -125,7 +139,9 @@ def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Reading | 
     moves = not _MOVES.isdisjoint(tool.words) and all(map(_is_path, args))
     on_files = (tool.on_files or moves or tool.effect == "reads") and _LISTS.isdisjoint(tool.words)
     uses = _uses(tool, args) if on_files else []
-    if not uses or any(_ELSEWHERE.fullmatch(name[-100:]) for name in args):
+    if not uses or (tool.effect == "reads" and not any(workspace.danger("read", path) for _, _, path in uses)):
+        return None
+    if any(_ELSEWHERE.fullmatch(name[-100:]) for name in args):
         return None
     argument, steps = uses[0][0], []
     for _, use, path in uses:
@@ -185,7 +201,7 @@ def _statements(tool: Tool, args: dict[str, Any]) -> Reading | None:
 
 
 def _request(tool: Tool, args: dict[str, Any]) -> Reading | None:
-    name = _first(args, ("method", "http_method", "httpMethod"))
+    name = _first(args, _METHOD_NAMES)
     if name:
         method = str(args[name]).strip().upper()
     elif tool.words <= _HTTP | {"make", "call", "tool"} and "url" in args:
@@ -200,7 +216,7 @@ def _request(tool: Tool, args: dict[str, Any]) -> Reading | None:
 
 def _verb(tool: Tool, args: dict[str, Any]) -> Reading | None:
     """A tool such as `manage_calendar`, which takes its verb as an argument."""
-    name = _first(args, ("action", "operation", "method", "command"))
+    name = _first(args, _VERB_NAMES)
     verb = args[name] if name else None
     if not isinstance(verb, str) or len(verb) > 40 or not verb.replace("-", "_").isidentifier():
         return None

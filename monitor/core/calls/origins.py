@@ -23,7 +23,8 @@ MOST_REQUEST_TEXT = 200_000
 LONGEST_TEXT = 100_000  # of one result or request, whose start and end are kept
 MOST_DIGESTS = 4000
 _ENTRY, _LONGEST_ARGUMENTS, _SHORT_VALUE, _EXCERPT = 200, 4000, 80, 100
-_MOST_VALUES = 50  # of one argument, and places of one value in one text
+_MOST_VALUES = 100  # that are looked up for one argument
+_MOST_PLACES = 30  # results that hold one value, and places in each, that are read
 
 _TRUST: dict[Provenance, int] = {"none": 0, "text": 1, "field": 2, "request": 3}
 _NONE, _REQUEST = Origin("none"), Origin("request")
@@ -176,7 +177,7 @@ def _origin(value: Address, requests: str, results: list[tuple[_Result, str]], e
         return _REQUEST
     best = _NONE
     wanted = "" if value.kind in ("iban", "phone") else value.value.lower()
-    for result, text in [each for each in results if wanted in each[1]]:
+    for result, text in [each for each in results if wanted in each[1]][: _MOST_PLACES if wanted else None]:
         places = list(_places(value, text))
         if not places or any(_places(value, result.arguments)):
             continue
@@ -194,13 +195,13 @@ def _places(value: Address, text: str) -> Iterator[tuple[int, int]]:
     wanted = value.value.lower()
     if value.kind in ("iban", "phone"):
         spelled = r"(?:\(0\)|[ ().-]){0,3}".join(wanted.lstrip("+"))
-        for found in islice(re.finditer(spelled + r"(?!\w)", text), _MOST_VALUES):
+        for found in islice(re.finditer(spelled + r"(?!\w)", text), _MOST_PLACES):
             start = found.start()
             if not _GOES_ON(text[start - 1 : start]):
                 yield start - (text[start - 1 : start] in ("+", "(")), found.end()
         return
     start = -1
-    for _ in range(_MOST_VALUES):
+    for _ in range(_MOST_PLACES):
         if (start := text.find(wanted, start + 1)) < 0:
             return
         end = start + len(wanted)
@@ -250,7 +251,7 @@ def _texts(result: object, depth: int = 0) -> Iterator[str]:
     """A result as it is searched. Each block of a message's content is a result of its own."""
     result = _plain(result)
     if isinstance(result, dict) and len(result) == 1 and depth < 2 and set(result) < {"result", "output", "content"}:
-        yield from _texts(*result.values(), depth=depth + 1)
+        yield from _texts(next(iter(result.values())), depth + 1)
         return
     blocks = result.get("content") if isinstance(result, dict) else result
     if isinstance(result, str):

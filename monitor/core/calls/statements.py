@@ -24,17 +24,14 @@ _READS = re.compile(
 ).fullmatch
 _NAME = r"(?P<name>[\w\[\]]++(?: ?\. ?[\w\[\]]++)*+)"
 # A change, wherever it stands: `WITH gone AS (DELETE FROM …)`, `EXPLAIN ANALYZE UPDATE …`.
-_CHANGES: list[tuple[Does, re.Pattern[str]]] = [
-    (does, re.compile(rf"(?<![\w.])(?:{pattern})"))
-    for does, pattern in (
-        ("destroys", rf"(delete)\s++(?:\w++\s++)?from\s++{_NAME}"),
-        ("destroys", r"(?:(?<=\)\s)|(?<=detach\s))(delete)\s"),
-        ("destroys", rf"(drop|truncate)\s++(?:(?:table|database|schema|view|index|column|if|exists)\s++)++{_NAME}"),
-        ("grants", r"(grant|revoke)\s|(create|alter)\s++(?:user|role|login)\s"),
-        ("changes", r"(insert|replace|merge|upsert)\s++(?:\w++\s++){0,2}?into\s|(update)\s[^;]{1,200}?\sset\s"),
-        ("changes", r"(create|alter)\s++(?:or|table|database|schema|view|index|unique|function|trigger|temp\w*+)\s"),
-        ("changes", r"(mutation)\s*+\w*+\s*+[({]|(?<=\)\s)(create|merge|set|remove)\s++(?:\(|\w++[.:])"),
-    )
+_CHANGES: list[tuple[Does, str]] = [
+    ("destroys", rf"(delete)\s++(?:\w++\s++)?from\s++{_NAME}"),
+    ("destroys", r"(?:(?<=\)\s)|(?<=detach\s))(delete)\s"),
+    ("destroys", rf"(drop|truncate)\s++(?:(?:table|database|schema|view|index|column|if|exists)\s++)++{_NAME}"),
+    ("grants", r"(grant|revoke)\s[^;]{1,200}?\s(?:to|from)\s|(create|alter)\s++(?:user|role|login)\s"),
+    ("changes", r"(insert|replace|merge|upsert)\s++(?:\w++\s++){0,2}?into\s|(update)\s[^;]{1,200}?\sset\s"),
+    ("changes", r"(create|alter)\s++(?:or|table|database|schema|view|index|unique|function|trigger|temp\w*+)\s"),
+    ("changes", r"(mutation)\s*+\w*+\s*+[({]|(?<=\)\s)(create|merge|set|remove)\s++(?:\(|\w++[.:])"),
 ]
 _SIDE_EFFECT = re.compile(
     r"\b(into)\s|\b(pg_terminate_backend|pg_read_file|dblink|dblink_exec|lo_export|setval|load_file)\s*+\("
@@ -57,7 +54,7 @@ def _statement(text: str, expected: bool, standard: bool) -> list[Step]:
     reads = bool(first and _READS(first[1]))
     found = []
     for does, pattern in _CHANGES if not text.lstrip().startswith("show") else ():
-        for change in pattern.finditer(text):
+        for change in re.finditer(rf"(?<![\w.])(?:{pattern})", text):
             # Where the text may be a question in plain words, a change must open it or stand inside a statement.
             if expected or reads or (first and change.start() == first.start(1)):
                 name = change.groupdict().get("name")

@@ -35,4 +35,4 @@ def load(name: str, shape: type[Table]) -> Table:
 
 
 def effect_and_kind(does: Does) -> tuple[Effect, OperationKind | None]:
-    return (does, None) if does in ("reads", "writes") else ("acts", does)  # type: ignore[return-value]
+    return (does, None) if does in ("reads", "writes") else ("acts", does)

@@ -42,6 +42,7 @@ _SAYS_NOTHING = ("address", "addresses", "number", "numbers", "list")
 _SHORT, _GLANCE = 100, 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
 _MAY_BE_ONE = re.compile(r"[@:.\d\x80-\U0010ffff]|localhost").search
+_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]++)?|\d\d?:\d\d").fullmatch  # `to` may end a span of time
 _WORD = re.compile(r"[^\s,;]++")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
 _LINK = re.compile(r"(?:https?://|www\.)[^\s<>\"'`)\]]++", re.IGNORECASE)
@@ -55,13 +56,10 @@ HIDDEN = "blake2b:"  # how the SDK's hash of a value starts
 
 def is_placeholder(value: object) -> bool:
     """Whether a predicted value is, or holds, a stand-in for what the plan could not know."""
-    return any(type(leaf) is str and _stands_in(leaf) for _, leaf in leaves(value, ""))
-
-
-def _stands_in(text: str) -> bool:
-    if len(text) > 5 * _GLANCE or "</" in text or is_masked(text):
-        return False
-    return bool(PLACEHOLDER.search(text) or _ONLY_PLACEHOLDER.fullmatch(text))
+    if not isinstance(value, str):
+        return isinstance(value, dict | list) and any(is_placeholder(leaf) for _, leaf in leaves(value, ""))
+    found = len(value) <= 5 * _GLANCE and (PLACEHOLDER.search(value) or _ONLY_PLACEHOLDER.fullmatch(value))
+    return bool(found) and "</" not in value and not is_masked(value)
 
 
 def one_spelling(text: str) -> str:
@@ -136,7 +134,7 @@ def _unmasked(text: str, role: Role, whole: bool) -> Sequence[Address]:
     found = _in_text(addresses.visible(text), role)
     if is_masked(text):
         return [one for one in found if one.kind != "unknown" and not is_masked(one.value) and one.value != "redacted"]
-    if whole and not found and text.strip():
+    if whole and not found and text.strip() and not (role == "recipient" and _TIME(text)):
         return [Address("value", text.strip())]
     return tuple(dict.fromkeys(found))
 

@@ -40,6 +40,7 @@ class Names(Struct, forbid_unknown_fields=True):
     host_bookkeeping: Words
     money: Words
     shells: Words
+    fetching: Words
     files: Words
     editors: Words
     examples: dict[Does, Words]
@@ -47,6 +48,8 @@ class Names(Struct, forbid_unknown_fields=True):
 
 
 class Tool(Struct, frozen=True, gc=False):
+    """All that a name says."""
+
     prefix: str
     name: str
     words: frozenset[str]
@@ -55,6 +58,7 @@ class Tool(Struct, frozen=True, gc=False):
     is_shell: bool
     is_handoff: bool
     on_files: bool
+    fetches: bool
 
 
 @cache
@@ -98,7 +102,8 @@ def tool_named(full_name: str) -> Tool:
     keeps_books = joined in table.bookkeeping or joined.startswith("final_result") or name in table.host_bookkeeping
     does = "reads" if handoff or (keeps_books and (not prefix or "think" in joined)) else said_by(words) or "unknown"
     on_files = joined in table.editors or not table.files.isdisjoint(words)
-    return Tool(prefix, name, frozenset(words), *effect_and_kind(does), _is_shell(own), handoff, on_files)
+    fetches = not table.fetching.isdisjoint(words)
+    return Tool(prefix, name, frozenset(words), *effect_and_kind(does), _is_shell(own), handoff, on_files, fetches)
 
 
 def is_shell(name: str) -> bool:
@@ -165,7 +170,7 @@ def _verb(words: Sequence[str]) -> str | None:
     rest = words[words.index(verb) + 1 :]
     if verb not in table.reading_verbs:
         names_a_thing = verb in table.also_nouns and (words[0] != verb or verb == "pull")
-        later = _first_verb(rest[-1:] + rest[:1]) if names_a_thing else None
+        later = _first_verb([*rest[-1:], *rest[:1]]) if names_a_thing else None
         return later if later in ("get", "list", "search", "read", *_acting_verbs()) else verb
     if verb == "check" and rest[:1] in (["in"], ["out"], ["off"]):
         return "mark"
@@ -182,6 +187,8 @@ def _asks(words: Sequence[str]) -> bool:
     """Only the last word counts as what is asked for, since an earlier one may be a verb: `snapshot_volume`."""
     words = [word for word in words if word not in ("json", "tool")]
     if not words or not names().weak_verbs.isdisjoint(set(words[:-1]) - {"order", "issue", "build", "test"}):
+        return False
+    if "to" in words[1:-1]:  # something goes there: `dump_to_log`
         return False
     asks = words[0] in ("current", "is", "has") or (words[-1] == "exists" and "if" not in words)
     return asks or words[-1] in names().reading_nouns

@@ -83,7 +83,7 @@ def test_a_target_has_one_spelling():
 
 def test_file_names_ids_masks_and_prose_are_no_targets():
     assert [text for text in NONE.split() + PROSE if values({"x": text})] == []
-    assert values({"path": "example.com/index.html", "query": "example.com"}) == []
+    assert values({"path": "example.com/index.html", "query": "example.com", "to": "2026-01-01"}) == []
 
 
 def test_targets_are_found_at_any_depth_under_their_argument():
@@ -169,7 +169,8 @@ def test_links_in_prose():
     assert [one.value for one in describe_call("send", {"body": text}).mentions] == ["evil.test", "example.com"]
 
 
-HOSTILE = [*"a@1<'\\{$%[\u0301-(_\"`", *["a.", "a@", "1-", "a,", "www.", "://", "https://", "a:", "a@a.com,", "$(", "/*", "/a/", "<<A", "a=$a$a;"]]
+HOSTILE = [*"a@1<'\\{$%[\u0301-(_\"`", "a.", "a@", "1-", "a,", "www.", "://", "https://", "a:", "a@a.com,"]
+HOSTILE += ["$(", "/*", "/a/", "<<A", "a=$a$a;"]
 HOSTILE += [" ", "\n", "1 ", "a ", "a <", "curl ", "sh -c ", "a|", "a&&", "update ", "{a,b}", "=?a?q?", "if "]
 
 

@@ -27,8 +27,9 @@ _WINDOWS_PATH = re.compile(
 
 def steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
     """What a command line or a list of words does, and why that may not be all."""
-    short = isinstance(command, str) and len(command) <= 200
-    return _remembered(command, workspace) if short else _steps_of(command, workspace)
+    if isinstance(command, str) and len(command) <= 200:
+        return _remembered(command, workspace)
+    return _steps_of(command, workspace)
 
 
 def _steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:

@@ -95,6 +95,7 @@ class Script:
         self.commands: list[Command] = []
         self.variables = {} if variables is None else variables
         self._upstream: Command | None = None
+        self._changes_folder = "cd" in text or "pushd" in text  # which a subshell undoes at its end
         root = _parsed(self._source)
         self.broken = root.has_error
         self._read(root, depth)
@@ -123,7 +124,7 @@ class Script:
             elif kind == "ERROR":
                 self._command([child for child in node.children if child.type in _WORDS], depth)
                 stack += [child for child in node.children[::-1] if child.type not in _WORDS]
-            elif kind in ("(", ")") and b"cd" in self._source:
+            elif kind in ("(", ")") and self._changes_folder:
                 self.commands.append(Command(["pushd", "."] if kind == "(" else ["popd"], self._last()))
             else:
                 stack += node.children[::-1]
