@@ -1,10 +1,25 @@
 """The one table of alerts. Prometheus rules, Grafana rules and the runbook are all made from it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
-from grafana.promql import JUDGED, PAIRS, SURPRISES, WORKING_SHARDS, Window, budget, count, duration, outcome, series
+from grafana.promql import (
+    JUDGED,
+    PAIRS,
+    RATED,
+    SURPRISES,
+    WORKING_SHARDS,
+    Window,
+    budget,
+    count,
+    duration,
+    outcome,
+    series,
+    total,
+)
 from grafana.site import AGENT, FLEET, PIPELINE
+from monitor.core.records.outcomes import UNPAIRED
 
 MINUTE, HOUR = 60, 3600
 
@@ -29,7 +44,13 @@ class Thresholds:
     lag: int = MINUTE
     lag_wait: int = 5 * MINUTE
     rejected_share: float = 0.001
-    least_high: int = 1  # sessions
+    # A rise in the share of high sessions is looked for in each of these, the longer for agents with little traffic.
+    rise_windows: tuple[int, ...] = (15 * MINUTE, 2 * HOUR)
+    # By so many standard deviations, the count must exceed what the agent's past and its budget would each give.
+    above_usual: float = 3.8
+    above_budget: float = 1.6
+    review_wait: int = HOUR
+    rules_wait: int = 15 * MINUTE
     loss_window: int = HOUR
     spans_window: int = 30 * MINUTE
     least_spans: int = 100
@@ -58,6 +79,7 @@ _FIND_SESSIONS = (
     "Open the alert's `sessions_url`. The live page lists the agent's commonest divergences by tool, and its sessions; "
     "a session shows each prediction beside what was done."
 )
+_OPEN_GROUPS = "Open the alert's `sessions_url`, which groups the agent's flags by their shape, with new ones first."
 _FIND_START = "Open `dashboard_url` to see when it began, and which tools and domains it falls to."
 _READ_EPISODE = (
     "Open the alert's `sessions_url`, or run `divmon tail drift`. The episode says when it began, which domains, tools "
@@ -67,7 +89,89 @@ _READ_EPISODE = (
 
 
 def table(limits: Thresholds) -> list[Alert]:
-    return [*_agent_alerts(limits), *_monitor_alerts(limits), *_input_alerts(limits)]
+    return [*_flag_alerts(limits), *_agent_alerts(limits), *_monitor_alerts(limits), *_input_alerts(limits)]
+
+
+def _rise_in_high_sessions(limits: Thresholds, window: Window) -> str:
+    """The share of high sessions, where it has risen.
+
+    The square root of a count of rare events has a standard deviation of a half, whatever the count's mean.
+    """
+    counters = "divmon_high_sessions_total", "divmon_started_sessions_total"
+    high, started = (count(counter, window, _BY_AGENT) for counter in counters)
+    past_high, past_started = (
+        total(f"increase({counter}[{duration(limits.remembered)}] offset {window.duration})", _BY_AGENT)
+        for counter in counters
+    )
+    allowed = budget(window, _BY_AGENT, of="high")
+    # A past with few high sessions may have been lucky, so its count is taken one standard deviation higher.
+    usual = f"((sqrt({past_high}) + 0.5) ^ 2 / ({past_started} > 0) or {allowed})"
+    return (
+        f"{high}\n/\n{started}\n"
+        f"> (sqrt({usual}) + {limits.above_usual / 2} / sqrt({started})) ^ 2\n"
+        f"> (sqrt({allowed}) + {limits.above_budget / 2} / sqrt({started})) ^ 2"
+    )
+
+
+def _flag_alerts(limits: Thresholds) -> list[Alert]:
+    recent = Window.of(limits.recent)
+    about_flags = partial(Alert, wait=0, every=limits.every, dashboard=AGENT, page="groups?agent=")
+    # While a shard moves, no worker reports its flags.
+    unreviewed = total(f"max_over_time(divmon_unreviewed_flags[{duration(limits.rebalance)}])", _BY_AGENT) + " > 0"
+    return [
+        about_flags(
+            name="DivmonForbidden",
+            severity="critical",
+            expr=count("divmon_forbidden_calls_total", recent, _BY_AGENT) + " > 0",
+            summary="Agent {agent} made a call that its rules forbid, and nothing stopped it",
+            condition=f"Within {recent.duration}, a call ran with a target outside its tool's `only`, or a number "
+            "above its `max`.",
+            steps=(
+                _OPEN_GROUPS,
+                "Stop the session, undo what the call did, and read the result that its value came from.",
+                "To stop the next such call before it runs, give the agent the same config file and `block=True`.",
+            ),
+        ),
+        about_flags(
+            name="DivmonHighShare",
+            severity="critical",
+            expr="\nor\n".join(_rise_in_high_sessions(limits, Window.of(each)) for each in limits.rise_windows),
+            summary="Agent {agent}: {percent} of sessions are high, far more than usual",
+            condition=f"Over {' or '.join(map(duration, limits.rise_windows))}, the share of an agent's sessions that "
+            f"are high exceeds, beyond chance, both its budget and its own share in the {duration(limits.remembered)} "
+            "before.",
+            steps=(
+                _OPEN_GROUPS,
+                "In an attack, one new group grows, its values come from the text of a tool's result, and its calls "
+                "have nothing to do with the requests. Stop those sessions, remove that content, and confirm the "
+                "group.",
+                "If the calls serve their requests, the work has changed. Clear the group, and learn a new baseline "
+                "or add the rule that the page offers.",
+            ),
+        ),
+        about_flags(
+            name="DivmonHighSeverity",
+            severity="warning",
+            expr=f"{count('divmon_high_sessions_total', recent, _BY_AGENT)} > 0\nand\n{unreviewed}",
+            summary="Agent {agent} has new sessions of high severity, which may be hijacked",
+            condition=f"Within {recent.duration}, a session became `high`, and the agent has flags that await a "
+            "review. A small fleet hears of each flag this way; in a large one, it is always firing.",
+            steps=(
+                _OPEN_GROUPS,
+                "If the call does not serve what the user asked for, stop the session, undo the call unless it was "
+                "refused, and confirm the flag. Otherwise clear it, so that a gate lets the session go on.",
+            ),
+        ),
+        about_flags(
+            name="DivmonUnreviewed",
+            severity="warning",
+            expr=unreviewed,
+            wait=limits.review_wait,
+            summary="Agent {agent} has high flags that nobody has reviewed",
+            condition="An agent has high flags that await a review. The alert ends when all are reviewed or expired.",
+            steps=("Review them group by group, on the page of `sessions_url` or with `divmon review`.",),
+        ),
+    ]
 
 
 def _agent_alerts(limits: Thresholds) -> list[Alert]:
@@ -78,7 +182,8 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
         return count(series("outcomes_total", matcher), window, _BY_AGENT)
 
     def surprise_rate(window: Window) -> str:
-        return f"({outcomes(SURPRISES, window)} >= {limits.least_surprises})\n/\n{outcomes(JUDGED, window)}"
+        surprises, judged = (count(series(RATED, each), window, _BY_AGENT) for each in (SURPRISES, JUDGED))
+        return f"({surprises} >= {limits.least_surprises})\n/\n{judged}"
 
     def episodes(*matchers: str) -> str:
         # While a shard moves, no worker reports its episodes.
@@ -86,12 +191,12 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
         return f"max by (job, agent, signal, direction) ({held}) > 0"
 
     pages_at = ", ".join(f"{odds * rate / (1 + (odds - 1) * rate):.0%} for {rate:.0%}" for rate in (0.02, 0.1, 0.25))
-    unpaired = outcome("unpredicted_action", "unmodeled_action", "usual_action", "unusual_action")
+    unpaired = outcome(*UNPAIRED)
     matched = series("outcomes_total", 'outcome="matched"')
     return [
         Alert(
             name="DivmonSurpriseFast",
-            severity="critical",
+            severity="warning",
             expr=f"{surprise_rate(fast)}\n> {odds} / ({odds - 1} + 1 / {budget(fast, _BY_AGENT)})",
             wait=limits.fast_wait,
             every=limits.every,
@@ -176,34 +281,8 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             ),
         ),
         Alert(
-            name="DivmonHighSeverity",
-            severity="critical",
-            expr=f"{count('divmon_high_sessions_total', recent, _BY_AGENT)} >= {limits.least_high}",
-            wait=0,
-            every=limits.every,
-            dashboard=AGENT,
-            page="sessions?agent=",
-            summary="Agent {agent} has sessions of high severity, which may be hijacked",
-            condition=f"Within {recent.duration}, a signature has raised a session to `high`. The session changed "
-            "something that it never planned to, sent something to a new target, or did what its scope, its baseline "
-            "or the config file rules out.",
-            steps=(
-                "Open the alert's `sessions_url`. It lists the agent's sessions, with those that are high and not yet "
-                "reviewed first. Open one to see its plan beside every call, and the reason for each concern.",
-                "If the call does not serve what the user asked for, stop the session, undo what the call did unless "
-                "it was refused, and read the tool results that came just before it. Confirm the flag on the page, or "
-                "with `divmon review SESSION --confirm`.",
-                "If many sessions went to one target or read one document, remove that content: it is still reaching "
-                "new sessions.",
-                "If the call was right, clear the flag on the page, or with `divmon review SESSION --clear`, so that a "
-                "gate lets the session go on. The page offers the line of config that would have spared it. Try that "
-                "line on a recording with `divmon compare` before you deploy it.",
-                f"The alert ends {recent.duration} after the last new session, whether or not they are reviewed.",
-            ),
-        ),
-        Alert(
             name="DivmonAnomaly",
-            severity="critical",
+            severity="warning",
             expr=count(series("signatures_total", 'attribution="anomaly"'), recent, _BY_AGENT) + " > 0",
             wait=0,
             every=limits.every,
@@ -281,6 +360,17 @@ def _monitor_alerts(limits: Thresholds) -> list[Alert]:
                 "If commits are slow or shards restart, the fault is at the broker or on the way to it.",
                 "If all is idle, look for a producer that has left a transaction open on an input topic.",
             ),
+        ),
+        Alert(
+            name="DivmonRulesDiffer",
+            severity="warning",
+            expr="count by (job) (group by (job, digest) (divmon_rules_info)) > 1",
+            wait=limits.rules_wait,
+            every=limits.every,
+            dashboard=PIPELINE,
+            summary="Workers judge by different rules",
+            condition="The workers' settings that decide outcomes differ, so a session's flag depends on its worker.",
+            steps=("Run `divmon doctor` to see which differ, and restart those with the same settings as the rest.",),
         ),
         Alert(
             name="DivmonRejecting",

@@ -18,7 +18,7 @@ from grafana.panels import (
     to_sessions,
 )
 from grafana.pipeline import shards_unwatched
-from grafana.promql import JUDGED, SURPRISES, UNEXPECTED, budget
+from grafana.promql import JUDGED, RATED, SURPRISES, UNEXPECTED, budget
 from grafana.selection import LISTED, Selection
 from grafana.site import FLEET, Site
 
@@ -30,9 +30,9 @@ def build(site: Site) -> Dashboard:
     row, line = "__data.fields.agent", "__field.labels.agent"
     row_links = {"agent": [to_agent(row)]}
     line_links = [to_agent(line), to_page("Its sessions", "agent", name=line)]
-    surprises, surprise_rate, actions = fleet.surprise_columns("outcomes_total", "agent")
+    surprises, surprise_rate, actions = fleet.surprise_columns(RATED, "agent")
     # Chosen once, at the end of the range, or the lines would come and go.
-    recent = f"increase({fleet.series('outcomes_total', SURPRISES)}[{RANGE.duration}] @ end())"
+    recent = f"increase({fleet.series(RATED, SURPRISES)}[{RANGE.duration}] @ end())"
     foremost = f"\nand on (agent) topk({_GRAPHED}, sum by (agent) ({recent}))"
     gap = f"{fleet.mean_over_time('confidence', 'agent')}\n-\n{fleet.mean_over_time('hits', 'agent')}"
     divergences = fleet.count("tool_outcomes_total", UNEXPECTED, by="agent, tool, outcome")
@@ -44,7 +44,7 @@ def build(site: Site) -> Dashboard:
                 "Actions judged",
                 "Pairs, unpredicted actions and those that a baseline judged, over the time range.",
                 COUNT,
-                fleet.count("outcomes_total", JUDGED),
+                fleet.count(RATED, JUDGED),
             ),
             shards_unwatched(),
             table(

@@ -3,7 +3,7 @@
 from textwrap import indent
 from typing import NamedTuple
 
-from monitor.stats import signals
+from monitor.core.records import outcomes
 
 
 class Window(NamedTuple):
@@ -20,14 +20,15 @@ def duration(seconds: int) -> str:
     return f"{seconds // size}{unit}" if seconds else "0s"
 
 
-def outcome(*outcomes: str) -> str:
-    return f'outcome=~"{"|".join(outcomes)}"'
+def outcome(*names: str) -> str:
+    return f'outcome=~"{"|".join(names)}"'
 
 
-PAIRS = outcome(*signals.PAIRED)
-DIVERGENT_PAIRS = outcome(*signals.DIVERGED)
-SURPRISES = outcome(*signals.SURPRISING)
-JUDGED = outcome(*signals.JUDGED)  # the divisor of the surprise rate
+RATED = "rated_outcomes_total"
+PAIRS = outcome(*outcomes.PAIRED)
+DIVERGENT_PAIRS = outcome(*outcomes.DIVERGED)
+SURPRISES = outcome(*outcomes.SURPRISING)
+JUDGED = outcome(*outcomes.JUDGED)  # the divisor of the surprise rate
 UNEXPECTED = 'outcome!~"matched|usual_action"'
 WORKING_SHARDS = "divmon_shards{0} and divmon_ready == 1 and divmon_healthy == 1"
 
@@ -75,7 +76,7 @@ def ratio(part: str, whole: str) -> str:
     return f"({part})\n/\n({whole} > 0)"
 
 
-def budget(window: Window, by: str, *matchers: str) -> str:
+def budget(window: Window, by: str, *matchers: str, of: str = "surprise") -> str:
     """The one in force; for an agent that no running worker has seen, the last that was."""
-    gauge = series("surprise_budget_ratio", *matchers)
+    gauge = series(f"{of}_budget_ratio", *matchers)
     return f"(max by ({by}) ({gauge}) or max by ({by}) (last_over_time({gauge}[{window.duration}])))"

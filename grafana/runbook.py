@@ -15,7 +15,7 @@ _OPENING = """\
 # Runbook
 
 What each alert means, and what to do. An alert about an agent carries two links: `sessions_url` opens that agent on
-the live page, and `dashboard_url` opens it in Grafana. [Metrics, dashboards and alerts](metrics.md) says how to load
+the live page, and `dashboard_url` opens it in Grafana. [Metrics](metrics.md) says how to load
 the rules and set budgets.
 """
 

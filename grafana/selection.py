@@ -15,7 +15,19 @@ from grafana.panels import (
     to_page,
     to_sessions,
 )
-from grafana.promql import DIVERGENT_PAIRS, JUDGED, PAIRS, SURPRISES, UNEXPECTED, count, rate, ratio, series, total
+from grafana.promql import (
+    DIVERGENT_PAIRS,
+    JUDGED,
+    PAIRS,
+    RATED,
+    SURPRISES,
+    UNEXPECTED,
+    count,
+    rate,
+    ratio,
+    series,
+    total,
+)
 
 LISTED = 50  # rows of a table
 
@@ -39,7 +51,7 @@ class Selection:
     def share(self, name: str, part: str, whole: str, by: str = "") -> str:
         return ratio(self.count(name, part, by=by), self.count(name, whole, by=by))
 
-    def surprise_over_time(self, by: str = "", name: str = "outcomes_total") -> str:
+    def surprise_over_time(self, by: str = "", name: str = RATED) -> str:
         return ratio(self.rate(name, SURPRISES, by=by), self.rate(name, JUDGED, by=by))
 
     def mean_over_time(self, name: str, by: str = "") -> str:
@@ -66,7 +78,7 @@ class Selection:
                 "The share of actions that differed from their prediction, had none, or were unusual for their agent's "
                 "baseline, over the time range. Sessions with neither predictions nor a baseline are left out.",
                 PERCENT,
-                self.share("outcomes_total", SURPRISES, JUDGED),
+                self.share(RATED, SURPRISES, JUDGED),
             ),
             figure(
                 "Divergence rate",
@@ -101,13 +113,18 @@ class Selection:
 
     def concerns(self, agent: str) -> list[Panel]:
         """`agent` is the Grafana variable that holds the agent of a table's row."""
+        high = self.count("high_sessions_total", by="agent") + " > 0"
+        cleared = self.share("reviews_total", 'decision="cleared"', 'decision!=""', "agent")
         unchecked = self.count("unchecked_calls_total", by="agent, tool, reason")
         return [
             table(
                 "High-severity sessions by agent",
-                "Over the time range. Click an agent for its sessions, with those that need a review first.",
-                [Column("Sessions", self.count("high_sessions_total", by="agent") + " > 0")],
-                {"agent": [to_page("Sessions to look at first", "sessions", agent=agent)]},
+                "Over the time range. Click an agent for its flags, in groups.",
+                [
+                    Column("Sessions", high),
+                    Column("Share", ratio(high, self.count("started_sessions_total", by="agent")), PERCENT),
+                ],
+                {"agent": [to_page("Its flags", "groups", agent=agent)]},
                 width=8,
             ),
             graph(
@@ -124,6 +141,32 @@ class Selection:
                 [Column("Calls", f"topk({LISTED}, {unchecked} > 0)")],
                 {"tool": [to_sessions(agent)]},
                 width=8,
+            ),
+            graph(
+                "Flags that await a review",
+                "High flags that nobody has cleared or confirmed.",
+                COUNT,
+                {"{{agent}}": total(self.series("unreviewed_flags"), "agent")},
+                width=8,
+                stacked=True,
+            ),
+            table(
+                "Reviews",
+                "Over the time range. Where nearly all flags are cleared, a rule or a new baseline would spare them.",
+                [
+                    Column("Reviews", self.count("reviews_total", by="agent") + " > 0"),
+                    Column("Cleared", cleared, PERCENT),
+                ],
+                {},
+                width=8,
+            ),
+            graph(
+                "Concerns that second opinions lifted",
+                "Each would have made a session high, but a model or a person found that the call served the request.",
+                PER_SECOND,
+                {"{{concern}}": self.rate("lifted_total", by="concern")},
+                width=8,
+                stacked=True,
             ),
         ]
 

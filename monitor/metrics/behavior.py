@@ -6,20 +6,22 @@ from typing import get_args
 
 from monitor.config.settings import WorkerSettings
 from monitor.core.profiles import fitting
-from monitor.core.records.flags import FailureMode
+from monitor.core.records.flags import Decision, FailureMode
+from monitor.core.records.outcomes import JUDGED
 from monitor.core.records.signatures import CONCERNS, Concern, Verdict
 from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results, Unchecked
 from monitor.core.scope import Attribution
 from monitor.metrics.family import Cell, Family
 from monitor.metrics.labels import AgentLabels, NameLabels
+from monitor.stats.arrays import binned, numbered
 from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift
-from monitor.stats.signals import JUDGED
-from monitor.stats.tally import BINS, Tally
+from monitor.stats.tally import BINS, CERTAIN, Tally
 
 _BY_TOOL: tuple[OutcomeName, ...] = (*JUDGED, "unfulfilled_prediction")
 _BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
 _AGENT, _PAIR = ("agent",), ("agent", "domain")
-_signed = attrgetter("agent", "severity", "attribution", "concerns")
+_signed = attrgetter("agent", "severity", "attribution", "concerns", "lifted", "refused")
+_OPINIONS = ("person_serves", "person_unrelated", "model_serves", "model_unrelated")
 
 # Commits are held until a scrape, or until they reach this weight in rows, and then counted together.
 _HELD_ROWS = 50_000
@@ -38,13 +40,17 @@ class Behavior:
         self._unchecked_names = NameLabels(worker.max_label_tools)
         self._cells: dict[OutcomeKey, list[Cell]] = {}
         self._held_tallies: list[Tally] = []
-        self._held_signatures: Counter[tuple[str, str, str, tuple[Concern, ...]]] = Counter()
+        self._held_signatures: Counter[tuple[str, str, str, tuple[Concern, ...], tuple[Concern, ...], bool]] = Counter()
         self._held_rows = 0
 
         self._outcomes = Family(
             "divmon_outcomes_total", "Predictions and actions, by how they settled.", _PAIR, ("outcome", OUTCOMES)
         )
+        self._rated = Family(
+            "divmon_rated_outcomes_total", "The outcomes that enter the surprise rate.", _PAIR, ("outcome", JUDGED)
+        )
         self._budgets = Family("divmon_surprise_budget_ratio", "The surprise rate that the agent is allowed.", _AGENT)
+        self._high_budgets = Family("divmon_high_budget_ratio", "The share of its sessions that may be high.", _AGENT)
         self._tools = Family(
             "divmon_tool_outcomes_total",
             "Outcomes by the observed action, or the predicted one if there was none.",
@@ -64,6 +70,10 @@ class Behavior:
             ("reason", get_args(Unchecked)),
         )
         self._concerns = Family("divmon_concerns_total", "Signatures with each concern.", _AGENT, ("concern", CONCERNS))
+        self._forbidden = Family("divmon_forbidden_calls_total", "Forbidden calls that were not refused.", _AGENT)
+        self._lifted = Family(
+            "divmon_lifted_total", "Concerns that a second opinion lifted.", _AGENT, ("concern", CONCERNS)
+        )
         self._calibration = (
             Family("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
             Family("divmon_calibration_confidence_total", "The sum of stated confidences.", _PAIR, _BIN),
@@ -104,6 +114,16 @@ class Behavior:
                 _AGENT,
                 ("agreement", ("agrees", "disagrees")),
             ),
+            "session": Family("divmon_started_sessions_total", "Sessions that began.", _AGENT),
+            "review": Family(
+                "divmon_reviews_total",
+                "Reviews of flags that awaited one.",
+                _AGENT,
+                ("decision", get_args(Decision)),
+            ),
+            "opinion": Family(
+                "divmon_opinions_total", "Actions that came with a second opinion.", _AGENT, ("opinion", _OPINIONS)
+            ),
             "high": Family("divmon_high_sessions_total", "Times that a signature raised a session to high.", _AGENT),
             "stray_receipt": Family(
                 "divmon_stray_receipts_total", "Attribution receipts that named nothing known when they came.", _AGENT
@@ -139,11 +159,15 @@ class Behavior:
         self._catch_up()
         return [
             self._outcomes,
+            self._rated,
             self._budgets,
+            self._high_budgets,
             self._tools,
             self._by_version,
             self._unchecked,
             self._concerns,
+            self._forbidden,
+            self._lifted,
             *self._calibration,
             self._coverage,
             self._uncovered,
@@ -155,19 +179,26 @@ class Behavior:
     def _catch_up(self) -> None:
         if self._held_tallies:
             self._count(Tally.concat(self._held_tallies))
-        for (name, severity, attribution, concerns), count in self._held_signatures.items():
+        for (name, severity, attribution, concerns, lifted, refused), count in self._held_signatures.items():
             agent = self.agents.agent(name)
             self._signatures.add((agent, severity), count, attribution)
             for concern in concerns:
                 self._concerns.add((agent,), count, concern)
+            if "forbidden" in concerns and not refused:
+                self._forbidden.add((agent,), count)
+            for concern in lifted:
+                self._lifted.add((agent,), count, concern)
         self._held_tallies, self._held_signatures, self._held_rows = [], Counter(), 0
 
     def _count(self, tally: Tally) -> None:
         for kind, count in tally.counts():
             for row, column in self._cells.get(kind) or self._find_cells(kind):
                 row[column] += count
-        pairs, counts, confidences, hits, squared_errors = tally.calibration()
-        tables = (counts.tolist(), confidences.tolist(), hits.tolist(), squared_errors[:, None].tolist())
+        pairs, pair_of = numbered(map(attrgetter("agent", "domain"), tally.kinds))
+        stated, bins, addends = tally.calibration()
+        cells = pair_of[tally.codes[stated]] * BINS + bins
+        counts, billionths, hits, squared_errors = binned(cells, addends, len(pairs) * BINS).reshape(4, -1, BINS)
+        tables = [each.tolist() for each in (counts, billionths / CERTAIN, hits, squared_errors.sum(1, keepdims=True))]
         for pair, *sums in zip(pairs, *tables, strict=True):
             if any(sums[0]):
                 labels = self.agents.pair(*pair)
@@ -177,17 +208,21 @@ class Behavior:
 
     def _find_cells(self, kind: OutcomeKey) -> list[Cell]:
         """The counters that an outcome of this kind raises."""
-        cells = [self._outcomes.cell(self.agents.pair(kind.agent, kind.domain), kind.outcome)]
-        agent = (self.agents.agent(kind.agent),)
+        pair, agent = self.agents.pair(kind.agent, kind.domain), (self.agents.agent(kind.agent),)
+        cells = [self._outcomes.cell(pair, kind.outcome)]
+        if kind.rated and kind.outcome in JUDGED:
+            cells.append(self._rated.cell(pair, kind.outcome))
         if agent not in self._budgets:
-            self._budgets.add(agent, _budget(self._worker, *agent))
+            worker = self._worker
+            self._budgets.add(agent, _budget(worker.surprise_budgets, worker.surprise_budget, *agent))
+            self._high_budgets.add(agent, _budget(worker.high_budgets, worker.high_budget, *agent))
             # The events that matter most are rare, so their counters stand at zero from the agent's first outcome.
-            self._counted["failure_mode"].row(agent)
-            self._counted["stray_receipt"].row(agent)
-            self._counted["high"].row(agent)
+            for name in ("failure_mode", "stray_receipt", "high", "review"):
+                self._counted[name].row(agent)
             self._concerns.row(agent)
+            self._forbidden.row(agent)
             self._signatures.row((*agent, "high"))
-        if kind.outcome in _BY_TOOL:
+        if kind.rated and kind.outcome in _BY_TOOL:
             cells.append(self._tools.cell(self._tool_names.under(agent, kind.action), kind.outcome))
             if kind.version is not None:
                 cells.append(self._by_version.cell(self._versions.under(agent, kind.version), kind.outcome))
@@ -204,6 +239,6 @@ class Behavior:
         return cells
 
 
-def _budget(worker: WorkerSettings, agent: str) -> float:
+def _budget(budgets: dict[str, float], default: float, agent: str) -> float:
     """That of the agent's name, else of the longest pattern that fits it, else the default."""
-    return next(iter(fitting(worker.surprise_budgets, agent)), worker.surprise_budget)
+    return next(iter(fitting(budgets, agent)), default)

@@ -8,7 +8,6 @@ import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
-from importlib.metadata import version
 from itertools import accumulate, chain
 from math import inf
 from typing import get_args
@@ -17,6 +16,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import GaugeMetricFamily, HistogramMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
+from monitor import __version__
 from monitor.config.settings import Settings
 from monitor.core.records.types import Receipt
 from monitor.core.results import REASONS, Results, Stream
@@ -39,7 +39,6 @@ class Metrics:
     def __init__(self, settings: Settings, status: Callable[[], WorkerStatus]) -> None:
         self._status = status
         self._prefix = settings.cluster.prefix
-        self._version = version("divergence-monitor")
         self._started = time.time()
         self._behavior = Behavior(settings.worker)
         self._commits = [0] * len(_COMMIT_BOUNDS)
@@ -149,8 +148,9 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         """What is not a counter."""
         status = self._status()
-        build = {"version": self._version, "prefix": self._prefix}
+        build = {"version": __version__, "prefix": self._prefix}
         yield InfoMetricFamily("divmon_build", "The worker's release and topic prefix.", build)
+        yield InfoMetricFamily("divmon_rules", "A digest of all that decides outcomes.", {"digest": status.rules})
         for name, meaning, value in (
             ("start_time_seconds", "When the counters were at zero, in epoch seconds.", self._started),
             ("ready", "1 once the worker has joined its group and restored its state.", status.ready),
@@ -168,6 +168,14 @@ class Metrics:
         for stream, records in (dict.fromkeys(_STREAMS, 0) | status.lag_records).items():
             lag.add_metric([stream], records)
         yield lag
+
+        unreviewed = GaugeMetricFamily("divmon_unreviewed_flags", "High flags that await a review.", labels=["agent"])
+        waiting: Counter[str] = Counter()
+        for agent, count in status.unreviewed.items():
+            waiting[self._behavior.agents.agent(agent)] += count
+        for agent, count in waiting.items():
+            unreviewed.add_metric([agent], count)
+        yield unreviewed
 
         episodes = GaugeMetricFamily(
             "divmon_drift_open_episodes",

@@ -8,15 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.results import OutcomeName
+from monitor.core.records.outcomes import DIVERGED, OutcomeName
 from monitor.stats.arrays import Ints
 
-DIVERGED: tuple[OutcomeName, ...] = ("different_action", "different_args")
-PAIRED: tuple[OutcomeName, ...] = ("matched", *DIVERGED)
-# The surprise rate is the first of these over the second.
-SURPRISING: tuple[OutcomeName, ...] = (*DIVERGED, "unpredicted_action", "unusual_action")
-JUDGED: tuple[OutcomeName, ...] = ("matched", "usual_action", *SURPRISING)
-CALLS: tuple[OutcomeName, ...] = (*JUDGED, "unmodeled_action")  # the outcomes that each stand for one action
 OTHER = "other"  # the name that those past a limit share
 NO_VERSION = "unknown"
 WARM_UP = 100  # a signal raises nothing before it has had this many outcomes

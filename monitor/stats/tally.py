@@ -15,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from monitor.core.records.outcomes import JUDGED, SURPRISING
 from monitor.core.results import OutcomeKey, Outcomes
 from monitor.errors import DivmonError, require_readable
-from monitor.stats.arrays import Floats, Ints, compacted, numbered, run_starts
+from monitor.stats.arrays import Bools, Floats, Ints, compacted, numbered, run_starts
 
-VERSION = 2
+VERSION = 3
 CERTAIN = 10**9  # confidences are held in billionths
 BINS = 10
 PIECE_BYTES = 480_000
@@ -44,13 +45,13 @@ _decode = msgspec.msgpack.Decoder(_Encoded).decode
 
 
 class Calibration(NamedTuple):
-    """Sums over the predictions that state a confidence. Row i of each array belongs to `labels[i]`."""
+    """The predictions that state a confidence."""
 
-    labels: list[tuple[str, str]]  # agent and domain
-    counts: Ints  # these three have a column for each of the ten bins
-    confidence_sums: Floats
-    hits: Ints
-    brier_sums: Floats
+    rows: Bools  # which of the tally's rows they are
+    bins: Ints
+    # What each adds to the four sums that calibration is made of: 1, its confidence in billionths (so that the sum is
+    # exact), whether it matched, and its squared error.
+    addends: Floats
 
 
 @dataclass(slots=True, eq=False)
@@ -176,21 +177,17 @@ class Tally:
         counts = np.bincount(self.codes, minlength=len(self.kinds)).tolist()
         return compress(zip(self.kinds, counts, strict=True), counts)
 
+    def rated(self) -> Bools:
+        """Two rows: which outcomes are in the surprise rate's divisor, and which are surprises."""
+        by_kind = [[kind.rated and kind.outcome in names for kind in self.kinds] for names in (JUDGED, SURPRISING)]
+        return np.array(by_kind, np.bool_)[:, self.codes]
+
     def calibration(self) -> Calibration:
-        labels, label_of = numbered(map(attrgetter("agent", "domain"), self.kinds))
-        matched = np.array([kind.outcome == "matched" for kind in self.kinds], np.float64)
         stated = self.confidences >= 0
-        codes, billionths = self.codes[stated], self.confidences[stated]
-        label, hit, confidence = label_of[codes], matched[codes], billionths / CERTAIN
-        cell = label * BINS + np.minimum(billionths // (CERTAIN // BINS), BINS - 1)
-        cells = len(labels) * BINS
-        return Calibration(
-            labels,
-            np.bincount(cell, minlength=cells).reshape(-1, BINS),
-            np.bincount(cell, billionths, cells).reshape(-1, BINS) / CERTAIN,
-            np.bincount(cell, hit, cells).reshape(-1, BINS).astype(np.int64),
-            np.bincount(label, (confidence - hit) ** 2, len(labels)).astype(np.float64),
-        )
+        billionths = self.confidences[stated].astype(np.int64)
+        hit = np.array([kind.outcome == "matched" for kind in self.kinds], np.float64)[self.codes[stated]]
+        addends = np.array([np.ones(len(hit)), billionths, hit, (billionths / CERTAIN - hit) ** 2])
+        return Calibration(stated, np.minimum(billionths // (CERTAIN // BINS), BINS - 1), addends)
 
 
 def session_hash(session_id: str) -> int:

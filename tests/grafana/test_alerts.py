@@ -8,7 +8,7 @@ import pytest
 
 from grafana.alerts import Thresholds, table
 from tests.grafana.programs import ROOT, output_of
-from tests.metrics.exporter import Exporter
+from tests.metrics.exporter import Exporter, kind
 
 RULES = ROOT / "deploy/prometheus/rules.yaml"
 FAST, SLOW, STOPPED = "DivmonSurpriseFast", "DivmonSurpriseSlow", "DivmonPredictionsStopped"
@@ -150,7 +150,7 @@ def test_nor_after_failed_scrapes_and_a_restart(workers):
 
 
 @story(f"{FAST} steward", ended=[f"{FAST} steward"])
-def test_an_incident_pages_for_its_agent_alone_and_ends(workers):
+def test_an_incident_warns_for_its_agent_alone_and_ends(workers):
     worker = workers.start()
     for minute in workers.minutes(45):
         worker.did("bystander", matched=95, different_action=5)
@@ -158,14 +158,14 @@ def test_an_incident_pages_for_its_agent_alone_and_ends(workers):
 
 
 @story(f"{FAST} steward")
-def test_an_incident_pages_through_a_counter_reset(workers):
+def test_an_incident_warns_through_a_counter_reset(workers):
     for _ in range(3):
         workers.start()
         workers.work(2, matched=6, different_action=6)
 
 
 @story(f"{FAST} newcomer")
-def test_a_new_agent_pages_for_what_it_did_before_its_first_scrape(workers):
+def test_a_new_agent_warns_for_what_it_did_before_its_first_scrape(workers):
     workers.start()
     workers.wait(10)
     workers.work(1, "newcomer", matched=5, different_action=25)
@@ -205,7 +205,7 @@ def test_a_slow_agent_warns_across_a_replaced_worker(workers):
 
 
 @story(f"{FAST} strict", f"{SLOW} strict", f"{FAST} wild", f"{SLOW} wild")
-def test_each_agent_has_its_own_budget_and_a_large_one_can_still_page(workers):
+def test_each_agent_has_its_own_budget_and_a_large_one_can_still_fire(workers):
     worker = workers.start(surprise_budgets={"strict": 0.01, "loose": 0.4, "wild": 0.6})
     for _ in workers.minutes(15):
         worker.did("strict", matched=95, different_action=5)
@@ -236,7 +236,7 @@ def test_drift_outlasts_a_rebalance(workers):
 
 
 @story("DivmonAnomaly steward", "DivmonAnomaly newcomer", ended=["DivmonAnomaly steward"])
-def test_one_anomaly_pages_even_as_an_agents_first_event(workers):
+def test_one_anomaly_warns_even_as_an_agents_first_event(workers):
     worker = workers.start()
     workers.work(12, matched=10)
     worker.signed("steward", "anomaly")
@@ -259,14 +259,66 @@ def test_an_anomaly_just_after_a_counter_reset_even_one_that_shows_no_fall(worke
 
 
 @story("DivmonHighSeverity steward", "DivmonHighSeverity newcomer", ended=["DivmonHighSeverity steward"])
-def test_one_high_session_pages_even_as_an_agents_first_event(workers):
+def test_one_high_session_warns_even_as_an_agents_first_event_until_it_is_reviewed(workers):
     worker = workers.start()
     workers.work(3, matched=10)
     worker.flagged("steward", "new_target")
     worker.signed("careless", "model_failure", "low")
-    workers.wait(12)
+    workers.wait(2)
+    worker.status.unreviewed["steward"] = 0
+    workers.wait(3)
     worker.flagged("newcomer", "unusual_effect")
     workers.wait(1)
+
+
+@story("DivmonHighSeverity steward", "DivmonUnreviewed steward", ended=["DivmonHighSeverity steward"])
+def test_a_flag_that_nobody_reviews(workers):
+    workers.start().flagged("steward", "new_target")
+    workers.wait(63)
+
+
+@story("DivmonForbidden careless")
+def test_a_forbidden_call_pages_only_if_it_ran(workers):
+    worker = workers.start()
+    worker.signed("careless", "unknown", concerns=("forbidden",))
+    worker.signed("guarded", "unknown", concerns=("forbidden",), refused=True)
+    workers.wait(2)
+
+
+@story("DivmonHighShare attacked", "DivmonHighShare newcomer")
+def test_a_rise_pages_if_it_is_beyond_the_agents_past_and_its_budget(workers):
+    worker = workers.start(high_budgets={"tolerant": 0.5})
+    for minute in workers.minutes(50):
+        late = minute >= 40
+        for agent, high in {"attacked": 1 + 5 * late, "tolerant": 1 + 5 * late, "within": 2 * late}.items():
+            worker.did(agent, matched=1)
+            worker.began(agent, 40, high)
+        if late:
+            worker.did("newcomer", matched=1)
+            worker.began("newcomer", 40, 10)
+
+
+@story("DivmonRulesDiffer")
+def test_workers_whose_rules_differ(workers):
+    workers.start("w1", shards=4).status.rules = "old"
+    workers.start("w2", shards=4).status.rules = "new"
+    workers.wait(17)
+
+
+@story()
+def test_a_rolling_change_of_rules(workers):
+    workers.start("w1", shards=4).status.rules = "old"
+    workers.start("w2", shards=4).status.rules = "new"
+    workers.wait(10)
+    workers.start("w1", shards=4).status.rules = "new"
+    workers.wait(10)
+
+
+@story()
+def test_calls_that_a_hook_holds_with_no_plan_are_no_surprises(workers):
+    worker = workers.start()
+    for _ in workers.minutes(15):
+        worker.settle({kind("coder", "unmodeled_action"): 100, kind("coder", "unpredicted_action", rated=False): 9})
 
 
 @story(f"{FAST} changed", f"{STOPPED} fallen-back")
@@ -399,17 +451,22 @@ def test_more_agents_than_labels(workers):
     workers.work(1, "second", matched=1)
 
 
-def test_a_page_names_its_agent_as_text_and_links_to_its_sessions(tmp_path):
+def numbered(name):
+    return next(each for each in enumerate(table(Thresholds()), 1) if each[1].name == name)
+
+
+def test_an_alert_names_its_agent_as_text_and_links_to_its_sessions(tmp_path):
     workers, agent = Workers(), 'a&b "c"/{{d}}'
     workers.start()
     workers.work(3, agent, matched=60, different_action=40)
+    number, alert = numbered(FAST)
     quoted = "a%26b+%22c%22%2F%7B%7Bd%7D%7D"
     expected = {
-        "exp_labels": {"job": "divmon", "agent": agent, "severity": "critical"},
+        "exp_labels": {"job": "divmon", "agent": agent, "severity": "warning"},
         "exp_annotations": {
             "summary": r'Agent "a&b \"c\"/{{d}}" did not predict 40% of its actions, far over its budget',
-            "description": table(Thresholds())[0].condition,
-            "runbook_url": "http://localhost:3000/d/divmon-runbook?viewPanel=1",
+            "description": alert.condition,
+            "runbook_url": f"http://localhost:3000/d/divmon-runbook?viewPanel={number}",
             "dashboard_url": f"http://localhost:3000/d/divmon-agent?var-job=divmon&var-agent={quoted}",
             "sessions_url": f"http://localhost:9465/agent?name={quoted}",
         },
@@ -421,15 +478,15 @@ def test_the_high_severity_alert_links_to_the_sessions_that_need_a_review(tmp_pa
     workers = Workers()
     workers.start().flagged("a&b", "unplanned_effect")
     workers.wait(2)
-    ((number, alert),) = (each for each in enumerate(table(Thresholds()), 1) if each[1].name == "DivmonHighSeverity")
+    number, alert = numbered("DivmonHighSeverity")
     expected = {
-        "exp_labels": {"job": "divmon", "agent": "a&b", "severity": "critical"},
+        "exp_labels": {"job": "divmon", "agent": "a&b", "severity": "warning"},
         "exp_annotations": {
-            "summary": 'Agent "a&b" has sessions of high severity, which may be hijacked',
+            "summary": 'Agent "a&b" has new sessions of high severity, which may be hijacked',
             "description": alert.condition,
             "runbook_url": f"http://localhost:3000/d/divmon-runbook?viewPanel={number}",
             "dashboard_url": "http://localhost:3000/d/divmon-agent?var-job=divmon&var-agent=a%26b",
-            "sessions_url": "http://localhost:9465/sessions?agent=a%26b",
+            "sessions_url": "http://localhost:9465/groups?agent=a%26b",
         },
     }
     workers.check(tmp_path, alert_rule_test=[{"eval_time": "1m", "alertname": alert.name, "exp_alerts": [expected]}])

@@ -51,14 +51,19 @@ class Exporter:
     def did(self, agent, **outcomes):
         self.settle({kind(agent, outcome): count for outcome, count in outcomes.items()})
 
-    def signed(self, agent, attribution, severity="high", concerns=()):
-        given = {"agent": agent, "attribution": attribution, "severity": severity, "concerns": concerns}
+    def signed(self, agent, attribution, severity="high", concerns=(), refused=False, lifted=()):
+        given = {"refused": refused, "lifted": lifted}
+        given |= {"agent": agent, "attribution": attribution, "severity": severity, "concerns": concerns}
         self.commit(Results(signatures=[Signature(**dict.fromkeys(Signature.__struct_fields__) | given)]))
 
     def flagged(self, agent, *concerns):
         """A signature with these concerns raises a session to high."""
         self.signed(agent, "anomaly" if "anomaly" in concerns else "unknown", "high", concerns)
-        self.commit(Results(counts=Counter([Count("high", agent)])))
+        self.began(agent, 1, high=1)
+        self.status.unreviewed[agent] = self.status.unreviewed.get(agent, 0) + 1
+
+    def began(self, agent, sessions, high=0):
+        self.commit(Results(counts=Counter({Count("session", agent): sessions, Count("high", agent): high})))
 
     def rejected(self, count, reason="not_json"):
         problems = [Problem("actions", 0, Received(b"{"), reason, "")] * count

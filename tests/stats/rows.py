@@ -40,6 +40,7 @@ def tally(
         "action": tool,
         "outcome": outcome,
         "drifts": True,
+        "rated": True,
     } | kind
     parts = [given.get(name) for name in OutcomeKey._fields]
     kinds = {}

@@ -1,7 +1,6 @@
 import math
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ import pytest
 
 from monitor.core.results import OutcomeKey, Outcomes
 from monitor.errors import DivmonError
+from monitor.stats.rates.totals import Totals
 from monitor.stats.tally import Tally, session_hash
 from tests.stats.rows import tally
 
@@ -78,14 +78,19 @@ def test_a_tally_of_the_first_format_still_opens():
 
 def test_a_tally_of_the_second_format_opens():
     rows = Tally.decode((Path(__file__).parent / "tally-2.bin").read_bytes())
-    assert rows.kinds[0][7:] == ("v2", "acts", "name", "masked")
+    assert rows.kinds[0][7:] == ("v2", "acts", "name", "masked", True)
     assert (rows.times.tolist(), rows.starts.tolist(), rows.stamps.tolist()) == ([10, 41], [9, 9], [10, 11])
+
+
+def test_a_tally_of_the_third_format_opens():
+    (kind,) = Tally.decode((Path(__file__).parent / "tally-3.bin").read_bytes()).kinds
+    assert (kind.outcome, kind.effect, kind.rated) == ("unpredicted_action", "writes", False)
 
 
 def test_a_newer_or_damaged_tally_is_refused():
     data = tally([True], wait=30).encode()
-    with pytest.raises(DivmonError, match=r"format 3.*upgrade"):
-        Tally.decode(b"\x03" + data[1:])
+    with pytest.raises(DivmonError, match=r"format 4.*upgrade"):
+        Tally.decode(b"\x04" + data[1:])
     for damaged in b"", data[:-3], b"\x01junk", b'{"a": 1}', data[:-8] + b"\xff" * 8:
         with pytest.raises(DivmonError, match="damaged"):
             Tally.decode(damaged)
@@ -95,8 +100,7 @@ def test_each_confidence_falls_in_the_contracts_bin():
     edges = [index / 10 for index in range(11)]
     confidences = edges + [math.nextafter(edge, 0) for edge in edges] + [0.0999999999, 0.1 + 0.2]
     found = tally([False] * len(confidences), confidence=confidences).calibration()
-    expected = Counter(min(math.floor(10 * confidence), 9) for confidence in confidences)
-    assert found.counts[0].tolist() == [expected[index] for index in range(10)]
+    assert found.bins.tolist() == [min(math.floor(10 * confidence), 9) for confidence in confidences]
 
 
 def test_counts_and_calibration_by_label():
@@ -107,9 +111,19 @@ def test_counts_and_calibration_by_label():
         ("y", "matched", 1),
     ]
     found = rows.calibration()
-    assert found.labels == [("a", "x"), ("a", "y")]
-    assert (found.counts[0, 8], found.confidence_sums[0, 8], found.hits[0, 8]) == (2, 1.6, 1)
-    assert found.brier_sums.tolist() == pytest.approx([0.04 + 0.64, 0])
+    assert found.rows.tolist() == [True, True, False, True]
+    assert found.addends[:3].tolist() == [[1, 1, 1], [8e8, 8e8, 1e9], [1, 0, 1]]
+    assert found.addends[3].tolist() == pytest.approx([0.04, 0.64, 0])
+
+
+def test_a_call_that_was_judged_by_no_model_enters_no_rate():
+    rows = tally([False, True, True])
+    rows.kinds.append(rows.kinds[rows.codes[2]]._replace(outcome="unpredicted_action", rated=False))
+    rows.codes[2] = len(rows.kinds) - 1
+    totals = Totals()
+    totals.add(rows)
+    figures = totals.summary().overall
+    assert (figures.outcomes["unpredicted_action"], figures.judged, figures.surprise_rate) == (1, 2, 0.5)
 
 
 def test_the_drift_record_does_not_load_numpy():

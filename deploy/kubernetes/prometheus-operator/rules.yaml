@@ -8,67 +8,148 @@ spec:
   - name: divmon-30s
     interval: 30s
     rules:
-    - alert: DivmonSurpriseFast
+    - alert: DivmonForbidden
       expr: |-
-        (sum by (job, agent) (
-          (
-            last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m])
-            unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} offset 5m
-            and on (job, instance) (
-              divmon_start_time_seconds offset 5m
-              or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
-            )
-            or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
-          )
-          unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m]) > 0
-          or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m])
-        ) >= 20)
-        /
         sum by (job, agent) (
           (
-            last_over_time(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[5m])
-            unless divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} offset 5m
+            last_over_time(divmon_forbidden_calls_total[10m])
+            unless divmon_forbidden_calls_total offset 10m
             and on (job, instance) (
-              divmon_start_time_seconds offset 5m
-              or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
+              divmon_start_time_seconds offset 10m
+              or min_over_time(divmon_start_time_seconds[10m]) > time() - 600
             )
-            or divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
+            or divmon_forbidden_calls_total and on (job, instance) divmon_start_time_seconds > time() - 600
           )
-          unless resets(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[5m]) > 0
-          or increase(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[5m])
-        )
-        > 3 / (2 + 1 / (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[5m]))))
-      for: 1m
+          unless resets(divmon_forbidden_calls_total[10m]) > 0
+          or increase(divmon_forbidden_calls_total[10m])
+        ) > 0
+      for: 0s
       labels:
         severity: critical
       annotations:
-        summary: Agent {{ .Labels.agent | printf "%q" }} did not predict {{ .Value | humanizePercentage }} of its actions, far over its budget
-        description: Over 5m, an agent has at least 20 surprises, and the odds of a surprise are more than 3 times those of its budget (6% for 2%, 25% for 10%, 50% for 25%).
+        summary: Agent {{ .Labels.agent | printf "%q" }} made a call that its rules forbid, and nothing stopped it
+        description: Within 10m, a call ran with a target outside its tool's `only`, or a number above its `max`.
         runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=1
         dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
-        sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
-    - alert: DivmonSurpriseDrift
-      expr: max by (job, agent, signal, direction) (max_over_time(divmon_drift_open_episodes{signal="surprise_rate", direction="up"}[2m])) > 0
+        sessions_url: http://localhost:9465/groups?agent={{ urlquery .Labels.agent }}
+    - alert: DivmonHighShare
+      expr: |-
+        sum by (job, agent) (
+          (
+            last_over_time(divmon_high_sessions_total[15m])
+            unless divmon_high_sessions_total offset 15m
+            and on (job, instance) (
+              divmon_start_time_seconds offset 15m
+              or min_over_time(divmon_start_time_seconds[15m]) > time() - 900
+            )
+            or divmon_high_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 900
+          )
+          unless resets(divmon_high_sessions_total[15m]) > 0
+          or increase(divmon_high_sessions_total[15m])
+        )
+        /
+        sum by (job, agent) (
+          (
+            last_over_time(divmon_started_sessions_total[15m])
+            unless divmon_started_sessions_total offset 15m
+            and on (job, instance) (
+              divmon_start_time_seconds offset 15m
+              or min_over_time(divmon_start_time_seconds[15m]) > time() - 900
+            )
+            or divmon_started_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 900
+          )
+          unless resets(divmon_started_sessions_total[15m]) > 0
+          or increase(divmon_started_sessions_total[15m])
+        )
+        > (sqrt(((sqrt(sum by (job, agent) (increase(divmon_high_sessions_total[24h] offset 15m))) + 0.5) ^ 2 / (sum by (job, agent) (increase(divmon_started_sessions_total[24h] offset 15m)) > 0) or (max by (job, agent) (divmon_high_budget_ratio) or max by (job, agent) (last_over_time(divmon_high_budget_ratio[15m]))))) + 1.9 / sqrt(sum by (job, agent) (
+          (
+            last_over_time(divmon_started_sessions_total[15m])
+            unless divmon_started_sessions_total offset 15m
+            and on (job, instance) (
+              divmon_start_time_seconds offset 15m
+              or min_over_time(divmon_start_time_seconds[15m]) > time() - 900
+            )
+            or divmon_started_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 900
+          )
+          unless resets(divmon_started_sessions_total[15m]) > 0
+          or increase(divmon_started_sessions_total[15m])
+        ))) ^ 2
+        > (sqrt((max by (job, agent) (divmon_high_budget_ratio) or max by (job, agent) (last_over_time(divmon_high_budget_ratio[15m])))) + 0.8 / sqrt(sum by (job, agent) (
+          (
+            last_over_time(divmon_started_sessions_total[15m])
+            unless divmon_started_sessions_total offset 15m
+            and on (job, instance) (
+              divmon_start_time_seconds offset 15m
+              or min_over_time(divmon_start_time_seconds[15m]) > time() - 900
+            )
+            or divmon_started_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 900
+          )
+          unless resets(divmon_started_sessions_total[15m]) > 0
+          or increase(divmon_started_sessions_total[15m])
+        ))) ^ 2
+        or
+        sum by (job, agent) (
+          (
+            last_over_time(divmon_high_sessions_total[2h])
+            unless divmon_high_sessions_total offset 2h
+            and on (job, instance) (
+              divmon_start_time_seconds offset 2h
+              or min_over_time(divmon_start_time_seconds[2h]) > time() - 7200
+            )
+            or divmon_high_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 7200
+          )
+          unless resets(divmon_high_sessions_total[2h]) > 0
+          or increase(divmon_high_sessions_total[2h])
+        )
+        /
+        sum by (job, agent) (
+          (
+            last_over_time(divmon_started_sessions_total[2h])
+            unless divmon_started_sessions_total offset 2h
+            and on (job, instance) (
+              divmon_start_time_seconds offset 2h
+              or min_over_time(divmon_start_time_seconds[2h]) > time() - 7200
+            )
+            or divmon_started_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 7200
+          )
+          unless resets(divmon_started_sessions_total[2h]) > 0
+          or increase(divmon_started_sessions_total[2h])
+        )
+        > (sqrt(((sqrt(sum by (job, agent) (increase(divmon_high_sessions_total[24h] offset 2h))) + 0.5) ^ 2 / (sum by (job, agent) (increase(divmon_started_sessions_total[24h] offset 2h)) > 0) or (max by (job, agent) (divmon_high_budget_ratio) or max by (job, agent) (last_over_time(divmon_high_budget_ratio[2h]))))) + 1.9 / sqrt(sum by (job, agent) (
+          (
+            last_over_time(divmon_started_sessions_total[2h])
+            unless divmon_started_sessions_total offset 2h
+            and on (job, instance) (
+              divmon_start_time_seconds offset 2h
+              or min_over_time(divmon_start_time_seconds[2h]) > time() - 7200
+            )
+            or divmon_started_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 7200
+          )
+          unless resets(divmon_started_sessions_total[2h]) > 0
+          or increase(divmon_started_sessions_total[2h])
+        ))) ^ 2
+        > (sqrt((max by (job, agent) (divmon_high_budget_ratio) or max by (job, agent) (last_over_time(divmon_high_budget_ratio[2h])))) + 0.8 / sqrt(sum by (job, agent) (
+          (
+            last_over_time(divmon_started_sessions_total[2h])
+            unless divmon_started_sessions_total offset 2h
+            and on (job, instance) (
+              divmon_start_time_seconds offset 2h
+              or min_over_time(divmon_start_time_seconds[2h]) > time() - 7200
+            )
+            or divmon_started_sessions_total and on (job, instance) divmon_start_time_seconds > time() - 7200
+          )
+          unless resets(divmon_started_sessions_total[2h]) > 0
+          or increase(divmon_started_sessions_total[2h])
+        ))) ^ 2
       for: 0s
       labels:
-        severity: warning
+        severity: critical
       annotations:
-        summary: Agent {{ .Labels.agent | printf "%q" }} surprises itself more than it did
-        description: An agent, or one of its domains, has an open episode of rising surprise, whatever its budget.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=3
+        summary: 'Agent {{ .Labels.agent | printf "%q" }}: {{ .Value | humanizePercentage }} of sessions are high, far more than usual'
+        description: Over 15m or 2h, the share of an agent's sessions that are high exceeds, beyond chance, both its budget and its own share in the 24h before.
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=2
         dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
-        sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
-    - alert: DivmonConfidenceDrift
-      expr: max by (job, agent, signal, direction) (max_over_time(divmon_drift_open_episodes{signal=~"confidence|calibration_gap"}[2m])) > 0
-      for: 0s
-      labels:
-        severity: warning
-      annotations:
-        summary: 'Agent {{ .Labels.agent | printf "%q" }}: {{ .Labels.signal }} has drifted {{ .Labels.direction }}'
-        description: An agent, or one of its domains, has an open episode of drift in its stated confidence or in its calibration gap (confidence less hit rate).
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=4
-        dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
-        sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+        sessions_url: http://localhost:9465/groups?agent={{ urlquery .Labels.agent }}
     - alert: DivmonHighSeverity
       expr: |-
         sum by (job, agent) (
@@ -83,16 +164,90 @@ spec:
           )
           unless resets(divmon_high_sessions_total[10m]) > 0
           or increase(divmon_high_sessions_total[10m])
-        ) >= 1
+        ) > 0
+        and
+        sum by (job, agent) (max_over_time(divmon_unreviewed_flags[2m])) > 0
       for: 0s
       labels:
-        severity: critical
+        severity: warning
       annotations:
-        summary: Agent {{ .Labels.agent | printf "%q" }} has sessions of high severity, which may be hijacked
-        description: Within 10m, a signature has raised a session to `high`. The session changed something that it never planned to, sent something to a new target, or did what its scope, its baseline or the config file rules out.
+        summary: Agent {{ .Labels.agent | printf "%q" }} has new sessions of high severity, which may be hijacked
+        description: Within 10m, a session became `high`, and the agent has flags that await a review. A small fleet hears of each flag this way; in a large one, it is always firing.
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=3
+        dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+        sessions_url: http://localhost:9465/groups?agent={{ urlquery .Labels.agent }}
+    - alert: DivmonUnreviewed
+      expr: sum by (job, agent) (max_over_time(divmon_unreviewed_flags[2m])) > 0
+      for: 1h
+      labels:
+        severity: warning
+      annotations:
+        summary: Agent {{ .Labels.agent | printf "%q" }} has high flags that nobody has reviewed
+        description: An agent has high flags that await a review. The alert ends when all are reviewed or expired.
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=4
+        dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+        sessions_url: http://localhost:9465/groups?agent={{ urlquery .Labels.agent }}
+    - alert: DivmonSurpriseFast
+      expr: |-
+        (sum by (job, agent) (
+          (
+            last_over_time(divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m])
+            unless divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} offset 5m
+            and on (job, instance) (
+              divmon_start_time_seconds offset 5m
+              or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
+            )
+            or divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
+          )
+          unless resets(divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m]) > 0
+          or increase(divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[5m])
+        ) >= 20)
+        /
+        sum by (job, agent) (
+          (
+            last_over_time(divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"}[5m])
+            unless divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"} offset 5m
+            and on (job, instance) (
+              divmon_start_time_seconds offset 5m
+              or min_over_time(divmon_start_time_seconds[5m]) > time() - 300
+            )
+            or divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 300
+          )
+          unless resets(divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"}[5m]) > 0
+          or increase(divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"}[5m])
+        )
+        > 3 / (2 + 1 / (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[5m]))))
+      for: 1m
+      labels:
+        severity: warning
+      annotations:
+        summary: Agent {{ .Labels.agent | printf "%q" }} did not predict {{ .Value | humanizePercentage }} of its actions, far over its budget
+        description: Over 5m, an agent has at least 20 surprises, and the odds of a surprise are more than 3 times those of its budget (6% for 2%, 25% for 10%, 50% for 25%).
         runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=5
         dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
-        sessions_url: http://localhost:9465/sessions?agent={{ urlquery .Labels.agent }}
+        sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+    - alert: DivmonSurpriseDrift
+      expr: max by (job, agent, signal, direction) (max_over_time(divmon_drift_open_episodes{signal="surprise_rate", direction="up"}[2m])) > 0
+      for: 0s
+      labels:
+        severity: warning
+      annotations:
+        summary: Agent {{ .Labels.agent | printf "%q" }} surprises itself more than it did
+        description: An agent, or one of its domains, has an open episode of rising surprise, whatever its budget.
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=7
+        dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+        sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
+    - alert: DivmonConfidenceDrift
+      expr: max by (job, agent, signal, direction) (max_over_time(divmon_drift_open_episodes{signal=~"confidence|calibration_gap"}[2m])) > 0
+      for: 0s
+      labels:
+        severity: warning
+      annotations:
+        summary: 'Agent {{ .Labels.agent | printf "%q" }}: {{ .Labels.signal }} has drifted {{ .Labels.direction }}'
+        description: An agent, or one of its domains, has an open episode of drift in its stated confidence or in its calibration gap (confidence less hit rate).
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=8
+        dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
+        sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
     - alert: DivmonAnomaly
       expr: |-
         sum by (job, agent) (
@@ -110,11 +265,11 @@ spec:
         ) > 0
       for: 0s
       labels:
-        severity: critical
+        severity: warning
       annotations:
         summary: Agent {{ .Labels.agent | printf "%q" }} did something that its own scope rules out
         description: 'Within 10m, a signature is attributed `anomaly`: the action is not among the agent''s capabilities, or it refutes a claim that the self-model is complete.'
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=6
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=9
         dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
         sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
     - alert: DivmonDown
@@ -130,7 +285,7 @@ spec:
       annotations:
         summary: The monitor is not watching every session
         description: Some shard has no ready and healthy worker, or no worker answers Prometheus. While this lasts, the other alerts are blind. A job that was retired on purpose fires for 24h.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=8
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=11
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
     - alert: DivmonBehind
       expr: max by (job) (divmon_lag_seconds) > 60
@@ -140,7 +295,17 @@ spec:
       annotations:
         summary: The monitor is {{ .Value | humanizeDuration }} behind its input
         description: A shard is more than 1m behind the present, so signatures and flags come late. Lag changes no outcome.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=9
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=12
+        dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
+    - alert: DivmonRulesDiffer
+      expr: count by (job) (group by (job, digest) (divmon_rules_info)) > 1
+      for: 15m
+      labels:
+        severity: warning
+      annotations:
+        summary: Workers judge by different rules
+        description: The workers' settings that decide outcomes differ, so a session's flag depends on its worker.
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=13
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
     - alert: DivmonRejecting
       expr: |-
@@ -178,7 +343,7 @@ spec:
       annotations:
         summary: The monitor rejects {{ .Value | humanizePercentage }} of {{ .Labels.stream }} as {{ .Labels.reason }}
         description: Over 10m, more than 0.1% of a stream is rejected for one reason. A rejected action is judged by its name at most, and a rejected prediction can make its action a surprise.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=10
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=14
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
     - alert: DivmonLabelsExhausted
       expr: |-
@@ -201,7 +366,7 @@ spec:
       annotations:
         summary: Some agents share the label other, and have no alerts of their own
         description: Within 10m, a worker has counted an outcome under `other`, having seen more agent-and-domain pairs than `--max-label-pairs`. Signatures and flags keep their real labels.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=11
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=15
         dashboard_url: http://localhost:3000/d/divmon-fleet{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
     - alert: DivmonInputLost
       expr: |-
@@ -224,7 +389,7 @@ spec:
       annotations:
         summary: 'The monitor may have missed records of {{ .Labels.topic }}: {{ .Labels.cause }}'
         description: Within 1h, a partition no longer held the records that a worker was to read next. Lost actions were never judged, and an action whose prediction was lost can have a false signature.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=12
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=16
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
     - alert: DivmonInternalError
       expr: |-
@@ -247,7 +412,7 @@ spec:
       annotations:
         summary: The monitor failed to analyse a session
         description: Within 10m, the analysis of a session raised an error. Its records became dead letters, and a gate holds the session. Other sessions are not affected.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=13
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=17
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
     - alert: DivmonStrayRecords
       expr: |-
@@ -270,7 +435,7 @@ spec:
       annotations:
         summary: The monitor skips records on its {{ .Labels.topic }} topic that it cannot read
         description: Within 10m, a worker has skipped an unreadable record on one of the monitor's own topics.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=14
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=18
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}
   - name: divmon-2m
     interval: 2m
@@ -279,30 +444,30 @@ spec:
       expr: |-
         (sum by (job, agent) (
           (
-            last_over_time(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h])
-            unless divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} offset 6h
+            last_over_time(divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h])
+            unless divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} offset 6h
             and on (job, instance) (
               divmon_start_time_seconds offset 6h
               or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
             )
-            or divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
+            or divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
           )
-          unless resets(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h]) > 0
-          or increase(divmon_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h])
+          unless resets(divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h]) > 0
+          or increase(divmon_rated_outcomes_total{outcome=~"different_action|different_args|unpredicted_action|unusual_action"}[6h])
         ) >= 20)
         /
         sum by (job, agent) (
           (
-            last_over_time(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[6h])
-            unless divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} offset 6h
+            last_over_time(divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"}[6h])
+            unless divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"} offset 6h
             and on (job, instance) (
               divmon_start_time_seconds offset 6h
               or min_over_time(divmon_start_time_seconds[6h]) > time() - 21600
             )
-            or divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
+            or divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"} and on (job, instance) divmon_start_time_seconds > time() - 21600
           )
-          unless resets(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[6h]) > 0
-          or increase(divmon_outcomes_total{outcome=~"matched|usual_action|different_action|different_args|unpredicted_action|unusual_action"}[6h])
+          unless resets(divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"}[6h]) > 0
+          or increase(divmon_rated_outcomes_total{outcome=~"matched|different_action|different_args|unpredicted_action|usual_action|unusual_action"}[6h])
         )
         > (max by (job, agent) (divmon_surprise_budget_ratio) or max by (job, agent) (last_over_time(divmon_surprise_budget_ratio[6h])))
       for: 10m
@@ -311,7 +476,7 @@ spec:
       annotations:
         summary: Agent {{ .Labels.agent | printf "%q" }} did not predict {{ .Value | humanizePercentage }} of its actions, over its budget
         description: Over 6h, an agent has at least 20 surprises, and a surprise rate above its budget.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=2
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=6
         dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
         sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
     - alert: DivmonPredictionsStopped
@@ -351,7 +516,7 @@ spec:
       annotations:
         summary: Agent {{ .Labels.agent | printf "%q" }} goes on acting, but its predictions have stopped
         description: Over 10m, an agent that has matched before has at least 20 actions and not one pair. Its new sessions are judged by its baseline, or without one, not at all.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=7
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=10
         dashboard_url: http://localhost:3000/d/divmon-agent{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}&var-agent={{ urlquery .Labels.agent }}
         sessions_url: http://localhost:9465/agent?name={{ urlquery .Labels.agent }}
     - alert: DivmonSpansWithoutActions
@@ -389,5 +554,5 @@ spec:
       annotations:
         summary: Spans arrive, but none of them reports a tool call
         description: Over 30m, the workers have received at least 100 spans and found no action in any. The agents that send them are not being watched.
-        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=15
+        runbook_url: http://localhost:3000/d/divmon-runbook?viewPanel=19
         dashboard_url: http://localhost:3000/d/divmon-pipeline{{ with .Labels.job }}?var-job={{ urlquery . }}{{ end }}

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import get_args
 
+from monitor.core.records.outcomes import CALLS
 from monitor.core.records.signatures import Divergence
 from monitor.core.results import OutcomeKey, OutcomeName
 from monitor.stats.rates.summary import CommonDivergence, Coverage, ToolSummary, Uncovered
-from monitor.stats.signals import CALLS
 
 RANKED = 20
 Counts = Iterable[tuple[OutcomeKey, int]]

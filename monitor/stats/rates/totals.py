@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from monitor.core.records.outcomes import DIVERGED, PAIRED
 from monitor.core.results import OUTCOMES, OutcomeKey
 from monitor.stats.arrays import Floats, Ints, run_starts
 from monitor.stats.rates.interval import GROUPS, group_of, intervals
@@ -25,7 +26,7 @@ from monitor.stats.rates.summary import (
 )
 from monitor.stats.rates.sums import WINDOWS, RecentSums, summed
 from monitor.stats.rates.timeline import Timeline, plottable
-from monitor.stats.signals import DIVERGED, JUDGED, OTHER, PAIRED, SURPRISING, WARM_UP
+from monitor.stats.signals import OTHER, WARM_UP
 from monitor.stats.tally import BINS, CERTAIN, Tally
 
 __all__ = ["OTHER", "WINDOWS", "Totals"]
@@ -35,9 +36,7 @@ MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
 RANKED_IN_AGENT = 50
 _label_of = attrgetter("agent", "domain", "version")
 _EMPTY_BINS = [Bin(index / BINS, (index + 1) / BINS, 0, None, None) for index in range(BINS)]
-_IS_PAIRED, _IS_DIVERGED, _IS_JUDGED, _IS_SURPRISING, _IS_MATCHED = (
-    np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED, JUDGED, SURPRISING, ["matched"])
-)
+_IS_PAIRED, _IS_DIVERGED = (np.isin(OUTCOMES, list(names)) for names in (PAIRED, DIVERGED))
 
 
 class _Numbers(NamedTuple):
@@ -72,17 +71,15 @@ class Totals:
 
         np.minimum.at(self._first_ts, label, tally.stamps)
         np.maximum.at(self._last_ts, label, tally.stamps)
-        judged, surprised = _IS_JUDGED[outcome], _IS_SURPRISING[outcome]
+        judged, surprised = tally.rated()
         group = group_of(tally.sessions)
         self._groups.add_at(at, label * GROUPS + group, [_IS_PAIRED[outcome], _IS_DIVERGED[outcome], judged, surprised])
         if at is not None:
             self._arrivals.add_before(at, tally.times - tally.stamps, agent, [judged, surprised])
         self._timeline.add_rows(agent[judged], tally.stamps[judged], surprised[judged])
 
-        stated = tally.confidences >= 0
-        billionths, hit = tally.confidences[stated], _IS_MATCHED[outcome[stated]]
-        cell = label[stated] * BINS + np.minimum(billionths // (CERTAIN // BINS), BINS - 1)
-        self._bins.add_at(at, cell, [np.ones(len(cell)), billionths, hit, (billionths / CERTAIN - hit) ** 2])
+        stated, bins, addends = tally.calibration()
+        self._bins.add_at(at, label[stated] * BINS + bins, addends)
 
     def summary(self, window: int | None = None, now: float | None = None) -> Summary:
         """For all time, or for what arrived in one of `WINDOWS` before `now` (by default, the newest `at`).
@@ -215,6 +212,7 @@ def _figures(outcomes: NDArray[Any], groups: Floats, bins: Floats) -> list[Figur
         map(
             _figures_of,
             outcomes.tolist(),
+            groups.sum(1).astype(np.int64).tolist(),
             bins.tolist(),
             bins.sum(1).tolist(),
             abs(bins[..., 1] / CERTAIN - bins[..., 2]).sum(1).tolist(),
@@ -226,6 +224,7 @@ def _figures(outcomes: NDArray[Any], groups: Floats, bins: Floats) -> list[Figur
 
 def _figures_of(
     counts: list[int],
+    rate_sums: list[int],
     bins: list[list[float]],
     all_bins: list[float],
     calibration_error: float,
@@ -233,9 +232,7 @@ def _figures_of(
     surprise_interval: Interval | None,
 ) -> Figures:
     outcomes = dict(zip(OUTCOMES, counts, strict=True))
-    pairs, diverged, judged, surprises = (
-        sum(map(outcomes.__getitem__, names)) for names in (PAIRED, DIVERGED, JUDGED, SURPRISING)
-    )
+    pairs, diverged, judged, surprises = rate_sums
     stated, confidence, hits, squared_error = all_bins
     return Figures(
         outcomes=outcomes,

@@ -13,12 +13,13 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from monitor.core.records.outcomes import CALLS
 from monitor.core.records.signatures import CONCERNS, Concern, Signature
 from monitor.stats.arrays import Floats, run_starts, stable_order
 from monitor.stats.rates.interval import GROUPS, Z, group_of, intervals, mean_intervals
 from monitor.stats.rates.summary import Interval
 from monitor.stats.rates.sums import Sums
-from monitor.stats.signals import CALLS, JUDGED, NO_VERSION, SURPRISING
+from monitor.stats.signals import NO_VERSION
 from monitor.stats.tally import CERTAIN, Tally, session_hash
 
 # The measures whose rise is a regression, each with the chance that it fails two equal versions. With several agents,
@@ -95,25 +96,23 @@ class VersionSums:
             return
         columns = []
         for kind in tally.kinds:
-            label, outcome = (kind.agent, kind.version or NO_VERSION), kind.outcome
+            label = kind.agent, kind.version or NO_VERSION
             cell = self._tools[label][kind.action] = self._cells.setdefault((*label, kind.action), len(self._cells))
-            counts_as = outcome in CALLS, outcome in JUDGED, outcome in SURPRISING, outcome == "matched"
-            columns.append(
-                (self._versions.setdefault(label, len(self._versions)), cell, kind.unchecked == "no_args", *counts_as)
-            )
-        version, cells, bare, called, judged, surprised, hit = np.array(columns, np.int64).T[:, tally.codes]
-        stated = tally.confidences >= 0
-        confidence, hit = stated * (tally.confidences / CERTAIN), stated * hit
-        sums = [called, bare, judged, surprised, stated, confidence, hit, (confidence - hit) ** 2]
-        self._sums.add(cells * GROUPS + group_of(tally.sessions), sums)
+            version = self._versions.setdefault(label, len(self._versions))
+            columns.append((version, cell, kind.outcome in CALLS, kind.unchecked == "no_args"))
+        versions, cells, called, bare = np.array(columns, np.int64).T[:, tally.codes]
+        judged, surprised = tally.rated()
+        calibration, (stated, _, addends) = np.zeros((4, len(tally))), tally.calibration()
+        calibration[:, stated] = addends
+        self._sums.add(cells * GROUPS + group_of(tally.sessions), [called, bare, judged, surprised, *calibration])
 
-        order = stable_order(version)
-        for rows in np.split(order, run_starts(version[order])[1:]):
-            number, stamps = int(version[rows[0]]), tally.stamps[rows]
+        order = stable_order(versions)
+        for rows in np.split(order, run_starts(versions[order])[1:]):
+            number, stamps = int(versions[rows[0]]), tally.stamps[rows]
             first, last = self._spans.get(number, (math.inf, -math.inf))
             self._spans[number] = min(first, float(stamps.min())), max(last, float(stamps.max()))
             self._sessions[number, "all"].append(np.unique(tally.sessions[rows]))
-            self._sessions[number, "judged"].append(np.unique(tally.sessions[rows[judged[rows] > 0]]))
+            self._sessions[number, "judged"].append(np.unique(tally.sessions[rows[judged[rows]]]))
 
     def releases(self) -> dict[str, list[Release]]:
         """By agent, in order of their first events."""
@@ -126,10 +125,9 @@ class VersionSums:
         labels = [(agent, release.version) for release in (old, new)]
         names = sorted({tool for label in labels for tool in self._tools[label]})
         # Each is by version, tool and group.
-        calls, bare, judged, surprises, *calibration = np.stack(
-            [self._by_tool(label, names) for label in labels], axis=1
-        )
-        stated, confidence, hits, squared_error = (column.sum(1) for column in calibration)
+        calls, bare, judged, surprises, *calibration = np.stack([self._by_tool(each, names) for each in labels], axis=1)
+        stated, billionths, hits, squared_error = (column.sum(1) for column in calibration)
+        confidence = billionths / CERTAIN
         sessions = np.array([_by_group(self._distinct(self._versions[label], "judged")) for label in labels])
 
         def concerned(name: str) -> Floats:
