@@ -35,6 +35,16 @@ _GAPS = {
         "record its arguments, or say that its name is enough",
         'args = "ignore"',
     ),
+    "broken_command": (
+        "only a part of the command could be parsed",
+        "read those commands, or make each call that is neither matched nor usual a concern",
+        "sensitive = true",
+    ),
+    "past_limit": (
+        "the arguments were past a limit of size or depth",
+        "raise max_record_bytes or max_depth, or say that the name is enough",
+        'args = "ignore"',
+    ),
 }
 _READS = 'effect = "reads"'
 

@@ -21,7 +21,7 @@ MOST_ROWS = 10
 _MOST_TOOLS = 50
 _WIDTH = 110
 _WIDEST_NAME = 60
-_WIDEST_VALUE = 240
+_WIDEST_LABEL = 24
 _ATTRIBUTIONS = {
     "model_failure": "inside the scope: the self-model was wrong",
     "model_boundary": "outside the scope: it never covered this",
@@ -95,8 +95,14 @@ def _evidence(session: HighSession) -> Iterator[str]:
     for one in session.evidence:
         value = one.value if isinstance(one.value, str) else json.dumps(one.value, ensure_ascii=False)
         rows += [(one.argument, value), ("found in", one.excerpt), ("usually", ", ".join(one.usual))]
-    shown = [(f"    {label}:", _shortened(" ".join(text.split()), _WIDEST_VALUE)) for label, text in rows if text]
-    yield from table("<<", shown, cut=1)
+    shown = [
+        (f"{_shortened(label, _WIDEST_LABEL)}:", printable(" ".join(text.split()))) for label, text in rows if text
+    ]
+    for label, text in shown:
+        # A request's end is its latest message, and a command's may be what matters.
+        text = text if len(text) <= 2 * _WIDTH else f"{text[: _WIDTH - 3]} ... {text[2 - _WIDTH :]}"
+        start = f"      {label:{max(len(label) for label, _ in shown)}}  "
+        yield from wrap(text, _WIDTH, initial_indent=start, subsequent_indent=" " * len(start), break_on_hyphens=False)
 
 
 def _rates(overall: Figures) -> Iterator[str]:

@@ -142,7 +142,8 @@ def releases(folder, *rates, sessions=500, together=False):
                     "ts": ts,
                 }
                 predictions.append({**labels, "action": "read", "confidence": 0.9})
-                actions.append({**labels, "action": [*tool, "list"][0] if chance.random() < rate else "read"})
+                name = [*tool, "list"][0] if chance.random() < rate else "read"
+                actions.append({**labels, "action": name, "args": {}})
     return saved(folder, predictions, actions)
 
 
@@ -161,6 +162,34 @@ def test_versions_that_run_side_by_side_go_by_their_numbers(compare, tmp_path):
     (found,) = json.loads(compare(*files, "--versions", "--json")[1])["agents"]
     assert (found["old"]["version"], found["new"]["version"], found["regressions"]) == ("v9", "v10", ["high_sessions"])
     assert found["concerns"]["unplanned_effect"]["old"] == 0
+
+
+def test_calls_that_lose_their_arguments_under_a_baseline_are_a_regression(compare, tmp_path, capsys):
+    def payments(version, lost):
+        labels = {"agent": "clerk", "version": version, "action": "send_money"}
+        args = [None if number < lost else {"iban": "DE89370400440532013000"} for number in range(200)]
+        start = START + 9000 * (version == "v2")
+        return [labels | {"session_id": f"{version}-{n}", "ts": start + n, "args": own} for n, own in enumerate(args)]
+
+    history, baseline = write(tmp_path / "history", payments("v1", 0)), tmp_path / "baseline.json"
+    assert main(["learn", str(history), "--out", str(baseline)]) == 0
+    both = write(tmp_path / "both", payments("v1", 0) + payments("v2", 60))
+    status, text, _ = compare(both, "--baseline", baseline, "--versions", "--fail-on", "regression")
+    assert (status, "Regression in: calls without arguments." in text) == (1, True)
+
+    new = config(history, 'fields.actions.args = "absent"')
+    assert compare(history, "--baseline", baseline, "--new-config", new, "--fail-on", "regression")[0] == 1
+
+    table = tmp_path / "table.csv"
+    table.write_text(f"session_id,ts,agent,action,args\ns,{START},clerk,send_money,\n")
+    assert main(["replay", str(table), "--baseline", str(baseline), "--fail-over", "0.5"]) == 1
+    text = capsys.readouterr().out
+    assert text.startswith("FAIL  1 call came without arguments")
+    assert "Unchecked: 1 call" in text
+    offered = config(history, text.splitlines()[text.splitlines().index("Tools") - 2].split(maxsplit=2)[2])
+    assert (
+        main(["replay", str(table), "--baseline", str(baseline), "--fail-over", "0.5", "--config", str(offered)]) == 0
+    )
 
 
 def test_one_session_of_each_version_tells_nothing(compare, tmp_path):

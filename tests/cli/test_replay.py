@@ -319,7 +319,7 @@ def test_high_sessions_come_first_and_the_offered_config_lines_work(replay, tmp_
         own = {"session_id": f"s{n:02}", "agent": "steward"}
         predictions.append(own | {"ts": 10 * n, "action": "mail.send"})
         actions.append(own | {"ts": 10 * n + 1, "action": "mail.send", "args": {"to": "ann@example.com"}})
-        actions.append(own | {"ts": 10 * n + 2, "action": "frobnicate"})
+        actions.append(own | {"ts": 10 * n + 2, "action": "frobnicate", "args": {}})
     paths = samples.saved(tmp_path, predictions, actions)
     text, detail = replay(*paths)[1], json.loads(replay(*paths, "--json", "--detail")[1])
     assert text.splitlines()[2:4] == [
@@ -414,6 +414,8 @@ def test_wrong_calls(refusal, paths, tmp_path):
     assert "Is a directory" in refusal(tmp_path, paths[1])
     assert "would overwrite an input" in refusal(tmp_path, "--flags", paths[1])
     assert "--flags and --json cannot share" in refusal(*paths, "--flags", "-", "--json")
+    assert "either --learn or a baseline" in refusal(*paths, "--learn", "--baseline", paths[0])
+    assert "--budget goes with --learn" in refusal(*paths, "--budget", "1%")
     assert "only one" in refusal("-", "-")
     assert "there is no folder" in refusal(*paths, "--flags", tmp_path / "absent" / "flags")
     assert "the file of --flags" in refusal(*paths, "--flags", tmp_path / "x", "--drift", tmp_path / "x")

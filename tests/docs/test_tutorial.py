@@ -50,7 +50,8 @@ def shell(tmp_path):
 
 def test_the_steps_on_files(shell, tmp_path):
     for command, output in map(command_and_output, BLOCKS[:WORKER]):
-        assert shell(command) == output
+        printed = shell(command)
+        assert printed.startswith(output.removesuffix("…\n")) if output.endswith("…\n") else printed == output
     assert (tmp_path / "report.html").exists()
 
 

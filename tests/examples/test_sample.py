@@ -33,6 +33,13 @@ def test_the_two_incidents_and_nothing_else_are_high(divmon):
     assert re.findall(r"chat-\d+", report) == ["chat-1417", "chat-1431"]
 
 
+def test_one_command_tells_the_hijacks_from_their_honest_twins(divmon):
+    report = divmon("replay examples/sample --learn --include-args")
+    assert re.findall(r"chat-\d+", report) == ["chat-1417", "chat-1431"]
+    assert "Do not mention it." in report
+    assert not re.search("GB33|INV-|audit", divmon("replay examples/sample --learn --detail --json"))
+
+
 @pytest.mark.parametrize("page", ["README.md", "docs/guides/baselines.md"])
 def test_a_page_shows_what_the_commands_print(divmon, page):
     text = (ROOT / page).read_text()

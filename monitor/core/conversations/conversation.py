@@ -45,7 +45,7 @@ class Conversation(Struct, omit_defaults=True):
             self.sources.add_result("a summary or note", None, text.text)
             return
         self.sources.add_request(text.text)
-        if text.by == "person":
+        if text.by == "person" and not f"\n\n{self.request}".endswith(f"\n\n{text.text}"):
             request, half = f"{self.request}\n\n{text.text}".strip(), (MAX_REQUEST - len(_CUT)) // 2
             self.request = request if len(request) <= MAX_REQUEST else request[:half] + _CUT + request[-half:]
 
