@@ -65,7 +65,7 @@ services:
       timeout: 5s
       start_period: 60s
 
-  # A second worker, which also takes OpenTelemetry traces.
+  # A second worker, which also takes OpenTelemetry traces and records over HTTP.
   intake:
     <<: *divmon
     command: [run, --otlp-grpc-port, "4317", --otlp-port, "4318"]
