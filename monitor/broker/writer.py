@@ -86,6 +86,7 @@ class Writer:
                 else:
                     self._producer = producer
                     return None
+            self._counts.clear()
             return DivmonError(f"cannot write to Kafka ({cause}); run `divmon doctor`")
 
     async def _start(self) -> IdempotentProducer:

@@ -12,7 +12,7 @@ from monitor.files.replay import replay
 from tests.core.driver import A, P
 from tests.faults.audit import metric, values
 from tests.faults.feeder import Feeder
-from tests.faults.traffic import sent
+from tests.faults.traffic import sent, steady_sessions
 from tests.processes import until
 
 pytestmark = pytest.mark.slow
@@ -57,3 +57,23 @@ def test_workers_find_replays_episodes_and_find_them_once(cluster, tmp_path, pro
     until(lambda: len(values(cluster, "drift")) >= len(expected), pause=1)
     time.sleep(2)
     assert in_order(values(cluster, "drift")) == expected
+
+
+@pytest.mark.slow
+def test_an_outage_of_the_only_worker_starts_no_episode(cluster, feeder, processes):
+    def traffic(seconds):
+        end = time.time() + seconds
+        while (now := time.time()) < end:
+            feeder.send(steady_sessions(random, now, 3))
+            time.sleep(0.1)
+
+    random, worker = Random(8), processes.worker(cluster, "--grace", 5)
+    traffic(9)
+    worker.terminate()
+    traffic(6)
+    worker = processes.worker(cluster, "--grace", 5, wait=False)
+    traffic(14)
+    ended = time.time()
+    until(lambda: min(each[3] for each in values(cluster, "progress")[-1]["shards"].values() or [[0] * 4]) > ended)
+    assert metric(worker, "divmon_outcomes_total", outcome="unfulfilled_prediction") > 100
+    assert values(cluster, "drift") == []

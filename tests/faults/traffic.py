@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from kafka.partitioner.default import murmur2
 
+from tests.core.driver import A, P, R
+
 YEAR, HOUR = 365 * 86_400, 3600
 TOOLS = ["read", "search", "write", "shell", "transfer"]
 # By how much each agent's clock is wrong, in its records and in their Kafka times.
@@ -103,6 +105,17 @@ def silent_session(random, name, agent, ts, odd=0.05):
         fields = {"session_id": name, "ts": round(ts + number / 100, 3), "agent": agent, "action": tool, "args": args}
         yield "actions", fields
     yield "predictions", {"session_id": name, "ts": round(ts + 1, 3), "type": "session-end"}
+
+
+def steady_sessions(random, now, count):
+    """Each plans ten calls with the confidence 0.9, and makes nine in ten of them."""
+    for _ in range(count):
+        labels = {"session_id": f"s{random.getrandbits(48)}", "agent": "steady"}
+        for step in range(10):
+            yield sent(P(now + step / 1000, step=step, confidence=0.9, **labels))
+            if random.random() < 0.9:
+                yield sent(A(now + step / 1000, step=step, **labels))
+        yield sent(R(now + 0.02, "session-end", **labels))
 
 
 def history(seed, sessions=500):

@@ -4,19 +4,7 @@ from random import Random
 
 import pytest
 
-from tests.core.driver import A, P, R
-from tests.faults.traffic import sent
-
-
-def steady_sessions(random, now, count):
-    """Each plans ten calls with the confidence 0.9, and makes nine in ten of them."""
-    for _ in range(count):
-        labels = {"session_id": f"s{random.getrandbits(48)}", "agent": "steady"}
-        for step in range(10):
-            yield sent(P(now + step / 1000, step=step, confidence=0.9, **labels))
-            if random.random() < 0.9:
-                yield sent(A(now + step / 1000, step=step, **labels))
-        yield sent(R(now + 0.02, "session-end", **labels))
+from tests.faults.traffic import steady_sessions
 
 
 @pytest.mark.parametrize(("before", "outage"), [(70, 45), (70, 12), (0, 45)], ids=["long", "short", "first start"])

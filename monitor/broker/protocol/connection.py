@@ -57,6 +57,10 @@ class Unavailable(Exception):
     """The broker cannot do this now. It is safe to ask again."""
 
 
+class NoSuchPartition(Unavailable):
+    """The topic has fewer partitions than the caller thinks, as when it has been made again."""
+
+
 def async_options(cluster: Cluster) -> dict[str, Any]:
     """Keyword arguments for any client of aiokafka."""
     options = client_options(cluster, asynchronous=True)
@@ -153,6 +157,8 @@ class Connection:
                 self._leaders[place] = leader
                 return leader
             await self._client.force_metadata_update()
+        if place[1] not in (self._client.cluster.partitions_for_topic(place[0]) or [place[1]]):
+            raise NoSuchPartition(f"{place[0]} has no partition {place[1]}")
         raise self._stale(f"partition {place[1]} of {place[0]} has no leader")
 
     async def _ask(self, node: int, request: Any) -> Any:

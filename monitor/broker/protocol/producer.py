@@ -14,7 +14,15 @@ from aiokafka.protocol.types import Int16, Int32, String
 from aiokafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 from kafka import errors
 
-from monitor.broker.protocol.connection import GROUP, REQUEST_SECONDS, TRANSACTION, Connection, Place, Unavailable
+from monitor.broker.protocol.connection import (
+    GROUP,
+    REQUEST_SECONDS,
+    TRANSACTION,
+    Connection,
+    NoSuchPartition,
+    Place,
+    Unavailable,
+)
 from monitor.config.cluster import Role
 from monitor.kafka.producer import adapt, codec, timestamp_ms
 
@@ -123,7 +131,10 @@ class IdempotentProducer:
     async def _produce(self, batches: dict[Place, _Batch], records: Outgoing, ends: Ends) -> None:
         """Those of `batches` that are stored are taken out of it."""
         request = partial(_ProduceRequest, self.id or None, _ALL_REPLICAS, REQUEST_SECONDS * 1000)
-        responses = await self._connection.ask_leaders({each.place: (each.data,) for each in batches.values()}, request)
+        try:
+            responses = await self._connection.ask_leaders({at: (each.data,) for at, each in batches.items()}, request)
+        except NoSuchPartition as error:  # asking again would go on for ever
+            raise ProducerFailed(str(error)) from None
         results = [(topic, each) for response in responses for topic, found in response.topics for each in found]
         for topic, (partition, code, offset, *_) in sorted(results, key=lambda result: result[1][1] != 0):
             _check(self._connection, code, topic)
