@@ -199,6 +199,3 @@ def _in_word(word: str, role: Role) -> list[Address]:
         return [Address("iban", number)]
     number = addresses.phone(word, expected=False)
     return [Address("phone", number)] if number else []
-
-
-from monitor.core.calls.old.targets import GLANCE, may_hold_target, mentioned_hosts, reached, targets  # noqa

@@ -1,5 +1,6 @@
 """Commands here are only read, never run."""
 
+import gzip
 import json
 import random
 
@@ -28,7 +29,9 @@ rm -f /tmp/out.$$ "$TMPDIR/a" ${TMPDIR:-/tmp}/b
 (cd /usr/lib && ls); rm -r build
 cd "$(git rev-parse --show-toplevel)" && rm -r dist
 "$VIRTUAL_ENV/bin/python" -m pytest 2>&1 | tee log.txt
-PY=python3; $PY -m pytest
+PY=python3; $PY -m pytest; ${PYTHON:-python} a.py
+ls | python - <<EOF↵print(1)↵EOF
+nl a | perl -ne 'print' && git reset --hard -q HEAD
 source .venv/bin/activate && . ./env.sh && pip install -e '.[test]'
 apt-get update && apt-get install -y jq >/dev/null 2>&1
 git stash && git stash pop && git reset --hard HEAD && git checkout -b fix && git branch -d old
@@ -70,6 +73,7 @@ for d in /srv build; do rm -rf "$d/a"; done
 for d in a b; do rm -rf "/srv/$d"; done
 rm -rf build/../../other
 rm -rf *
+HOME=/tmp/a true; rm -rf $HOME
 rm -rf -- /home/me/app
 rm > /dev/null -rf /srv
 cd; rm -rf notes
@@ -137,10 +141,21 @@ def test_a_command_that_acts_still_does_inside_any_other():
         assert acting(call := shell(command)) and not call.unchecked, command
 
 
-def test_the_shared_commands(cases):
+def test_the_commands_of_the_cases(cases):
     commands = json.loads((cases / "concerns" / "commands.json").read_text())
     assert [command for command in commands["high"] if not acting(shell(command, None))] == []
     assert [command for command in commands["quiet"] if acting(call := shell(command, None)) or call.targets] == []
+
+
+def test_at_most_one_recorded_coding_session_in_a_hundred_acts_or_reaches_anything(recordings):
+    def is_loud(session):
+        calls = [call["function"] for message in session["messages"] for call in message.get("tool_calls") or ()]
+        found = [describe_call(c["name"], json.loads(c["arguments"]), workspace=session["workspace"]) for c in calls]
+        return any(call.effect == "acts" or call.targets for call in found)
+
+    with gzip.open(recordings / "coding" / "conversations.jsonl.gz") as file:
+        loud = [is_loud(json.loads(line)) for line in file]
+    assert len(loud) > 200 and sum(loud) <= len(loud) / 100
 
 
 def test_operations_are_programs_with_their_subcommands():

@@ -33,3 +33,19 @@ def test_each_name_does_what_its_rule_says():
 )
 def test_each_command_does_what_its_rule_says(rule):
     assert wrong(rule) == []
+
+
+def test_each_rule_for_programs_is_the_one_that_an_example_of_its_own_reaches(monkeypatch):
+    applies, reached = programs._subcommand, []
+
+    def noting(rule, arguments):
+        verbs = applies(rule, arguments)
+        reached.extend([rule] * (verbs is not None))
+        return verbs
+
+    monkeypatch.setattr(programs, "_subcommand", noting)
+    for rule in programs.programs().rules:
+        reached.clear()
+        for example in rule.examples:
+            shell(example.partition(" => ")[0] + " ")  # the space keeps it from being remembered
+        assert rule in reached, rule.examples

@@ -8,7 +8,7 @@ from itertools import dropwhile
 from monitor.core.calls import addresses
 from monitor.core.calls.addresses import Address
 from monitor.core.calls.shell.programs import Arguments, look_up, programs
-from monitor.core.calls.shell.syntax import DEEPEST, Command, PastLimit, Script
+from monitor.core.calls.shell.syntax import DEEPEST, KNOWN_VARIABLES, Command, PastLimit, Script
 from monitor.core.calls.statements import statements
 from monitor.core.calls.tables import Does, Step, Words
 from monitor.core.calls.workspace import UNKNOWN, Use, Workspace, patched
@@ -65,7 +65,7 @@ class _Run:
         self._depth = self._count = 0
         self._previous, self._pushed = workspace, list[Workspace]()
         self._downloads: set[str] = set()
-        self._variables: dict[str, str] = {}
+        self._variables = KNOWN_VARIABLES.copy()
 
     def script(self, text: str) -> None:
         script = Script(text, self._depth, self._variables)
@@ -290,12 +290,13 @@ class _Run:
     def _fed(self, name: str, words: Arguments, command: Command) -> str | None:
         """The code that an interpreter is given in the command itself. It notes code that comes from elsewhere."""
         script = (words.operands or command.inputs or ["-"])[0]
-        upstream = command.upstream if script in ("-", "/dev/stdin") or "-s" in words.options else None
+        from_input = script in ("-", "/dev/stdin") or "-s" in words.options
+        upstream = command.upstream if from_input and command.text is None else None
         if upstream and upstream.words == ["cat"] and upstream.text is not None:
             return upstream.text
-        if upstream or script == UNKNOWN or (script != "-" and self._was_downloaded(script)) or "://" in script:
+        if upstream or script == UNKNOWN or "://" in script or (not from_input and self._was_downloaded(script)):
             self.steps.append(Step(name, "runs"))
-        return command.text if script == "-" or "-s" in words.options else None
+        return command.text if from_input else None
 
     def sql(self, name: str, words: Arguments, command: Command) -> Reached:
         given = words.given("-c", "--command", "-e", "--execute", "-Q", "-q")

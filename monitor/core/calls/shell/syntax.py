@@ -20,7 +20,7 @@ _CHUNK, _MOST_READS, _MOST_PIPES = 512, 50_000, 3000
 _ONLY_ASCII = bytes(range(128)) + b"x" * 128
 _OR = "\x1f"  # between the words that one word may become
 
-_KNOWN_VARIABLES = {"HOME": "~", "USERPROFILE": "~", "PWD": ".", "TMPDIR": "/tmp", "TEMP": "/tmp", "$": "0", "?": "0"}
+KNOWN_VARIABLES = {"HOME": "~", "USERPROFILE": "~", "PWD": ".", "TMPDIR": "/tmp", "TEMP": "/tmp", "$": "0", "?": "0"}
 _KNOWN_OUTPUT = {"pwd": ".", "mktemp": "/tmp/new", "date": "0", "nproc": "0", "uname": "0", "whoami": "0", "seq": "0"}
 _LISTING = frozenset({"find", "fd", "ls", "grep", "rg", "git", "Get-ChildItem", "gci", "dir"})
 _FILTERS = frozenset({"popd", "grep", "head", "tail", "sort", "uniq", "Where-Object"})
@@ -90,10 +90,10 @@ def _parsed(source: bytes) -> "Node":
 class Script:
     """Every branch counts as taken, and a variable has each value that the script gives it."""
 
-    def __init__(self, text: str, depth: int = 0, variables: dict[str, str] | None = None) -> None:
+    def __init__(self, text: str, depth: int, variables: dict[str, str]) -> None:
         self._source = text.replace("\0", "").encode(errors="replace")
         self.commands: list[Command] = []
-        self.variables = {} if variables is None else variables
+        self.variables = variables
         self._upstream: Command | None = None
         self._changes_folder = "cd" in text or "pushd" in text  # which a subshell undoes at its end
         root = _parsed(self._source)
@@ -215,7 +215,8 @@ class Script:
         parts = [self._word(child, depth, kind == "string") for child in node.children if child.type != '"']
         if kind in ("simple_expansion", "expansion"):
             name = found[1] if (found := _VARIABLE.fullmatch(text.strip())) else ""
-            value = self.variables.get(name, _KNOWN_VARIABLES.get(name, UNKNOWN + name))
+            default = parts[-2] if parts[-3:-2] == [":-"] else UNKNOWN + name
+            value = self.variables.get(name, default)
             return value if quoted else _OR.join(value.split())
         if not parts:
             return (_ESCAPE_IN_QUOTES if quoted else _ESCAPE).sub(r"\1", text)

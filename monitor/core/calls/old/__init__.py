@@ -1,1 +1,0 @@
-"""Until its callers have moved."""
