@@ -243,7 +243,8 @@ class Analyzer:
     ) -> None:
         labels = self._labeler.of(session, prediction, action)
         session.just_settled.append(prediction)
-        if prediction.args == action.args and prediction.action == action.action and _is_plain(action):
+        same = prediction.args == action.args and prediction.action == action.action
+        if same and action.opinion is None and not action.past_limit:
             key = action.action if action.effect is None else (action.action, action.effect)
             if (code := labels.plain_matches.get(key)) is None:
                 code = labels.plain_matches[key] = self._code_of_match(action, labels)
@@ -316,7 +317,3 @@ class Analyzer:
     def _count_alone(self, session: SessionState, event: Event, outcome: OutcomeName, now: float) -> None:
         code = self._labeler.of(session, event, event)[outcome, event.action, None, None, None, True]
         self._outcomes.add(code, event.ts, now, None)
-
-
-def _is_plain(action: Event) -> bool:
-    return action.opinion is None and not action.past_limit

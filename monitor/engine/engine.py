@@ -17,7 +17,7 @@ from monitor.core.analyzer import Analyzer
 from monitor.core.judging.baseline import Baselines
 from monitor.core.pairing.labels import relabel
 from monitor.core.profiles import Profiles
-from monitor.core.records.flags import ReviewRecord
+from monitor.core.records.flags import Flag, ReviewRecord
 from monitor.core.records.types import Event, Record, time_of
 from monitor.core.results import Results
 from monitor.core.rules import Rules
@@ -43,6 +43,7 @@ class _Call(Struct):
     watermark: float
     order: Order
     results: Results
+    trial: tuple[Analyzer, list[Flag]] | None = None  # an analyzer of which only the flags are looked at
 
 
 class Engine:
@@ -187,10 +188,11 @@ class Engine:
             if record.is_action or not is_keyed(record):
                 return
             if type(record) is Event:
-                scratch = Results()
-                self._analyzer(scratch).apply(session.copy_for_trial(), map(replace, records[:count]))
-                if scratch.flags:
-                    call.analyzer.flagger.announce(session, scratch.flags[-1])
+                trial, flags = call.trial = call.trial or (self._analyzer(scratch := Results()), scratch.flags)
+                flags.clear()
+                trial.apply(session.copy_for_trial(), map(replace, records[:count]))
+                if flags:
+                    call.analyzer.flagger.announce(session, flags[-1])
                 return
 
     def _put(self, session: SessionState, wake: float, now: float) -> None:

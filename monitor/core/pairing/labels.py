@@ -1,5 +1,7 @@
 """The labels of a session and of its outcomes. Each kind of outcome gets a number, so that a row is only numbers."""
 
+from sys import intern
+
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Effect, EffectSource
 from monitor.core.records.outcomes import WITHOUT_ACTION, OutcomeName
@@ -14,8 +16,8 @@ _Values = tuple[str, str, str, str | None, Scope | None, bool]
 _Kind = tuple[OutcomeName, str, Effect | None, EffectSource | None, Unchecked | None, bool]
 
 
-def brings_new_label(latest: LatestLabels, record: Record) -> bool:
-    return bool(
+def brings_new_label(latest: LatestLabels, record: Record) -> str | bool | None:
+    return (
         (record.agent != latest.agent and record.agent)
         or (record.domain != latest.domain and record.domain)
         or (record.model_id and record.model_id != latest.model_id)
@@ -24,10 +26,11 @@ def brings_new_label(latest: LatestLabels, record: Record) -> bool:
 
 
 def relabel(latest: LatestLabels, record: Record) -> None:
-    latest.agent = record.agent or latest.agent
-    latest.domain = record.domain or latest.domain
-    latest.model_id = record.model_id or latest.model_id
-    latest.version = record.version or latest.version
+    """Sessions share one object for each label, which then stays in the processor's cache."""
+    latest.agent = intern(record.agent) if record.agent else latest.agent
+    latest.domain = intern(record.domain) if record.domain else latest.domain
+    latest.model_id = intern(record.model_id) if record.model_id else latest.model_id
+    latest.version = intern(record.version) if record.version else latest.version
 
 
 class Labels(dict[_Kind, int]):
