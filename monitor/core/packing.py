@@ -67,7 +67,8 @@ class Collections(Struct, array_like=True, gc=False):
 
 
 _NOTHING_RARE = RareFields()
-_encode_scope = lru_cache(256)(msgspec.msgpack.encode)
+_encode = msgspec.msgpack.Encoder().encode
+_encode_scope = lru_cache(256)(_encode)
 
 
 @lru_cache(256)
@@ -144,20 +145,21 @@ def unpack_buffered(stored: BufferedRecord) -> Record:
     return record
 
 
-def pack_events(events: Iterable[Event]) -> list[PackedEvent]:
-    """An event is packed once, however often its session is."""
+def pack_events(events: Iterable[Event]) -> list[Raw | PackedEvent]:
+    """An event is encoded once, however often its session is."""
     return [event.packed or _pack_event(event) for event in events]
 
 
-def _pack_event(e: Event) -> PackedEvent:
+def _pack_event(e: Event) -> Raw:
     said = e.ts, e.agent, e.domain, e.model_id, e.action, e.step, e.id
     own = (e.due, e.unexplained) if e.is_action else (e.confidence, e.exact)
     rare = RareFields(
         e.version, e.trace_id, e.effect, e.targets, e.call, e.past_limit, e.origins, e.request, e.workspace, e.opinion
     )
-    packed = e.packed = PackedEvent(said, bytes(e.args), e.ordinal, own, None if rare == _NOTHING_RARE else rare)
+    args = bytes(e.args)
+    packed = e.packed = Raw(_encode(PackedEvent(said, args, e.ordinal, own, None if rare == _NOTHING_RARE else rare)))
     # These hold on to the whole record, which may be far larger than what is stored of it.
-    e.source, e.text, e.args = None, None, Raw(packed.args)
+    e.source, e.text, e.args = None, None, Raw(args)
     return packed
 
 

@@ -1,6 +1,7 @@
 """JSON to the core's records, each value in its one form."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -163,13 +164,18 @@ def _confidence(stated: str, source: Source, faults: list[Fault]) -> float | Non
     return confidence
 
 
+@cache
+def _receipt_parser(name: str) -> Callable[[bytes], Any]:
+    return wire.parser(wire.KINDS[name])
+
+
 def _receipt(name: str, text: bytes, session_id: str, ts: float) -> Record:
     if name not in RECEIPTS:
         raise Rejection("unknown_type", f"`type` is {name[:80]!r}; it must be prediction, {', '.join(RECEIPTS)}")
     try:
-        written = wire.parser(wire.KINDS[name])(text)
+        written = _receipt_parser(name)(text)
     except FAULTS:
-        written = wire.parser(wire.KINDS[name])(wire.respelt(_members(text), wire.KINDS[name]))
+        written = _receipt_parser(name)(wire.respelt(_members(text), wire.KINDS[name]))
     written.session_id, written.ts = session_id, ts
     receipt = RECEIPTS[name](**asdict(written))
     if type(receipt) is AttributionReceipt:

@@ -5,7 +5,7 @@ The parser admits a field's usual spellings. A record with any other is first wr
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 import msgspec
@@ -187,7 +187,6 @@ def unframed(text: bytes) -> bytes:
     return text[_FRAMES.get(text[:1], 0) :].removeprefix(b"\xef\xbb\xbf")
 
 
-@cache
 def parser(kind: Kind) -> Callable[[bytes], Any]:
     """It gives a struct with the kind's fields, in which an absent one is None."""
     fields = []
