@@ -122,7 +122,7 @@ class Analyzer:
             self._leave_unpaired(session, event, now, previewed)
         else:
             for replaced in pairer.open_prediction(session.pairing, event):
-                session.just_settled.append(replaced)
+                self._judge.settled(session, replaced)
                 self._count_alone(session, replaced, "withdrawn", now)
         return None
 
@@ -176,9 +176,7 @@ class Analyzer:
         self.flagger.update(session, event.ts)
 
     def _relabel(self, session: SessionState, record: Record) -> None:
-        if session.just_settled:
-            self._judge.note_settled(session)
-        session.plan_names = None
+        self._judge.relabel(session)
         relabel(session.labels, record)
 
     def _reject(self, session: SessionState, event: Event, rejection: Rejection) -> None:
@@ -203,7 +201,6 @@ class Analyzer:
             elif type(record) is HumilitySignature:
                 self._receipts.keep_humility(session)
         if session.clock.newest == -inf:
-            session.named_tools = set()
             self.flagger.start(session, record.ts)
         session.clock.move_to(record.ts, self._rules.session_ttl)
         return record.ts
@@ -242,7 +239,7 @@ class Analyzer:
         self, session: SessionState, prediction: Event, action: Event, now: float, previewed: Judgement | None
     ) -> None:
         labels = self._labeler.of(session, prediction, action)
-        session.just_settled.append(prediction)
+        self._judge.settled(session, prediction)
         same = prediction.args == action.args and prediction.action == action.action
         if same and action.opinion is None and not action.past_limit:
             key = action.action if action.effect is None else (action.action, action.effect)

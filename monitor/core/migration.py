@@ -16,15 +16,14 @@ from monitor.core.records.flags import Evidence, FailureMode, Flag
 from monitor.core.session import (
     HALTING,
     Account,
-    Confidences,
     Cause,
+    Confidences,
     LatestLabels,
     Pairing,
     ReorderBuffer,
     Seen,
     SessionState,
     Standing,
-    UnsearchedCall,
 )
 
 # In the order in which they were stored, each with the value that it has where it is left out.
@@ -90,10 +89,6 @@ def _session(old: dict[str, Any]) -> SessionState:
         _standing(old),
         ReorderBuffer(*some("last_arrival", "buffered")),
         None if old["newest"] == -inf else upgraded(*some("named_tools", "named_targets", "unsearched")),
-        None if old["named_tools"] is None else set(old["named_tools"]),
-        old["named_targets"],
-        msgspec.convert(old["unsearched"], tuple[UnsearchedCall, ...]),
-        old["history"],
     )
 
 

@@ -89,10 +89,6 @@ def pack_parts(session: SessionState) -> tuple[Any, ...]:
         session.standing,
         (buffer.last_arrival, buffer.numbered),
         session.named,
-        session.named_tools,
-        session.named_targets,
-        session.unsearched,
-        session.history,
     )
 
 

@@ -13,7 +13,7 @@ from monitor.core.clock import Clock
 from monitor.core.named import Named
 from monitor.core.records.flags import Evidence, FailureMode, Flag, Severity
 from monitor.core.records.signatures import Concern, Verdict
-from monitor.core.records.types import Event, OwnAttribution, Record, Target, Unjudged, often_written
+from monitor.core.records.types import Event, OwnAttribution, Record, Unjudged, often_written
 from monitor.core.scope import Attribution, Scope
 
 UNKNOWN: Final = "unknown"
@@ -23,13 +23,6 @@ HALTING: Final = ("high", "unknown")  # the severities that stop a session at a 
 Reference = tuple[str, int | str]
 # Oldest first. The key is the step; if a prediction has none, or another has taken it, it is its ordinal + 0.5.
 OpenPredictions = dict[int | str | float, Event]
-
-
-class UnsearchedCall(__import__("typing").NamedTuple):
-    agent: str
-    action: str
-    args: bytes
-    targets: tuple[Target, ...] | None
 
 
 @often_written
@@ -164,10 +157,6 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
 
     # `judging` writes these four, and the last two are not stored.
     named: Named | None = None
-    named_tools: set[str] | None = None
-    named_targets: bytes = b""
-    unsearched: tuple[UnsearchedCall, ...] = ()
-    history: list[Any] | None = None
     displaced: tuple[Event, ...] = ()  # predictions that an inserted call took
     just_settled: list[Event] = []  # predictions that are not yet in `named`
     plan_names: Any = None
@@ -218,7 +207,6 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
         self.clock, self.seen, self.labels = Clock(self.clock.newest_arrival), Seen(earlier=earlier), LatestLabels()
         self.pairing, self.account, self.confidences = Pairing(), Account(humble=humble), Confidences()
         self.named, self.displaced, self.just_settled, self.plan_names, self.plan_indexes = None, (), [], None, {}
-        self.named_tools, self.named_targets, self.unsearched, self.history = None, b"", (), None
 
     def copy_for_trial(self) -> "SessionState":
         """For a session that has had no event yet: a copy to which receipts and a prediction can be applied."""

@@ -17,15 +17,12 @@ from monitor.core.scope import fits_parts
 
 Paths = tuple[tuple[str, ...], ...]
 
-_MAY_BE_TARGET = (str, dict, list)
-
 _written = json.Encoder(order="sorted").encode
 
 
 class Comparison(Struct, gc=False):
     differing: tuple[str, ...]
     unchecked: Unchecked | None  # why some that the prediction names could not be compared
-    left_open: list[str]  # the arguments that were not compared, and could hold a target
 
 
 def compared(prediction: Event, rule: ToolRule) -> Collection[str] | None:
@@ -67,18 +64,17 @@ def differing(prediction: Event, action: Event, rule: ToolRule) -> tuple[str, ..
 
 
 def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | None:
-    """None if the arguments match, and leave nothing more to judge."""
+    """None if the arguments match, and all could be compared."""
     if action.args == NO_ARGS:
-        return Comparison((), "no_args", []) if closeness(prediction, rule) else None
+        return Comparison((), "no_args") if closeness(prediction, rule) else None
     predicted, observed = arguments(prediction), arguments(action)
     if "value" in observed and shows_no_arguments(action):
-        return Comparison((), "masked", [])
+        return Comparison((), "masked")
     names = compared(prediction, rule)
     if names is None:
         names = (predicted.keys() | observed.keys()) - ignored_names(rule.ignore_args)
     found: list[str] = []
-    masked: list[str] = []
-    left_open = []
+    unchecked: Unchecked | None = None
     for name in names:
         ours, theirs = predicted.get(name), observed.get(name)
         # Python takes `true` for 1, but equal values that are also written alike are equal in JSON.
@@ -87,17 +83,10 @@ def compare(prediction: Event, action: Event, rule: ToolRule) -> Comparison | No
         ours, theirs = comparable(name, ours, rule), comparable(name, theirs, rule)
         if ours != theirs or (type(ours) is not str and canonical(ours) != canonical(theirs)):
             if _could_be_equal(ours, theirs):
-                masked.append(name)
-            elif is_left_open(prediction, name):
-                left_open.append(name)
-            else:
+                unchecked = "masked"
+            elif not is_left_open(prediction, name):
                 found.append(name)
-    for name in observed:
-        if name not in names and (type(observed[name]) in _MAY_BE_TARGET or rule.targets):
-            left_open.append(name)
-    if found or masked or left_open:
-        return Comparison(tuple(sorted(found)), "masked" if masked else None, left_open + masked)
-    return None
+    return Comparison(tuple(sorted(found)), unchecked) if found or unchecked else None
 
 
 def comparable(name: str, value: Any, rule: ToolRule) -> Any:
