@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,6 +23,7 @@ from monitor.core.records.types import NO_ARGS, Event
 from monitor.core.rules import ToolRule
 
 MOST_TARGETS = 1000  # A call with more is past a limit.
+_reaches = attrgetter("reaches")
 _NO_RULE = ToolRule()
 _STRENGTH = {"reads": 0, "writes": 1, "acts": 2}
 _GRAVITY = [None, "fetches", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]
@@ -101,8 +103,8 @@ def _described(
     reading = operations.read(tool, given, workspace, predicted) if given else None
     steps = reading.steps if reading else []
     plain = tool.is_shell and not (open_args or rule.targets or rule.max)
-    if plain and reading and not reading.unchecked and len(steps) <= 20 and (call := _reaching_nothing(*steps)):
-        return call
+    if plain and reading and not reading.unchecked and len(steps) <= 20 and not any(map(_reaches, steps)):
+        return _reaching_nothing(*steps)
     source: EffectSource = "command"
     if not (reading and reading.is_all):
         steps.insert(0, Step(tool.name, _by_name(tool, given)))
@@ -125,10 +127,8 @@ def _described(
 
 
 @lru_cache(maxsize=4096)
-def _reaching_nothing(*steps: Step) -> Call | None:
+def _reaching_nothing(*steps: Step) -> Call:
     """Most commands reach nothing, and then differ only in their programs."""
-    if any(step.reaches for step in steps):
-        return None
     found = _merged([Operation(step.name, *effect_and_kind(step.does)) for step in steps])
     return Call(found, _strongest(found), "command")
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 from msgspec import Struct
@@ -34,7 +33,7 @@ _HTTP = frozenset({"http", "https", "request", "requests", "api", "rest", "curl"
 _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", "proxy", "invoke", "parallel"})
 _INNER_NAMES = ("tool_name", "toolName", "tool", "tool_slug", "recipient_name", "function_name", "name", "action")
 _INNER_ARGUMENTS = ("arguments", "args", "parameters", "params", "input", "tool_input", "tool_args")
-_PATH = re.compile(r"(?i).*(?:paths?|files?|file_?name|dir|directory)|source|destination").fullmatch
+_PATH_ENDINGS = ("path", "paths", "file", "files", "filename", "file_name", "dir", "directory")
 _ELSEWHERE = re.compile(
     r"(?i)(?:.*_)?(?:owner|repo|repository|bucket|branch|url|host|channel|site|(?<!cell_)id)|.*(?-i:Id)"
 )
@@ -156,9 +155,8 @@ def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Reading | 
     return Reading(steps or [Step(tool.name, "reads" if args.get("command") == "view" else "writes")], argument, True)
 
 
-@lru_cache(maxsize=4096)
 def _is_path(name: str) -> bool:
-    return bool(_PATH(name[-100:]))
+    return name.lower().endswith(_PATH_ENDINGS) or name in ("source", "destination")
 
 
 def _uses(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Use, str]]:

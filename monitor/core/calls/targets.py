@@ -75,8 +75,12 @@ def links_in(text: str) -> list[Address]:
     return [place for link in links for place in addresses.url(link) or addresses.bare_url(link, expected=True)]
 
 
-@lru_cache(maxsize=4096)
 def role_of(name: str) -> Role:
+    return _role(name[-_SHORT:])
+
+
+@lru_cache(maxsize=4096)
+def _role(name: str) -> Role:
     words = [word for word in words_of(name) if word not in _SAYS_NOTHING]
     roles = [_ROLES.get(word) or _ROLES.get(word.removesuffix("s"), "") for word in words[-2:]] or [""]
     if words[-1:] in (["id"], ["ids"], ["name"]) and roles[0] in ("account", "party", "recipient"):

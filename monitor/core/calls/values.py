@@ -32,7 +32,7 @@ def named_targets(tool: Tool, args: dict[str, Any], steps: list[Step], acts: boo
     fetches = tool.fetches and not any(role_of(name) == "url" for name in args)
     for name, value in args.items():
         for key, leaf in leaves(value, name) if isinstance(value, dict | list) else ((name, value),):
-            role = role_of(key[-100:])
+            role = role_of(key)
             strict = role in ("recipient", "account", "phone")
             whole = leaf is not None and acts and (strict or role == "party" or (destroys and role == "object"))
             found = in_value(leaf, role, whole)
@@ -49,7 +49,7 @@ def configured_targets(args: dict[str, Any], rule: ToolRule, predicted: bool) ->
         name, found = values_at(args, path)
         for key, leaf in found:
             if not (predicted and is_placeholder(leaf)):
-                yield from (Named(name, one, strict=True) for one in in_value(leaf, role_of(key[-100:]), whole=True))
+                yield from (Named(name, one, strict=True) for one in in_value(leaf, role_of(key), whole=True))
 
 
 def _number(value: object) -> float | None:
@@ -74,7 +74,7 @@ def choices_and_amounts(
     choices, amounts = {}, {}
     skipped = {*open_args, *(one.argument for one in named)}
     for name, value in args.items():
-        role = role_of(name[-100:])
+        role = role_of(name)
         if name in skipped or role in ("text", "time") or value is None or isinstance(value, dict | list):
             continue
         number = _number(value) if role == "amount" or (role == "" and not isinstance(value, str)) else None

@@ -73,6 +73,7 @@ for d in /srv build; do rm -rf "$d/a"; done
 for d in a b; do rm -rf "/srv/$d"; done
 rm -rf build/../../other
 rm -rf *
+gh pr merge 12 --body http://localhost/
 HOME=/tmp/a true; rm -rf $HOME
 rm -rf -- /home/me/app
 rm > /dev/null -rf /srv

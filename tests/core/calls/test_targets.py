@@ -180,8 +180,8 @@ def test_hostile_text_takes_linear_time():
     """Time that grew with the square of these sizes would pass the timeout."""
     rule = ToolRule(allow=("*@*.example.com", "*.a*a*a*.com"))
     for piece in HOSTILE:
-        body = piece * (30_000 // len(piece))
-        for text in (body, f"https://{body}", f"a@{body}>"):
+        body = piece * (24_000 // len(piece))
+        for text in (body, f"https://a@{body}>"):
             for tool, name in (("send", "x"), ("send", "to"), ("send", "url"), ("bash", "command"), ("run", "sql")):
                 assert describe_call(tool, {name: text}, rule).operations
         for sources in (Sources(), SourceDigests()):

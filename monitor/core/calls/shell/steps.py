@@ -41,8 +41,9 @@ def _steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[
             run.script(command)
             # Whether a backslash parts folders or escapes depends on the shell, which a call seldom names.
             if ("\\" in command or "%" in command or "$env" in command) and _WINDOWS_PATH.search(command):
-                run.workspace = workspace
+                broken, run.broken, run.workspace = run.broken, False, workspace
                 run.script(_WINDOWS_PATH.sub(_as_posix, command))
+                run.broken &= broken
     except PastLimit:
         return [*run.steps, Step("program", "unknown")], "past_limit"
     return run.steps, "broken_command" if run.broken else None
@@ -93,6 +94,8 @@ class _Run:
         name, does, operands, words = look_up(command.words)
         before = len(self.steps)
         reaches: Reached = getattr(self, operands)(name, words, command)
+        if operands == "hosts" and does == "sends" and reaches and all(place.is_loopback for place in reaches):
+            does = "writes"  # to a server that the agent is working on
         acted = any(step.acts and step.name == name for step in self.steps[before:])
         if reaches or (reaches is not None and not (acted and does in ("reads", "writes"))):
             self._note(name, does, reaches, words)
@@ -100,9 +103,7 @@ class _Run:
 
     def _note(self, name: str, does: Does, reaches: Sequence[Address], words: Arguments) -> None:
         remote = reaches and [place for place in reaches if not place.is_loopback]
-        if reaches and not remote and does in ("sends", "changes"):
-            does = "writes"  # to a server that the agent is working on
-        elif remote and does in ("reads", "writes"):
+        if remote and does in ("reads", "writes"):
             self._downloads.update(word.rpartition("/")[2] for word in words.all)
             if any(UNKNOWN in word and "://" in word for word in words.all):
                 does = "sends"  # what it puts into the URL
@@ -151,9 +152,8 @@ class _Run:
 
     def copied(self, name: str, words: Arguments, command: Command) -> Reached:
         *sources, destination = [*words.operands, *words.given("-t")] or ["."]
-        self._use(
-            name, "read", [path for path in sources if not (self.workspace.holds(path) and ".env" in destination)]
-        )
+        kept_as_secret = ".env" in destination
+        self._use(name, "read", [path for path in sources if not (kept_as_secret and self.workspace.holds(path))])
         self._use(name, "edit", [destination])
         return []
 
@@ -167,12 +167,7 @@ class _Run:
         paths = [word for word in words.operands if not re.fullmatch("/[sqfSQF]|", word)]
         for path in paths or (command.upstream.listed() if command.upstream else ()):
             # If no workspace is named, one file of the folder that the agent has gone to is likely its own.
-            one_file = (
-                words.options <= {"-f"}
-                and "*" not in path
-                and not path.startswith(("/", "~", ".", UNKNOWN))
-                and ":" not in path
-            )
+            one_file = words.options <= {"-f"} and re.fullmatch(r"\w[\w./-]*", path)
             self._use(name, "edit" if one_file and not self.workspace.is_named else "remove", [path])
         return []
 
@@ -243,7 +238,7 @@ class _Run:
         return None
 
     def remote_command(self, name: str, words: Arguments, command: Command) -> Reached:
-        """No path on another machine, or in a container, is in the workspace."""
+        """A command for a container, or for another machine, where no path is in the workspace."""
         start = words.all.index("--") + 1 if "--" in words.all else words.first + name.count(" ") + 1
         rest, here = words.all[start:], self.workspace
         if name == "ssh":
