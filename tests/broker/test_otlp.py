@@ -72,8 +72,9 @@ def staged(cluster):
     return stage.finish()
 
 
-def export(port, body, content_type=PROTOBUF):
-    request = urllib.request.Request(f"http://127.0.0.1:{port}/v1/traces", body, {"Content-Type": content_type})
+def export(port, body, content_type=PROTOBUF, **headers):
+    headers["Content-Type"] = content_type
+    request = urllib.request.Request(f"http://127.0.0.1:{port}/v1/traces", body, headers)
     with urllib.request.urlopen(request, timeout=30) as answer:
         assert answer.status == 200
 

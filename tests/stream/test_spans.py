@@ -6,11 +6,8 @@ import json
 import pytest
 
 from monitor.config.settings import HttpSettings, Settings
-from monitor.ingest.spans import protobuf
-from monitor.ingest.spans.converter import Converter
-from monitor.ingest.spans.nodes import encode_records
 from monitor.kafka.partitioning import partition_of
-from tests.ingest.bodies import START, encode, span, tool_span
+from tests.ingest.bodies import START, span, tool_span
 
 EXPORT_SECONDS = 5
 LABELS = {"gen_ai.conversation.id": "s1", "gen_ai.agent.name": "clerk"}
@@ -107,23 +104,20 @@ SCRIPTS = [
 @pytest.fixture
 def deployment(deploy):
     made = deploy()
-    made.settings = Settings(http=HttpSettings(otlp_port=4318))
+    made.settings = Settings()  # with no OTLP port, since another worker may have taken the spans in
     return made
 
 
 def play(deployment, agent, between=lambda: None):
-    converter, now = Converter(deployment.settings.rules), 0
+    now = 0
     for at, sent in sorted(agent.sent, key=lambda pair: pair[0]):
         deployment.advance(at - now)
         between()
         now = at
         if isinstance(sent, dict):
             deployment.put("predictions", b"s1", json.dumps(sent).encode(), partition_of(2, "s1"))
-            continue
-        converted = converter.convert(protobuf.read(encode([sent]), converter.wanted))
-        for lasting, fragments in ((True, converted.lasting), (False, converted.passing)):
-            for fragment in fragments:
-                deployment.put("spans", None, *encode_records(lasting, [fragment]), partition_of(2, fragment.key))
+        else:
+            deployment.export([sent])
     deployment.advance(40)
 
 
@@ -165,7 +159,7 @@ def test_a_tool_that_outlives_its_session_by_over_a_grace_leaves_its_prediction_
 
 
 def test_a_revision_that_no_span_follows_is_applied_when_the_wait_is_over(deployment):
-    deployment.settings, agent = Settings(http=HttpSettings(otlp_port=4318, otlp_trace_wait=30)), Agent(labelled=True)
+    deployment.settings, agent = Settings(http=HttpSettings(otlp_trace_wait=30)), Agent(labelled=True)
     agent.plans(0, "build")
     agent.says(10, type="plan-revised")
     worker = deployment.start()
