@@ -81,9 +81,12 @@ class Reorderer:
         A span that came after the revision would find its prediction withdrawn, and be judged by the new plan. Waiting
         delays only the count of those withdrawn, provided that no deadline of the session falls in that time.
         """
-        for record in session.buffer.records if session.pairing.open else ():
+        records = session.buffer.records
+        for record in records:
             if type(record) is PlanRevised:
-                return record.ts if record.ts + self._span_wait < session.clock.due else inf
+                # What precedes it may open predictions, so that is applied first, however late the worker is.
+                matters = session.pairing.open and record.ts + self._span_wait < session.clock.due
+                return record.ts if matters or record is not records[0] else inf
         return inf
 
     def _release_at(self, record: Record, revised: float) -> float:

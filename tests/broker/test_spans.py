@@ -102,11 +102,11 @@ def test_refused_requests_and_finished_traces_neither_fill_memory_nor_lose_a_wai
         ends = [span({"session.id": f"s{n}"} | CLERK, trace_id=(60 * minute + n + 1).to_bytes(16)) for n in range(60)]
         calls = [tool_span(None, args=args, parent=root, trace_id=root.trace_id) for root in ends]
         export(port, encode(calls + ends))
-        until(lambda minute=minute: outcomes([worker]).total() >= 60 * (minute - 5))
+        until(lambda minute=minute: total([worker], "divmon_events_total") >= 60 * (minute - 5))
 
     assert total([worker], "divmon_spans_waiting") == len(roots)
     export(port, encode(roots))
-    until(lambda: outcomes([worker]).total() == 3600 + len(roots))
+    until(lambda: total([worker], "divmon_events_total") == 3600 + len(roots))
     payments = [json.loads(record.value) for record in stored(cluster) if len(record.value) < 1000]
     assert {each["session_id"]: each["args"] for each in payments} == {f"waits-{n}": PAYMENT for n in range(16)}
     print(Path(f"/proc/{worker.pid}/status").read_text())

@@ -215,6 +215,10 @@ def test_spans_that_are_sent_again_give_nothing(intake, parent):
     assert intake.send(*calls[:100]) == intake.send(*calls) == []
 
 
+def test_a_span_id_need_be_unique_only_in_its_trace(intake):
+    assert len(intake.send(*(tool_span(span_id=b"a" * 8, trace_id=bytes([n]) * 16) for n in (1, 2, 3)))) == 3
+
+
 def test_the_stage_says_whose_calls_wait(intake):
     def waits():
         return intake.stage.waiting_sessions, intake.stage.unplaced_since

@@ -74,6 +74,16 @@ def revised_plan(agent):
     return 2
 
 
+def revised_at_once(agent):
+    agent.plans(0, "build")
+    agent.calls(0, "build", 60)
+    agent.says(0.01, type="plan-revised")
+    agent.plans(0.02, "deploy")
+    agent.calls(70, "deploy")
+    agent.ends_turn(80)
+    return 2
+
+
 def revised_long_before_the_root_ends(agent):
     agent.plans(0, "read", "test")
     agent.calls(1, "read")
@@ -96,6 +106,7 @@ SCRIPTS = [
     next_steps,
     two_turns,
     revised_plan,
+    revised_at_once,
     revised_long_before_the_root_ends,
     tool_ends_within_a_grace_of_the_session,
 ]

@@ -223,7 +223,7 @@ def _take_roots(nodes: list[Node], by_session: dict[str, list[Node]]) -> None:
         if not node.session:
             continue
         if not node.parent and ((node.role is _CHAT and not has_tools) or _is_whole_tool(node)):
-            by_session[node.session].append(replace(node))
+            by_session[node.session].append(replace(node, under_session=True))
             # What is left tells the spans inside it that their call has been reported.
             node.open, node.calls = False, tuple(ReportedCall(call.name) for call in node.calls)
             node.asked = node.read = None

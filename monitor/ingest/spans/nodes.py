@@ -51,6 +51,7 @@ class Node(Struct, array_like=True, gc=False):
     agent_comes_last: bool = False
     opens_turn: bool = False  # a chat span whose last message is the user's
     refuses_parent: bool = False  # it says that its parent's call was stopped before it ran
+    under_session: bool = False  # it is a root, filed beside those of its session's other traces
     revises: bool = False  # a plan that replaces an earlier one
     # What a person or a system prompt said, and what else the agent read. Each is packed, or None if there is none.
     asked: bytes | None = None

@@ -41,7 +41,7 @@ class Waits(NamedTuple):
 
 def key_of(node: Node) -> NodeKey:
     """Equal for a span that is sent again."""
-    return node.id, node.start, node.calls[0].name if node.calls else ""
+    return f"{node.trace_id}/{node.id}" if node.under_session else node.id, node.start, node.calls[0].name if node.calls else ""
 
 
 class Trace:
