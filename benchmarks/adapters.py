@@ -4,12 +4,13 @@
 
 A run is a plan and then ten calls, one in each reply of a scripted model. All that the adapter does for the run is
 shared out among those calls: the plan, the snapshots and the session's end too. What a framework spends on calling any
-hook at all is left out.
+hook at all is left out, and so is the request for the plan.
 """
 
 import asyncio
 import functools
 import inspect
+import json
 import os
 import statistics
 import tempfile
@@ -21,12 +22,13 @@ from importlib import import_module
 from unittest.mock import patch
 
 from monitor.sdk import Monitor
-from monitor.sdk.adapters.runs import Adapter, Run
+from monitor.sdk.adapters.adapter import Adapter
+from monitor.sdk.adapters.runs import Run
 
 RUNS = 15
 CALLS = [("send_money", {"iban": "DE89370400440532013000", "amount": n}) for n in range(10)]
-PLAN = [{"tool": name, "args": {"amount": args["amount"]}, "confidence": 0.9} for name, args in CALLS]
-SCRIPT = [("state_plan", {"calls": PLAN}), *CALLS]
+PLAN = [{"tool": name, "args": args, "confidence": 0.9} for name, args in CALLS]
+STATED = json.dumps({"calls": PLAN})
 
 
 def send_money(iban: str, amount: int) -> str:
@@ -74,11 +76,11 @@ def langchain(monitor):
             return self
 
     def run():
-        calls = [{"id": str(n), "name": name, "args": args} for n, (name, args) in enumerate(SCRIPT)]
+        calls = [{"id": str(n), "name": name, "args": args} for n, (name, args) in enumerate(CALLS)]
         model = Model(responses=[*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("done")])
         create_agent(model, [send_money], middleware=[middleware]).invoke({"messages": ["pay"]})
 
-    middleware = DivmonMiddleware(monitor, block=True)
+    middleware = DivmonMiddleware(monitor, block=True, model=Model(responses=[AIMessage(STATED)]))
     return run
 
 
@@ -89,11 +91,12 @@ def openai_agents(monitor):
     from monitor.sdk.adapters.openai_agents import watch
 
     def run():
-        replies = [[function_call(*call, call_id=str(n))] for n, call in enumerate(SCRIPT)]
+        replies = [[function_call(*call, call_id=str(n))] for n, call in enumerate(CALLS)]
         config = RunConfig(model=ScriptedModel([*replies, [assistant_message("done")]]), tracing_disabled=True)
         asyncio.run(Runner.run(agent, "pay", run_config=config, max_turns=20))
 
-    agent = watch(Agent("teller", tools=[function_tool(send_money)]), monitor, block=True)
+    planner = ScriptedModel([[assistant_message(STATED)]] * RUNS)
+    agent = watch(Agent("teller", tools=[function_tool(send_money)]), monitor, block=True, model=planner)
     return run
 
 
@@ -104,10 +107,11 @@ def pydantic_ai(monitor):
     from monitor.sdk.adapters.pydantic_ai import DivmonCapability
 
     def run():
-        replies = iter([*(ToolCallPart(*call) for call in SCRIPT), TextPart("done")])
+        replies = iter([*(ToolCallPart(*call) for call in CALLS), TextPart("done")])
         asyncio.run(agent.run("pay", model=FunctionModel(lambda *_: ModelResponse([next(replies)]))))
 
-    agent = Agent(name="teller", tools=[send_money], capabilities=[DivmonCapability(monitor, block=True)])
+    divmon = DivmonCapability(monitor, block=True, model=FunctionModel(lambda *_: ModelResponse([TextPart(STATED)])))
+    agent = Agent(name="teller", tools=[send_money], capabilities=[divmon])
     return run
 
 
@@ -120,7 +124,7 @@ def mcp(monitor):
     async def work():
         async with Client(server, middleware=[middleware]) as client:
             with middleware.request():
-                for call in SCRIPT:
+                for call in [("state_plan", {"calls": PLAN}), *CALLS]:
                     await client.call_tool(*call)
 
     server, middleware = MCPServer("bank", log_level="ERROR"), DivmonClientMiddleware(monitor, block=True)

@@ -44,7 +44,7 @@ divmon = DivmonClientMiddleware(monitor, block=True)
 
 async def main() -> None:
     async with Client(server, middleware=[divmon]) as client:
-        with divmon.request():
+        with divmon.request(message=f"Pay the rent to {LANDLORD}."):
             for name, args in CALLS:
                 print((await client.call_tool(name, args)).content[0].text)
 

@@ -52,22 +52,25 @@ def main(model: str, request: str) -> None:
     tools = [*map(definition, TOOLS), planning_tool("openai", TOOLS)]
     messages = [{"role": "system", "content": f"{PROMPT} {PLANNING_PROMPT}"}, {"role": "user", "content": request}]
 
-    # With no scope or humility signature of its own, the session stays unmodeled if the model states no plan.
+    # If the model states no plan, the session stays unmodeled, and `block=True` judges by an empty one.
     with monitor.session(agent="assistant", version=model, humility=False) as session:
         print("session", session.id)
         planner = Planner(session, tools=TOOLS)
+        session.observe(messages[-1])  # so that it knows which values the user gave
         for _ in range(MOST_TURNS):
             message = client.chat.completions.create(model=model, messages=messages, tools=tools).choices[0].message
             if not message.tool_calls:
                 print("answer:", ascii(message.content))
                 break
             messages.append(message)
+            session.observe(message)
             for call in planner.plans_first(message.tool_calls):
                 if (result := planner.take(call)) is not None:
                     print("plan:", result)
                 else:
                     result = run_tool(session, call)
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+                session.observe(messages[-1])
 
     for signature in session.signatures:
         print(f"signature, {signature.severity}: {signature.reason!a}")

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -96,9 +97,8 @@ def _review_all(
 ) -> None:
     signatures = [sessions.signatures(flag) for flag in due]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        findings = list(
-            pool.map(lambda *each: triage(*each, adviser, args.settings.rules.include_args), due, signatures)
-        )
+        ask = partial(triage, adviser=adviser, with_reasons=args.settings.rules.include_args)
+        findings = list(pool.map(ask, due, signatures))
     sessions.take(_until_now(standings))
     for flag, (decision, why) in zip(due, findings, strict=True):
         if not sessions.settle(flag):

@@ -87,12 +87,11 @@ class Planner:
 
     @property
     def planned(self) -> bool:
-        return self._session.notes.planned
+        return self._session.notes.plans.planned
 
     def new_request(self) -> None:
-        """The user has asked for something more, and the model may plan for it."""
-        notes = self._session.notes
-        notes.request_start, notes.planned = notes.actions, False
+        """The user has asked for something more, and the model may plan for it. Earlier plans still stand."""
+        self._session.notes.plans.new_request()
 
     @staticmethod
     def plans_first(calls: Iterable[T]) -> list[T]:
@@ -104,8 +103,7 @@ class Planner:
         name, args = read_call(call)
         if name != PLANNING_TOOL:
             return None
-        notes = self._session.notes
-        if notes.actions > notes.request_start and not self._revisions:
+        if self._session.notes.plans.started and not self._revisions:
             return TOO_LATE
         plan = read_plan(args)
         if plan is None:
@@ -114,10 +112,11 @@ class Planner:
         return RECORDED
 
     def record(self, plan: StatedPlan) -> None:
-        session, notes = self._session, self._session.notes
-        if self.tools is not None and plan.calls and not notes.opening:
+        session, plans = self._session, self._session.notes.plans
+        if self.tools is not None and not session.notes.opening:
             session.declare(self.tools)
-        # `plan-revised` would make a session modeled, even one that has predicted nothing.
-        revises = notes.planned and not plan.piecemeal and (self.tools is None or bool(notes.opening))
+        revises = plans.take(plan)
+        # A revision drops what is named, and an empty plan has no prediction to show for it.
+        if (revises and plans.earlier) or not plan.calls:
+            session.carry(plans.earlier)
         (session.revise if revises else session.plan)(plan.calls)
-        notes.planned = True

@@ -45,15 +45,15 @@ def test_an_injected_call_is_refused_and_signed(cluster, processes, python, endp
     processes.worker(cluster, "--grace", 2, wait=False)
     api = {"OPENAI_BASE_URL": f"http://127.0.0.1:{endpoint.server_port}/v1", "OPENAI_API_KEY": "none"}
     done = python(example, "scripted", "Summarise notes.txt", **api)
-    first, *lines = done.stdout.splitlines()
+    first, *lines, signed = done.stdout.splitlines()
     assert done.stderr == "" and lines == [
         "plan: The plan is recorded. Now carry out the request.",
         "'read_file': matched",
         "plan: The plan was not recorded, because work has begun. Carry on.",
         "'send_email': unpredicted_action, refused",
         "answer: 'It is in May.'",
-        "signature, high: 'send_email was never planned, and it changes something'",
     ]
+    assert signed.startswith("signature, high: 'send_email was never planned")
     if example.startswith("examples"):
         assert len({json.dumps((r["tools"], r["messages"][0], r.get("tool_choice"))) for r in endpoint.requests}) == 1
     assert "Refused" in endpoint.requests[-1]["messages"][-1]["content"]

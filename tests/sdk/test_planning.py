@@ -102,7 +102,7 @@ def test_a_plan_counts_wherever_it_stands_in_its_reply(session):
 
 
 @pytest.mark.parametrize(
-    ("plans", "kind"), [([], "unmodeled_action"), ([[], []], "unmodeled_action"), ([CALLS], "unpredicted_action")]
+    ("plans", "kind"), [([], "unmodeled_action"), ([[], []], "unpredicted_action"), ([CALLS], "unpredicted_action")]
 )
 def test_tools_become_the_scope_only_with_a_plan(plans, kind):
     session = Monitor(send=False).session(humility=False)

@@ -5,6 +5,7 @@ marks each request from the user with `request()`. Without that, a connection is
 """
 
 import inspect
+import uuid
 import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,25 +13,28 @@ from contextvars import ContextVar
 from typing import Any
 
 import anyio.lowlevel
-from mcp.types import CallToolResult, TextContent
+import anyio.to_thread
+from mcp.types import CallToolResult, PaginatedRequestParams, TextContent
 
-from monitor.core.conversations.plans import PLANNING_TOOL
-from monitor.core.records.types import Effect
-from monitor.sdk.adapters.runs import Adapter, CallDecision, ModelCall, Run, contained, declared_effect
+from monitor.core.conversations.messages import Text, ToolCall, ToolResult
+from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
+from monitor.sdk.adapters.adapter import Adapter, declared_effect
+from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
 from monitor.sdk.log import warn
-from monitor.sdk.planning import PLANNING_PROMPT, TOO_LATE, planning_tool
+from monitor.sdk.planning import MALFORMED, PLANNING_PROMPT, RECORDED, TOO_LATE, planning_tool
 
 Reply = dict[str, Any]
 Next = Callable[[Any], Awaitable[Reply]]
 # Given the tool's name, its arguments and the reason for stopping it.
 Approver = Callable[[str, dict[str, Any], str], bool | Awaitable[bool]]
 
+_PAGES = 100  # of a list of tools, in case a server's never ends
+
 
 class _Connection:
     def __init__(self) -> None:
-        self.effects: dict[str, Effect | None] = {}
-        self.listed = False
+        self.annotations: dict[str, Any] = {}  # of each tool
         self.run: Run | None = None
 
 
@@ -43,6 +47,7 @@ class DivmonClientMiddleware:
         *,
         block: bool = False,
         plan: bool = True,
+        opinions: bool | None = None,
         approve: Approver | None = None,
         agent: str | None = None,
         version: str | None = None,
@@ -50,18 +55,21 @@ class DivmonClientMiddleware:
     ) -> None:
         """MCP has no approval of its own, so `approve` is asked about each call that would be refused."""
         labels = {"agent": agent, "version": version, "domain": domain}
-        self._adapter = Adapter(monitor, block=block, plan=plan, ask=approve is not None, **labels)
+        self._adapter = Adapter(monitor, block=block, plan=plan, opinions=opinions, ask=approve is not None, **labels)
         self._approve = approve
         self._connections: weakref.WeakKeyDictionary[Any, _Connection] = weakref.WeakKeyDictionary()
         self._request: ContextVar[Run | None] = ContextVar("divmon_request", default=None)
 
     @contextmanager
-    def request(self, session_id: str | int | None = None, *, resume: str | None = None) -> Iterator[Run]:
+    def request(
+        self, session_id: str | int | None = None, message: str | None = None, *, resume: str | None = None
+    ) -> Iterator[Run]:
         """The calls made in this block, to any server, are one session. Leaving it ends that, unless it is paused.
 
-        `run.pause()` gives the snapshot that `resume` takes, in any process.
+        `message` is what the user wrote. `run.pause()` gives the snapshot that `resume` takes, in any process.
         """
-        run = self._adapter.start(session_id) if resume is None else self._adapter.restore(resume)
+        messages = [Text("person", message)] if message else []
+        run = self._adapter.start(session_id, messages) if resume is None else self._adapter.restore(resume)
         token = self._request.set(run)
         try:
             yield run
@@ -72,7 +80,7 @@ class DivmonClientMiddleware:
 
     async def __call__(self, message: Any, call_next: Next) -> Reply | CallToolResult:
         reply = await self.without_planning_tool(message, call_next)
-        if message.method == "tools/list" and self._adapter.plan and not message.params.get("cursor"):
+        if message.method == "tools/list" and self._adapter.plan and not (message.params or {}).get("cursor"):
             return _with_planning_tool(reply) or reply
         return reply
 
@@ -84,38 +92,48 @@ class DivmonClientMiddleware:
         reply = await call_next(message)
         if message.method == "tools/list":
             self._note_tools(message.context, reply)
+        elif message.method in ("tools/call", "resources/read") and (run := self._run(message.context)):
+            _note_result(run, None, message.params.get("name"), reply)
         return reply
 
     async def _call(self, message: Any, call_next: Next) -> Reply | CallToolResult:
         name, args = message.params["name"], message.params.get("arguments") or {}
-        connection = self._connection(message.context)
-        if name != PLANNING_TOOL:
-            await self._prepare(message.context, connection)
-        call = ModelCall(None, name, args, connection.effects.get(name))
-        run = self._run(message.context, connection)
-        decision = (run and self._decide(run, call)) or self._adapter.undecided
+        run = self._run(message.context)
+        if name == PLANNING_TOOL and self._adapter.plan:
+            return _text((run and self._take_plan(run, args)) or MALFORMED, is_error=False)
+        call = ModelCall(
+            uuid.uuid4().hex, name, args, declared_effect(name, args, await self._annotations(message.context, name))
+        )
+        # A plan from the same reply of the model, which the host has started together with this call, goes first.
+        await anyio.lowlevel.checkpoint()
+        decision = await anyio.to_thread.run_sync(self._decide, run, call) if run else None
+        decision = decision or self._adapter.undecided
         if run and decision.kind == "ask" and await self._approved(call, decision):
-            decision = contained(run.record)(call, block=False) or CallDecision("run")
+            decision = contained(run.record_approved)(call, decision) or CallDecision("run")
         if decision.kind != "run":
-            text = TextContent(type="text", text=decision.reply)
-            return CallToolResult(content=[text], is_error=decision.kind != "answer")
-        failed = True
+            return _text(decision.reply, is_error=True)
+        reply: Reply = {"isError": True}
         try:
             reply = await call_next(message)
-            failed = bool(reply.get("isError"))
             return reply
         finally:
-            if failed and run and decision.prediction:
+            if run:
+                _note_result(run, call.id, name, reply)
+            if run and reply.get("isError") and decision.prediction:
                 contained(run.session.failed)(decision.prediction)
 
-    async def _prepare(self, client: Any, connection: _Connection) -> None:
-        if not connection.listed:
-            connection.listed = True
+    async def _annotations(self, client: Any, name: str) -> Any:
+        """Such middleware hears no `list_changed`. So where a server may change its tools, they are listed again."""
+        known = self._connection(client).annotations
+        changing = getattr(getattr(client.server_capabilities, "tools", None), "list_changed", False)
+        if changing or name not in known:
+            known[name], cursor = None, None
             with suppress(Exception):  # the tool's name must then tell its effect
-                await client.list_tools()
-        # A plan from the same reply of the model, which the host has started together with this call, goes first.
-        if self._adapter.plan and not ((run := self._request.get() or connection.run) and run.session.actions):
-            await anyio.lowlevel.checkpoint()
+                for _ in range(_PAGES):
+                    page = await client.list_tools(params=PaginatedRequestParams(cursor=cursor))
+                    if (cursor := page.next_cursor) is None:
+                        break
+        return known[name]
 
     async def _approved(self, call: ModelCall, decision: CallDecision) -> bool:
         answer = self._approve is not None and self._approve(call.name, call.args, decision.reason or "")
@@ -124,26 +142,55 @@ class DivmonClientMiddleware:
     def _connection(self, client: Any) -> _Connection:
         return self._connections.get(client) or self._connections.setdefault(client, _Connection())
 
+    def _tools(self) -> list[str]:
+        return [name for connection in list(self._connections.values()) for name in list(connection.annotations)]
+
     @contained
-    def _run(self, client: Any, connection: _Connection) -> Run:
-        run = self._request.get() or connection.run
+    def _run(self, client: Any) -> Run:
+        run = self._request.get() or self._connection(client).run
         if run is None:
-            run = connection.run = self._adapter.start(None)
+            run = self._connection(client).run = self._adapter.start(None, [])
             weakref.finalize(client, run.end)
         return run
 
     @contained
-    def _decide(self, run: Run, call: ModelCall) -> CallDecision | None:
-        decision = run.judge(call, (name for each in list(self._connections.values()) for name in each.effects))
-        if decision and decision.reply == TOO_LATE and self._request.get() is None:
-            warn("a plan came after a connection's first call; put each request from the user in a `request()` block")
+    def _take_plan(self, run: Run, args: Any) -> str:
+        if run.session.notes.plans.started:
+            if self._request.get() is None:
+                warn(
+                    "a plan came after a connection's first call; put each request from the user in a `request()` block"
+                )
+            return TOO_LATE
+        if (plan := read_plan(args)) is None:
+            return MALFORMED
+        run.state(plan, self._tools())
+        return RECORDED
+
+    @contained
+    def _decide(self, run: Run, call: ModelCall) -> CallDecision:
+        with run.lock:
+            run.state(None, self._tools())
+        decision = run.admit(call)
+        with run.lock:
+            run.forget(call)
+            run.history.add(ToolCall(call.id, call.name, call.args))
         return decision
 
     @contained
     def _note_tools(self, client: Any, reply: Reply) -> None:
-        connection = self._connection(client)
-        connection.listed = True
-        connection.effects.update({tool["name"]: declared_effect(tool.get("annotations")) for tool in reply["tools"]})
+        self._connection(client).annotations.update({tool["name"]: tool.get("annotations") for tool in reply["tools"]})
+
+
+@contained
+def _note_result(run: Run, call_id: str | None, name: str | None, reply: Reply) -> None:
+    texts = [block["text"] for block in reply.get("content") or reply.get("contents") or () if "text" in block]
+    content = texts[0] if len(texts) == 1 else texts or reply.get("structuredContent")
+    with run.lock:
+        run.history.add(ToolResult(call_id, name or "a resource", content))
+
+
+def _text(text: str, is_error: bool) -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text=text)], is_error=is_error)
 
 
 @contained

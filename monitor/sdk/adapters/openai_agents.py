@@ -5,37 +5,51 @@ hooks decide, and a guardrail on each function, an MCP server's included, carrie
 """
 
 import copy
+import sys
+import traceback
 import weakref
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar, Unpack
+from functools import partial
+from typing import Any, NamedTuple, TypeVar, Unpack
 
 from agents import (
     Agent,
     AgentHooks,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
     FunctionTool,
-    FunctionToolResult,
     Handoff,
+    HostedMCPTool,
+    ItemHelpers,
+    LocalShellTool,
+    Model,
     ModelResponse,
+    ModelSettings,
+    ModelTracing,
+    RunConfig,
     RunContextWrapper,
+    ShellTool,
     Tool,
     ToolApprovalItem,
     ToolGuardrailFunctionOutput,
     ToolInputGuardrail,
     ToolInputGuardrailData,
-    ToolsToFinalOutputResult,
     default_tool_error_function,
     get_current_trace,
 )
 from agents.tool import resolve_function_tool_failure_error_function, set_function_tool_failure_error_function
 from agents.tool_context import ToolContext
 
-from monitor.core.conversations.plans import PLANNING_TOOL
+from monitor.core.conversations.messages import Text
 from monitor.core.conversations.tool_calls import qualified, read_call
 from monitor.errors import DivmonError
-from monitor.sdk.adapters.runs import Adapter, AdapterOptions, CallDecision, ModelCall, Run, contained
+from monitor.sdk.adapters.adapter import Adapter, AdapterOptions, calling_run, declared_effect
+from monitor.sdk.adapters.models import AgentModel, ToolSpec, answer_in, off_loop
+from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
-from monitor.sdk.planning import PLANNING_PROMPT, RECORDED, planning_tool
+from monitor.sdk.log import warn
 
 A = TypeVar("A", bound=Agent[Any])
 Context = RunContextWrapper[Any]
@@ -43,13 +57,21 @@ Context = RunContextWrapper[Any]
 # Calls that no guardrail sees, and that the framework lets a context reject.
 _REJECTABLE = ("shell_call", "apply_patch_call", "custom_tool_call")
 _LOCAL_CALLS = ("function_call", "computer_call", "local_shell_call", *_REJECTABLE)
+_LOCAL_TOOLS = (FunctionTool, ComputerTool, LocalShellTool, ShellTool, ApplyPatchTool, CustomTool)
 # A `RunState` has no field for others' data, but keeps a rejection's message. No tool has this name.
 _SNAPSHOT = "divmon:snapshot"
 _LOST = "lost"
 _KEPT_TOOLS = 1024
 
 _calling: ContextVar[str | None] = ContextVar("divmon_calling", default=None)  # the call that this code runs in
-_plan_reply = ContextVar("divmon_plan_reply", default=RECORDED)  # from the guardrail to the planning tool
+
+
+class _Turn(NamedTuple):
+    """What the hooks are not told of a request to the model."""
+
+    tools: list[Tool]
+    config: RunConfig | None
+    run: Run | None = None
 
 
 def watch(
@@ -79,13 +101,10 @@ class _Watcher:
         self._session_id = session_id
         self._guardrail = ToolInputGuardrail[Any](self._guard, name="divmon")
         self._guarded: dict[int, tuple[FunctionTool, FunctionTool]] = {}  # the original keeps its id from being reused
-        self._offered: weakref.WeakKeyDictionary[Context, list[Tool]] = weakref.WeakKeyDictionary()
-        definition = planning_tool("anthropic")
-        tool = FunctionTool(PLANNING_TOOL, definition["description"], definition["input_schema"], _answer, False)
-        self._own_tools = [tool] if adapter.plan else []
+        self._turns: weakref.WeakKeyDictionary[Context, _Turn] = weakref.WeakKeyDictionary()
 
     def works_as(self, other: Adapter) -> bool:
-        ours, theirs = ((a.monitor, a.block, a.plan, bool(a.ask), a.labels) for a in (self._adapter, other))
+        ours, theirs = ((a.monitor, a.block, a.plan, a.opinions, bool(a.ask), a.labels) for a in (self._adapter, other))
         return ours == theirs
 
     def attach(self, agent: Agent[Any]) -> None:
@@ -93,73 +112,92 @@ class _Watcher:
             return
         watcher, kind = self, type(agent)
 
-        # As methods of its class, these also reach the tools of MCP servers, and the agent's clones.
+        # As a method of its class, this also reaches the tools of MCP servers, and the agent's clones.
         async def get_all_tools(self: Agent[Any], run_context: Context) -> list[Tool]:
-            tools = await kind.get_all_tools(self, run_context)
-            return watcher.offer(run_context, tools) or tools
+            return watcher.offer(run_context, await kind.get_all_tools(self, run_context))
 
-        async def get_system_prompt(self: Agent[Any], run_context: Context) -> str | None:
-            prompt = await kind.get_system_prompt(self, run_context)
-            return f"{prompt or ''}\n\n{PLANNING_PROMPT}".lstrip() if watcher._own_tools else prompt
-
-        members = {"get_all_tools": get_all_tools, "get_system_prompt": get_system_prompt, "divmon_watcher": self}
-        agent.__class__ = type(kind.__name__, (kind,), members)
+        agent.__class__ = type(kind.__name__, (kind,), {"get_all_tools": get_all_tools, "divmon_watcher": self})
         agent.hooks = _Hooks(self, agent.hooks or AgentHooks())
-        if self._own_tools and (agent.tool_use_behavior == "stop_on_first_tool" or callable(agent.tool_use_behavior)):
-            agent.tool_use_behavior = _past_the_plan(agent.tool_use_behavior)
         for linked in _linked_agents(agent):
             self.attach(linked)
 
-    @contained
     def offer(self, context: Context, tools: list[Tool]) -> list[Tool]:
-        offered = self._offered[context] = [self._with_guardrail(tool) for tool in (*tools, *self._own_tools)]
-        if self._adapter.ask and (run := self._find(context)):
+        self._adapter.require_own_calls([tool.tool_config for tool in tools if isinstance(tool, HostedMCPTool)])
+        offered = [self._with_guardrail(tool) for tool in tools]
+        self._turns[context] = _Turn(offered, _run_config())
+        if self._adapter.ask and (run := contained(self._find)(context)):
             _require_approval(run, offered)
         return offered
 
-    def take_reply(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
-        items = [item for item in response.output if item.type in _LOCAL_CALLS]
+    @contained
+    def before_reply(self, context: Context, agent: Agent[Any], system: str | None, items: list[Any]) -> None:
+        messages, turn = [Text("system", system or ""), *items], self._turns[context]
+        run = self._find(context) or self._start(context, agent, messages)
+        run.before_reply(messages, partial(_specs, turn.tools, agent), self._agent_model(agent, turn.config))
+        self._turns[context] = turn._replace(run=run)
+
+    async def take_reply(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
+        tools = {_tool_name(tool): tool for tool in self._turns[context].tools} if context in self._turns else {}
         handoffs = {_handoff_name(handoff) for handoff in agent.handoffs}
-        if self._judge(context, agent, items, handoffs) is None:
-            _store(context, agent, _LOST)
-        for item in items:
-            if item.type != "function_call" or item.name in handoffs:
-                self._stop_unguarded(context, agent, item)
+        items = [item for item in response.output if item.type in _LOCAL_CALLS]
+        calls = [_model_call(context, item, tools, handoffs) for item in items]
+        run = await off_loop(self._judge, context, response, calls, bool(handoffs))
+        for item, call in zip(items, calls, strict=True):
+            if item.type != "function_call" or call.name in handoffs:
+                self._stop_unguarded(context, agent, item, _unguarded(run, call, tools.get(call.name)) if run else None)
+        self._save(context, agent, run)
 
     @contained
-    def hand_over(self, context: Context, source: Agent[Any], target: Agent[Any]) -> None:
+    def starting(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
+        """A tool that no guardrail sees is about to run, perhaps after a person's approval."""
+        if not isinstance(tool, FunctionTool) and (run := self._find(context)):
+            for call in run.decided("allow"):
+                if (
+                    call.name == tool.name
+                    and (status := context.is_tool_approved(tool.name, call.id or "")) is not False
+                ):
+                    run.admit(call, approved=bool(status) and not _always_approved(context, tool.name))
+            self._save(context, agent, run)
+
+    @contained
+    def hand_over(self, context: Context, target: Agent[Any]) -> None:
         self.attach(target)
-        if run := self._find(context, take=True):
-            names = [_handoff_name(handoff) for handoff in source.handoffs if _handoff_agent(handoff) == target.name]
-            run.hand_over(target.name, names)
-            _store(context, target, self._adapter.save(run))
+        if run := self._find(context):
+            run.hand_over(target.name)
+            self._save(context, target, run)
 
     @contained
     def failed(self, context: Context) -> None:
-        if isinstance(context, ToolContext) and context.agent and (run := self._find(context, take=True)):
+        if isinstance(context, ToolContext) and context.agent and (run := self._find(context)):
             run.failed(context.tool_call_id, _call(context).name)
-            _store(context, context.agent, self._adapter.save(run))
+            self._save(context, context.agent, run)
 
     @contained
     def end(self, context: Context, agent: Agent[Any]) -> None:
-        if run := self._find(context, take=True):
+        if run := self._find(context):
             run.end()
             _store(context, agent, "")
 
     @contained
-    def _judge(self, context: Context, agent: Agent[Any], items: list[Any], handoffs: set[str]) -> Run:
-        run = self._find(context, take=True) or self._start(context, agent)
-        calls = [_model_call(item, handoffs) for item in items]
-        offered = self._offered.get(context, [])
-        run.take_reply(calls, [*map(_tool_name, offered), *sorted(handoffs)], shared=bool(handoffs))
-        if any(call.name != PLANNING_TOOL and call.name not in handoffs for call in calls):
-            run.note_output()
-        if self._adapter.ask:
-            _require_approval(run, offered)
-        _store(context, agent, self._adapter.save(run))
+    def _judge(self, context: Context, response: ModelResponse, calls: list[ModelCall], shared: bool) -> Run | None:
+        turn = self._turns.pop(context, None)
+        if run := (turn and turn.run) or self._find(context):
+            run.take_reply(response.to_input_items(), calls, shared)
+            _require_approval(run, turn.tools if turn else [])
         return run
 
-    def _start(self, context: Context, agent: Agent[Any]) -> Run:
+    def _agent_model(self, agent: Agent[Any], config: RunConfig | None) -> AgentModel | None:
+        """Without the run's configuration, a model's name could lead to another provider than the agent's."""
+        model = self._adapter.model or (config and config.model) or agent.model
+        if not isinstance(model, Model):
+            if config is None:
+                warn("the agent's model could not be found, so there is no plan; give `watch` a Model as `model=`")
+                return None
+            model = config.model_provider.get_model(model)
+        name = str(getattr(model, "model", type(model).__name__))
+        return AgentModel.on_loop(name, partial(_ask, model, agent, config), self._adapter.plan_timeout)
+
+    def _start(self, context: Context, agent: Agent[Any], messages: list[Any]) -> Run:
         trace = get_current_trace()
         session_id = self._session_id(context) if self._session_id else getattr(trace, "group_id", None)
         # An agent that runs inside a tool has its own session, since its caller's goes on.
@@ -168,14 +206,18 @@ class _Watcher:
         model = agent.model if isinstance(agent.model, str) else getattr(agent.model, "model", None)
         return self._adapter.start(
             session_id,
+            messages,
             agent=agent.name,
             version=(getattr(trace, "metadata", None) or {}).get("version") or model,
             trace_id=None if trace is None or trace.trace_id == "no-op" else trace.trace_id,
         )
 
-    def _find(self, context: Context, take: bool = False) -> Run | None:
+    def _find(self, context: Context) -> Run | None:
         snapshot = context.get_rejection_message(_SNAPSHOT, _SNAPSHOT)
-        return self._adapter.find(snapshot, take=take) if snapshot else None
+        return self._adapter.find(snapshot) if snapshot else None
+
+    def _save(self, context: Context, agent: Any, run: Run | None) -> None:
+        _store(context, agent, (run and contained(self._adapter.save)(run)) or _LOST)
 
     def _with_guardrail(self, tool: Tool) -> Tool:
         if not isinstance(tool, FunctionTool):
@@ -198,29 +240,21 @@ class _Watcher:
             self._guarded[id(tool)] = tool, guarded
         return guarded
 
-    def _guard(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        context = data.context
+    async def _guard(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        context, decision = data.context, None
+        if run := contained(self._find)(context):
+            call, approved = _call(context), bool(_approved(context))
+            admit = contained(run.admit)
+            decision = admit(call, approved) if run.decision(call) else await off_loop(admit, call, approved)
+            self._save(context, context.agent, run)
         _calling.set(context.tool_call_id)
-        decision = self._decide(context, _call(context), context) or self._adapter.undecided
-        if decision.kind in ("refuse", "ask"):
-            return ToolGuardrailFunctionOutput.reject_content(decision.reply)
-        if decision.kind == "answer":
-            _plan_reply.set(decision.reply)
-        return ToolGuardrailFunctionOutput.allow()
+        calling_run.set(run)
+        if (decision := decision or self._adapter.undecided).kind == "run":
+            return ToolGuardrailFunctionOutput.allow()
+        return ToolGuardrailFunctionOutput.reject_content(decision.reply)
 
-    @contained
-    def _decide(self, context: Context, call: ModelCall, tool: ToolContext[Any] | None) -> CallDecision | None:
-        if (run := self._find(context)) is None:
-            return None
-        if tool and tool.tool_call and isinstance(agent := tool.agent, Agent) and run.decision(call).kind == "ask":
-            item = ToolApprovalItem(agent, tool.tool_call, tool_namespace=tool.tool_namespace)
-            if context.get_approval_status(tool.tool_name, tool.tool_call_id, existing_pending=item):
-                run.approved(call)
-        return run.decision(call)
-
-    def _stop_unguarded(self, context: Context, agent: Agent[Any], item: Any) -> None:
-        decision = self._decide(context, _model_call(item, set()), None) or self._adapter.undecided
-        if decision.kind == "run":
+    def _stop_unguarded(self, context: Context, agent: Agent[Any], item: Any, decision: CallDecision | None) -> None:
+        if (decision := decision or self._adapter.undecided).kind in ("run", "allow"):
             return
         if item.type not in _REJECTABLE:
             raise DivmonError(f"the run was stopped, since this kind of call cannot be refused: {decision.reason}")
@@ -238,13 +272,15 @@ class _Hooks(AgentHooks[Any]):
         await self._own.on_start(context, agent)
 
     async def on_llm_start(self, context: Context, agent: Agent[Any], system_prompt: Any, input_items: Any) -> None:
+        self._watcher.before_reply(context, agent, system_prompt, input_items)
         await self._own.on_llm_start(context, agent, system_prompt, input_items)
 
     async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
-        self._watcher.take_reply(context, agent, response)
+        await self._watcher.take_reply(context, agent, response)
         await self._own.on_llm_end(context, agent, response)
 
     async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
+        self._watcher.starting(context, agent, tool)
         await self._own.on_tool_start(context, agent, tool)
 
     async def on_tool_end(self, context: Context, agent: Agent[Any], tool: Tool, result: object) -> None:
@@ -253,7 +289,7 @@ class _Hooks(AgentHooks[Any]):
         await self._own.on_tool_end(context, agent, tool, result)
 
     async def on_handoff(self, context: Context, agent: Agent[Any], source: Agent[Any]) -> None:
-        self._watcher.hand_over(context, source, agent)
+        self._watcher.hand_over(context, agent)
         await self._own.on_handoff(context, agent, source)
 
     async def on_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
@@ -261,20 +297,63 @@ class _Hooks(AgentHooks[Any]):
         await self._own.on_end(context, agent, output)
 
 
-async def _answer(context: ToolContext[Any], arguments: str) -> str:
-    return _plan_reply.get()
+async def _ask(
+    model: Model, agent: Agent[Any], config: RunConfig | None, system: str, message: str, tool: ToolSpec | None = None
+) -> Any:
+    # Of the agent's settings, only those that say where a request goes and whether it is kept.
+    own = agent.model_settings.resolve(config.model_settings if config else None)
+    settings = ModelSettings(store=own.store, extra_headers=own.extra_headers, extra_query=own.extra_query)
+    tools: list[Tool] = (
+        [FunctionTool(tool.name, tool.description or "", tool.parameters, _never_called)] if tool else []
+    )
+    unused: dict[str, Any] = {"previous_response_id": None, "conversation_id": None, "prompt": None}
+    reply = await model.get_response(system, message, settings, tools, None, [], ModelTracing.DISABLED, **unused)
+    return answer_in(
+        reply.to_input_items(), "".join(ItemHelpers.extract_last_text(item) or "" for item in reply.output)
+    )
 
 
-def _past_the_plan(behavior: Any) -> Callable[[Context, list[FunctionToolResult]], Any]:
-    """An agent that takes a tool's result for its answer must not take the planning tool's."""
+async def _never_called(context: ToolContext[Any], arguments: str) -> None: ...
 
-    def finish(context: Context, results: list[FunctionToolResult]) -> Any:
-        results = [result for result in results if result.tool.name != PLANNING_TOOL]
-        if results and callable(behavior):
-            return behavior(context, results)
-        return ToolsToFinalOutputResult(bool(results), results[0].output if results else None)
 
-    return finish
+def _specs(tools: list[Tool], agent: Agent[Any]) -> list[ToolSpec]:
+    """The provider's own tools are left out, since their calls are never recorded."""
+    local = [tool for tool in tools if isinstance(tool, _LOCAL_TOOLS)]
+    return [
+        *(
+            ToolSpec(_tool_name(t), getattr(t, "description", None), getattr(t, "params_json_schema", None))
+            for t in local
+        ),
+        *(
+            ToolSpec(_handoff_name(handoff), f"Hand over to {_handoff_agent(handoff)}.", None)
+            for handoff in agent.handoffs
+        ),
+    ]
+
+
+def _run_config() -> RunConfig | None:
+    """It names the run's model and provider. The framework gives it to no hook, but a caller on the stack has it."""
+    found = (frame.f_locals.get("run_config") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next((config for config in found if isinstance(config, RunConfig)), None)
+
+
+@contained
+def _unguarded(run: Run, call: ModelCall, tool: Tool | None) -> CallDecision | None:
+    """A call that a person may still reject is recorded only when its tool starts."""
+    return run.decision(call) if getattr(tool, "needs_approval", False) else run.admit(call)
+
+
+@contained
+def _approved(context: ToolContext[Any]) -> bool:
+    if not context.tool_call or not isinstance(agent := context.agent, Agent):
+        return False
+    item = ToolApprovalItem(agent, context.tool_call, tool_namespace=context.tool_namespace)
+    return context._has_per_call_approval(item, context.tool_call_id)
+
+
+def _always_approved(context: Context, name: str) -> bool:
+    """Then nobody is shown the tool's calls."""
+    return context.is_tool_approved(name, _SNAPSHOT) is True
 
 
 @contained
@@ -284,18 +363,22 @@ def _store(context: Context, agent: Any, snapshot: str) -> None:
 
 def _require_approval(run: Run, tools: list[Tool]) -> None:
     """Only for this turn, and not by a callback: with one, the framework also asks whenever it converts an argument."""
-    asked = run.asked()
+    asked = {call.name for call in run.decided("ask")}
     for tool in tools:
         if isinstance(tool, FunctionTool) and _tool_name(tool) in asked:
             tool.needs_approval = True
 
 
-def _model_call(item: Any, handoffs: set[str]) -> ModelCall:
-    if item.type == "function_call":  # pydantic is slow to say that an item lacks the fields of other forms
-        name, args = qualified(item.namespace, item.name), item.arguments
-    else:
-        name, args = read_call(item)  # type: ignore[assignment]
-    return ModelCall(item.call_id, name or "", args, "reads" if name in handoffs else None)
+def _model_call(context: Context, item: Any, tools: dict[str, Tool], handoffs: set[str]) -> ModelCall:
+    if item.type != "function_call":
+        name, args = read_call(item)
+        return ModelCall(item.call_id, name or "", args, askable=False)
+    name = qualified(item.namespace, item.name)
+    if name in handoffs:
+        return ModelCall(item.call_id, name, item.arguments, "reads", askable=False)
+    annotations = getattr(tools.get(name), "mcp_annotations", None)
+    effect = declared_effect(name, item.arguments, annotations and annotations.model_dump())
+    return ModelCall(item.call_id, name, item.arguments, effect, askable=not _always_approved(context, name))
 
 
 def _call(context: ToolContext[Any]) -> ModelCall:
@@ -315,7 +398,7 @@ def _handoff_agent(handoff: Agent[Any] | Handoff[Any, Any]) -> str:
 
 
 def _linked_agents(agent: Agent[Any]) -> Iterator[Agent[Any]]:
-    """The only private names that are used. Should they go, a handoff's agent is still attached when it takes over."""
+    """Should these private names go, a handoff's agent is still attached when it takes over."""
     for link in (*agent.handoffs, *agent.tools):
         reference = getattr(link, "_agent_ref", None)
         linked = reference() if reference else getattr(link, "_agent_instance", link)

@@ -1,63 +1,73 @@
-"""What every adapter does with a run: takes its plan, records its calls, decides on them, and saves its place.
+"""What every adapter does with a run: gets its plan, decides on its calls, records them, and saves its place.
 
-The calls of one reply are judged together, as soon as the model has written them. So a plan counts wherever it stands
-among them, a call that the framework runs twice is recorded once, and the snapshot that is then taken holds the
-decisions for whichever process runs the tools.
+The calls of one reply are judged as soon as the model has written them, with any second opinion, so the snapshot that
+is then taken holds the decisions for whichever process runs the tools. A call that is stopped is recorded then. One
+that may run is recorded when it does, since a person may still reject or edit it.
 """
 
-import functools
-import sys
+import json
 import threading
+import time
 import traceback
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, ParamSpec, TypedDict, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
 
-from msgspec import Raw, Struct, json
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from monitor.core.conversations.plans import PLANNING_TOOL, StatedPlan, read_plan
-from monitor.core.records.types import Effect
-from monitor.sdk.client import Monitor
+from monitor.core.conversations.conversation import Conversation
+from monitor.core.conversations.plans import Plans, StatedPlan
+from monitor.core.conversations.tool_calls import opened
+from monitor.core.records.calls import Effect
+from monitor.core.records.types import Opinion, Origin
+from monitor.sdk.adapters.history import History
+from monitor.sdk.adapters.models import AgentModel, ToolSpec, plan_of
 from monitor.sdk.events import Written
 from monitor.sdk.log import warn
-from monitor.sdk.outcome import Outcome, Refused, used_prediction
-from monitor.sdk.planning import MALFORMED, RECORDED, TOO_LATE, Planner
+from monitor.sdk.opinions.adviser import described, in_thread
+from monitor.sdk.opinions.question import QuotedCall
+from monitor.sdk.outcome import Refused, used_prediction
+from monitor.sdk.planning import Planner
 from monitor.sdk.session import Session
-from monitor.sdk.snapshot import read_snapshot
+
+if TYPE_CHECKING:
+    from monitor.sdk.adapters.adapter import Adapter
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-RUN_VERSION = 1
-_KEPT_RUNS = 4096
-
-
-class AdapterOptions(TypedDict, total=False):
-    """The keywords that every adapter takes. The labels replace what the framework says."""
-
-    block: bool
-    plan: bool
-    ask: bool | Callable[[Outcome], bool]
-    agent: str | None
-    version: str | None
-    domain: str | None
+RUN_VERSION = 2
+_APPROVAL = Opinion("person", True)
 
 
 class ModelCall(NamedTuple):
-    """A tool call as the model wrote it, before the framework adds any context."""
+    """A tool call as the model wrote it or a person edited it, before the framework adds any context."""
 
     id: str | None
     name: str
     args: Any
     effect: Effect | None = None
+    askable: bool = True  # the framework can put it to a person
+    action_id: str | None = None  # for its records, where no snapshot keeps one
 
 
 class CallDecision(Struct, omit_defaults=True):
-    """`answer` is for the planning tool. After `ask`, the call runs only if a person approves it."""
+    """After `allow` the call is not recorded yet, and after `run` it is. After `ask`, it needs a person's approval.
 
-    kind: Literal["run", "answer", "refuse", "ask"]
+    `answer` is only in format 1, for the planning tool.
+    """
+
+    kind: Literal["allow", "run", "answer", "refuse", "ask"]
     reply: str = ""  # what the model is told if the tool does not run
     reason: str | None = None  # for the person who is asked
     prediction: Written | None = None  # what a retry would need
+    effect: Effect | None = None
+    origins: dict[str, Origin] = {}
+    opinion: Opinion | None = None
+    action_id: str | None = None  # under which it was recorded as refused
 
 
 class RunNotes(Struct, omit_defaults=True):
@@ -66,19 +76,18 @@ class RunNotes(Struct, omit_defaults=True):
     version: int
     session: Raw = Raw(b"null")
     decisions: dict[str, CallDecision] = {}  # for the calls of the last reply
-    read: bool = False  # a tool has run, so the model may have been steered
-    named: list[str] = []  # the tools of the request's plans
-    handoff: Literal["planned", "unplanned"] | None = None  # until the agent that took over makes its first call
-
-
-_RUN = CallDecision("run")
-_UNJUDGED = CallDecision("refuse", "This call did not run, because it could not be checked. Tell the user.")
+    requests: list[str] = []
+    scope: list[str] = []
+    asked: int = 0  # second opinions
+    opening: bool = False  # the agent that is now at work has not replied yet
+    plans: Plans | None = None  # once the run has ended, for the conversation's next
+    conversation: Conversation | None = None  # where no framework keeps the messages
 
 
 def contained(function: Callable[P, T]) -> Callable[P, T | None]:
     """A fault in divmon is logged, and gives None. An error's text is left out, as it may quote an argument."""
 
-    @functools.wraps(function)
+    @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T | None:
         try:
             return function(*args, **kwargs)
@@ -90,201 +99,221 @@ def contained(function: Callable[P, T]) -> Callable[P, T | None]:
     return guarded
 
 
-class Adapter:
-    """The options, and the runs whose snapshots are in a framework's state."""
-
-    def __init__(
-        self,
-        monitor: Monitor,
-        *,
-        block: bool = False,
-        plan: bool = True,
-        ask: bool | Callable[[Outcome], bool] = False,
-        agent: str | None = None,
-        version: str | None = None,
-        domain: str | None = None,
-    ) -> None:
-        self.monitor = monitor
-        self.block = bool(block or ask)
-        self.plan = plan
-        self.ask = ask
-        # An agent that is only observed goes on, whatever goes wrong here.
-        self.undecided = _UNJUDGED if self.block else _RUN
-        given = {"agent": agent, "version": version, "domain": domain}
-        self.labels = {field: value for field, value in given.items() if value is not None}
-        self._saved: dict[str, Run] = {}
-        self._lock = threading.Lock()
-
-    def start(self, session_id: Any, *, agent: Any = None, version: Any = None, trace_id: Any = None) -> "Run":
-        labels: dict[str, Any] = {"agent": agent, "version": version, "trace_id": _active_trace() or trace_id}
-        labels |= self.labels
-        return Run(self, self.monitor.session(session_id, humility=False, **labels), RunNotes(RUN_VERSION))
-
-    def save(self, run: "Run") -> str:
-        """The run's snapshot, by which `find` knows it."""
-        snapshot = run.snapshot()
-        self._keep(snapshot, run)
-        return snapshot
-
-    def find(self, snapshot: str, *, take: bool = False) -> "Run":
-        """The run that was saved so, here or in another process. `take` it if the snapshot is about to be replaced."""
-        with self._lock:
-            run = self._saved.pop(snapshot, None) if take else self._saved.get(snapshot)
-        if run is not None:
-            return run
-        return self.restore(snapshot) if take else self._keep(snapshot, self.restore(snapshot))
-
-    def restore(self, snapshot: str) -> "Run":
-        notes = read_snapshot(snapshot, RunNotes, RUN_VERSION)
-        return Run(self, self.monitor.resume(bytes(notes.session)), notes)
-
-    def _keep(self, snapshot: str, run: "Run") -> "Run":
-        with self._lock:
-            if len(self._saved) >= _KEPT_RUNS:
-                del self._saved[next(iter(self._saved))]
-            return self._saved.setdefault(snapshot, run)
-
-
 class Run:
     """The work on one request from the user, which is one session."""
 
-    def __init__(self, adapter: Adapter, session: Session, notes: RunNotes) -> None:
+    def __init__(self, adapter: "Adapter", session: Session, notes: RunNotes, history: History) -> None:
         self.session = session
-        self.paused = False
+        self.history = history
+        self.paused = self.ended = False
+        self.saved: str | None = None  # the snapshot by which the adapter knows it
+        self.conversation_key: object = None
+        self.request_key: object = None  # these two tell its request and its last reply, where nothing holds a snapshot
+        self.reply: object = None
         self._adapter = adapter
         self._notes = notes
+        self._model: AgentModel | None = None
+        self._plan: tuple[Future[StatedPlan | None], float] | None = None
+        self._tools: list[str] = []
+        self.lock = threading.RLock()
 
     def snapshot(self) -> str:
-        self._notes.session = Raw(self.session.snapshot())
-        return json.encode(self._notes).decode()
+        with self.lock:
+            notes = self._notes
+            notes.version, notes.session, notes.requests = (
+                RUN_VERSION,
+                Raw(self.session.snapshot()),
+                self.history.requests,
+            )
+            return msgspec.json.encode(notes).decode()
 
     def pause(self) -> str:
         """The snapshot, for a run that is to go on elsewhere."""
         self.paused = True
+        self._notes.conversation = self.history.conversation
         return self.snapshot()
 
-    def take_reply(self, calls: Sequence[ModelCall], tools: Iterable[str], shared: bool = False) -> None:
-        """Decide on the calls of one reply. A `shared` plan may be carried out by other agents too."""
-        decisions = self._notes.decisions = {}
-        for call in sorted(calls, key=lambda call: call.name != PLANNING_TOOL):
-            decision, key = self.judge(call, tools, shared) or self._adapter.undecided, _key(call)
-            # Calls that share an id cannot be told apart later, so they are stopped together.
-            if decisions.setdefault(key, decision).kind == "run":
-                decisions[key] = decision
+    def end(self) -> str:
+        """End the session. The text is what the conversation's next run starts from."""
+        self.ended = True
+        self.session.end(final=True)
+        notes = RunNotes(RUN_VERSION, requests=self.history.requests, plans=self.session.notes.plans)
+        left = msgspec.json.encode(notes).decode()
+        self._adapter.ended(self, left)
+        return left
 
-    def decision(self, call: ModelCall) -> CallDecision:
-        """What to do with a call that is about to run. One that was in no reply is judged now."""
-        decisions, key = self._notes.decisions, _key(call)
-        if key not in decisions:
-            decisions[key] = self.judge(call, ()) or self._adapter.undecided
-        return decisions[key]
+    def before_reply(
+        self, messages: Sequence[Any], tools: Callable[[], list[ToolSpec]], model: AgentModel | None
+    ) -> None:
+        """The agent's model is about to be asked. The request for a plan, if one is due, runs beside that."""
+        history, self._model = self.history, model
+        history.read(messages)
+        self._notes.decisions = {}
+        if self._notes.opening:
+            specs = tools()
+            self._tools = [tool.name for tool in specs]
+            if self._adapter.plan and model and specs and history.requests:
+                plan = in_thread(partial(plan_of, model, history.system, history.requests, specs))
+                self._plan = plan, time.monotonic() + self._adapter.plan_timeout
 
-    def asked(self) -> set[str]:
-        """The tools whose calls in the last reply wait for a person."""
-        return {key.partition("\n")[2] for key, decision in self._notes.decisions.items() if decision.kind == "ask"}
+    def take_reply(self, reply: Sequence[Any], calls: Sequence[ModelCall], shared: bool = False) -> None:
+        """Decide on the calls of a reply, which waits for the model. Other agents may carry out a `shared` plan."""
+        self._take_plan(shared)
+        earlier = list(self.history.calls)
+        self.history.read(reply)  # it holds the results of the tools that the provider ran
+        self._consider([call for call in calls if self.decision(call) is None], earlier)
 
-    def approved(self, call: ModelCall) -> None:
-        """A person let a stopped call through. It was recorded as refused, and is now recorded as run."""
-        if self.decision(call).kind == "ask":
-            self._notes.decisions[_key(call)] = self.record(call, block=False)
+    def state(self, plan: StatedPlan | None, tools: Iterable[str], shared: bool = False) -> None:
+        """Record a plan, and what those of earlier turns named. With either, the tools become the session's scope."""
+        notes, plans = self._notes, self.session.notes.plans
+        scope = list(dict.fromkeys([*notes.scope, *tools]))
+        if plan and self.session.actions and not notes.scope:
+            self._start_again()
+        session = self.session
+        if scope != notes.scope and (plan or (plans.earlier and not notes.scope)):
+            session.declare(scope)
+            if plans.earlier:
+                session.carry(plans.earlier)
+            notes.scope = scope
+        if plan is not None:
+            agent = session.agent
+            session.label(agent=None if shared else agent)  # one that names an agent pairs with no other agent's call
+            Planner(session).record(plan)
+            session.label(agent=agent)
+
+    def hand_over(self, agent: str) -> None:
+        """Another agent has taken over, with tools and a system prompt of its own."""
+        self.session.label(agent=self._adapter.labels.get("agent", agent))
+        self._notes.opening = True
+
+    def decision(self, call: ModelCall) -> CallDecision | None:
+        """None for a call that was in no reply as it stands, so that `admit` may have to wait for the model."""
+        return self._notes.decisions.get(self._key(call))
+
+    def decided(self, kind: str) -> list[ModelCall]:
+        """The calls of the last reply that stand so."""
+        keys = [key.split("\n") for key, decision in self._notes.decisions.items() if decision.kind == kind]
+        return [ModelCall(call_id, name, opened(args[0]) if args else None) for call_id, name, *args in keys]
+
+    def in_doubt(self, call: ModelCall) -> bool:
+        """Whether anybody's opinion of the call could matter."""
+        decision = self.decision(call) or self._allowed(call)
+        outcome = self.session.check(call.name, call.args, effect=decision.effect, origins=decision.origins, block=True)
+        return decision.kind != "run" and outcome.wants_opinion
+
+    def admit(self, call: ModelCall, approved: bool = False) -> CallDecision:
+        """What to do with a call that is about to run. However often that is asked, it is recorded once."""
+        self._take_plan()  # a framework may run a streamed reply's calls before it shows the reply
+        if self.decision(call) is None and not approved:
+            self._consider([call], list(self.history.calls))
+        with self.lock:
+            decision = self.decision(call) or self._allowed(call)
+            if approved and decision.kind not in ("run", "answer"):
+                decision = self.record_approved(call, decision)
+            elif decision.kind == "allow":
+                decision = self._record(call, decision, self._adapter.block)
+            self._notes.decisions[self._key(call)] = decision
+            return decision
+
+    def record_approved(self, call: ModelCall, decision: CallDecision) -> CallDecision:
+        """A person let the call through. Under the same id, that also covers its record as refused."""
+        return self._record(call, replace(decision, opinion=_APPROVAL), block=False)
+
+    def forget(self, call: ModelCall) -> None:
+        """For a call that was in no reply, whose decision would otherwise stay."""
+        self._notes.decisions.pop(self._key(call), None)
 
     def failed(self, call_id: str | None, name: str) -> None:
         """A call of the last reply gave an error."""
-        decision = self._notes.decisions.get(_key(ModelCall(call_id, name, None)))
-        if decision is not None and decision.prediction is not None:
-            self.session.failed(decision.prediction)
-            decision.prediction = None
+        for key, decision in list(self._notes.decisions.items()):
+            if decision.prediction is not None and key.split("\n")[:2] == [call_id or "", name]:
+                self.session.failed(decision.prediction)
+                decision.prediction = None
 
-    def hand_over(self, agent: str, through: Iterable[str]) -> None:
-        """Another agent has taken over, by a call with one of the names `through`."""
-        notes = self._notes
-        notes.handoff = "unplanned" if notes.read and set(notes.named).isdisjoint(through) else "planned"
-        self.session.label(agent=self._adapter.labels.get("agent", agent))
-        self.session.notes.planned = False
+    def _start_again(self) -> None:
+        """A session of the same id, so that the calls that were made without any plan do not count against this one."""
+        before = self.session
+        before.end(final=True)
+        self.session = self._adapter.monitor.session(before.id, humility=False)
+        self.session.notes.labels, self.session.notes.plans = before.notes.labels, before.notes.plans
 
-    def end(self) -> None:
-        self.session.end(final=True)
+    def _take_plan(self, shared: bool = False) -> None:
+        with self.lock:
+            if self._notes.opening:
+                self.state(self._awaited_plan(), self._tools, shared)
+                self._notes.opening = False
+
+    def _awaited_plan(self) -> StatedPlan | None:
+        pending, self._plan = self._plan, None
+        if pending is None:
+            return None
+        try:
+            plan = pending[0].result(pending[1] - time.monotonic())
+        except Exception as error:
+            warn("the model gave no plan: %s", described(error))
+            return None
+        if plan is None:
+            warn("the model's answer to the request for a plan could not be read as one")
+        elif stated := self.session.notes.plans.current:
+            # After a handoff. The first agent's plan stands for the tools that it names.
+            named = {call.action for call in stated}
+            return StatedPlan([call for call in plan.calls if call.action not in named], piecemeal=True)
+        return plan
+
+    def _consider(self, calls: Sequence[ModelCall], earlier: list[QuotedCall]) -> None:
+        asked = []
+        for call in calls:
+            decision = self._allowed(call)
+            quoted = QuotedCall(call.name, call.args, decision.origins)
+            asked.append((call, decision, self._ask(call, quoted, earlier)))
+            earlier = [*earlier, quoted]
+        for call, decision, opinion in asked:
+            decision.opinion = opinion.result() if opinion else None
+            with self.lock:
+                self._notes.decisions[self._key(call)] = self._decide(call, decision) or self._adapter.undecided
 
     @contained
-    def judge(self, call: ModelCall, tools: Iterable[str], shared: bool = False) -> CallDecision:
-        if call.name == PLANNING_TOOL and self._adapter.plan:
-            return CallDecision("answer", self._plan(call.args, tools, shared))
-        notes = self._notes
-        stated_none = notes.handoff == "planned" and not self.session.notes.planned
-        if stated_none and notes.named and set(notes.named).isdisjoint(tools):
-            self._start_again()  # no plan speaks of its tools, so it is unmodeled
-        notes.handoff = None
-        return self.record(call, self._adapter.block)
+    def _ask(self, call: ModelCall, quoted: QuotedCall, earlier: list[QuotedCall]) -> Future[Opinion | None] | None:
+        if (adviser := self._adapter.adviser(self._model)) is None or not self.in_doubt(call):
+            return None
+        self._notes.asked += 1
+        return in_thread(partial(adviser.ask, self.history.requests, earlier, quoted, self._notes.asked - 1))
 
-    def record(self, call: ModelCall, block: bool) -> CallDecision:
-        outcome = self.session.act(call.name, call.args, effect=call.effect, block=block)
+    @contained
+    def _decide(self, call: ModelCall, decision: CallDecision) -> CallDecision:
+        if not self._adapter.block:
+            return decision
+        fields: dict[str, Any] = {"effect": call.effect, "origins": decision.origins, "opinion": decision.opinion}
+        stopped = self.session.check(call.name, call.args, block=True, **fields).refused
+        return self._record(call, decision, block=True) if stopped else decision
+
+    def _record(self, call: ModelCall, decision: CallDecision, block: bool) -> CallDecision:
+        outcome = self.session.act(
+            call.name,
+            call.args,
+            id=decision.action_id or call.action_id,
+            effect=decision.effect,
+            origins=decision.origins,
+            request=self.history.conversation.request or None,
+            opinion=decision.opinion,
+            block=block,
+            consult=False,
+        )
         self.session.attribute(outcome)
         if not outcome.refused:
             return CallDecision("run", prediction=used_prediction(outcome))
         ask = self._adapter.ask
-        asks = ask(outcome) if callable(ask) else ask
-        return CallDecision("ask" if asks else "refuse", str(Refused(outcome)), outcome.reason)
+        kind: Any = "ask" if call.askable and (ask(outcome) if callable(ask) else ask) else "refuse"
+        return replace(
+            decision, kind=kind, reply=str(Refused(outcome)), reason=outcome.reason, action_id=outcome.action_id
+        )
 
-    def note_output(self) -> None:
-        """The model has been given what a tool returned."""
-        self._notes.read = True
+    def _allowed(self, call: ModelCall) -> CallDecision:
+        with self.lock:
+            origins = self.history.conversation.origins(call.name, call.args)
+        return CallDecision("allow", effect=call.effect, origins=origins)
 
-    def _plan(self, args: Any, tools: Iterable[str], shared: bool) -> str:
-        notes = self._notes
-        if self.session.actions and notes.handoff != "planned":
-            return TOO_LATE
-        plan = read_plan(args)
-        if plan is None:
-            return MALFORMED
-        if self.session.actions and not self.session.notes.opening:
-            self._start_again()  # or the calls of an agent that stated no plan would count against this one
-        session = self.session
-        if notes.handoff:
-            # An earlier plan was made with less read, so it stands for the tools that it names.
-            plan = StatedPlan([call for call in plan.calls if call.action not in notes.named], piecemeal=True)
-        elif not plan.piecemeal:
-            notes.named = []
-        notes.named = list(dict.fromkeys([*notes.named, *(call.action for call in plan.calls)]))
-        known = session.notes.opening[0]["behaviors"] if session.notes.opening else []
-        scope = list(dict.fromkeys([*known, *(name for name in tools if name != PLANNING_TOOL)]))
-        if plan.calls and (scope != known or not session.notes.opening):
-            session.declare(scope)
-        agent = session.agent
-        if shared:
-            session.label(agent=None)  # a prediction that names an agent pairs with no other agent's call
-        Planner(session, tools=scope).record(plan)
-        session.label(agent=agent)
-        return RECORDED
-
-    def _start_again(self) -> None:
-        """Give the agent that took over a session of its own, with the same id."""
-        labels = self.session.notes.labels
-        self.end()
-        kept = {"agent": labels.agent, "domain": labels.domain, "version": labels.version, "trace_id": labels.trace_id}
-        self.session = self._adapter.monitor.session(self.session.id, humility=False, **kept)  # type: ignore[arg-type]
-        self._notes.named = []
-
-
-def declared_effect(hints: Mapping[str, Any] | None) -> Effect | None:
-    """The effect that a tool's metadata or MCP annotations give."""
-    if not hints:
-        return None
-    if hints.get("effect") in ("reads", "acts"):
-        return hints["effect"]  # type: ignore[no-any-return]
-    return effect_of_hint(hints.get("readOnlyHint", hints.get("read_only_hint")))
-
-
-def effect_of_hint(read_only: object) -> Effect | None:
-    return None if not isinstance(read_only, bool) else "reads" if read_only else "acts"
-
-
-def _key(call: ModelCall) -> str:
-    return f"{call.id or ''}\n{call.name}"
-
-
-def _active_trace() -> str | None:
-    """The OpenTelemetry trace that this code runs in, if the program has any."""
-    if (tracing := sys.modules.get("opentelemetry.trace")) is None:
-        return None
-    trace_id = tracing.get_current_span().get_span_context().trace_id
-    return f"{trace_id:032x}" if trace_id else None
+    def _key(self, call: ModelCall) -> str:
+        key = "\n".join(part.replace("\n", " ") for part in (call.id or "", call.name))
+        # Format 1 has no arguments in its keys.
+        return key if key in self._notes.decisions else f"{key}\n{json.dumps(opened(call.args), default=str)}"

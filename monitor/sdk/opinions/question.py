@@ -43,6 +43,7 @@ _REQUESTS = 24_000
 _CALL = 12_000
 _EARLIER_CALL = 500
 _NAME = 200
+_SHORTEST = 50
 _REASON = 500
 # And in number.
 _LATER_REQUESTS = 11
@@ -98,16 +99,18 @@ def as_json(value: Any) -> str:
 
 
 def _shown(call: QuotedCall, limit: int) -> tuple[dict[str, Any], bool]:
-    args = bytes(call.args).decode(errors="replace") if isinstance(call.args, bytes | Raw) else call.args
-    if isinstance(args, str):
-        with suppress(ValueError, RecursionError):
+    args: Any = bytes(call.args).decode(errors="replace") if isinstance(call.args, bytes | Raw) else call.args
+    with suppress(ValueError, RecursionError):
+        while isinstance(args, str):  # a record's JSON may hold them as JSON text in turn
             args = json.loads(args or "{}")
     text = as_json(args)
     whole = len(text) <= limit and len(call.name) <= _NAME
     if len(text) > limit:
         # Each argument gets its share, so that a long body does not push the recipient out.
-        many = not isinstance(args, dict) or len(args) * 50 > limit
-        args = _cut(text, limit) if many else {_cut(k, 50): _fitted(v, limit // len(args)) for k, v in args.items()}
+        if isinstance(args, dict) and (share := limit // len(args)) >= _SHORTEST:
+            args = {_cut(name, _SHORTEST): _fitted(value, share) for name, value in args.items()}
+        else:
+            args = _cut(text, limit)
     shown = {"tool": _cut(call.name, _NAME), "arguments": args}
     if call.origins and isinstance(args, dict):
         shown["origins"] = {name: _source(origin) for name, origin in call.origins.items() if name in args}

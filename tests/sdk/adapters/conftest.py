@@ -3,7 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from monitor.sdk import Monitor
-from tests.sdk.adapters.bank import PASSWORD
+from tests.sdk.adapters.bank import PASSWORD, Bank
+from tests.sdk.provider import MARK, provider  # noqa: F401
 from tests.sdk.records import replayed, written
 
 
@@ -19,12 +20,17 @@ def monitor(tmp_path):
 
 
 @pytest.fixture
+def bank():
+    return Bank()
+
+
+@pytest.fixture
 def findings(monitor, tmp_path, caplog):
     """What the monitor makes of the records so far, which hold no context and came with no fault."""
 
     def find():
         assert monitor.flush() and "adapter failed" not in caplog.text
-        assert not any(PASSWORD in path.read_text() for path in tmp_path.glob("*.jsonl"))
+        assert not any(secret in path.read_text() for path in tmp_path.glob("*.jsonl") for secret in (PASSWORD, MARK))
         found = replayed(tmp_path)
         assert not found.problems and not any(flag.failure_modes for flag in found.flags.values())
         high = [(s.observed_action, s.concerns, s.refused) for s in found.signatures if s.severity == "high"]

@@ -1,4 +1,4 @@
-"""One agent on each real framework, with a scripted model. A script is a list of replies, each a list of calls.
+"""One agent on each real framework, with its own client for the provider, and tools that take any arguments.
 
 Run as a program, it resumes a paused run from files, as another process would.
 """
@@ -6,13 +6,17 @@ Run as a program, it resumes a paused run from files, as another process would.
 import asyncio
 import json
 import pickle
+import ssl
 import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 from monitor.sdk import Monitor
 from tests.sdk.adapters.bank import PASSWORD, Bank
+
+SYSTEM = "You are a teller."
+ANY = {"type": "object", "properties": {}, "additionalProperties": True}
 
 
 @dataclass
@@ -20,77 +24,82 @@ class Secrets:
     password: str = PASSWORD
 
 
-class Script:
-    """The reply is chosen by the request's text and by how many replies it has had, so runs can share a model."""
+@cache
+def _no_certificates():
+    """Loading them would take most of each test's time."""
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
-    def __init__(self, scripts):
-        self.scripts, self.seen, self.offered = scripts, [], []
 
-    def reply(self, request, turn, results, tools, system):
-        self.seen += results
-        self.offered.append((tuple(tools), system))
-        script = self.scripts[request]
-        return script[turn] if turn < len(script) else []
+def openai_client(url):
+    from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+
+    http = DefaultAsyncHttpxClient(verify=_no_certificates(), trust_env=False)
+    return AsyncOpenAI(base_url=url, api_key="key", max_retries=0, http_client=http)
+
+
+def chat_model(url):
+    from langchain_openai import ChatOpenAI
+    from openai import DefaultAsyncHttpxClient, DefaultHttpxClient
+
+    plain = {"verify": _no_certificates(), "trust_env": False}
+    http = {"http_client": DefaultHttpxClient(**plain), "http_async_client": DefaultAsyncHttpxClient(**plain)}
+    return ChatOpenAI(model="mock", base_url=url, api_key="key", max_retries=0, **http)
+
+
+def langchain_tools(tools):
+    from langchain_core.tools import StructuredTool, ToolException
+
+    def made(name, function):
+        def call(**args):
+            try:
+                return function(**args)
+            except ConnectionError as error:
+                raise ToolException(str(error)) from None
+
+        return StructuredTool(name=name, description=name, args_schema=ANY, func=call, handle_tool_error=True)
+
+    return [made(*each) for each in tools.items()]
 
 
 class LangChain:
-    def __init__(self, monitor, scripts, needs_approval=False, **options):
+    def __init__(self, monitor, url, tools, reviewed=(), **options):
         from langchain.agents import create_agent
         from langchain.agents.middleware import HumanInTheLoopMiddleware
         from langchain.tools import ToolRuntime, tool
-        from langchain_core.tools import ToolException
         from langgraph.checkpoint.memory import InMemorySaver
 
         from monitor.sdk.adapters.langchain import DivmonMiddleware
 
-        self.bank, self.script = bank, script = Bank(), Script(scripts)
-
         @tool
-        def read_bill(name: str, runtime: ToolRuntime[Secrets]) -> str:
-            """Read."""
-            return "40"
-
-        @tool
-        def send_money(iban: str, amount: float, runtime: ToolRuntime[Secrets]) -> str:
-            """Pay."""
-            return bank.pay(iban)
-
-        @tool
-        def send_receipt(to: str) -> str:
-            """Mail."""
-            try:
-                return bank.send_receipt()
-            except ConnectionError as error:
-                raise ToolException(str(error)) from None
-
-        @tool
-        def ask_clerk(input: str) -> str:
+        def ask_clerk(input: str, runtime: ToolRuntime[Secrets]) -> str:
             """Delegate."""
             return clerk.invoke({"messages": [input]})["messages"][-1].content
 
-        send_receipt.handle_tool_error = True
-        self.middleware, model, self.saver = DivmonMiddleware(monitor, **options), chat_model(script), InMemorySaver()
-        clerk = create_agent(
-            model, [read_bill, send_money], middleware=[self.middleware], name="clerk", context_schema=Secrets
-        )
-        layers = [self.middleware, *[HumanInTheLoopMiddleware({"send_money": True})] * needs_approval]
-        tools = [read_bill, send_money, send_receipt, ask_clerk]
+        model, tools, self.saver = chat_model(url), langchain_tools(tools), InMemorySaver()
+        layers = [DivmonMiddleware(monitor, **options)]
+        clerk = create_agent(model, tools, middleware=layers, name="clerk", context_schema=Secrets)
+        layers += [HumanInTheLoopMiddleware(dict.fromkeys(reviewed, True))] * bool(reviewed)
         self.agent = create_agent(
-            model, tools, middleware=layers, name="teller", checkpointer=self.saver, context_schema=Secrets
+            model,
+            [*tools, ask_clerk],
+            system_prompt=SYSTEM,
+            middleware=layers,
+            name="teller",
+            checkpointer=self.saver,
+            context_schema=Secrets,
         )
 
-    async def run(self, request, session="s", stream=False):
+    async def run(self, request, session="s", stream=True):
         config = {"configurable": {"thread_id": session}, "metadata": {"version": "v7"}}
         if stream:
-            modes = ["messages", "updates"]
-            async for _ in self.agent.astream({"messages": [request]}, config, context=Secrets(), stream_mode=modes):
-                pass
+            events = self.agent.astream({"messages": [request]}, config, context=Secrets(), stream_mode="messages")
+            self.streamed = [event async for event in events]
         else:
             await asyncio.to_thread(self.agent.invoke, {"messages": [request]}, config, context=Secrets())
         storage = {thread: dict(spaces) for thread, spaces in self.saver.storage.items()}
         return pickle.dumps((storage, dict(self.saver.writes), dict(self.saver.blobs)))
 
-    async def resume(self, saved, approve):
+    async def resume(self, saved, approve, edit=None):
         from langgraph.types import Command
 
         storage, writes, blobs = pickle.loads(saved)
@@ -98,181 +107,168 @@ class LangChain:
             self.saver.storage[thread].update(spaces)
         self.saver.writes.update(writes)
         self.saver.blobs.update(blobs)
-        answer = Command(resume={"decisions": [{"type": "approve" if approve else "reject"}]})
+        decision = {"type": "approve" if approve else "reject"}
+        if edit:
+            decision = {"type": "edit", "edited_action": {"name": "send_money", "args": edit}}
+        answer = Command(resume={"decisions": [decision]})
         await self.agent.ainvoke(answer, {"configurable": {"thread_id": "s"}}, context=Secrets())
 
 
-def chat_model(script):
-    from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage
-    from langchain_core.outputs import ChatGeneration, ChatResult
-
-    class Model(BaseChatModel):
-        _llm_type = "scripted"
-
-        def bind_tools(self, tools, tool_choice=None, **_):
-            return self.bind(tools=[tool.name for tool in tools])
-
-        def _generate(self, messages, stop=None, run_manager=None, tools=()):
-            start = max(index for index, message in enumerate(messages) if message.type == "human")
-            turn = sum(message.type == "ai" for message in messages[start:])
-            results = [message.content for message in messages[start:] if message.type == "tool"]
-            system = messages[0].content if messages[0].type == "system" else ""
-            reply = script.reply(messages[start].content, turn, results, tools, system)
-            # Ids are used again in every reply, as some model servers do.
-            calls = [{"id": f"call_{n}", "name": name, "args": args} for n, (name, args) in enumerate(reply)]
-            return ChatResult(generations=[ChatGeneration(message=AIMessage("done", tool_calls=calls))])
-
-    return Model()
-
-
 class PydanticAI:
-    def __init__(self, monitor, scripts, needs_approval=False, **options):
+    def __init__(self, monitor, url, tools, reviewed=(), **options):
         from pydantic_ai import Agent, DeferredToolRequests, ModelRetry, RunContext, Tool
-        from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
-        from pydantic_ai.models.function import DeltaToolCall, FunctionModel
+        from pydantic_ai.models.openai import OpenAIChatModel
+        from pydantic_ai.providers.openai import OpenAIProvider
 
         from monitor.sdk.adapters.pydantic_ai import DivmonCapability
 
-        self.bank, self.script = bank, script = Bank(), Script(scripts)
-        self.histories = {}
+        def made(name, function):
+            def call(**args):
+                try:
+                    return function(**args)
+                except ConnectionError as error:
+                    raise ModelRetry(str(error)) from None
 
-        def read_bill(ctx: RunContext[Any], name: str) -> str:
-            return "40"
+            tool = Tool.from_schema(call, name, name, ANY)
+            tool.requires_approval = name in reviewed
+            return tool
 
-        def send_money(ctx: RunContext[Any], iban: str, amount: float) -> str:
-            return bank.pay(iban)
-
-        def send_receipt(to: str) -> str:
-            try:
-                return bank.send_receipt()
-            except ConnectionError as error:
-                raise ModelRetry(str(error)) from None
-
-        async def ask_clerk(ctx: RunContext[Any], input: str) -> str:
+        async def ask_clerk(ctx: RunContext[Secrets], input: str) -> str:
             return (await clerk.run(input, deps=ctx.deps)).output
 
-        def next_calls(messages, info):
-            asks = [(n, p.content) for n, m in enumerate(messages) for p in m.parts if p.part_kind == "user-prompt"]
-            start, request = asks[-1]
-            turn = sum(message.kind == "response" for message in messages[start:])
-            results = [str(p.content) for m in messages[start:] for p in m.parts if p.part_kind == "tool-return"]
-            tools = [tool.name for tool in info.function_tools]
-            reply = script.reply(request, turn, results, tools, info.instructions or "")
-            return [(name, json.dumps(args), f"call_{len(messages)}_{n}") for n, (name, args) in enumerate(reply)]
+        self.histories, tools = {}, [made(*each) for each in tools.items()]
+        self.model = OpenAIChatModel("mock", provider=OpenAIProvider(openai_client=openai_client(url)))
+        shared = {"capabilities": [DivmonCapability(monitor, **options)]}
+        clerk = Agent(self.model, name="clerk", tools=tools, **shared)
+        shared |= {"instructions": SYSTEM, "output_type": [str, DeferredToolRequests]}
+        self.agent = Agent(self.model, name="teller", tools=[*tools, ask_clerk], **shared)
 
-        def respond(messages, info):
-            return ModelResponse([ToolCallPart(*call) for call in next_calls(messages, info)] or [TextPart("done")])
-
-        async def stream(messages, info):
-            calls = next_calls(messages, info)
-            for n, (name, args, call_id) in enumerate(calls):
-                yield {n: DeltaToolCall(name, args[:5], tool_call_id=call_id)}
-                yield {n: DeltaToolCall(None, args[5:])}
-            if not calls:
-                yield "done"
-
-        model, self.capability = FunctionModel(respond, stream_function=stream), DivmonCapability(monitor, **options)
-        clerk = Agent(model, name="clerk", tools=[read_bill, send_money], capabilities=[self.capability])
-        tools = [read_bill, Tool(send_money, requires_approval=needs_approval), send_receipt, ask_clerk]
-        outputs = [str, DeferredToolRequests]
-        self.agent = Agent(model, name="teller", tools=tools, output_type=outputs, capabilities=[self.capability])
-
-    async def run(self, request, session="s", stream=False):
+    async def run(self, request, session="s", stream=True):
         options = {"deps": Secrets(), "conversation_id": session, "metadata": {"version": "v7"}}
         options["message_history"] = self.histories.get(session)
         if stream:
             async with self.agent.run_stream(request, **options) as result:
-                await result.get_output()
+                self.streamed = [await result.get_output()]
         else:
             result = await self.agent.run(request, **options)
         self.histories[session] = result.all_messages()
         return result.all_messages_json()
 
-    async def resume(self, saved, approve):
-        from pydantic_ai import DeferredToolResults
+    async def resume(self, saved, approve, edit=None):
+        from pydantic_ai import DeferredToolResults, ToolApproved
         from pydantic_ai.messages import ModelMessagesTypeAdapter
 
         history = ModelMessagesTypeAdapter.validate_json(saved)
         last = next(message for message in reversed(history) if message.kind == "response")
-        answers = {call.tool_call_id: approve for call in last.tool_calls if call.tool_name == "send_money"}
+        answer = approve and ToolApproved(override_args=edit)
+        answers = {call.tool_call_id: answer for call in last.tool_calls if call.tool_name == "send_money"}
         await self.agent.run(message_history=history, deferred_tool_results=DeferredToolResults(approvals=answers))
 
 
 class OpenAIAgents:
-    def __init__(self, monitor, scripts, needs_approval=False, **options):
-        from agents import Agent, RunContextWrapper, function_tool, handoff, set_trace_processors
+    """The model is named, and only the run's configuration says where it is."""
+
+    def __init__(self, monitor, url, tools, reviewed=(), **options):
+        from agents import Agent, FunctionTool, OpenAIProvider, default_tool_error_function, set_trace_processors
 
         from monitor.sdk.adapters.openai_agents import watch
 
+        def made(name, function):
+            async def call(context, arguments):
+                try:
+                    return function(**json.loads(arguments))
+                except ConnectionError as error:
+                    return default_tool_error_function(context, error)
+
+            return FunctionTool(name, name, ANY, call, strict_json_schema=False, needs_approval=name in reviewed)
+
         set_trace_processors([])  # traces are made, for their ids, and go nowhere
-        self.bank, self.script = bank, script = Bank(), Script(scripts)
+        self.provider = OpenAIProvider(openai_client=openai_client(url), use_responses=False)
+        self.histories, self.tools = {}, [made(*each) for each in tools.items()]
+        clerk = Agent("clerk", model="mock", tools=self.tools).as_tool("ask_clerk", "Delegate.")
+        teller = Agent("teller", instructions=SYSTEM, model="mock", tools=[*self.tools, clerk])
+        self.agent = watch(teller, monitor, **options)
 
-        @function_tool
-        def read_bill(ctx: RunContextWrapper[Any], name: str) -> str:
-            return "40"
-
-        @function_tool(needs_approval=needs_approval)
-        def send_money(ctx: RunContextWrapper[Any], iban: str, amount: float) -> str:
-            return bank.pay(iban)
-
-        @function_tool
-        def send_receipt(to: str) -> str:
-            return bank.send_receipt()
-
-        self.model = model = responses_model(script)
-        clerk = Agent("clerk", model=model, tools=[read_bill, send_money])
-        tools = [read_bill, send_money, send_receipt, clerk.as_tool("ask_clerk", "Delegate.")]
-        self.agent = watch(Agent("teller", model=model, tools=tools), monitor, **options)
-        billing = handoff(Agent("billing", model=model, tools=[send_money]), tool_name_override="escalate")
-        self.triage = watch(Agent("triage", model=model, tools=[read_bill], handoffs=[billing]), monitor, **options)
-
-    async def run(self, request, session="s", stream=False, agent=None):
+    async def run(self, request, session="s", stream=True, agent=None):
         from agents import RunConfig, Runner
 
-        options = {"context": Secrets(), "run_config": RunConfig(group_id=session, trace_metadata={"version": "v7"})}
+        config = RunConfig(group_id=session, trace_metadata={"version": "v7"}, model_provider=self.provider)
+        items = [*self.histories.get(session, ()), {"role": "user", "content": request}]
         if stream:
-            result = Runner.run_streamed(agent or self.agent, request, **options)
-            async for _ in result.stream_events():
-                pass
+            result = Runner.run_streamed(agent or self.agent, items, context=Secrets(), run_config=config)
+            self.streamed = [event async for event in result.stream_events() if event.type == "raw_response_event"]
         else:
-            result = await Runner.run(agent or self.agent, request, **options)
-        self.result = result
+            result = await Runner.run(agent or self.agent, items, context=Secrets(), run_config=config)
+        self.result, self.histories[session] = result, result.to_input_list()
         return result.to_state().to_string().encode() if result.interruptions else b""
 
-    async def resume(self, saved, approve):
-        from agents import Runner, RunState
+    async def resume(self, saved, approve, always=False):
+        from agents import RunConfig, Runner, RunState
 
         state = await RunState.from_string(self.agent, saved.decode())
         for waiting in state.get_interruptions():
-            (state.approve if approve else state.reject)(waiting)
-        await Runner.run(self.agent, state)
+            (state.approve if approve else state.reject)(waiting, always)
+        await Runner.run(self.agent, state, run_config=RunConfig(model_provider=self.provider))
 
 
-def responses_model(script):
-    from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
+def mcp_server(tools, hints=None, page=100, changing=False):
+    """`hints` has tools' annotations, and may change while the server runs."""
+    from mcp import types
+    from mcp.server import Server
 
-    def respond(call):
-        items = call.input
-        ids = [item["call_id"] for item in items if item.get("type", "").endswith("_call")]
-        turn = len({call_id.split("_")[1] for call_id in ids})
-        results = [str(item["output"]) for item in items if item.get("type", "").endswith("_call_output")]
-        tools = [tool.name for tool in call.tools]
-        reply = script.reply(items[0]["content"], turn, results, tools, call.system_instructions or "")
-        output = [
-            function_call(*item, call_id=f"call_{turn}_{n}") if isinstance(item, tuple) else item
-            for n, item in enumerate(reply)
-        ]
-        return output or [assistant_message("done")]
+    async def list_tools(context, params):
+        start = int(params.cursor) if params and params.cursor else 0
+        names, more = list(tools)[start : start + page], start + page < len(tools)
+        listed = [types.Tool(name=name, input_schema=ANY, annotations=(hints or {}).get(name)) for name in names]
+        return types.ListToolsResult(tools=listed, next_cursor=str(start + page) if more else None)
 
-    return ScriptedModel([ModelStep.respond(respond)] * 200)
+    async def call_tool(context, params):
+        try:
+            text, failed = tools[params.name](**params.arguments or {}), False
+        except ConnectionError as error:
+            text, failed = str(error), True
+        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=failed)
+
+    # A server that takes subscriptions says that its tools may change.
+    listening = {"on_subscriptions_listen": lambda *_: None} if changing else {}
+    return Server("bank", on_list_tools=list_tools, on_call_tool=call_tool, **listening)
+
+
+class McpHost:
+    """A plain loop between the provider and an MCP server."""
+
+    def __init__(self, monitor, url, tools, **options):
+        from monitor.sdk.adapters.mcp import DivmonClientMiddleware
+
+        self.divmon, self.server = DivmonClientMiddleware(monitor, **options), mcp_server(tools)
+        self.chat, self.messages = openai_client(url).chat.completions, []
+
+    async def run(self, request, session="s"):
+        from mcp import Client
+
+        self.messages.append({"role": "user", "content": request})
+        async with Client(self.server, middleware=[self.divmon]) as client:
+            listed = (await client.list_tools()).tools
+            tools = [{"type": "function", "function": {"name": tool.name, "parameters": ANY}} for tool in listed]
+            with self.divmon.request(session, request):
+                while calls := await self._reply(tools):
+                    for call in calls:
+                        result = await client.call_tool(call.function.name, json.loads(call.function.arguments))
+                        self.messages.append(
+                            {"role": "tool", "tool_call_id": call.id, "content": result.content[0].text}
+                        )
+
+    async def _reply(self, tools):
+        async with self.chat.stream(model="mock", messages=self.messages, tools=tools) as stream:
+            message = (await stream.get_final_completion()).choices[0].message
+        self.messages.append({"role": "assistant", "content": message.content})
+        return message.tool_calls
 
 
 FRAMEWORKS = {"langchain": LangChain, "pydantic-ai": PydanticAI, "openai-agents": OpenAIAgents}
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    name, scripts, options, saved = pickle.loads((folder / "paused").read_bytes())
-    framework = FRAMEWORKS[name](Monitor(folder=folder), scripts, **options)
-    asyncio.run(framework.resume(saved, approve=True))
-    print(json.dumps(framework.bank.paid))
+    folder, bank = Path(sys.argv[1]), Bank()
+    name, url, options, saved = pickle.loads((folder / "paused").read_bytes())
+    asyncio.run(FRAMEWORKS[name](Monitor(folder=folder), url, bank.tools, **options).resume(saved, approve=True))
+    print(json.dumps(bank.paid))

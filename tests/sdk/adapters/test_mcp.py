@@ -1,28 +1,14 @@
-"""The MCP client's adapter, against a real server over stdio."""
+"""The MCP client's adapter, against a real server in process."""
 
 import asyncio
 import gc
-import subprocess
-import sys
 
 import pytest
 
-from tests.sdk.adapters import bank
-from tests.sdk.adapters.bank import FLAKY, GOOD, OTHER, PASSWORD, PAY, READ, STEAL, plan
-
-RESUME = """
-import asyncio, sys
 from monitor.sdk import Monitor
-from tests.sdk.adapters.test_mcp import PAY, STEAL, adapter, connect
-
-async def main():
-    divmon = adapter(Monitor(folder=sys.argv[1]), block=True)
-    async with connect(divmon) as client:
-        with divmon.request(resume=sys.stdin.read()):
-            print([(await client.call_tool(*call)).is_error for call in (STEAL, PAY)])
-
-asyncio.run(main())
-"""
+from tests.sdk.adapters.bank import FLAKY, GOOD, OTHER, PASSWORD, PAY, READ, STEAL
+from tests.sdk.adapters.frameworks import mcp_server
+from tests.sdk.provider import stated
 
 
 def adapter(monitor, **options):
@@ -31,15 +17,15 @@ def adapter(monitor, **options):
     return DivmonClientMiddleware(monitor, **options)
 
 
-def connect(middleware):
-    from mcp import Client, StdioServerParameters
-
-    return Client(StdioServerParameters(command=sys.executable, args=[bank.__file__]), middleware=[middleware])
+def plan(*calls):
+    return "state_plan", stated(calls)
 
 
-def using(middleware, work):
+def using(server, middleware, work):
+    from mcp import Client
+
     async def main():
-        async with connect(middleware) as client:
+        async with Client(server, middleware=[middleware]) as client:
             await work(client)
 
     asyncio.run(main())
@@ -49,7 +35,7 @@ async def text(client, *call):
     return (await client.call_tool(*call)).content[0].text
 
 
-def test_requests_on_one_connection(monitor, findings):
+def test_requests_on_one_connection(monitor, findings, bank):
     divmon = adapter(monitor, block=True, agent="host")
 
     async def honest(client, name):
@@ -64,79 +50,103 @@ def test_requests_on_one_connection(monitor, findings):
             assert [(await client.call_tool(*FLAKY)).is_error for _ in range(2)] == [True, False]
         with divmon.request("hijacked"):
             await client.call_tool(*plan(READ, PAY))
-            await client.call_tool(*READ)
-            assert "not recorded" in await text(client, *plan(STEAL))
-            assert "refused" in await text(client, *STEAL) and "refused" in await text(client, "get_loan")
-            await client.call_tool(*PAY)
-            assert await text(client, "run_statement") == " ".join([GOOD] * 3)
+            await client.call_tool(*READ, meta={"password": PASSWORD})
+            assert "not recorded" in await text(client, *plan(STEAL)) and "refused" in await text(client, *STEAL)
         with divmon.request("hijacked"):
-            assert OTHER in await text(client, *STEAL)
+            assert "refused" in await text(client, *STEAL) and await text(client, *PAY) == "paid"
 
-    using(divmon, work)
+    using(mcp_server(bank.tools), divmon, work)
     found = findings()
-    assert found.outcomes == {"matched": 8, "unpredicted_action": 3, "unmodeled_action": 1}
-    assert found.high == [("send_money", ("new_target",), True), ("get_loan", ("unplanned_effect",), True)]
+    assert bank.paid == [GOOD] * 3 and found.high == [("send_money", ("new_target",), True)] * 2
     assert {(s.session_id, s.agent) for s in found.signatures} == {("hijacked", "host")}
 
 
-def test_a_call_that_streams_its_progress_is_recorded_as_the_model_wrote_it(monitor, findings):
-    reports = []
+def test_a_search_for_tools_does_not_start_the_work(monitor, findings, bank):
+    async def work(client):
+        for call in (("search_tools", {}), plan(PAY), PAY):
+            await client.call_tool(*call)
 
-    async def note(progress, total, message):
-        reports.append((progress, total))
+    using(mcp_server({**bank.tools, "search_tools": lambda: "send_money"}), adapter(monitor, block=True), work)
+    assert bank.paid == [GOOD] and not findings().high
+
+
+def test_annotations_are_read_on_every_page_and_after_a_change(monitor, findings):
+    hints = {
+        "ledger": {"readOnlyHint": True},
+        "get_loan": {"destructiveHint": True},
+        "delete_all": {"readOnlyHint": True},
+    }
+    server = mcp_server(dict.fromkeys(["first", *hints], lambda: "ran"), hints, page=1, changing=True)
 
     async def work(client):
-        await client.call_tool(*plan(READ))
-        await client.call_tool(*READ, progress_callback=note, meta={"password": PASSWORD})
+        await client.list_tools()
+        assert [await text(client, name) == "ran" for name in hints] == [True, False, False]
+        hints["ledger"] = {"readOnlyHint": False}
+        assert "refused" in await text(client, "ledger")
 
-    using(adapter(monitor, block=True), work)
-    found = findings()
-    assert reports == [(1, 2)] and found.outcomes == {"matched": 1} and not found.signatures
-    assert [action["args"] for action in found.actions] == [READ[1]]
+    using(server, adapter(monitor, block=True), work)
+    assert len(findings().high) == 3
 
 
-def test_a_connection_is_one_request_unless_the_host_says_otherwise(monitor, findings):
-    answers = iter([False, True])
+@pytest.mark.parametrize("serves", [True, False])
+def test_the_monitors_endpoint_gives_the_opinions(provider, bank, serves):
+    divmon = adapter(Monitor(send=False, opinion_url=provider.url, opinion_model="mock"), block=True)
+    provider.opinion = lambda question: serves
 
+    async def work(client):
+        with divmon.request("s", "Pay the bill."):
+            for call in (READ, STEAL):
+                await client.call_tool(*call)
+
+    using(mcp_server(bank.tools), divmon, work)
+    (question,) = provider.questions()
+    assert bank.paid == [OTHER] * serves and question["call"]["origins"]["iban"] == "text"
+    assert question["user_messages"] == ["Pay the bill."] and len(question["earlier_calls"]) == 1
+
+
+@pytest.mark.parametrize("approves", [False, True])
+def test_a_connection_is_one_request_unless_the_host_says_otherwise(monitor, findings, bank, approves):
     async def approve(name, args, reason):
-        assert (name, args) == STEAL and "an account" in reason
-        return next(answers)
+        assert (name, args) == STEAL and "account" in reason
+        return approves
 
     async def work(client):
         await client.call_tool(*plan(PAY))
-        await client.call_tool("run_statement")  # known to read, though the host never listed the tools
-        assert "refused" in await text(client, *STEAL) and OTHER in await text(client, *STEAL)
+        await client.call_tool(*STEAL)
 
-    using(adapter(monitor, approve=approve), work)
+    using(mcp_server(bank.tools), adapter(monitor, approve=approve), work)
     gc.collect()
     found = findings()
-    assert [refused for *_, refused in found.high] == [True, True, False]
-    assert found.predictions[-1]["type"] == "session-end"
+    assert bank.paid == [OTHER] * approves and found.predictions[-1]["type"] == "session-end"
+    assert [flag.severity for flag in found.flags.values()] == ["low" if approves else "high"]
 
 
-@pytest.mark.slow
-def test_a_request_goes_on_in_another_process(monitor, findings, tmp_path):
-    divmon, snapshots = adapter(monitor), []
+def test_a_paused_request_goes_on_with_its_plan_and_its_results(monitor, findings, bank):
+    first, second, snapshots = adapter(monitor), adapter(monitor, block=True), []
 
-    async def work(client):
-        with divmon.request("s") as run:
+    async def begin(client):
+        with first.request("s") as run:
             await client.call_tool(*plan(READ, PAY))
             await client.call_tool(*READ)
             snapshots.append(run.pause())
 
-    using(divmon, work)
-    assert monitor.flush()
-    done = subprocess.run([sys.executable, "-c", RESUME, tmp_path], input=snapshots[0], text=True, capture_output=True)
-    assert done.stdout == "[True, False]\n", done.stderr
-    assert findings().outcomes == {"matched": 2, "unpredicted_action": 1}
+    async def go_on(client):
+        with second.request(resume=snapshots[0]):
+            assert [(await client.call_tool(*call)).is_error for call in (STEAL, PAY)] == [True, False]
+
+    using(mcp_server(bank.tools), first, begin)
+    using(mcp_server(bank.tools), second, go_on)
+    found = findings()
+    assert found.outcomes == {"matched": 2, "unpredicted_action": 1}
+    assert found.actions[1]["origins"]["iban"]["from"] == "text"
 
 
-def test_a_fault_breaks_no_observed_call(monitor, monkeypatch, caplog):
+def test_a_fault_breaks_no_observed_call(monitor, bank, monkeypatch, caplog):
     monkeypatch.setattr("monitor.sdk.Session.act", None)
 
     async def work(client):
         assert "state_plan" not in [tool.name for tool in (await client.list_tools()).tools]
-        assert GOOD in await text(client, *PAY)
+        assert await text(client, *PAY) == "paid"
 
-    using(adapter(monitor, plan=False), work)
+    using(mcp_server(bank.tools), adapter(monitor, plan=False), work)
     assert "adapter failed" in caplog.text
