@@ -69,6 +69,11 @@ def test_every_form_says_the_same(form):
     assert (type(result), result.id, result.content) == (ToolResult, "c", "Hello")
 
 
+def test_a_messages_own_data_hides_no_call():
+    message = {"role": "assistant", "data": {"trace": 1}, "tool_calls": [{"name": "pay"}]}
+    assert read_message(message) == [ToolCall(None, "pay", None)]
+
+
 def told(*messages):
     conversation = Conversation()
     for message in messages:

@@ -31,6 +31,7 @@ class ToolResult(NamedTuple):
 Part = Text | ToolCall | ToolResult
 
 _SPEAKERS: dict[str, Speaker] = {"system": "system", "developer": "system", "user": "person", "human": "person"}
+_TOOL_ROLES = ("tool", "function", "ipython", "observation")
 # How the type of a part, or of an item of OpenAI's Responses, ends.
 _CALL_TYPES = ("tool_use", "_call", "tool-call", "dynamic-tool")
 _RESULT_TYPES = ("tool_result", "_output", "tool-result", "tool-return", "retry-prompt", "tool_call_response")
@@ -59,10 +60,10 @@ _REMINDER = "<system-reminder>", "</system-reminder>"
 
 def read_message(message: Any) -> list[Part]:
     """The agent's own words are left out."""
-    # LangChain saves a message's fields under one of these.
-    message = first_of(message, ("kwargs", "data")) or message
+    if first_of(message, ("role", "content")) is None:
+        message = first_of(message, ("kwargs", "data")) or message  # LangChain saves a message's fields there
     role = first_of(message, ("role", "type", "kind"))
-    if role in ("tool", "function") and not any(map(_is_result, _blocks(message))):
+    if role in _TOOL_ROLES and not any(map(_is_result, _blocks(message))):
         return [_result(message)]
     listed = _listed_calls(first_of(message, ("tool_calls", "toolCalls", "toolInvocations")))
     # LangChain keeps a provider's own blocks beside its list, which lacks only the calls that the provider ran.

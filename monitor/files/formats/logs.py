@@ -170,6 +170,8 @@ class LogReader:
     def _add(self, row: Row, log: LogFile, usual: Form | None) -> Iterator[Row]:
         if _OTLP.match(row.text):
             return self._add_spans(row.text, row.line)
+        if len(row.text) > framing.LARGEST_RECORD:
+            raise Malformed(f"this value is larger than {framing.LARGEST_RECORD >> 20} MiB; split it")
         value = repair.loads(row.text)
         form = _form(value)
         if usual and isinstance(value, dict) and not (isinstance(form, ConversationForm) and form.by_line):

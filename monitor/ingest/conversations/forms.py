@@ -56,7 +56,7 @@ def _codex(line: Object, log: LogFile) -> Iterator[Object]:
         yield log.header | {"agent": "codex", "ts": line.get("timestamp"), "messages": [payload]}
     # A fork's log goes on with a copy of its parent's, header and all.
     elif line.get("type") == "session_meta" and _at(payload, "id") not in (None, log.header.get("forked_from")):
-        parent = _at(payload, "source", "subagent", "thread_spawn", "parent_thread_id")
+        parent = _at(_at(payload, "source", "subagent", "thread_spawn") or payload, "parent_thread_id")
         log.header = {
             "session_id": _at(payload, "session_id") or parent or _at(payload, "id"),
             "workspace": _at(payload, "cwd"),
