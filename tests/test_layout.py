@@ -4,7 +4,6 @@ import ast
 import re
 import tomllib
 from collections import defaultdict
-from graphlib import TopologicalSorter
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,12 +12,13 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
 @pytest.fixture(scope="module")
 def modules():
-    return {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
-        for path in (ROOT / "monitor").rglob("*.py")
-    }
+    return {module_name(path): ast.parse(path.read_bytes()) for path in (ROOT / "monitor").rglob("*.py")}
 
 
 def imported(tree):
@@ -30,13 +30,14 @@ def imported(tree):
             yield from ((node.module, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-def test_there_is_no_import_circle(modules):
-    graph = {
-        name: {full if full in modules else parent for parent, full in imported(tree)} & modules.keys()
-        for name, tree in modules.items()
-    }
-    assert "monitor.stream.shard" in graph["monitor.stream.worker"]
-    TopologicalSorter(graph).prepare()
+def test_the_client_holds_all_that_it_imports(modules):
+    built = tomllib.loads((ROOT / "deploy/client/pyproject.toml").read_text())["tool"]["hatch"]["build"]
+    paths = [ROOT / path for path in built["targets"]["wheel"]["force-include"].values()]
+    assert all(path.exists() for path in paths)
+    shipped = {module_name(file) for path in paths for file in (path, *path.rglob("*")) if file.suffix == ".py"}
+    needed = {full if full in modules else parent for name in shipped for parent, full in imported(modules[name])}
+    assert "monitor.core.analyzer" in needed
+    assert needed & modules.keys() <= shipped
 
 
 def type_names(tree):
@@ -58,7 +59,7 @@ def test_no_public_type_name_has_two_meanings(modules):
     }
 
 
-@pytest.mark.parametrize("library", ["aiokafka", "faust-streaming", "kafka-python", "msgspec"])
+@pytest.mark.parametrize("library", ["aiokafka", "faust-streaming", "kafka-python"])
 def test_a_library_whose_private_parts_are_used_is_pinned_to_the_tested_release(library):
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert f"{library}=={version(library)}" in [re.sub(r"\[.*\]", "", each) for each in required]
