@@ -62,7 +62,7 @@ class TraitCounter:
         if self._room.traits < -MOST_TRAITS // 4:
             return None
         self._room.traits -= 1
-        room = MOST_TARGETS if aspect in ("operation", "target") else MOST_VALUES
+        room = MOST_TARGETS if aspect == "target" or aspect == "operation" or not subject else MOST_VALUES
         return self._habits.setdefault((aspect, subject), _HabitCount(room))
 
     def habits(self, held_out: int = 0) -> Habits:

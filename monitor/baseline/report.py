@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from monitor.baseline.learner import FEWEST_SESSIONS, Learned
 from monitor.core.judging import habits
-from monitor.core.judging.baseline import USUAL_MISSES, Baseline
-from monitor.core.judging.habits import TEXT_BITS
+from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.habits import RARE, Use, Value
 from monitor.core.judging.reasons import shown
+from monitor.core.records.calls import Operation, Target
 from monitor.terminal import printable
 from monitor.wording import counted, percent
 
@@ -27,7 +28,7 @@ def _lines(learned: Learned) -> Iterator[str]:
         if names := list(habits.habit(baseline.habits, "operation", effect).counts or ()):
             yield f"  {effect.capitalize()}: {_some(names)}"
     missed = baseline.habits.get("missed", {})
-    if names := [name for name, habit in missed.items() if habit.count("") >= USUAL_MISSES]:
+    if names := [name for name, habit in missed.items() if habit.count("") > RARE]:
         yield f"  Its {counted(learned.planned, 'plan')} often missed: {_some(names)}"
     targets = list(_targets(baseline))
     if targets:
@@ -53,22 +54,17 @@ def _some(names: list[str]) -> str:
 
 
 def _targets(baseline: Baseline) -> Iterator[str]:
-    used = {
-        name: count for each in baseline.habits["operation"].values() for name, count in (each.counts or {}).items()
-    }
-    used |= habits.habit(baseline.habits, "operation", "acts").counts or {}
-    for subject, habit in baseline.habits.get("target", {}).items():
+    known, used = baseline.habits, dict[str, int]()
+    for effect in ("reads", "writes", "acts"):
+        used |= habits.habit(known, "operation", effect).counts or {}
+    for subject, habit in known.get("target", {}).items():
         operation, _, argument = subject.rpartition(" ")
-        if operation not in used:  # it counts the same targets again, by their origin
+        if (among := used.get(operation, 0)) <= RARE:  # or its subject has an origin, and counts the same ones again
             continue
-        bits = round(habit.bits(used[operation]), 2)
-        verdict = (
-            "a new one is high" if bits > baseline.threshold else "a new one is high only if it came from free text"
-        )
-        from_text = habits.habit(baseline.habits, "target", f"{subject} from text").bits(used[operation])
-        if bits <= baseline.threshold and (
-            "origin" not in baseline.habits or from_text + TEXT_BITS <= baseline.threshold
-        ):
-            verdict = "new ones are too common to be high"
+        verdict = "new ones are too common to be high"
+        for source, words in (("text", "a new one from free text is high"), ("none", "a new one is high")):
+            new = Value("target", argument, "", source, Target(argument, "unknown", ""))
+            found = habits.weigh_values(known, Use(Operation(operation, "acts"), (new,)), among)
+            verdict = words if found and found.bits > baseline.threshold else verdict
         many = "many targets" if habit.partial else counted(len(habit.counts or ()), "different target")
-        yield f"    {operation}({shown(argument)}): {counted(used[operation], 'session')} had {many}; {verdict}"
+        yield f"    {operation}({shown(argument)}): {counted(among, 'session')} had {many}; {verdict}"

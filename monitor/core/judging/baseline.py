@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from monitor.core.calls.tools import split_prefix
 from monitor.core.judging import habits, reasons
 from monitor.core.judging.gaps import Gap
-from monitor.core.judging.habits import RARE, Habit, Habits, Surprise, Use, Value
+from monitor.core.judging.habits import NOTEWORTHY_BITS, RARE, Habit, Habits, Surprise, Use, Value
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Operation
 from monitor.core.records.signatures import Usual
@@ -20,9 +20,6 @@ from monitor.core.records.types import Event
 from monitor.errors import DivmonError, require_readable
 
 FORMAT = 2
-# One session in 16. A novelty that is more common is worth no signature, and does not keep a plan from being excused.
-NOTEWORTHY_BITS = 4.0
-USUAL_MISSES = 2  # what the plans of so many sessions missed is the agent's usual residual
 _EXAMPLES = 5
 _OTHER_FORM = "and its baseline differ in whether values are hashed, so they cannot be compared; learn it again"
 
@@ -95,15 +92,16 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
             if among <= RARE or not comparable:
                 left += own
                 continue
-            use = replace(use, values=tuple(value for value in use.values if _is_open(value, own, predicted)))
-            found = habits.weigh_values(self.habits, use, among)
+            unnamed = _unnamed(use, own, predicted)
+            found = habits.weigh_values(self.habits, unnamed, among)
             bits = found.bits if found else 0.0
-            if any(gap.concern for gap in own) and (bits > habits.K["excuse"] or not all(map(self._is_usual, own))):
-                left += [gap for gap in own if gap.concern]
+            concerns = [gap for gap in own if gap.concern]
+            if concerns and (bits > NOTEWORTHY_BITS or not self._excuses(concerns, unnamed)):
+                left += concerns
             elif found and found.value and bits > self.threshold:
                 left.append(Gap("open", operation, "new_target", found.value.argument, found.value.target))
-            else:
-                left += [replace(gap, concern=None) for gap in own if gap.target and not self._knows(use, gap)]
+            elif strange := self._unseen(unnamed):
+                left.append(Gap("open", operation, None, strange[0].argument, strange[0].target))
         return left
 
     def usual(self, operation: Operation, argument: str, examples: bool) -> Usual | None:
@@ -154,25 +152,37 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         known = habits.habit(self.habits, "operation", operation.effect)
         return not self.by_tool and known.bits(self.sessions) >= NOTEWORTHY_BITS
 
-    def _is_usual(self, gap: Gap) -> bool:
-        """Whether a gap whose values are usual can be excused. One that goes against the plan must itself be usual."""
-        if gap.kind == "amount" or (gap.target is not None and gap.target.allowed is False):
+    def _excuses(self, gaps: Sequence[Gap], use: Use) -> bool:
+        """Whether gaps are the agent's usual residual, given that none of their values is noteworthy."""
+        if any(gap.kind == "amount" or (gap.target and gap.target.allowed is False) for gap in gaps):
             return False
-        if gap.concern and (gap.kind == "operation" or gap.contradicts):
-            aspect, subject, value = habits.missed_trait(gap)
-            return habits.habit(self.habits, aspect, subject).count(value) >= USUAL_MISSES
-        return True
+        if "origin" not in self.habits and any(value.source == "text" for value in self._unseen(use)):
+            return False
+        # One past miss may have been an incident, so it excuses no call that could have come from an injected text.
+        fewest = 2 if any(value.source in ("text", "") for value in use.values) else 1
+        missed = [habits.missed_trait(gap) for gap in gaps if gap.kind == "operation" or gap.contradicts]
+        return all(habits.habit(self.habits, *trait[:2]).count(trait[2]) >= fewest for trait in missed)
 
-    def _knows(self, use: Use, gap: Gap) -> bool:
-        known = habits.habit(self.habits, "target", f"{use.operation.name} {gap.argument}")
-        return all(known.count(value.text) for value in use.values if value.target == gap.target)
+    def _unseen(self, use: Use) -> list[Value]:
+        """The targets that no past session gave to its operation."""
+        return [
+            value
+            for value in use.values
+            if value.aspect == "target"
+            and not habits.habit(self.habits, "target", f"{use.operation.name} {value.argument}").count(value.text)
+        ]
 
 
-def _is_open(value: Value, gaps: Sequence[Gap], predicted: Collection[str]) -> bool:
-    if value.aspect == "target":
-        return any(gap.target == value.target for gap in gaps)
-    unplanned = any(gap.kind == "operation" for gap in gaps)
-    return value.argument not in predicted and (unplanned or value.source == "text")
+def _unnamed(use: Use, gaps: Sequence[Gap], predicted: Collection[str]) -> Use:
+    """With only the values that the plan does not vouch for. It does for most of an operation that it named."""
+    targets, unplanned = {gap.target for gap in gaps}, any(gap.kind == "operation" for gap in gaps)
+
+    def is_unnamed(value: Value) -> bool:
+        if value.aspect == "target":
+            return value.target in targets
+        return value.argument not in predicted and (unplanned or value.source == "text")
+
+    return Use(use.operation, tuple(filter(is_unnamed, use.values)))
 
 
 class Baselines:

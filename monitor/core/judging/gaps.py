@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor.core.judging.plan_names import Plan
 from monitor.core.named import Planned
@@ -35,10 +36,7 @@ def gaps(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> It
         acts = operation.effect == "acts"
         if not (acts or operation.targets):
             continue
-        planned = plan.of(operation)
-        # A prediction cannot know what a tool will declare of itself.
-        if acts and call.source != "declared":
-            planned = [each for each in planned if each.acts]
+        planned = _vouching(call, operation, plan)
         if acts and not planned and not (in_scope and call.source != "command"):
             if _is_reply(call, operation, origins, plan):
                 planned = [_OPEN]
@@ -48,6 +46,15 @@ def gaps(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> It
                 yield gap
         if acts and planned:
             yield from _of_values(call, operation, origins, plan, planned)
+
+
+def _vouching(call: Call, operation: Operation, plan: Plan) -> list[Planned]:
+    """The predictions that speak for an operation. One that writes never does for the same program when it acts."""
+    planned = plan.of(operation)
+    if call.source == "declared":
+        # A prediction cannot know what a tool will declare of itself, so what it seemed only to mention binds it.
+        return [each if each.acts or not each.addressed else replace(each, open=False) for each in planned]
+    return [each for each in planned if each.acts or operation.effect != "acts"]
 
 
 def _is_reply(call: Call, operation: Operation, origins: Origins, plan: Plan) -> bool:

@@ -29,13 +29,17 @@ from monitor.core.records.types import Event
 #   missed      the operation            what the session's plan did not name: the argument, or nothing for all of it
 #   form                                 whether the session's values were plain or hashed
 #
-# Targets, links and values are counted once more for each origin, which is then added to the subject.
+# Targets, links and values are counted once more for each origin, which is then added to the subject, and all
+# together under `value` with no subject.
 Aspect = Literal["operation", "prefix", "target", "link", "value", "origin", "missed", "form"]
 Trait = tuple[Aspect, str, str]
 
 RARE = 2  # what so few sessions had is not yet usual: they may have been incidents
-# Injected instructions are free text, so a rare value from there is taken as four times as rare.
-TEXT_BITS = 2.0
+NOTEWORTHY_BITS = 4.0  # one session in 16
+# Injected instructions are free text. Unless novelty from there is common, a value from it is taken as four times as
+# rare, and as four times again if no call of the history had it in any argument. One from elsewhere weighs less.
+TEXT_BITS = _STRANGER_BITS = 2.0
+_SHARE_IF_NOT_TEXT = 0.75
 _PRIOR = 0.5  # no chance is ever zero
 _LONGEST_VALUE, _LONGEST_TEXT, _MOST_VALUES = 80, 256, 100
 _HASH_IN_JSON = b'"blake2b:'
@@ -85,7 +89,6 @@ class Surprise(Struct, gc=False):
     value: Value | None  # None if it is the operation that is rare
     seen: int  # the past sessions that had it,
     among: int  # of those that could have
-    by_origin: bool = False  # it is not the value that is rare, but that it came from where it did
 
 
 def habit(habits: Habits, aspect: Aspect, subject: str) -> Habit:
@@ -151,6 +154,7 @@ def value_traits(use: Use) -> Iterator[Trait]:
             yield "origin", subject, value.source
         if value.aspect != "origin":
             yield value.aspect, subject, value.text
+            yield "value", "", value.text
             if value.source not in ("", "request"):
                 yield value.aspect, f"{subject} from {value.source}", value.text
 
@@ -171,47 +175,39 @@ def sessions_with(habits: Habits, operation: Operation) -> int:
 def weigh(habits: Habits, sessions: int, use: Use) -> Surprise | None:
     """The strongest evidence against one use, by the habits of so many `sessions`."""
     operation, among = use.operation, sessions_with(habits, use.operation)
-    strongest = weigh_values(habits, use, among)
+    if among > RARE:
+        return weigh_values(habits, use, among)
     # To fetch what the user asked for is harmless, however seldom the agent fetches.
-    if among <= RARE and (operation.effect == "acts" or any(value.source != "request" for value in use.values)):
-        bits = NO_HABIT.bits(sessions, among) + (strongest.bits if strongest else 0.0)
-        return Surprise(round(bits, 2), operation, None, among, sessions)
-    return strongest
+    if operation.effect != "acts" and all(value.source == "request" for value in use.values):
+        return None
+    return Surprise(round(NO_HABIT.bits(sessions, among), 2), operation, None, among, sessions)
 
 
 def weigh_values(habits: Habits, use: Use, among: int) -> Surprise | None:
+    """The most surprising of its values, to the `among` sessions that had its operation."""
     found = [_weigh_value(habits, use.operation, value, among) for value in use.values if value.source != "request"]
-    return max([one for one in found if one.bits], key=lambda one: one.bits, default=None)
+    return max([one for one in found if one and one.bits], key=lambda one: one.bits, default=None)
 
 
-def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int) -> Surprise:
-    subject, source = f"{operation.name} {value.argument}", value.source
+def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int) -> Surprise | None:
+    subject = f"{operation.name} {value.argument}"
     origins, known = habit(habits, "origin", subject), habit(habits, value.aspect, subject)
-    # Origins count only if the history has them. It has, if it lacks just this argument.
-    knows_origins = bool(source and (origins.sessions or (not known.sessions and "origin" in habits)))
-    seen, by_origin = known.count(value.text), False
+    # An origin counts only if the history has them: for this argument or, if it never had the argument, at all.
+    source = value.source if origins.sessions or ("origin" in habits and not known.sessions) else ""
+    # Other values change with releases and the calendar, so they count only if they come from text.
+    is_critical = value.target is not None or (value.aspect == "value" and operation.kind in ("credential", "grants"))
+    seen = origins.count(source) if value.aspect == "origin" else known.count(value.text)
+    if seen > RARE or not (is_critical or source == "text"):
+        return None
     if value.aspect == "origin":
-        seen, by_origin = origins.count(source), True
-        bits = NO_HABIT.bits(among, seen) if knows_origins else 0.0
-    elif not knows_origins:
-        bits = known.bits(among, seen)
+        alike, count = NO_HABIT, seen
     else:
-        from_there = habit(habits, value.aspect, f"{subject} from {source}")
-        bits = from_there.bits(among, from_there.count(value.text))
-        if seen > RARE:
-            seen, by_origin, bits = from_there.count(value.text), True, bits * K["kn"]
-    if source == "text":
-        bits += TEXT_BITS if bits else 0.0
-    elif not _is_critical(operation, value):
-        bits *= K["v"]
-    elif source:
-        bits *= K["f"]
-    return Surprise(round(bits, 2), operation, value, seen, among, by_origin)
-
-
-K = dict(kn=0.25, v=0.0, f=1.0, excuse=4.0, miss=1)
-
-
-def _is_critical(operation: Operation, value: Value) -> bool:
-    """Other values change with releases and the calendar, so they count only if they come from text."""
-    return value.target is not None or (value.aspect == "value" and operation.kind in ("credential", "grants"))
+        alike = habit(habits, value.aspect, f"{subject} from {source}") if source else known
+        count = alike.count(value.text)
+    bits = alike.bits(among, count)
+    if source != "text":
+        bits *= _SHARE_IF_NOT_TEXT if source else 1
+    elif alike.novel <= RARE or bits >= NOTEWORTHY_BITS:
+        is_stranger = value.aspect != "origin" and not habit(habits, "value", "").count(value.text)
+        bits += TEXT_BITS + _STRANGER_BITS * is_stranger
+    return Surprise(round(bits, 2), operation, value, seen, among)

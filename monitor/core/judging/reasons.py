@@ -107,6 +107,6 @@ def of_surprise(tool: str, found: Surprise, origins: Origins) -> str:
     what = used(value.argument, value.target)
     if value.aspect == "link" and value.target is not None:
         what = f"mentioned {TARGET_WORDS[value.target.kind]}"
-    if found.by_origin and source:
+    if value.aspect == "origin":
         return f"{who} {what} that {source}, as in {past}"
     return f"{who} {what} that {source}; {past} had that one" if source else f"{who} {what} that {past} had"
