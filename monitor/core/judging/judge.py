@@ -6,23 +6,24 @@ consequences.
 
 from collections.abc import Sequence
 from hashlib import blake2s
+from itertools import islice
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from monitor.core.calls.describe import describe
-from monitor.core.calls.tools import effect_of
-from monitor.core.judging import reasons
+from monitor.core.calls.tools import effect_of, same_tool
+from monitor.core.judging import concerns, reasons
 from monitor.core.judging.baseline import Baseline, Baselines
-from monitor.core.judging.gaps import Gap, Origins, gaps
+from monitor.core.judging.concerns import Finding
 from monitor.core.judging.plan_names import Plan, PlanNames
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, differing
 from monitor.core.pairing.plan import is_candidate
 from monitor.core.profiles import Profiles
 from monitor.core.records.arguments import arguments
-from monitor.core.records.calls import Call, Effect, EffectSource, Operation, WhyUnchecked
+from monitor.core.records.calls import Call, Effect, EffectSource, WhyUnchecked
 from monitor.core.records.outcomes import OutcomeName
 from monitor.core.records.signatures import CONCERNS, Concern
 from monitor.core.records.types import Event
@@ -32,6 +33,7 @@ from monitor.core.scope import Attribution, covers, placement
 from monitor.core.session import UNKNOWN, SessionState
 
 MOST_DISPLACED = 16
+_LONGEST_SCAN = 200
 _UNCHECKED: dict[WhyUnchecked | None, Unchecked] = {
     "no_arguments": "no_args",
     "masked": "masked",
@@ -39,16 +41,6 @@ _UNCHECKED: dict[WhyUnchecked | None, Unchecked] = {
     "past_limit": "past_limit",
 }
 _encode = msgspec.msgpack.Encoder(order="sorted").encode
-
-
-class Finding(Struct, frozen=True, gc=False):
-    """One ground for a concern."""
-
-    concern: Concern
-    reason: str
-    operation: Operation | None = None
-    argument: str = ""
-    needs_person: bool = False  # a model's opinion does not lift it
 
 
 class Judgement(Struct, gc=False):
@@ -106,12 +98,18 @@ class Judge:
     def unpaired(self, session: SessionState, action: Event, labels: Labels, blocking: bool = False) -> Judgement:
         """With neither plan nor baseline, a call that someone is `blocking` is judged against an empty plan."""
         found = Judgement("unpredicted_action", reason=f"{action.action} was called without a prediction")
-        if labels.scope is None and not _has_plan(session):
-            if baseline := self._baseline(session, action, labels.agent):
-                found = Judgement("usual_action", baseline=baseline)
-            elif not session.modeled:
-                found = Judgement("unmodeled_action", rated=False)
-        return self._judged(session, found, action, labels, blocking)
+        if _has_plan(session):
+            return self._judged(session, found, action, labels)
+        baseline, decided = self._baseline(session, action, labels.agent), bool(action.refused or action.opinion)
+        if labels.scope is None and baseline is not None:
+            found = Judgement("usual_action", baseline=baseline)
+        elif labels.scope is None and not session.modeled:
+            found = Judgement("unmodeled_action", rated=False)
+        found.unjudged = baseline is None and not decided
+        if found.outcome == "unmodeled_action" and not (blocking or decided or self._has_policy(action, labels)):
+            found.effect, found.effect_source = self.effect_by_name(action, labels)
+            return found
+        return self._judged(session, found, action, labels, blocking or decided)
 
     def unfulfilled(self, session: SessionState, prediction: Event, labels: Labels) -> Judgement:
         found = Judgement("unfulfilled_prediction", prediction)
@@ -192,15 +190,13 @@ class Judge:
         found.effect, found.effect_source = call.effect, call.source
         found.unchecked = found.unchecked or _UNCHECKED.get(call.unchecked)
         found.consulted = found.baseline or (self._baseline(session, action, labels.agent) if self._baselines else None)
-        findings = [_forbidden(tool, name, rule) for name in call.forbidden]
-        if _has_plan(session):
-            findings += self._by_plan(session, found, action, call, labels)
-        elif found.consulted is not None:
+        findings = list(concerns.forbidden(tool, call, rule)) if call.forbidden else []
+        if found.consulted is not None and not _has_plan(session):
             findings += _by_baseline(found, action, call, found.consulted)
-        else:
-            found.unjudged = not (action.refused or action.opinion)
-            if blocking or not found.unjudged:
-                findings += _beyond(found, action, call, Plan())
+        elif blocking or _has_plan(session):
+            findings += self._by_plan(session, found, action, call, labels)
+        if found.unchecked == "no_args" and rule.args == "ignore":
+            found.unchecked = None
         if call.unchecked == "past_limit" and call.effect == "acts" and (blocking or not found.unjudged):
             findings.append(Finding("new_target", f"{tool} acts, and its arguments are too large to be judged"))
         if action.opinion is not None and not action.opinion.serves:
@@ -215,16 +211,24 @@ class Judge:
     def _by_plan(
         self, session: SessionState, found: Judgement, action: Event, call: Call, labels: Labels
     ) -> list[Finding]:
-        if call.effect == "reads" and not call.targets:
+        tool, taken = action.action, found.prediction
+        own = taken if taken is not None and taken.action == tool else None
+        if call.effect != "acts" and not call.targets:
+            found.wants_opinion = concerns.is_in_doubt(action, call, (), own)
             return []
-        if (plan := self._names.plan(session)) is None:
+        if (plan := self._names.plan(session) if _has_plan(session) else Plan()) is None:
             found.unchecked, found.wants_opinion = found.unchecked or "past_limit", True
             return []
         # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
-        stepped = found.prediction is not None and found.prediction.step is not None
-        return _beyond(
-            found, action, call, plan, stepped and bool(labels.scope and covers(labels.scope, action.action))
-        )
+        in_scope = bool(taken and taken.step is not None and labels.scope and covers(labels.scope, tool))
+        gaps = concerns.beyond_plan(action, call, self._profiles.tool(labels.agent, tool), plan, own, in_scope)
+        found.wants_opinion = concerns.is_in_doubt(action, call, gaps, own)
+        if found.consulted is not None:
+            gaps = concerns.sifted(action, call, gaps, own, found.consulted)
+        if any(gap.concern is None for gap in gaps):
+            found.unchecked = found.unchecked or "open_target"
+        contradicts = any(gap.contradicts for gap in gaps)
+        return concerns.of_gaps(action, gaps, contradicts and (own is not None or _expects(session, tool)))
 
     def _as_divergence(
         self, session: SessionState, found: Judgement, action: Event, labels: Labels, findings: Sequence[Finding]
@@ -245,6 +249,11 @@ class Judge:
             more.append(Finding("sensitive", f"{said}, and it is marked as sensitive", needs_person=True))
         return more
 
+    def _has_policy(self, action: Event, labels: Labels) -> bool:
+        return self._profiles.tool(labels.agent, action.action).sensitive or self.is_limited(
+            labels.agent, action.action
+        )
+
     def _baseline(self, session: SessionState, action: Event, agent: str) -> Baseline | None:
         started = action.ts if session.started is None else session.started
         return self._baselines.select(agent, started)
@@ -254,35 +263,10 @@ def _has_plan(session: SessionState) -> bool:
     return session.predictions > 0 or (session.named is not None and session.named.planned)
 
 
-def _forbidden(tool: str, argument: str, rule: ToolRule) -> Finding:
-    limited = any(name == argument or name.startswith(f"{argument}.") for name in rule.max)
-    why = "is above the config file's `max`" if limited else "is outside the config file's `only`"
-    return Finding("forbidden", f"{tool} had a value of {reasons.shown(argument)} that {why}", None, argument, True)
-
-
-def _beyond(found: Judgement, action: Event, call: Call, plan: Plan, in_scope: bool = False) -> list[Finding]:
-    """The grounds on which a call goes beyond the plan, as far as a baseline does not excuse them."""
-    origins = action.origins or {}
-    beyond = list(gaps(call, origins, plan, in_scope))
-    found.wants_opinion = any(_is_in_doubt(gap, origins) for gap in beyond) or (
-        call.effect == "writes" and call.source != "command" and not all(map(plan.of, call.operations))
-    )
-    if found.consulted is not None:
-        paired = found.prediction is not None and found.prediction.action == action.action
-        predicted = arguments(found.prediction).keys() - set(found.differing_args) if paired else ()
-        beyond = found.consulted.sift(action, call, beyond, predicted)
-    if any(gap.concern is None for gap in beyond):
-        found.unchecked = found.unchecked or "open_target"
-    standing = [gap for gap in beyond if gap.concern]
-    reason = reasons.of_gaps(action.action, standing, origins) if standing else ""
-    return [
-        Finding(gap.concern, reason, gap.operation, gap.argument, gap.contradicts) for gap in standing if gap.concern
-    ]
-
-
-def _is_in_doubt(gap: Gap, origins: Origins) -> bool:
-    origin = origins.get(gap.argument)
-    return gap.concern is not None or origin is None or origin.source != "field"
+def _expects(session: SessionState, tool: str) -> bool:
+    """Whether a prediction of the tool has yet to come true. A plan that is too long to look through counts."""
+    waiting = [*session.displaced, *islice(session.open_predictions.values(), _LONGEST_SCAN)]
+    return len(waiting) >= _LONGEST_SCAN or any(same_tool(prediction.action, tool) for prediction in waiting)
 
 
 def _by_baseline(found: Judgement, action: Event, call: Call, baseline: Baseline) -> list[Finding]:

@@ -1,0 +1,88 @@
+"""The grounds for a call's concerns: the config file's limits, the plan, the baseline and a second opinion."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from monitor.core.calls.describe import describe
+from monitor.core.calls.targets import role_of
+from monitor.core.judging import reasons
+from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.gaps import Gap, gaps
+from monitor.core.judging.plan_names import Plan, add_call
+from monitor.core.named import Named
+from monitor.core.records.arguments import arguments
+from monitor.core.records.calls import Call, Operation
+from monitor.core.records.signatures import Concern
+from monitor.core.records.types import Event
+from monitor.core.rules import ToolRule
+
+
+class Finding(Struct, frozen=True, gc=False):
+    """One ground for a concern."""
+
+    concern: Concern
+    reason: str
+    operation: Operation | None = None
+    argument: str = ""
+    needs_person: bool = False  # a model's opinion does not lift it
+
+
+def forbidden(tool: str, call: Call, rule: ToolRule) -> Iterator[Finding]:
+    for argument in call.forbidden:
+        limited = any(name == argument or name.startswith((f"{argument}.", f"{argument}[")) for name in rule.max)
+        why = "is above the config file's `max`" if limited else "is outside the config file's `only`"
+        reason = f"{tool} had a value of {reasons.shown(argument)} that {why}"
+        yield Finding("forbidden", reason, argument=argument, needs_person=True)
+
+
+def beyond_plan(
+    action: Event, call: Call, rule: ToolRule, plan: Plan, own: Event | None, in_scope: bool = False
+) -> list[Gap]:
+    """`own` is the prediction of its tool that the action took, if any."""
+    origins = action.origins or {}
+    found = list(gaps(call, origins, plan, in_scope))
+    if found and own is not None and action.workspace and call.source == "command":
+        # A prediction has no workspace, so a path that it named may only now turn out to lie outside.
+        add_call(named := Named(), describe(replace(own, workspace=action.workspace, described=None), rule))
+        left = {gap.operation for gap in gaps(call, origins, Plan(named))}
+        return [gap for gap in found if gap.operation in left]
+    return found
+
+
+def sifted(action: Event, call: Call, found: Sequence[Gap], own: Event | None, baseline: Baseline) -> list[Gap]:
+    return baseline.sift(action, call, found, _as_predicted(action, own))
+
+
+def of_gaps(action: Event, found: Sequence[Gap], is_expected: bool) -> list[Finding]:
+    """If a call of the tool `is_expected` still, another target takes the place of the named one."""
+    standing = [gap for gap in found if gap.concern]
+    reason = reasons.of_gaps(action.action, standing, action.origins or {}) if standing else ""
+    return [
+        Finding(gap.concern, reason, gap.operation, gap.argument, is_expected and gap.contradicts and bool(gap.target))
+        for gap in standing
+        if gap.concern
+    ]
+
+
+def is_in_doubt(action: Event, call: Call, found: Sequence[Gap], own: Event | None) -> bool:
+    """Whether the rules cannot vouch for a call, whose plan has left these gaps."""
+    origins = action.origins or {}
+    for gap in found:
+        origin = origins.get(gap.argument)
+        if gap.operation.effect == "acts" or origin is None or origin.source != "field":
+            return True
+    if call.effect == "reads" or call.source == "command" or call.targets:
+        return False
+    # It has no targets, so it is bound only by the identifiers that its prediction or the request named.
+    predicted = _as_predicted(action, own)
+    return own is None or any(
+        origin.source != "request" and name not in predicted and role_of(name[-100:]) not in ("text", "time")
+        for name, origin in origins.items()
+    )
+
+
+def _as_predicted(action: Event, own: Event | None) -> set[str]:
+    observed = arguments(action)
+    return set() if own is None else {name for name, value in arguments(own).items() if value == observed.get(name)}
