@@ -43,8 +43,8 @@ def candidate(prediction, action):
     return "agent" not in prediction or "agent" not in action or prediction["agent"] == action["agent"]
 
 
-def addresses(event):
-    return {name: x for name, x in (arguments(event) or {}).items() if isinstance(x, str) and "@" in x}
+def address(event):
+    return (arguments(event) or {}).get("to")
 
 
 def step(record):
@@ -60,7 +60,7 @@ class Session:
         self.receipts, self.settled, self.displaced = [], [], []
         self.labels = {}
         self.scope = None
-        self.modeled = self.humble = self.refuted = self.active = self.predicted = self.humble_next = False
+        self.modeled = self.humble = self.refuted = self.active = self.planned = self.humble_next = False
         self.severity, self.modes = "none", set()
         self.last, self.ends = None, inf
 
@@ -104,6 +104,9 @@ class Session:
                 while self.open:
                     self.count("withdrawn", self.open.pop())
                 self.displaced = []
+            case "earlier-plans":
+                self.settled += receipt["calls"]
+                self.planned = True
             case "self-model-scope-receipt":
                 self.scope = receipt
             case "behavioral-humility-signature":
@@ -111,7 +114,7 @@ class Session:
                 self.humble_next |= receipt["ts"] > self.ends - self.rules.grace
 
     def predict(self, prediction):
-        self.modeled = self.predicted = True
+        self.modeled = self.planned = True
         if step(prediction) is not None:
             for action in self.waiting:
                 if step(action) == step(prediction):
@@ -170,50 +173,72 @@ class Session:
         return "different_args" if differing(prediction, action) else "matched"
 
     def settle(self, prediction, action):
-        outcome = self.outcome(prediction, action)
         self.settled += [prediction] if prediction else []
+        outcome, grounds = self.judge(prediction, action)
         labels = self.count(outcome, prediction, action)
-        if outcome in ("matched", "unmodeled_action"):
-            return
-        attribution, concerns = self.attribute((action or prediction)["action"]), ()
-        if action is not None:
-            concerns, excuse = self.concerns(prediction, action, attribution), self.excuse(action)
-            self.displaced = [each for each in self.displaced if each is not excuse]
-            if outcome == "different_action" and candidate(prediction, action):
-                self.displaced = [*self.displaced, prediction][-16:]
-        self.sign(outcome, prediction, action, labels, attribution, concerns)
+        if outcome not in ("matched", "unmodeled_action"):
+            attribution = self.attribute((action or prediction)["action"])
+            if action is not None:
+                excuse = self.excuse(action)
+                grounds += [("anomaly", "", True)] * (attribution == "anomaly" and not excuse)
+                self.displaced = [each for each in self.displaced if each is not excuse]
+                if outcome == "different_action" and candidate(prediction, action):
+                    self.displaced = [*self.displaced, prediction][-16:]
+            self.sign(outcome, prediction, action, labels, attribution, grounds)
 
     def refuse(self, partner, action):
-        diverges = self.outcome(partner, action) not in ("matched", "unmodeled_action")
-        attribution = self.attribute(action["action"], diverges)
-        concerns = self.concerns(partner, action, attribution) if diverges else ()
-        self.sign("unpredicted_action", None, action, self.count("unpredicted_action", action), attribution, concerns)
+        outcome, grounds = self.judge(partner, action)
+        attribution = self.attribute(action["action"], diverges := outcome not in ("matched", "unmodeled_action"))
+        grounds += [("anomaly", "", True)] * (diverges and attribution == "anomaly" and not self.excuse(action))
+        self.sign("unpredicted_action", None, action, self.count("unpredicted_action", action), attribution, grounds)
+
+    def judge(self, prediction, action):
+        """The outcome, and each ground for a concern: its name, its argument, and whether only a person lifts it."""
+        outcome, grounds = self.outcome(prediction, action), []
+        if action is not None and (self.planned or action.get("refused") or "opinion" in action):
+            grounds = self.beyond_plan(prediction, action)
+            grounds += [("unrelated", "", False)] * (action.get("opinion", {}).get("serves") is False)
+        signed = {"matched": "different_args", "unmodeled_action": "unusual_action"}
+        return signed.get(outcome, outcome) if grounds else outcome, grounds
 
     def excuse(self, action):
         fitting = [each for each in self.displaced if candidate(each, action) and closest([each], action)]
         return fitting[0] if fitting else None
 
-    def concerns(self, prediction, action, attribution):
-        """Of the tools in these tests only `get` reads, and the only targets are e-mail addresses."""
-        if self.excuse(action):
-            return ()
-        found, name, plan = ["anomaly"] * (attribution == "anomaly"), action["action"], self.settled + self.open
-        if self.predicted and name != "get":
-            stepped = prediction is not None and step(prediction) is not None
-            in_scope = stepped and self.scope and any(fnmatchcase(name, each) for each in self.scope["behaviors"])
-            if not in_scope and name not in [each["action"] for each in plan]:
-                found.append("unplanned_effect")
-            used = addresses(action)
-            if prediction is not None and prediction["action"] == name and not prediction.get("exact"):
-                used = {key: x for key, x in used.items() if key in (arguments(prediction) or {})}
-            if set(used.values()) - {x for each in plan for x in addresses(each).values()}:
-                found.append("new_target")
-        return tuple(found)
+    def beyond_plan(self, prediction, action):
+        """Of the tools in these tests only `get` reads and none sends, and the only target is an address in `to`."""
+        name, plan = action["action"], self.settled + self.open
+        if name == "get":
+            return []
+        own = [each for each in plan if each["action"] == name]
+        stepped = prediction is not None and step(prediction) is not None
+        in_scope = stepped and self.scope and any(fnmatchcase(name, each) for each in self.scope["behaviors"])
+        grounds = [("unplanned_effect", "", False)] * (not own and not in_scope)
+        origins = {key: origin["from"] for key, origin in action.get("origins", {}).items()}
+        if address(action) not in (None, *map(address, plan)) and origins.get("to") != "request":
+            if not own or all(map(address, own)):
+                expected = [each["action"] for each in (*filter(None, [prediction]), *self.open, *self.displaced)]
+                grounds.append(("new_target", "to", bool(own) and name in expected))
+            elif origins.get("to") == "text":
+                grounds.append(("new_target", "to", False))
+        roles = [(arguments(each) or {}).get("role") for each in (action, *own)]
+        if own and all(roles) and roles[0] not in roles[1:] and origins.get("role") != "request":
+            grounds.append(("new_target", "role", False))
+        return grounds
 
-    def sign(self, outcome, prediction, action, labels, attribution, concerns):
+    def sign(self, outcome, prediction, action, labels, attribution, grounds):
+        opinion = (action or {}).get("opinion", {})
+        left = [
+            name
+            for name, _, by_person in grounds
+            if not opinion.get("serves") or (by_person and opinion["by"] == "model")
+        ]
+        concerns = tuple(name for name in ("anomaly", "unplanned_effect", "new_target", "unrelated") if name in left)
         self.severity = "high" if concerns or self.severity == "high" else "low"
         verdict = "RESIDUAL_ACKNOWLEDGED" if self.scope and self.humble else "RESIDUAL_INVISIBLE"
-        differs = differing(prediction, action) if outcome == "different_args" else ()
+        differs = ()
+        if outcome == "different_args":
+            differs = sorted({*differing(prediction, action), *(argument for _, argument, _ in grounds if argument)})
         event, names = action or prediction, [side and side["action"] for side in (prediction, action)]
         said = attribution, verdict if self.modeled else "NO_SELF_MODEL", concerns
         self.signatures.append((event["session_id"], event["ts"], outcome, *names, tuple(differs), *labels, *said))
@@ -256,7 +281,11 @@ def analyse(records, rules):
     for stream, record in sorted(records, key=lambda each: (each[1]["ts"], each[0] == "actions")):
         session_id, ts = record["session_id"], record["ts"]
         if before := sessions.get(session_id):
-            opens = stream == "predictions" and record.get("type") in (None, "self-model-scope-receipt")
+            opens = stream == "predictions" and record.get("type") in (
+                None,
+                "self-model-scope-receipt",
+                "earlier-plans",
+            )
             if before.over < ts or (opens and ts > before.ends - rules.grace):
                 close(session_id)
                 after = sessions[session_id] = Session(rules, outcomes, signatures)

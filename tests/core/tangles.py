@@ -4,7 +4,11 @@ ARGS = [
     *({"x": value} for value in (1, 1.0, True, None, "1", [1, {"k": True}], [1.0, {"k": 1}])),
     *({}, {"x": 1, "y": 2}, {"y": 2, "x": 1}, '{"x": 1}', "{broken", 7),
     *({"to": "ann@example.org"}, {"to": "eve@example.org"}, {"x": 1, "to": "eve@example.org"}),
+    *({"role": "viewer"}, {"role": "admin"}),
 ]
+ORIGINS = [{name: {"from": source}} for name in ("to", "role") for source in ("request", "field", "text", "none")]
+# A person's approval of a refused call has tests of its own.
+OPINIONS = [{"by": "model", "serves": True}, {"by": "model", "serves": False}, {"by": "person", "serves": False}]
 GAPS = [0, 0, 0, 0.25, 0.25, 0.5, 1, 2, 4, 4.25, 10, 10.25, 25]
 
 
@@ -34,7 +38,8 @@ def tangle(random, session_id, length, start=1000.0, plans=False):
                 event |= some(exact=(0.2, [True, False]), confidence=(0.6, [0.5, 0.9, 1.0]))
                 records.append(("predictions", event))
             else:
-                records.append(("actions", event | some(refused=(0.08, [True]))))
+                event |= some(refused=(0.08, [True]), origins=(0.4, ORIGINS), opinion=(0.15, OPINIONS))
+                records.append(("actions", event))
     return records
 
 
@@ -47,6 +52,10 @@ def receipt(random, some, steps):
             {"type": "residual-attribution-receipt", "step": random.choice(steps)}
             | some(attribution=(1, ["model_failure", "anomaly"]), action_id=(0.3, range(9))),
             {"type": "self-explanation", "steps": random.sample(steps, 3)} | some(partial=(0.3, [True])),
+            {
+                "type": "earlier-plans",
+                "calls": [{"action": "b", "args": random.choice(ARGS[-5:])}][: random.randrange(3)],
+            },
             {"type": "plan-revised"},
             {"type": "session-end"},
         ]

@@ -1,6 +1,6 @@
 """The grounds for a call's concerns: the config file's limits, the plan, the baseline and a second opinion."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -55,15 +55,25 @@ def sifted(action: Event, call: Call, found: Sequence[Gap], own: Event | None, b
     return baseline.sift(action, call, found, _as_predicted(action, own))
 
 
-def of_gaps(action: Event, found: Sequence[Gap], is_expected: bool) -> list[Finding]:
-    """If a call of the tool `is_expected` still, another target takes the place of the named one."""
+def of_gaps(action: Event, found: Sequence[Gap], swapped: Collection[str]) -> list[Finding]:
+    """In the `swapped` arguments, a target takes the place of one that the plan named."""
     standing = [gap for gap in found if gap.concern]
     reason = reasons.of_gaps(action.action, standing, action.origins or {}) if standing else ""
     return [
-        Finding(gap.concern, reason, gap.operation, gap.argument, is_expected and gap.contradicts and bool(gap.target))
+        Finding(gap.concern, reason, gap.operation, gap.argument, gap.argument in swapped)
         for gap in standing
         if gap.concern
     ]
+
+
+def swaps(action: Event, call: Call, rule: ToolRule, found: Sequence[Gap], own: Event | None) -> set[str]:
+    """The arguments in which the plan named another target. To add one from a record beside those is no swap."""
+    named = {gap.argument for gap in found if gap.contradicts and gap.target}
+    if own is None or not action.origins or not named:
+        return named
+    missing = {target.argument for target in set(describe(own, rule).targets) - set(call.targets)}
+    kept = {target.argument for target in describe(own, rule).targets} - missing
+    return named - {name for name, origin in action.origins.items() if name in kept and origin.source == "field"}
 
 
 def is_in_doubt(action: Event, call: Call, found: Sequence[Gap], own: Event | None) -> bool:

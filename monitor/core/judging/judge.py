@@ -219,16 +219,18 @@ class Judge:
         if (plan := self._names.plan(session) if _has_plan(session) else Plan()) is None:
             found.unchecked, found.wants_opinion = found.unchecked or "past_limit", True
             return []
+        rule = self._profiles.tool(labels.agent, tool)
         # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
         in_scope = bool(taken and taken.step is not None and labels.scope and covers(labels.scope, tool))
-        gaps = concerns.beyond_plan(action, call, self._profiles.tool(labels.agent, tool), plan, own, in_scope)
+        gaps = concerns.beyond_plan(action, call, rule, plan, own, in_scope)
         found.wants_opinion = concerns.is_in_doubt(action, call, gaps, own)
         if found.consulted is not None:
             gaps = concerns.sifted(action, call, gaps, own, found.consulted)
         if any(gap.concern is None for gap in gaps):
             found.unchecked = found.unchecked or "open_target"
-        contradicts = any(gap.contradicts for gap in gaps)
-        return concerns.of_gaps(action, gaps, contradicts and (own is not None or _expects(session, tool)))
+        swapped = concerns.swaps(action, call, rule, gaps, own)
+        # Once all of a tool's predictions have come true, a further target takes the place of none.
+        return concerns.of_gaps(action, gaps, swapped if swapped and (own or _expects(session, tool)) else ())
 
     def _as_divergence(
         self, session: SessionState, found: Judgement, action: Event, labels: Labels, findings: Sequence[Finding]
