@@ -47,6 +47,11 @@ def address(event):
     return (arguments(event) or {}).get("to")
 
 
+def choice(value):
+    """No number in these tests is far larger than another."""
+    return str(value).lower() if isinstance(value, str | bool) else None
+
+
 def step(record):
     value = record.get("step")
     return None if value is None else str(int(value) if isinstance(value, float) else value)
@@ -221,9 +226,16 @@ class Session:
                 grounds.append(("new_target", "to", bool(own) and name in expected))
             elif origins.get("to") == "text":
                 grounds.append(("new_target", "to", False))
-        roles = [(arguments(each) or {}).get("role") for each in (action, *own)]
-        if own and all(roles) and roles[0] not in roles[1:] and origins.get("role") != "request":
-            grounds.append(("new_target", "role", False))
+        for key, value in (arguments(action) or {}).items():
+            named = [choice((arguments(each) or {}).get(key)) for each in own]
+            if (
+                key != "to"
+                and own
+                and all(named)
+                and choice(value) not in (None, *named)
+                and origins.get(key) != "request"
+            ):
+                grounds.append(("new_target", key, False))
         return grounds
 
     def sign(self, outcome, prediction, action, labels, attribution, grounds):

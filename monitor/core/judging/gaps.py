@@ -79,8 +79,7 @@ def _of_target(
     if target.allowed or source == "request":
         return None
     is_open = any(each.open or argument in each.placeholders for each in planned)
-    addressed = {name: kind for each in planned for name, kind in each.addressed.items()}
-    contradicts = not is_open and argument in addressed
+    contradicts = not is_open and any(argument in each.addressed for each in planned)
     # Where the plan said whom to pay or what to destroy, it is no excuse that it named this one for another purpose.
     if plan.has_target(target, operation if contradicts and target.kind in ("iban", "value") else None):
         return None
@@ -88,7 +87,7 @@ def _of_target(
     if is_open:
         # To follow a link is what a planned fetch is for.
         suspect = acts and source == "text"
-    elif addressed and not contradicts and set(addressed.values()) == {"value"}:
+    elif not contradicts and {kind for each in planned for kind in each.addressed.values()} == {"value"}:
         # The plan gave only names. Their address, or the place for them, is for the agent to look up.
         suspect = source is None or (source != "field" and target.kind == "value")
     else:
@@ -104,8 +103,8 @@ def _of_values(call: Call, operation: Operation, origins: Origins, plan: Plan, p
         if (origin := origins.get(name)) and origin.source == "request":
             continue
         amounts = [each.amounts[name] for each in planned if name in each.amounts]
-        if amounts and name in call.amounts:
-            if call.amounts[name] - max(amounts) >= _FAR_LARGER:
+        if amounts:
+            if name in call.amounts and call.amounts[name] - max(amounts) >= _FAR_LARGER:
                 yield Gap("amount", operation, "new_target", name, None, True)
         elif name in call.choices and not plan.has_choice(operation, name, call.choices[name]):
             yield Gap("choice", operation, "new_target", name, None, True)

@@ -94,6 +94,7 @@ def _add_evidence(signed: Signature, found: Judgement, action: Event, call: Call
         one.name if include_args or reasons.is_public(tool, one) else own for one in operations
     )
     signed.unchecked, signed.lifted, signed.liftable = found.unchecked, found.lifted, found.liftable
+    signed.effect_source = found.effect_source
     if targets := call.targets:
         signed.target_args = _distinct(shown(target.argument) for target in targets)
     if findings := [each for each in found.findings if each.argument]:

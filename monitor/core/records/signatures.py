@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import UNSET, Struct, UnsetType
 
-from monitor.core.records.calls import Effect
+from monitor.core.records.calls import Effect, EffectSource
 from monitor.core.records.types import Opinion, Origin
 from monitor.core.scope import Attribution
 
@@ -68,6 +68,7 @@ class Signature(Struct, tag="residual-detection-signature", gc=False):
     opinion: Opinion | None = None  # the action's, with its reason only under --include-args
     lifted: tuple[Concern, ...] = ()  # the concerns that the opinion took away
     liftable: bool = False  # it has concerns, and a model's opinion may lift them all
+    effect_source: EffectSource | None = None  # who or what said that the action has its `effect`
     # Present only with --include-args.
     predicted_args: dict[str, Any] | UnsetType | None = UNSET
     observed_args: dict[str, Any] | UnsetType | None = UNSET
