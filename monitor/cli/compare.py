@@ -1,23 +1,22 @@
 """Show what another config file or baseline would have changed in a recording, or how an agent's versions differ.
 
-The recording is the files that replay takes, or in their place a folder from `divmon export`.
+The recording is the files that replay takes, such as a folder from `divmon export`.
 """
 
 import argparse
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import msgspec
 
-from monitor.checks.finding import Finding
 from monitor.cli.replay import add_files, parse_rate
 from monitor.config import settings
 from monitor.errors import DivmonError
 from monitor.files import compare
 from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import OnStandardError
-from monitor.files.text import more, table
+from monitor.files.text import checks, more, table
 from monitor.garbage import collect_seldom
 from monitor.stats.rates.versions import Difference, VersionComparison
 from monitor.terminal import printable
@@ -39,7 +38,6 @@ _MEASURES = {
     "calibration_gap": "calibration gap",
     "brier": "Brier score",
 }
-_ALWAYS = _MEASURES.keys() - {"without_arguments"}
 
 
 class _BarOnly(OnStandardError):
@@ -82,14 +80,12 @@ def main(args: argparse.Namespace) -> int:
         raise DivmonError("give either --new-config or --new-baseline to try other settings, or --versions")
     if of_versions and args.fail_on == "change":
         raise DivmonError("--fail-on change is for other settings; with versions, use --fail-on regression")
-    files = compare.RecordingFiles.of(args.predictions, args.actions)
-    files = files._replace(as_given=files.as_given or args.as_given, spans=SpanAttributes.of(args.settings.http))
+    files = compare.RecordingFiles(args.predictions, args.actions, args.as_given, SpanAttributes.of(args.settings.http))
     found: compare.RulesComparison | compare.VersionsReport
     if of_rules:
         new = args.settings if args.new_config is None else settings.load(vars(args), args.new_config)
-        files = files._replace(reviews=args.reviews or files.reviews)
         found = compare.compare_rules(
-            files, args.settings.rules, new.rules, args.new_baseline, (OnStandardError(), _BarOnly())
+            files, args.settings.rules, new.rules, args.new_baseline, args.reviews, (OnStandardError(), _BarOnly())
         )
         lines, failure = _rules_text(found), _rules_failure(found, args.fail_on)
     else:
@@ -100,7 +96,7 @@ def main(args: argparse.Namespace) -> int:
         whole = {**msgspec.to_builtins(found), "checks": [check._asdict() for check in found.checks]}
         print(msgspec.json.format(msgspec.json.encode(whole), indent=1).decode())
     else:
-        print("\n".join([*_checks_text(found.checks), *lines]), flush=True)
+        print("\n".join([*checks(found.checks), *lines]), flush=True)
     failure = next((check.message for check in found.checks if check.level == "fail"), failure)
     if args.fail_on and failure:
         print(f"divmon: {printable(failure)}", file=sys.stderr)
@@ -127,11 +123,6 @@ def _versions_failure(found: compare.VersionsReport) -> str | None:
     if not any(one.conclusive for one in found.agents):
         return "too few sessions were judged to tell whether the new version is worse"
     return None
-
-
-def _checks_text(checks: Iterable[Finding]) -> Iterator[str]:
-    for check in checks:
-        yield printable(f"Warning: {check.message}" + (f"; {check.remedy}" if check.remedy else "")) + "\n"
 
 
 def _rules_text(found: compare.RulesComparison) -> Iterator[str]:
@@ -195,7 +186,7 @@ def _agent_text(found: VersionComparison) -> Iterator[str]:
         yield f"Regression in: {', '.join(_MEASURES[name] for name in found.regressions)}."
     else:
         yield "No regression found." if found.conclusive else "Too few sessions were judged to tell."
-    named = [(_MEASURES[name], one) for name, one in found.measures.items() if name in _ALWAYS or one.old or one.new]
+    named = [(_MEASURES[name], one) for name, one in found.measures.items() if name != "without_arguments" or one.new]
     named += [(f"sessions with {name}", one) for name, one in found.concerns.items()]
     rows = [
         (title, *_cells(one, title == _MEASURES["brier"])) for title, one in named if (one.old, one.new) != (None, None)

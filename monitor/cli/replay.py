@@ -5,7 +5,6 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -93,7 +92,7 @@ def parse_budget(text: str) -> float:
 
 def main(args: argparse.Namespace) -> int:
     from monitor.files import outputs
-    from monitor.files.formats.detection import BASELINES
+    from monitor.files.formats.detection import with_published
     from monitor.files.formats.logs import SpanAttributes
     from monitor.files.progress import OnStandardError
     from monitor.files.replay import replay
@@ -106,10 +105,6 @@ def main(args: argparse.Namespace) -> int:
     outputs.check_targets(
         targets, filter(None, (args.predictions, args.actions, args.config, args.settings.rules.baseline))
     )
-
-    rules, published = args.settings.rules, Path(args.actions, BASELINES)
-    if not (rules.baseline or args.learn) and published.is_file() and published.stat().st_size:
-        rules = msgspec.structs.replace(rules, baseline=str(published))  # the folder is an export
 
     collect_seldom()
     report = None
@@ -131,7 +126,7 @@ def main(args: argparse.Namespace) -> int:
         findings = replay(
             args.predictions,
             args.actions,
-            rules,
+            args.settings.rules if args.learn else with_published(args.settings.rules, args.actions),
             each=keep,
             progress=OnStandardError(),
             as_given=args.as_given,

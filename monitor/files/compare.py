@@ -16,8 +16,7 @@ from monitor.core.records.flags import ReviewRecord
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.files import export
-from monitor.files.formats.detection import BASELINES, REVIEWS
+from monitor.files.formats.detection import REVIEWS, exported, with_published
 from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import Findings, replay
@@ -34,20 +33,8 @@ _decode_review = msgspec.json.Decoder(ReviewRecord).decode
 class RecordingFiles(NamedTuple):
     predictions: str | None
     actions: str
-    baselines: str | None = None
-    reviews: str | None = None
     as_given: bool = False
     spans: SpanAttributes | None = None
-
-    @classmethod
-    def of(cls, predictions: str | None, actions: str) -> "RecordingFiles":
-        """`actions` alone may be a folder that `divmon export` wrote."""
-        folder = Path(actions)
-        if predictions is not None or not (folder / export.ACTIONS).exists():
-            return cls(predictions, actions)
-        names = export.PREDICTIONS, BASELINES, REVIEWS
-        predictions, baselines, reviews = (str(folder / name) if (folder / name).exists() else None for name in names)
-        return cls(predictions, str(folder / export.ACTIONS), baselines, reviews, as_given=True)
 
     def replayed(
         self, rules: Rules, baselines: Baselines, each: Callable[[Results], object], progress: ProgressBar
@@ -63,10 +50,6 @@ class RecordingFiles(NamedTuple):
             baselines=baselines,
             drift=False,
         )
-
-    def baselines_under(self, rules: Rules) -> Baselines:
-        """Those that the rules name, else those that were published."""
-        return load_baselines(msgspec.structs.replace(rules, baseline=rules.baseline or self.baselines))
 
 
 class RulesResult(Struct, frozen=True):
@@ -127,14 +110,19 @@ class _HighSessions:
 
 
 def compare_rules(
-    files: RecordingFiles, old: Rules, new: Rules, new_baseline: str | None, bars: tuple[ProgressBar, ProgressBar]
+    files: RecordingFiles,
+    old: Rules,
+    new: Rules,
+    new_baseline: str | None,
+    reviews_file: str | None,
+    bars: tuple[ProgressBar, ProgressBar],
 ) -> RulesComparison:
     """An agent that has no baseline in the file `new_baseline` keeps its own, as it would if those were published."""
     for path in filter(None, (files.predictions, files.actions)):
         if path == "-" or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir()):
             raise DivmonError(f"the recording is read twice, and {path} can be read only once; save it to a file")
-    reviews = _reviews(files.reviews)
-    baselines = files.baselines_under(old), files.baselines_under(new)
+    reviews = _reviews(reviews_file or exported(files.actions, REVIEWS))
+    baselines = _baselines(files, old), _baselines(files, new)
     if new_baseline is not None:
         if not read_file(new_baseline):
             raise DivmonError(f"{new_baseline} holds no baseline; write one with `divmon learn --out`")
@@ -163,6 +151,10 @@ def compare_rules(
         regressions=sum(map(is_regression, changes)),
         checks=new_findings.checks,
     )
+
+
+def _baselines(files: RecordingFiles, rules: Rules) -> Baselines:
+    return load_baselines(with_published(rules, files.actions))
 
 
 def is_regression(session: SessionChange) -> bool:
@@ -226,7 +218,7 @@ def compare_versions(
     def add(results: Results) -> None:
         sums.add(Tally.of(results.outcomes), results.signatures)
 
-    findings = files.replayed(rules, files.baselines_under(rules), add, progress)
+    findings = files.replayed(rules, _baselines(files, rules), add, progress)
     releases = sums.releases()
     if agent is not None and agent not in releases:
         raise DivmonError(f"the recording has no agent {agent!r}; it has {_some(releases)}")

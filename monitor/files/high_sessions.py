@@ -12,7 +12,7 @@ MOST_LISTED = 1000
 _MOST_ARGUMENTS = 2
 
 
-class Evidence(Struct, omit_defaults=True):
+class ShownArgument(Struct, omit_defaults=True):
     """An argument that raised a concern, as a signature has it under `include_args`."""
 
     argument: str
@@ -32,7 +32,7 @@ class HighSession(Struct, omit_defaults=True):
     signature_id: str
     signatures: int  # with a concern
     request: str | None = None
-    evidence: list[Evidence] = []
+    evidence: list[ShownArgument] = []
 
 
 class HighSessionList:
@@ -62,11 +62,11 @@ class HighSessionList:
         return sorted(self._earliest.values(), key=lambda one: (one.ts, one.session_id))[:MOST_LISTED]
 
 
-def _evidence(signature: Signature) -> list[Evidence]:
+def _evidence(signature: Signature) -> list[ShownArgument]:
     """Where no one argument raised the concern, the call as a whole did."""
     args, origins, usual = signature.observed_args or {}, signature.origins or {}, signature.usual or {}
     return [
-        Evidence(
+        ShownArgument(
             name,
             args[name],
             origins[name].excerpt if name in origins else None,

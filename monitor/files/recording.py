@@ -155,10 +155,9 @@ class Recording:
         path = self._paths[number]
         stream = STREAMS[number] if self._apart else None
         if stream != "predictions" and path != framing.STANDARD_INPUT and os.path.isdir(path):
-            return [
-                _File(one, number, "predictions" if mistakes.holds_predictions(one) else stream, True)
-                for one in files_in(path)
-            ]
+            predicts = {one: os.path.basename(one).lower().startswith("predictions") for one in files_in(path)}
+            stream = "actions" if any(predicts.values()) else stream
+            return [_File(one, number, "predictions" if own else stream, True) for one, own in predicts.items()]
         if path != framing.STANDARD_INPUT and not os.path.exists(path):
             raise DivmonError(f"cannot read {path}: there is no such file")
         return [_File(path, number, stream, False)]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from textwrap import wrap
 
 from monitor.checks import tools
+from monitor.checks.finding import Finding
 from monitor.core.records.outcomes import CALLS, OutcomeName
 from monitor.files.high_sessions import HighSession
 from monitor.files.replay import Findings
@@ -34,7 +35,7 @@ def render(findings: Findings, summary: Summary, detail: bool = False) -> str:
     """What needs an answer comes first. With `detail`, the lists of sessions, tools and agents are not cut short."""
     most = None if detail else MOST_ROWS
     sections = (
-        _checks(findings),
+        checks(findings.checks),
         _counts(findings),
         _high_sessions(findings, most),
         _rates(summary.overall),
@@ -51,8 +52,8 @@ def render(findings: Findings, summary: Summary, detail: bool = False) -> str:
     return "\n\n".join(filter(None, map("\n".join, sections)))
 
 
-def _checks(findings: Findings) -> Iterator[str]:
-    for finding in findings.checks:
+def checks(found: list[Finding]) -> Iterator[str]:
+    for finding in found:
         yield f"{finding.level.upper()}  {printable(finding.message)}"
         if finding.remedy:
             yield f"      remedy: {printable(finding.remedy)}"

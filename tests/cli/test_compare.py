@@ -91,7 +91,7 @@ def test_without_reviews_a_change_is_not_known_to_be_good(compare, folder):
 
 def test_a_recording_in_which_nothing_was_compared_fails(compare, folder):
     status, text, _ = compare(folder / "actions.jsonl.gz", "--new-config", config(folder, ""), "--fail-on", "change")
-    assert (status, text.startswith("Warning: ")) == (1, True)
+    assert (status, text.startswith("FAIL  ")) == (1, True)
 
 
 def test_a_bad_line_is_named_once(compare, folder):

@@ -7,6 +7,7 @@ from itertools import chain, compress, islice
 from typing import Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from monitor.core.records.decode import Decoder
 from monitor.core.records.mapping import split_path
@@ -34,6 +35,17 @@ _BESIDE_LOGS = re.compile(rf"\..*|tool-results|tool-outputs|.*\.meta\.json|sessi
 
 class UnknownForm(DivmonError):
     """A file in a folder begins with nothing that can be read."""
+
+
+def exported(folder: str, name: str) -> str | None:
+    """The path of an export's baselines or reviews, if `folder` is one that has any."""
+    path = os.path.join(folder, name)
+    return path if os.path.isfile(path) and os.path.getsize(path) else None
+
+
+def with_published(rules: Rules, folder: str) -> Rules:
+    """Rules that name no baselines take those of the export."""
+    return replace(rules, baseline=rules.baseline or exported(folder, BASELINES))
 
 
 def files_in(folder: str) -> list[str]:

@@ -20,9 +20,9 @@ from monitor.files.formats import framing
 from monitor.files.progress import ProgressBar
 from monitor.files.sorting import Sorter, session_keys
 from monitor.ingest.conversations import forms
-from monitor.ingest.conversations.excerpts import ExcerptReader
 from monitor.ingest.conversations.forms import ConversationForm, LogFile, Object
 from monitor.ingest.conversations.records import SessionReader
+from monitor.ingest.conversations.segments import SegmentReader
 from monitor.ingest.rows import Row
 from monitor.ingest.spans import downloads
 from monitor.ingest.spans.file import SpanFile
@@ -104,7 +104,7 @@ class LogReader:
     def __init__(self, rules: Rules, spans: SpanAttributes) -> None:
         self.has_untimed = False  # whether a conversation has come without a time
         self._spans, self._has_spans = SpanFile(rules, *spans), False
-        self._excerpts = ExcerptReader()
+        self._segments = SegmentReader()
         self._sessions, self._traces, self._settled = _Groups(), _Groups(), _Groups()
         self._latest = 0.0
         self._cut_off: list[str] = []
@@ -193,11 +193,11 @@ class LogReader:
         log.digest = xxh3_64_hexdigest(row.text)[:8]
         default_id = f"{log.path.name}:{row.line % MOST_LINES}:{log.digest}"
         for conversation in form.read(value, log):
-            if excerpt := self._excerpts.read(conversation, default_id, problems):
-                self.has_untimed |= excerpt.ts is None
+            if segment := self._segments.read(conversation, default_id, problems):
+                self.has_untimed |= segment.ts is None
                 # A log's lines keep their order, even where its clock goes back.
-                self._latest = max(excerpt.ts or 0.0, self._latest if form.by_line else 0.0)
-                self._sessions.add([str(excerpt.session_id)], [self._latest], [excerpt], row.line)
+                self._latest = max(segment.ts or 0.0, self._latest if form.by_line else 0.0)
+                self._sessions.add([str(segment.session_id)], [self._latest], [segment], row.line)
         return (Row(row.line, "actions", b"", problem) for problem in problems)
 
 
@@ -210,13 +210,13 @@ def _cause(error: Exception) -> str:
 def _session_rows(group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:
     readers: dict[str, SessionReader] = {}
     predicted: dict[str, float] = {}
-    for place, session, excerpt in group:
-        if isinstance(excerpt, float):
-            predicted[session] = max(excerpt, predicted.get(session, excerpt))
+    for place, session, segment in group:
+        if isinstance(segment, float):
+            predicted[session] = max(segment, predicted.get(session, segment))
             continue
         if session not in readers:
             start = predicted.get(session, _FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
-            readers[session] = SessionReader(excerpt.session_id, start)
-        yield from readers[session].read(excerpt, place)
+            readers[session] = SessionReader(segment.session_id, start)
+        yield from readers[session].read(segment, place)
     for reader in readers.values():
         yield from reader.end()

@@ -51,11 +51,6 @@ def unreadable(name: str, first: Problem) -> str:
     return f"{message} ({remedy})" if "missing" in first.detail else message
 
 
-def holds_predictions(path: str) -> bool:
-    """By its name, as a file in a folder."""
-    return PurePath(path).name.lower().startswith("predictions")
-
-
 def swapped_names(predictions: str, actions: str) -> bool:
     return _named(predictions) == {"action"} and _named(actions) == {"pred"}
 

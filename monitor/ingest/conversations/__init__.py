@@ -1,1 +1,1 @@
-"""Saved conversations: their forms, the excerpt that each JSON value holds, and the records of a session."""
+"""Saved conversations: their forms, the segment that each JSON value holds, and the records of a session."""

@@ -1,4 +1,4 @@
-"""A session's predictions and actions, from the excerpts of its conversation in order of time."""
+"""A session's predictions and actions, from the segments of its conversation in order of time."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from monitor.core.conversations.conversation import Conversation
 from monitor.core.conversations.messages import Part, Text, ToolCall
 from monitor.core.conversations.plans import PLANNING_TOOL, PlannedCall, Plans, read_plan
 from monitor.core.results import Stream
-from monitor.ingest.conversations.excerpts import Excerpt, Recent, has_unique_id
+from monitor.ingest.conversations.segments import Recent, Segment, has_unique_id
 from monitor.ingest.rows import Row
 
 _SECONDS_A_RECORD = 0.001
@@ -27,13 +27,13 @@ class SessionReader:
         self._is_modeled = False
         self._seen = Recent[int, int]()  # how often each part has been read
 
-    def read(self, excerpt: Excerpt, line: int) -> Iterator[Row]:
+    def read(self, segment: Segment, line: int) -> Iterator[Row]:
         self._line = line
         # A coding agent's log follows each `cd`. The workspace is where it began.
         kept = {name: self._shared[name] for name in ("session_id", "workspace") if name in self._shared}
-        self._shared = excerpt.labels | kept
-        self._ts = max(self._ts, excerpt.ts or self._ts or self._start)
-        for ts, parts in self._unseen(excerpt):
+        self._shared = segment.labels | kept
+        self._ts = max(self._ts, segment.ts or self._ts or self._start)
+        for ts, parts in self._unseen(segment):
             self._ts = max(self._ts, ts or 0.0)
             calls: list[ToolCall] = []
             for part in parts:
@@ -51,13 +51,13 @@ class SessionReader:
         if self._is_modeled:
             yield self._row("predictions", type="session-end")
 
-    def _unseen(self, excerpt: Excerpt) -> Iterator[tuple[float | None, list[Part]]]:
+    def _unseen(self, segment: Segment) -> Iterator[tuple[float | None, list[Part]]]:
         """Each request to a model repeats the history, in which two calls may well be equal."""
-        said = (part for message in excerpt.messages for part in message.parts)
+        said = (part for message in segment.messages for part in message.parts)
         digests = (digest for part, digest in said if not (isinstance(part, Text) and part.by == "system"))
         repeats = next(digests, None) in self._seen
         counts = Counter[int]()
-        for ts, parts in excerpt.messages:
+        for ts, parts in segment.messages:
             unseen = []
             for part, digest in parts:
                 counts[digest] += 1

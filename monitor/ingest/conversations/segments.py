@@ -38,7 +38,7 @@ class Message(NamedTuple):
     parts: list[tuple[Part, int]]  # each with a digest, by which it is known when it is written again
 
 
-class Excerpt(NamedTuple):
+class Segment(NamedTuple):
     session_id: Any
     labels: dict[str, Any]
     ts: float | None
@@ -49,13 +49,13 @@ def has_unique_id(part: Part) -> bool:
     return not isinstance(part, Text) and len(part.id or "") >= _UNIQUE_ID
 
 
-class ExcerptReader:
+class SegmentReader:
     """It sees the values in the order of their files, and so can tell a conversation without an id that goes on."""
 
     def __init__(self) -> None:
         self._sessions = Recent[Hashable, Any]()
 
-    def read(self, conversation: dict[str, Any], default_id: str, problems: list[str]) -> Excerpt | None:
+    def read(self, conversation: dict[str, Any], default_id: str, problems: list[str]) -> Segment | None:
         """None if there is nothing in it. What cannot be read is added to `problems`."""
         if not isinstance(conversation.get("messages"), list):
             problems.append("this is not a conversation: it has no list of `messages`")
@@ -71,7 +71,7 @@ class ExcerptReader:
             own = conversation.get("trace_id") if "response" in conversation else None
             session_id = self._continued(conversation, messages, own or default_id)
         labels = {name: conversation[name] for name in _LABELS if conversation.get(name) not in (None, "")}
-        return Excerpt(session_id, labels, next((one.ts for one in messages if one.ts), began), messages)
+        return Segment(session_id, labels, next((one.ts for one in messages if one.ts), began), messages)
 
     def _continued(self, conversation: dict[str, Any], messages: list[Message], own_id: Any) -> Any:
         """The session that shares a unique call with this, or whose whole history this begins with."""
