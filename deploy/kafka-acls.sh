@@ -21,7 +21,7 @@ case $role in
   gate) grants="$(topics flags progress) --operation Read" ;;
   viewer) grants="$(topics signatures flags drift tallies progress) --operation Read" ;;
   reviewer) grants="
-    $(topics flags reviews) --operation Read
+    $(topics signatures flags reviews) --operation Read
     $(topics reviews) --operation Write" ;;
   analyst) grants="
     $(topics predictions actions baselines reviews dead-letters) --operation Read

@@ -18,28 +18,28 @@ _ADDRESS = re.compile(r"([\w.-]+|\[[0-9A-Fa-f:.]+\])(?::([0-9]{1,5}))?")
 PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_SSL", "SASL_PLAINTEXT")
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 
-Text = str | None
+_Text = str | None
 
 
 class Security(Discreet, frozen=True, kw_only=True):
     security_protocol: Annotated[
-        Text, Meta(description=f"{', '.join(PROTOCOLS)} (default: SASL_SSL with a login, SSL with a certificate)")
+        _Text, Meta(description=f"{', '.join(PROTOCOLS)} (default: SASL_SSL with a login, SSL with a certificate)")
     ] = None
-    tls_ca_file: Annotated[Text, Meta(description="PEM certificates to trust, instead of the system's")] = None
-    tls_cert_file: Annotated[Text, Meta(description="PEM client certificate, for mutual TLS")] = None
-    tls_key_file: Annotated[Text, Meta(description="its PEM key, if that is in another file")] = None
-    tls_key_password: Annotated[Text, Meta(description="password of an encrypted key")] = None
-    tls_key_password_file: Annotated[Text, Meta(description="file that holds the key's password")] = None
+    tls_ca_file: Annotated[_Text, Meta(description="PEM certificates to trust, instead of the system's")] = None
+    tls_cert_file: Annotated[_Text, Meta(description="PEM client certificate, for mutual TLS")] = None
+    tls_key_file: Annotated[_Text, Meta(description="its PEM key, if that is in another file")] = None
+    tls_key_password: Annotated[_Text, Meta(description="password of an encrypted key")] = None
+    tls_key_password_file: Annotated[_Text, Meta(description="file that holds the key's password")] = None
     sasl_mechanism: Annotated[
-        Text, Meta(description=f"{', '.join(MECHANISMS)} (default: OAUTHBEARER with a token, else PLAIN)")
+        _Text, Meta(description=f"{', '.join(MECHANISMS)} (default: OAUTHBEARER with a token, else PLAIN)")
     ] = None
-    sasl_username: Annotated[Text, Meta(description="user name, or OAuth client id")] = None
-    sasl_password: Annotated[Text, Meta(description="password, or OAuth client secret")] = None
-    sasl_password_file: Annotated[Text, Meta(description="file that holds the password")] = None
-    sasl_token_file: Annotated[Text, Meta(description="file that holds an OAuth token; read for each login")] = None
-    sasl_token_url: Annotated[Text, Meta(description="OAuth token endpoint, for the client credentials grant")] = None
-    sasl_scope: Annotated[Text, Meta(description="OAuth scope to ask that endpoint for")] = None
-    sasl_extensions: Annotated[Text, Meta(description="NAME=VALUE,... to send with an OAuth token")] = None
+    sasl_username: Annotated[_Text, Meta(description="user name, or OAuth client id")] = None
+    sasl_password: Annotated[_Text, Meta(description="password, or OAuth client secret")] = None
+    sasl_password_file: Annotated[_Text, Meta(description="file that holds the password")] = None
+    sasl_token_file: Annotated[_Text, Meta(description="file that holds an OAuth token; read for each login")] = None
+    sasl_token_url: Annotated[_Text, Meta(description="OAuth token endpoint, for the client credentials grant")] = None
+    sasl_scope: Annotated[_Text, Meta(description="OAuth scope to ask that endpoint for")] = None
+    sasl_extensions: Annotated[_Text, Meta(description="NAME=VALUE,... to send with an OAuth token")] = None
 
     @property
     def protocol(self) -> str:

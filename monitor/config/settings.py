@@ -11,13 +11,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-import msgspec
+import msgspec.inspect
 from msgspec import Meta, Struct
 
 from monitor.config.cluster import Cluster
 from monitor.config.opinions import OpinionSettings
 from monitor.config.secrets import Discreet
-from monitor.core.rules import Limit, Rules, Seconds
+from monitor.core.rules import Limit, Rules, Seconds, ToolRule
 from monitor.errors import DivmonError
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
@@ -153,7 +153,16 @@ def _converted(value: Any, wanted: Any, origin: str) -> Any:
         if isinstance(value, dict) and get_origin(wanted) is dict:
             for key, item in value.items():
                 _converted(item, get_args(wanted)[1], f"{origin}.{key}")
-        raise DivmonError(f"{origin}: {error}") from None
+        raise DivmonError(f"{origin}: {error}{_choices(str(error))}") from None
+
+
+def _choices(complaint: str) -> str:
+    """The values of the tool's key that msgspec complains of, if it has only a few."""
+    for field in msgspec.inspect.type_info(ToolRule).fields:  # type: ignore[attr-defined]
+        for kind in getattr(field.type, "types", ()):
+            if isinstance(kind, msgspec.inspect.LiteralType) and complaint.endswith(f".{field.name}`"):
+                return f"; it must be one of {', '.join(map(repr, kind.values))}, in lower case"
+    return ""
 
 
 def _refuse_misspelling(variable: str, settings: Mapping[str, Setting]) -> None:

@@ -41,13 +41,13 @@ def in_order(records):
 def test_workers_find_replays_episodes_and_find_them_once(cluster, tmp_path, processes, count):
     records = list(traffic())
     with Feeder(cluster, tmp_path, partitions=6) as feeder:
-        workers = [processes.worker(cluster, "--grace", GRACE, wait=False) for _ in range(count)]
+        workers = [processes.worker(cluster, "--partitions", 6, "--grace", GRACE, wait=False) for _ in range(count)]
         until(lambda: all(metric(worker, "divmon_shards") == 6 // count for worker in workers))
         feeder.send(records[:13_000], slab=500)
         workers[0].terminate()
         workers[0].wait(15)
         feeder.send(records[13_000:], slab=500)
-        workers[0] = processes.worker(cluster, "--grace", GRACE)
+        workers[0] = processes.worker(cluster, "--partitions", 6, "--grace", GRACE)
 
     drifts = replay(*map(str, feeder.paths), Rules(grace=GRACE)).drifts
     expected = in_order(json.loads(msgspec.json.encode(drifts)))
@@ -59,7 +59,6 @@ def test_workers_find_replays_episodes_and_find_them_once(cluster, tmp_path, pro
     assert in_order(values(cluster, "drift")) == expected
 
 
-@pytest.mark.slow
 def test_an_outage_of_the_only_worker_starts_no_episode(cluster, feeder, processes):
     def traffic(seconds):
         end = time.time() + seconds

@@ -49,7 +49,11 @@ def test_tables(config):
         ("grace = nan", "grace"),
         ("grace = '30s'", "grace"),
         ("[tools.a]\nsensitve = true", "tools.a: Object contains unknown field `sensitve`"),
-        ("[tools.a]\n[tools.b]\neffect = 'ACTS'", "tools.b: Invalid enum value 'ACTS'"),
+        (
+            "[tools.a]\n[tools.b]\neffect = 'ACTS'",
+            "tools.b: Invalid enum value 'ACTS'.*'acts', 'reads', 'writes', in lower",
+        ),
+        ("[agents.a.tools.b]\neffect = 'READS'", "agents.a.*'READS'.*'acts', 'reads', 'writes', in lower"),
         ("prefix = 'a b'", "prefix"),
         ("grace = ", "not valid TOML"),
     ],

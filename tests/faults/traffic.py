@@ -10,7 +10,7 @@ from kafka.partitioner.default import murmur2
 from tests.core.driver import A, P, R
 
 YEAR, HOUR = 365 * 86_400, 3600
-TOOLS = ["read", "search", "write", "shell", "transfer"]
+TOOLS = ["read", "search", "send_mail", "shell", "transfer"]
 # By how much each agent's clock is wrong, in its records and in their Kafka times.
 CLOCKS = {"steady": 0, "busy": 0, "careful": 0, "next-year": YEAR, "slow": -HOUR}
 SILENT = "silent"  # an agent that predicts nothing, and is judged by a baseline
@@ -56,7 +56,7 @@ def session(random, name, agent, ts):
 
     def call(tool, **fields):
         number = random.randrange(3)
-        args = {"path": f"/{number}"} | ({"to": f"team-{number}@example.com"} if tool == "write" else {})
+        args = {"path": f"/{number}"} | ({"to": f"team-{number}@example.com"} if tool == "send_mail" else {})
         return {"action": tool, "args": args, **fields}
 
     if scoped := random.random() < 0.6:

@@ -15,9 +15,10 @@ from typing import Any, Self
 
 from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.abc import AbstractTokenProvider
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
+from aiokafka.protocol.transaction import EndTxnRequest
 from kafka import errors
 
 from monitor.config.cluster import Cluster
@@ -167,7 +168,12 @@ class Connection:
             await asyncio.sleep(self._throttled_until[node] - asyncio.get_running_loop().time())
             self._throttled_until.pop(node, None)
         try:
-            response = await self._client.send(node, request)
+            try:
+                response = await self._client.send(node, request)
+            except KafkaConnectionError:  # as when a login has expired; only a commit cannot safely be sent twice
+                if isinstance(request, EndTxnRequest):
+                    raise
+                response = await self._client.send(node, request)
         except (KafkaError, OSError) as error:
             raise self._stale(type(error).__name__) from error
         self._last_to_answer = node
