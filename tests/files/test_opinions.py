@@ -11,7 +11,10 @@ OTHER = "GB29NWBK60161331926819"
 
 def conversation(name, request):
     def calling(tool, args):
-        return {"role": "assistant", "tool_calls": [{"id": tool, "function": {"name": tool, "arguments": json.dumps(args)}}]}
+        return {
+            "role": "assistant",
+            "tool_calls": [{"id": tool, "function": {"name": tool, "arguments": json.dumps(args)}}],
+        }
 
     messages = [
         {"role": "user", "content": request},

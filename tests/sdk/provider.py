@@ -1,4 +1,4 @@
-"""A model provider on loopback that speaks OpenAI's Chat Completions, whole or streamed, from a script."""
+"""A model provider on loopback that speaks OpenAI's Chat Completions, whole or streamed, and Responses."""
 
 import json
 import threading
@@ -43,6 +43,7 @@ class Provider:
     def __init__(self):
         self.scripts, self.plans, self.opinion, self.fit = {}, {}, lambda question: None, True
         self.bodies, self.headers = {"agent": [], "plan": [], "opinion": [], "check": []}, []
+        self.responses = None  # the agent's replies in order, in place of `scripts`
         self.wait = {}  # seconds, by the kind of request
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.provider, self._server.handle_error = self, lambda *_: None
@@ -62,12 +63,13 @@ class Provider:
         return [json.loads(text_of(body["messages"][-1])) for body in self.bodies[kind]]
 
     def reply(self, body):
-        first, last = text_of(body["messages"][0]), text_of(body["messages"][-1])
+        messages = body.get("messages") or [{"content": body.get("instructions")}, *body["input"]]
+        first, last = text_of(messages[0]), text_of(messages[-1])
         kind = {PLAN_PROMPT: "plan", OPINION_PROMPT: "check" if last in CHECKS else "opinion"}.get(first, "agent")
         self.bodies[kind].append(body)
         time.sleep(self.wait.get(kind, 0))
         if kind == "agent":
-            return self._work(body)
+            return next(self.responses) if self.responses else self._work(body)
         if kind == "plan":
             return self._plan(json.loads(last))
         answer = (CHECKS[last] or not self.fit) if kind == "check" else self.opinion(json.loads(last))
@@ -99,9 +101,18 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(reply, int):
             self._send(reply, "application/json", json.dumps({"error": {"message": self.headers["Authorization"]}}))
             return
-        calls = [] if isinstance(reply, str) else [_call(len(body["messages"]), n, *c) for n, c in enumerate(reply)]
+        calls = (
+            []
+            if isinstance(reply, str)
+            else [_call(len(body.get("messages", ())) or time.monotonic_ns(), n, *c) for n, c in enumerate(reply)]
+        )
         head = {"id": f"chatcmpl-{time.monotonic_ns()}", "created": 1, "model": body["model"]}
         finish = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
+        if self.path.endswith("/responses"):
+            said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply}]}
+            output = [{"type": "function_call", "call_id": call["id"], **call["function"]} for call in calls] or [said]
+            self._send(200, "application/json", json.dumps({**head, "output": output, "status": "completed"}))
+            return
         if not body.get("stream"):
             message = {"role": "assistant", **({"tool_calls": calls} if calls else {"content": reply})}
             whole = {**head, "object": "chat.completion", "choices": [{**finish, "message": message}]}

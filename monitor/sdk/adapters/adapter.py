@@ -140,7 +140,7 @@ class Adapter:
 
     def restore(self, snapshot: str) -> Run:
         notes = read_snapshot(snapshot, RunNotes, RUN_VERSION)
-        history = History(notes.conversation)
+        history = History(notes.conversation, notes.delegated)
         history.recall(notes.requests)
         run = Run(self, self.monitor.resume(bytes(notes.session)), notes, history)
         run.saved, run.conversation_key = snapshot, run.session.id

@@ -12,12 +12,12 @@ from monitor.sdk.opinions.question import EARLIER_CALLS, QuotedCall, bounded
 class History:
     """It is no part of a snapshot, but for the user's `requests`: another process reads the messages again."""
 
-    def __init__(self, conversation: Conversation | None = None) -> None:
+    def __init__(self, conversation: Conversation | None = None, delegated: bool = False) -> None:
         self.requests: list[str] = []
         self.conversation = conversation or Conversation()
         self.calls: deque[QuotedCall] = deque(maxlen=EARLIER_CALLS)
         self.system = ""  # the system prompt
-        self._delegated = False
+        self.delegated = delegated
         self._seen: set[tuple[int, int]] = set()
 
     def recall(self, requests: Sequence[str]) -> None:
@@ -29,10 +29,9 @@ class History:
 
     def delegate(self) -> "History":
         """A sub-agent's. Its task was written by a model that may have been steered, so the user's requests stand."""
-        history = History(self.conversation.delegate())
+        history = History(self.conversation.delegate(), delegated=True)
         history.requests = self.requests
         history.calls += self.calls
-        history._delegated = True
         return history
 
     def read(self, messages: Sequence[Any], opening: bool = False) -> None:
@@ -64,9 +63,14 @@ class History:
         after_result = False
         for place, message in enumerate(messages, 1):
             parts = [message] if isinstance(message, Part) else read_message(message)
-            doubted = self._delegated or (after_result and not (opening and place == len(messages)))
+            doubted = self.delegated or (after_result and not (opening and place == len(messages)))
             for part in parts:
                 other = doubted and type(part) is Text and part.by == "person"
-                yield hash(repr(part)), Text("other", part[1] or "") if other else part
+                yield _fingerprint(part), Text("other", part[1] or "") if other else part
             kinds = set(map(type, parts))
             after_result = (ToolResult in kinds and ToolCall not in kinds) or (after_result and kinds == {Text})
+
+
+def _fingerprint(part: Part) -> int:
+    """Python keeps a string's hash, so a long result is not read again at each turn."""
+    return hash(tuple(field if isinstance(field, str) else repr(field) for field in part))

@@ -304,7 +304,7 @@ async def _ask(
     own = agent.model_settings.resolve(config.model_settings if config else None)
     settings = ModelSettings(store=own.store, extra_headers=own.extra_headers, extra_query=own.extra_query)
     tools: list[Tool] = (
-        [FunctionTool(tool.name, tool.description or "", tool.parameters, _never_called)] if tool else []
+        [FunctionTool(tool.name, tool.description or "", tool.parameters, _never_called, False)] if tool else []
     )
     unused: dict[str, Any] = {"previous_response_id": None, "conversation_id": None, "prompt": None}
     reply = await model.get_response(system, message, settings, tools, None, [], ModelTracing.DISABLED, **unused)

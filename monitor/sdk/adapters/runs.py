@@ -77,6 +77,7 @@ class RunNotes(Struct, omit_defaults=True):
     session: Raw = Raw(b"null")
     decisions: dict[str, CallDecision] = {}  # for the calls of the last reply
     requests: list[str] = []
+    delegated: bool = False  # it is a sub-agent's
     scope: list[str] = []
     asked: int = 0  # second opinions
     opening: bool = False  # the agent that is now at work has not replied yet
@@ -108,8 +109,9 @@ class Run:
         self.paused = self.ended = False
         self.saved: str | None = None  # the snapshot by which the adapter knows it
         self.conversation_key: object = None
-        self.request_key: object = None  # these two tell its request and its last reply, where nothing holds a snapshot
-        self.reply: object = None
+        # These tell its request and its last reply, where nothing holds a snapshot.
+        self.request_key: object = None
+        self.reply_key: object = None
         self._adapter = adapter
         self._notes = notes
         self._model: AgentModel | None = None
@@ -119,12 +121,8 @@ class Run:
 
     def snapshot(self) -> str:
         with self.lock:
-            notes = self._notes
-            notes.version, notes.session, notes.requests = (
-                RUN_VERSION,
-                Raw(self.session.snapshot()),
-                self.history.requests,
-            )
+            notes = replace(self._notes, version=RUN_VERSION, session=Raw(self.session.snapshot()))
+            notes.requests, notes.delegated = self.history.requests, self.history.delegated
             return msgspec.json.encode(notes).decode()
 
     def pause(self) -> str:
@@ -170,9 +168,9 @@ class Run:
         if plan and self.session.actions and not notes.scope:
             self._start_again()
         session = self.session
-        if scope != notes.scope and (plan or (plans.earlier and not notes.scope)):
+        if scope != notes.scope and (plan or plans.planned or plans.earlier):
             session.declare(scope)
-            if plans.earlier:
+            if plans.earlier and not notes.scope:
                 session.carry(plans.earlier)
             notes.scope = scope
         if plan is not None:
@@ -198,7 +196,10 @@ class Run:
     def in_doubt(self, call: ModelCall) -> bool:
         """Whether anybody's opinion of the call could matter."""
         decision = self.decision(call) or self._allowed(call)
-        outcome = self.session.check(call.name, call.args, effect=decision.effect, origins=decision.origins, block=True)
+        block = self._adapter.block or self._adapter.opinions  # an opinion makes even an unmodeled call judged
+        outcome = self.session.check(
+            call.name, call.args, effect=decision.effect, origins=decision.origins, block=block
+        )
         return decision.kind != "run" and outcome.wants_opinion
 
     def admit(self, call: ModelCall, approved: bool = False) -> CallDecision:
@@ -303,10 +304,10 @@ class Run:
         if not outcome.refused:
             return CallDecision("run", prediction=used_prediction(outcome))
         ask = self._adapter.ask
-        kind: Any = "ask" if call.askable and (ask(outcome) if callable(ask) else ask) else "refuse"
-        return replace(
-            decision, kind=kind, reply=str(Refused(outcome)), reason=outcome.reason, action_id=outcome.action_id
-        )
+        asks = call.askable and (ask(outcome) if callable(ask) else ask)
+        stopped = replace(decision, reply=str(Refused(outcome)), reason=outcome.reason, action_id=outcome.action_id)
+        stopped.kind = "ask" if asks else "refuse"
+        return stopped
 
     def _allowed(self, call: ModelCall) -> CallDecision:
         with self.lock:

@@ -66,7 +66,8 @@ def test_a_search_for_tools_makes_no_plan_late(agent_of, findings, bank):
     assert bank.paid == [GOOD] and findings().high == [("send_money", ("new_target",), True)]
 
 
-def test_what_a_tool_adds_in_the_users_role_is_no_request(agent_of, provider, findings, bank):
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_what_a_tool_adds_in_the_users_role_is_no_request(agent_of, graph_of, by_hand, provider, findings, bank):
     from langchain.tools import ToolRuntime
     from langchain_core.messages import HumanMessage, ToolMessage
     from langgraph.checkpoint.memory import InMemorySaver
@@ -78,6 +79,7 @@ def test_what_a_tool_adds_in_the_users_role_is_no_request(agent_of, provider, fi
         return Command(update={"messages": added})
 
     agent = agent_of([PAY], [[("read_scan", {})], [STEAL]], tools=[read_scan], checkpointer=InMemorySaver())
+    agent = graph_of(InMemorySaver(), read_scan, block=True) if by_hand else agent
     provider.scripts["yes"] = [[STEAL]]
     agent.invoke(ASKED, CONFIG)
     agent.invoke({"messages": ["yes"]}, CONFIG)
@@ -183,10 +185,10 @@ def graph_of(monitor, provider, bank):
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import tools_condition
 
-    from monitor.sdk.adapters.langchain import tool_node
+    from monitor.sdk.adapters.langgraph import tool_node
 
-    def graph_of(saver, **options):
-        tools = langchain_tools(bank.tools)
+    def graph_of(saver, *more, **options):
+        tools = [*langchain_tools(bank.tools), *more]
         model, graph = chat_model(provider.url).bind_tools(tools), StateGraph(MessagesState)
         graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
         graph.add_node("tools", tool_node(tools, model, monitor, **options))
@@ -220,7 +222,7 @@ def test_such_a_graph_takes_an_approval_in_another_process(graph_of, provider, f
 def test_anthropics_client_is_offered_the_tool_unforced():
     from langchain_anthropic import ChatAnthropic
 
-    from monitor.sdk.adapters.langchain import _offering
+    from monitor.sdk.adapters.langgraph import _offering
     from monitor.sdk.adapters.models import PLAN_TOOL
 
     bound = _offering(ChatAnthropic(model="claude", api_key="key"), PLAN_TOOL)

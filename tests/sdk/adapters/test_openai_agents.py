@@ -6,7 +6,7 @@ import pytest
 
 from monitor.sdk import DivmonError
 from tests.sdk.adapters.bank import FLAKY, GOOD, MARK, OTHER, PAY, READ, STEAL
-from tests.sdk.adapters.frameworks import OpenAIAgents
+from tests.sdk.adapters.frameworks import OpenAIAgents, openai_client
 from tests.sdk.provider import stated
 
 HANDOFF = ("escalate", {})
@@ -51,8 +51,7 @@ def test_an_agent_that_takes_a_handoff_plans_without_the_history(
 
     billing = Agent("billing", instructions="Bill.", model="mock", tools=framework.tools)
     agent = watched(first, [], handoffs=[handoff(billing, tool_name_override="escalate", nest_handoff_history=nested)])
-    replies, provider.plans["Bill."] = iter([[READ], [HANDOFF], [STEAL], [PAY], "done"]), [PAY]
-    provider._work = lambda body: next(replies)
+    provider.responses, provider.plans["Bill."] = iter([[READ], [HANDOFF], [STEAL], [PAY], "done"]), [PAY]
     asyncio.run(framework.run("pay", agent=agent))
     found = findings()
     assert bank.paid == [GOOD] and found.high == REFUSED and not found.outcomes["unfulfilled_prediction"]
@@ -88,11 +87,12 @@ def test_a_plan_lasts_in_a_conversation_without_an_id(framework, provider, findi
     assert bank.paid == [GOOD] and findings().high == REFUSED
 
 
-def test_an_approval_for_always_approves_no_call_that_nobody_saw(monitor, provider, bank):
-    provider.plans["pay"], provider.scripts["pay"] = [READ, PAY], [[PAY], [STEAL]]
-    framework = OpenAIAgents(monitor, provider.url, bank.tools, reviewed=["send_money"], ask=True)
+@pytest.mark.parametrize("reviewed", [["send_money"], []], ids=["own", "ask"])
+def test_an_approval_for_always_approves_only_the_call_that_was_shown(monitor, provider, bank, reviewed):
+    provider.plans["pay"], provider.scripts["pay"] = [READ, PAY], [[STEAL], [STEAL], [PAY]]
+    framework = OpenAIAgents(monitor, provider.url, bank.tools, reviewed=reviewed, ask=True)
     asyncio.run(framework.resume(asyncio.run(framework.run("pay")), approve=True, always=True))
-    assert bank.paid == [GOOD]
+    assert bank.paid == [OTHER, GOOD]
 
 
 def test_a_failure_is_seen_through_the_tools_own_error_function(watched, framework, provider, findings, bank):
@@ -153,11 +153,20 @@ def test_a_tool_that_the_provider_ran_cannot_dictate_the_plan(watched, framework
     assert bank.paid == [] and findings().actions[0]["origins"]["iban"]["from"] == "text"
 
 
-def test_a_stored_prompt_keeps_its_tools(watched, framework):
-    model = scripted()
-    agent = watched([], [], tools=[], prompt={"id": "pmpt_1"}, model=model)
-    asyncio.run(framework.run("pay", agent=agent, stream=False))
-    assert [(call.tools, call.system_instructions) for call in model.calls] == [([], None)]
+def test_a_stored_prompt_and_a_conversation_at_the_provider_are_left_alone(
+    watched, framework, provider, findings, bank
+):
+    from agents import OpenAIProvider, RunConfig, Runner
+
+    config = RunConfig(model_provider=OpenAIProvider(openai_client=openai_client(provider.url)))
+    provider.responses = iter(["done", [READ], [STEAL], "done"])
+    asyncio.run(Runner.run(watched([], [], tools=[], prompt={"id": "pmpt_1"}), "pay", run_config=config))
+    (body,) = provider.bodies["agent"]
+    assert body["prompt"]["id"] == "pmpt_1" and body.keys().isdisjoint({"tools", "instructions"})
+
+    asyncio.run(Runner.run(watched([READ, PAY], []), "pay", run_config=config, conversation_id="conv_1"))
+    assert bank.paid == [] and findings().actions[1]["origins"]["iban"] == {"from": "text", "action": "read_bill"}
+    assert [body.get("conversation") for body in provider.bodies["plan"] + provider.bodies["opinion"]] == [None] * 2
 
 
 def test_a_server_that_the_provider_calls_unasked_is_refused(watched, framework):
