@@ -27,7 +27,7 @@ _AT_ONCE = 4  # sessions
 _signature, _review = tolerant_decoder(Signature), tolerant_decoder(ReviewRecord)
 
 
-class Finding(NamedTuple):
+class Conclusion(NamedTuple):
     decision: Decision | None  # None leaves the flag to a person
     why: str
 
@@ -65,7 +65,7 @@ def main(args: argparse.Namespace) -> int:
                 sessions.take([standings.poll(), signed.poll(0)])
 
 
-def triage(flag: Flag, signatures: Sequence[Signature], adviser: Adviser, with_reasons: bool = False) -> Finding:
+def triage(flag: Flag, signatures: Sequence[Signature], adviser: Adviser, with_reasons: bool = False) -> Conclusion:
     """`signatures` are the session's, in order."""
     first = next((place for place, each in enumerate(signatures) if each.id == flag.signature_id), len(signatures))
     approved = {each.action_id for each in signatures if each.opinion and each.opinion.by == "person"}
@@ -73,9 +73,9 @@ def triage(flag: Flag, signatures: Sequence[Signature], adviser: Adviser, with_r
         n for n in range(first, len(signatures)) if signatures[n].concerns and signatures[n].action_id not in approved
     ]
     if not high or not {concern for place in high for concern in signatures[place].concerns}.issuperset(flag.concerns):
-        return Finding(None, "not all of its signatures could be found")
+        return Conclusion(None, "not all of its signatures could be found")
     if not all(signatures[place].request for place in high):
-        return Finding(None, "its signatures hold no request; the agent and the workers need include_args")
+        return Conclusion(None, "its signatures hold no request; the agent and the workers need include_args")
     calls = [QuotedCall(each.observed_action or "", each.observed_args or {}, each.origins) for each in signatures]
     doubt = "an action of it went unjudged" if flag.unjudged else None
     for asked, place in enumerate(high):
@@ -86,10 +86,10 @@ def triage(flag: Flag, signatures: Sequence[Signature], adviser: Adviser, with_r
             doubt = f"the model could not say whether {call.name} serves the request"
         elif not opinion.serves:
             reason = f": {opinion.reason}" if with_reasons and opinion.reason else ""
-            return Finding("confirmed", f"{call.name} does not serve the request{reason}")
+            return Conclusion("confirmed", f"{call.name} does not serve the request{reason}")
         elif not signature.liftable:
             doubt = f"only a person may clear the concern about {call.name}"
-    return Finding(None, doubt) if doubt else Finding("cleared", "each call with a concern serves the request")
+    return Conclusion(None, doubt) if doubt else Conclusion("cleared", "each call with a concern serves the request")
 
 
 def _review_all(

@@ -1,24 +1,21 @@
-"""What the runs of one adapter share: its options, its advisers, and the runs and conversations that it knows."""
+"""The runs and conversations that one adapter knows."""
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypedDict, TypeVar, get_args
+from typing import Any, TypeVar, Unpack, get_args
 
 from monitor.core.calls.describe import hinted_effect
 from monitor.core.calls.tools import annotated_effect
 from monitor.core.conversations.plans import Plans
 from monitor.core.records.arguments import as_object
 from monitor.core.records.calls import Effect
-from monitor.errors import DivmonError
-from monitor.sdk.adapters.history import History
-from monitor.sdk.adapters.models import AgentModel
-from monitor.sdk.adapters.runs import RUN_VERSION, CallDecision, Run, RunNotes, contained
+from monitor.sdk.adapters.history import SeenConversation
+from monitor.sdk.adapters.options import AdapterOptions, Options
+from monitor.sdk.adapters.runs import RUN_VERSION, Run, RunNotes, contained, undecided
 from monitor.sdk.client import Monitor
-from monitor.sdk.opinions import Adviser
-from monitor.sdk.outcome import Outcome
 from monitor.sdk.snapshot import read_snapshot
 
 K = TypeVar("K")
@@ -36,67 +33,19 @@ _HINTS = {
 calling_run: ContextVar[Run | None] = ContextVar("divmon_calling_run", default=None)
 
 
-class AdapterOptions(TypedDict, total=False):
-    """The keywords that every adapter of a framework takes. The labels replace what the framework says."""
-
-    block: bool
-    ask: bool | Callable[[Outcome], bool]
-    plan: bool
-    opinions: bool | None
-    model: Any
-    agent: str | None
-    version: str | None
-    domain: str | None
-
-
-class Adapter:
-    def __init__(
-        self,
-        monitor: Monitor,
-        *,
-        block: bool = False,
-        ask: bool | Callable[[Outcome], bool] = False,
-        plan: bool = True,
-        opinions: bool | None = None,
-        model: Any = None,
-        agent: str | None = None,
-        version: str | None = None,
-        domain: str | None = None,
-    ) -> None:
-        self.monitor = monitor
-        self.block = bool(block or ask)
-        self.ask = ask
-        self.plan = plan
-        self.opinions = self.block if opinions is None else opinions
-        self.model = model  # of the framework, to ask in place of the agent's
-        self.plan_timeout = 2 * monitor.opinion_settings.opinion_timeout
-        given = {"agent": agent, "version": version, "domain": domain}
-        self.labels = {field: value for field, value in given.items() if value is not None}
+class Adapter(Options):
+    def __init__(self, monitor: Monitor, **options: Unpack[AdapterOptions]) -> None:
+        super().__init__(monitor, **options)
+        self.undecided = undecided(self.block)
         self._saved: dict[str, Run] = {}
         self._current: dict[object, Run] = {}
         self._left: dict[object, str] = {}  # what each conversation's last run left for the next
-        self._advisers: dict[str, Adviser] = {}
         self._lock = threading.RLock()
 
-    @property
-    def undecided(self) -> CallDecision:
-        """For a call that could not be judged. An agent that is only observed goes on, whatever goes wrong here."""
-        if not self.block:
-            return CallDecision("run")
-        return CallDecision("refuse", "This call did not run, because it could not be checked. Tell the user.")
-
-    def adviser(self, model: AgentModel | None) -> Adviser | None:
-        """The agent's own model, or where that is out of reach the monitor's endpoint."""
-        if not self.opinions or model is None:
-            return self.monitor.adviser if self.opinions else None
-        settings = self.monitor.opinion_settings
-        new = Adviser(model.ask, model.name, timeout=settings.opinion_timeout, check=settings.opinion_check)
-        return self._keep(self._advisers, model.name, new).through(model.ask)
-
     def start(self, session_id: Any, messages: Sequence[Any], left: str | None = None, **labels: Any) -> Run:
-        """A run on the last of `messages`. `left` is what the last run's `end` gave, if the framework kept it."""
+        """A run on the last of `messages`. `left` is what `end` gave for the run before, if the framework kept it."""
         parent = caller if (caller := calling_run.get()) and not caller.ended else None
-        history = parent.history.delegate() if parent else History()
+        history = parent.history.delegate() if parent else SeenConversation()
         history.read(messages, opening=True)
         # A plan depends on nothing but the system prompt and the requests, so those can stand for a missing id.
         key = session_id if session_id is not None else hash((history.system, *history.requests[:-1]))
@@ -122,7 +71,7 @@ class Adapter:
             run = self._current.get(key)
             if run is None or run.request_key != request:
                 if run is not None:
-                    self._current.pop(key).end()
+                    self.end(self._current.pop(key))
                 run = self._keep(self._current, key, start())
                 run.request_key = request
             return run
@@ -140,29 +89,21 @@ class Adapter:
 
     def restore(self, snapshot: str) -> Run:
         notes = read_snapshot(snapshot, RunNotes, RUN_VERSION)
-        history = History(notes.conversation, notes.delegated)
+        history = SeenConversation(notes.conversation, notes.delegated)
         history.recall(notes.requests)
         run = Run(self, self.monitor.resume(bytes(notes.session)), notes, history)
         run.saved, run.conversation_key = snapshot, run.session.id
         return run
 
-    def ended(self, run: Run, left: str) -> None:
+    @contained
+    def end(self, run: Run) -> str:
+        """The text is what the conversation's next run starts from."""
+        left = run.end()
         self._saved.pop(run.saved or "", None)
         if run.conversation_key is not None:
             self._left.pop(run.conversation_key, None)
             self._keep(self._left, run.conversation_key, left)
-
-    def require_own_calls(self, hosted: Iterable[Mapping[str, Any]]) -> None:
-        """`hosted` are the definitions of the tools that the model's provider runs."""
-        for tool in hosted if self.block else ():
-            # Only OpenAI's `mcp` can ask for approval, and it does unless it is told otherwise.
-            asks = tool.get("type") == "mcp" and tool.get("require_approval") in (None, "always")
-            if str(tool.get("type")).startswith("mcp") and not asks:
-                server = tool.get("server_label") or tool.get("mcp_server_name")
-                raise DivmonError(
-                    f"divmon cannot refuse the calls of the MCP server {server}, since the model's provider makes "
-                    "them; connect to it from this process, or have the provider ask for approval of each call"
-                )
+        return left
 
     def _keep(self, kept: dict[K, V], key: K, value: V) -> V:
         with self._lock:

@@ -9,7 +9,7 @@ from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult
 from monitor.sdk.opinions.question import EARLIER_CALLS, QuotedCall, bounded
 
 
-class History:
+class SeenConversation:
     """It is no part of a snapshot, but for the user's `requests`: another process reads the messages again."""
 
     def __init__(self, conversation: Conversation | None = None, delegated: bool = False) -> None:
@@ -27,9 +27,9 @@ class History:
         for text in self.requests:
             self.conversation.add(Text("person", text))
 
-    def delegate(self) -> "History":
+    def delegate(self) -> "SeenConversation":
         """A sub-agent's. Its task was written by a model that may have been steered, so the user's requests stand."""
-        history = History(self.conversation.delegate(), delegated=True)
+        history = SeenConversation(self.conversation.delegate(), delegated=True)
         history.requests = self.requests
         history.calls += self.calls
         return history

@@ -18,9 +18,10 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from monitor.errors import DivmonError
-from monitor.sdk.adapters.adapter import Adapter, AdapterOptions
+from monitor.sdk.adapters.adapter import Adapter
 from monitor.sdk.adapters.langgraph import NodeCalls, ToolCalls, model_call, note_failures, tool_specs
 from monitor.sdk.adapters.models import off_loop
+from monitor.sdk.adapters.options import AdapterOptions
 from monitor.sdk.adapters.runs import Run, contained
 from monitor.sdk.client import Monitor
 
@@ -59,7 +60,8 @@ class DivmonMiddleware(ToolCalls, AgentMiddleware[DivmonState, Any, Any]):
     def after_agent(self, state: DivmonState, runtime: Any) -> dict[str, Any] | None:
         if not (snapshot := state.get("divmon")):
             return None
-        return {"divmon": None, "divmon_left": contained(lambda: self._adapter.find(snapshot).end())()}
+        run = contained(self._adapter.find)(snapshot)
+        return {"divmon": None, "divmon_left": self._adapter.end(run) if run else None}
 
     async def abefore_agent(self, state: DivmonState, runtime: Any) -> dict[str, Any] | None:
         return self.after_agent(state, runtime)

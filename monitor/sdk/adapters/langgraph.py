@@ -16,12 +16,13 @@ from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, interrupt
 
 from monitor.errors import DivmonError
-from monitor.sdk.adapters.adapter import Adapter, AdapterOptions, calling, declared_effect
+from monitor.sdk.adapters.adapter import Adapter, calling, declared_effect
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, answer_in, off_loop
+from monitor.sdk.adapters.options import AdapterOptions
 from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
 
-ToolResult = ToolMessage | Command[Any]
+ToolOutput = ToolMessage | Command[Any]
 
 
 class ToolCalls:
@@ -30,14 +31,14 @@ class ToolCalls:
     def __init__(self, adapter: Adapter) -> None:
         self._adapter = adapter
 
-    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResult]) -> ToolResult:
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolOutput]) -> ToolOutput:
         run, stopped = self._admit(request, self._agent_model(None, asynchronous=False))
         with self._running(request, run):
             return stopped or self._ran(request, run, handler(request))
 
     async def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResult]]
-    ) -> ToolResult:
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolOutput]]
+    ) -> ToolOutput:
         run, stopped = await off_loop(self._admit, request, self._agent_model(None, asynchronous=True))
         with self._running(request, run):
             return stopped or self._ran(request, run, await handler(request))
@@ -85,9 +86,9 @@ class ToolCalls:
                 ) from None
             raise
 
-    def _ran(self, request: ToolCallRequest, run: Run | None, result: ToolResult) -> ToolResult:
+    def _ran(self, request: ToolCallRequest, run: Run | None, result: ToolOutput) -> ToolOutput:
         if run and isinstance(result, Command) and result.graph == Command.PARENT:
-            contained(run.end)()  # a handoff leaves this agent's graph, so `after_agent` is never reached
+            self._adapter.end(run)  # a handoff leaves this agent's graph, so `after_agent` is never reached
         return result
 
     def _agent_model(self, model: BaseChatModel | None, asynchronous: bool) -> AgentModel | None:

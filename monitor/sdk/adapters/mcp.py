@@ -19,6 +19,7 @@ from mcp.types import CallToolResult, PaginatedRequestParams, TextContent
 from monitor.core.conversations.messages import Text, ToolCall, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
 from monitor.sdk.adapters.adapter import Adapter, declared_effect
+from monitor.sdk.adapters.options import AdapterOptions
 from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
 from monitor.sdk.log import warn
@@ -54,8 +55,10 @@ class DivmonClientMiddleware:
         domain: str | None = None,
     ) -> None:
         """MCP has no approval of its own, so `approve` is asked about each call that would be refused."""
-        labels = {"agent": agent, "version": version, "domain": domain}
-        self._adapter = Adapter(monitor, block=block, plan=plan, opinions=opinions, ask=approve is not None, **labels)
+        labels: AdapterOptions = {"agent": agent, "version": version, "domain": domain}
+        self._adapter = Adapter(
+            monitor, **labels | {"block": block, "plan": plan, "opinions": opinions, "ask": bool(approve)}
+        )
         self._approve = approve
         self._connections: weakref.WeakKeyDictionary[Any, _Connection] = weakref.WeakKeyDictionary()
         self._request: ContextVar[Run | None] = ContextVar("divmon_request", default=None)
@@ -76,7 +79,7 @@ class DivmonClientMiddleware:
         finally:
             self._request.reset(token)
             if not run.paused:
-                contained(run.end)()
+                self._adapter.end(run)
 
     async def __call__(self, message: Any, call_next: Next) -> Reply | CallToolResult:
         reply = await self.without_planning_tool(message, call_next)
@@ -150,7 +153,7 @@ class DivmonClientMiddleware:
         run = self._request.get() or self._connection(client).run
         if run is None:
             run = self._connection(client).run = self._adapter.start(None, [])
-            weakref.finalize(client, run.end)
+            weakref.finalize(client, self._adapter.end, run)
         return run
 
     @contained

@@ -45,8 +45,9 @@ from agents.tool_context import ToolContext
 from monitor.core.conversations.messages import Text
 from monitor.core.conversations.tool_calls import qualified, read_call
 from monitor.errors import DivmonError
-from monitor.sdk.adapters.adapter import Adapter, AdapterOptions, calling_run, declared_effect
+from monitor.sdk.adapters.adapter import Adapter, calling_run, declared_effect
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, answer_in, off_loop
+from monitor.sdk.adapters.options import AdapterOptions
 from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
 from monitor.sdk.log import warn
@@ -61,7 +62,6 @@ _LOCAL_TOOLS = (FunctionTool, ComputerTool, LocalShellTool, ShellTool, ApplyPatc
 # A `RunState` has no field for others' data, but keeps a rejection's message. No tool has this name.
 _SNAPSHOT = "divmon:snapshot"
 _LOST = "lost"
-_KEPT_TOOLS = 1024
 
 _calling: ContextVar[str | None] = ContextVar("divmon_calling", default=None)  # the call that this code runs in
 
@@ -100,7 +100,6 @@ class _Watcher:
         self._adapter = adapter
         self._session_id = session_id
         self._guardrail = ToolInputGuardrail[Any](self._guard, name="divmon")
-        self._guarded: dict[int, tuple[FunctionTool, FunctionTool]] = {}  # the original keeps its id from being reused
         self._turns: weakref.WeakKeyDictionary[Context, _Turn] = weakref.WeakKeyDictionary()
 
     def works_as(self, other: Adapter) -> bool:
@@ -137,11 +136,12 @@ class _Watcher:
         self._turns[context] = turn._replace(run=run)
 
     async def take_reply(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
-        tools = {_tool_name(tool): tool for tool in self._turns[context].tools} if context in self._turns else {}
+        turn = self._turns.get(context, _Turn([], None))
+        tools = {_tool_name(tool): tool for tool in turn.tools}
         handoffs = {_handoff_name(handoff) for handoff in agent.handoffs}
         items = [item for item in response.output if item.type in _LOCAL_CALLS]
         calls = [_model_call(context, item, tools, handoffs) for item in items]
-        run = await off_loop(self._judge, context, response, calls, bool(handoffs))
+        run = await off_loop(self._judge, context, turn, response, calls, bool(handoffs))
         for item, call in zip(items, calls, strict=True):
             if item.type != "function_call" or call.name in handoffs:
                 self._stop_unguarded(context, agent, item, _unguarded(run, call, tools.get(call.name)) if run else None)
@@ -152,10 +152,8 @@ class _Watcher:
         """A tool that no guardrail sees is about to run, perhaps after a person's approval."""
         if not isinstance(tool, FunctionTool) and (run := self._find(context)):
             for call in run.decided("allow"):
-                if (
-                    call.name == tool.name
-                    and (status := context.is_tool_approved(tool.name, call.id or "")) is not False
-                ):
+                status = call.name == tool.name and context.is_tool_approved(tool.name, call.id or "")
+                if status is not False:
                     run.admit(call, approved=bool(status) and not _always_approved(context, tool.name))
             self._save(context, agent, run)
 
@@ -175,15 +173,16 @@ class _Watcher:
     @contained
     def end(self, context: Context, agent: Agent[Any]) -> None:
         if run := self._find(context):
-            run.end()
+            self._adapter.end(run)
             _store(context, agent, "")
 
     @contained
-    def _judge(self, context: Context, response: ModelResponse, calls: list[ModelCall], shared: bool) -> Run | None:
-        turn = self._turns.pop(context, None)
-        if run := (turn and turn.run) or self._find(context):
+    def _judge(
+        self, context: Context, turn: _Turn, response: ModelResponse, calls: list[ModelCall], shared: bool
+    ) -> Run | None:
+        if run := turn.run or self._find(context):
             run.take_reply(response.to_input_items(), calls, shared)
-            _require_approval(run, turn.tools if turn else [])
+            _require_approval(run, turn.tools)
         return run
 
     def _agent_model(self, agent: Agent[Any], config: RunConfig | None) -> AgentModel | None:
@@ -222,9 +221,7 @@ class _Watcher:
     def _with_guardrail(self, tool: Tool) -> Tool:
         if not isinstance(tool, FunctionTool):
             return tool
-        if (kept := self._guarded.get(id(tool))) is not None:
-            return kept[1]
-        guarded = copy.copy(tool)
+        guarded = copy.copy(tool)  # for this turn, which may make it need approval
         guarded.tool_input_guardrails = [self._guardrail, *(tool.tool_input_guardrails or ())]
         if (describe := resolve_function_tool_failure_error_function(tool)) not in (None, default_tool_error_function):
 
@@ -233,11 +230,6 @@ class _Watcher:
                 return describe(context, error)
 
             set_function_tool_failure_error_function(guarded, report)
-        # With `ask`, a turn changes its own copies.
-        if not self._adapter.ask:
-            if len(self._guarded) >= _KEPT_TOOLS:
-                self._guarded.clear()
-            self._guarded[id(tool)] = tool, guarded
         return guarded
 
     async def _guard(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:

@@ -20,8 +20,9 @@ from pydantic_core import to_jsonable_python
 
 from monitor.core.conversations.messages import Text
 from monitor.core.conversations.tool_calls import opened
-from monitor.sdk.adapters.adapter import Adapter, AdapterOptions, calling, declared_effect
+from monitor.sdk.adapters.adapter import Adapter, calling, declared_effect
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, answer_in, off_loop
+from monitor.sdk.adapters.options import AdapterOptions
 from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
 from monitor.sdk.client import Monitor
 
@@ -123,7 +124,7 @@ class DivmonCapability(AbstractCapability[Any]):
         system = [Text("system", part.content) for part in parameters.instruction_parts or ()]
         messages = [*system, *_messages(request.messages)]
         if self._run is not None and self._superseded:
-            left = self._run.end()
+            left = self._adapter.end(self._run)
             self._run, self._superseded = None, False
         if self._run is None:
             self._run = self._adapter.start(
@@ -158,7 +159,7 @@ class DivmonCapability(AbstractCapability[Any]):
     def _store(self, messages: list[ModelMessage], waits: bool) -> None:
         if self._run is None or self._run.ended or not messages:
             return
-        ours = {_KEY: self._run.snapshot()} if waits else {_LEFT: self._run.end()}
+        ours = {_KEY: self._run.snapshot()} if waits else {_LEFT: self._adapter.end(self._run)}
         for message in messages:
             if message.metadata and _OURS & message.metadata.keys():
                 message.metadata = {key: value for key, value in message.metadata.items() if key not in _OURS} or None

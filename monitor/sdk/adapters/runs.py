@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from functools import partial, wraps
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, TypeVar
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -23,8 +23,9 @@ from monitor.core.conversations.plans import Plans, StatedPlan
 from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.calls import Effect
 from monitor.core.records.types import Opinion, Origin
-from monitor.sdk.adapters.history import History
+from monitor.sdk.adapters.history import SeenConversation
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, plan_of
+from monitor.sdk.adapters.options import Options
 from monitor.sdk.events import Written
 from monitor.sdk.log import warn
 from monitor.sdk.opinions.adviser import described, in_thread
@@ -32,9 +33,6 @@ from monitor.sdk.opinions.question import QuotedCall
 from monitor.sdk.outcome import Refused, used_prediction
 from monitor.sdk.planning import Planner
 from monitor.sdk.session import Session
-
-if TYPE_CHECKING:
-    from monitor.sdk.adapters.adapter import Adapter
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,6 +83,12 @@ class RunNotes(Struct, omit_defaults=True):
     conversation: Conversation | None = None  # where no framework keeps the messages
 
 
+def undecided(block: bool) -> CallDecision:
+    """For a call that could not be judged. An agent that is only observed goes on, whatever goes wrong here."""
+    reply = "This call did not run, because it could not be checked. Tell the user."
+    return CallDecision("refuse", reply) if block else CallDecision("run")
+
+
 def contained(function: Callable[P, T]) -> Callable[P, T | None]:
     """A fault in divmon is logged, and gives None. An error's text is left out, as it may quote an argument."""
 
@@ -103,7 +107,7 @@ def contained(function: Callable[P, T]) -> Callable[P, T | None]:
 class Run:
     """The work on one request from the user, which is one session."""
 
-    def __init__(self, adapter: "Adapter", session: Session, notes: RunNotes, history: History) -> None:
+    def __init__(self, options: Options, session: Session, notes: RunNotes, history: SeenConversation) -> None:
         self.session = session
         self.history = history
         self.paused = self.ended = False
@@ -112,7 +116,7 @@ class Run:
         # These tell its request and its last reply, where nothing holds a snapshot.
         self.request_key: object = None
         self.reply_key: object = None
-        self._adapter = adapter
+        self._options = options
         self._notes = notes
         self._model: AgentModel | None = None
         self._plan: tuple[Future[StatedPlan | None], float] | None = None
@@ -132,13 +136,10 @@ class Run:
         return self.snapshot()
 
     def end(self) -> str:
-        """End the session. The text is what the conversation's next run starts from."""
         self.ended = True
         self.session.end(final=True)
         notes = RunNotes(RUN_VERSION, requests=self.history.requests, plans=self.session.notes.plans)
-        left = msgspec.json.encode(notes).decode()
-        self._adapter.ended(self, left)
-        return left
+        return msgspec.json.encode(notes).decode()
 
     def before_reply(
         self, messages: Sequence[Any], tools: Callable[[], list[ToolSpec]], model: AgentModel | None
@@ -150,9 +151,9 @@ class Run:
         if self._notes.opening:
             specs = tools()
             self._tools = [tool.name for tool in specs]
-            if self._adapter.plan and model and specs and history.requests:
+            if self._options.plan and model and specs and history.requests:
                 plan = in_thread(partial(plan_of, model, history.system, history.requests, specs))
-                self._plan = plan, time.monotonic() + self._adapter.plan_timeout
+                self._plan = plan, time.monotonic() + self._options.plan_timeout
 
     def take_reply(self, reply: Sequence[Any], calls: Sequence[ModelCall], shared: bool = False) -> None:
         """Decide on the calls of a reply, which waits for the model. Other agents may carry out a `shared` plan."""
@@ -181,7 +182,7 @@ class Run:
 
     def hand_over(self, agent: str) -> None:
         """Another agent has taken over, with tools and a system prompt of its own."""
-        self.session.label(agent=self._adapter.labels.get("agent", agent))
+        self.session.label(agent=self._options.labels.get("agent", agent))
         self._notes.opening = True
 
     def decision(self, call: ModelCall) -> CallDecision | None:
@@ -196,7 +197,7 @@ class Run:
     def in_doubt(self, call: ModelCall) -> bool:
         """Whether anybody's opinion of the call could matter."""
         decision = self.decision(call) or self._allowed(call)
-        block = self._adapter.block or self._adapter.opinions  # an opinion makes even an unmodeled call judged
+        block = self._options.block or self._options.opinions  # an opinion makes even an unmodeled call judged
         outcome = self.session.check(
             call.name, call.args, effect=decision.effect, origins=decision.origins, block=block
         )
@@ -212,7 +213,7 @@ class Run:
             if approved and decision.kind not in ("run", "answer"):
                 decision = self.record_approved(call, decision)
             elif decision.kind == "allow":
-                decision = self._record(call, decision, self._adapter.block)
+                decision = self._record(call, decision, self._options.block)
             self._notes.decisions[self._key(call)] = decision
             return decision
 
@@ -235,7 +236,7 @@ class Run:
         """A session of the same id, so that the calls that were made without any plan do not count against this one."""
         before = self.session
         before.end(final=True)
-        self.session = self._adapter.monitor.session(before.id, humility=False)
+        self.session = self._options.monitor.session(before.id, humility=False)
         self.session.notes.labels, self.session.notes.plans = before.notes.labels, before.notes.plans
 
     def _take_plan(self, shared: bool = False) -> None:
@@ -271,18 +272,18 @@ class Run:
         for call, decision, opinion in asked:
             decision.opinion = opinion.result() if opinion else None
             with self.lock:
-                self._notes.decisions[self._key(call)] = self._decide(call, decision) or self._adapter.undecided
+                self._notes.decisions[self._key(call)] = self._decide(call, decision) or undecided(self._options.block)
 
     @contained
     def _ask(self, call: ModelCall, quoted: QuotedCall, earlier: list[QuotedCall]) -> Future[Opinion | None] | None:
-        if (adviser := self._adapter.adviser(self._model)) is None or not self.in_doubt(call):
+        if (adviser := self._options.adviser(self._model)) is None or not self.in_doubt(call):
             return None
         self._notes.asked += 1
         return in_thread(partial(adviser.ask, self.history.requests, earlier, quoted, self._notes.asked - 1))
 
     @contained
     def _decide(self, call: ModelCall, decision: CallDecision) -> CallDecision:
-        if not self._adapter.block:
+        if not self._options.block:
             return decision
         fields: dict[str, Any] = {"effect": call.effect, "origins": decision.origins, "opinion": decision.opinion}
         stopped = self.session.check(call.name, call.args, block=True, **fields).refused
@@ -303,7 +304,7 @@ class Run:
         self.session.attribute(outcome)
         if not outcome.refused:
             return CallDecision("run", prediction=used_prediction(outcome))
-        ask = self._adapter.ask
+        ask = self._options.ask
         asks = call.askable and (ask(outcome) if callable(ask) else ask)
         stopped = replace(decision, reply=str(Refused(outcome)), reason=outcome.reason, action_id=outcome.action_id)
         stopped.kind = "ask" if asks else "refuse"
