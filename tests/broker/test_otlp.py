@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import tracemalloc
 import urllib.request
 from collections import Counter
 from contextlib import asynccontextmanager
@@ -28,6 +29,7 @@ from monitor.config.cluster import Cluster
 from monitor.config.settings import HttpSettings, Settings, WorkerSettings
 from monitor.core.results import Received
 from monitor.errors import DivmonError
+from monitor.garbage import uncollected
 from monitor.ingest import otlp
 from monitor.ingest.spans.nodes import decode_record
 from monitor.kafka.partitioning import partition_of
@@ -243,6 +245,39 @@ def test_a_request_that_is_retried_through_an_outage_is_written_once(tmp_path, m
         asyncio.run(run(broker, cluster))
         fragments = [each for record in stored(cluster, "spans") for each in decode_record(record.value).fragments]
         assert (sum(each.open for each in fragments), len(staged(cluster))) == (2, 301)
+
+
+@pytest.mark.parametrize("status", [400, 413, 503, "INVALID_ARGUMENT", "UNAVAILABLE"])
+def test_a_refused_body_is_freed_without_the_garbage_collector(cluster, monkeypatch, status):
+    async def away(*_):
+        await asyncio.sleep(60)
+
+    monkeypatch.setattr(otlp.receiver, "KAFKA_SECONDS", 0.01)
+    monkeypatch.setattr(Writer, "write", away)
+    size, port = 4 << 20, free_port()
+    readable = encode([tool_span(extra={"padding": "x" * size})])
+    body = {413: gzip.compress(readable * 3), 503: readable, "UNAVAILABLE": readable}.get(status, readable[:-1])
+
+    def over_grpc():
+        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+            call = channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export")
+            return call.future(body).code().name
+
+    async def run():
+        async with intake(cluster, otlp_max_bytes=2 * size, otlp_grpc_port=port) as post:
+            tracemalloc.start()
+            for _ in range(8):
+                if isinstance(status, str):
+                    assert await asyncio.to_thread(over_grpc) == status
+                else:
+                    assert (await post(body, Content_Encoding="gzip" if status == 413 else "identity"))[0] == status
+            return tracemalloc.get_traced_memory()[0]
+
+    try:
+        with uncollected():
+            assert asyncio.run(run()) < 2.5 * size
+    finally:
+        tracemalloc.stop()
 
 
 def test_it_refuses_to_start_with_one_plain_message(cluster):

@@ -14,7 +14,7 @@ import pytest
 
 from monitor.sdk import Flags, Monitor
 from tests.broker.test_otlp import export, outcomes, stored, total
-from tests.ingest.bodies import JSON, PROTOBUF, encode, span, tool_span
+from tests.ingest.bodies import JSON, PROTOBUF, chat_span, encode, span, tool_span
 from tests.processes import free_port, until
 
 pytestmark = pytest.mark.slow
@@ -97,19 +97,21 @@ def test_refused_requests_and_finished_traces_neither_fill_memory_nor_lose_a_wai
             export(port, body, content_type, **{"Content-Encoding": "gzip"})
         assert refusal.value.status == status
 
-    args = json.dumps({"text": "x" * 150_000})
-    for minute in range(60):  # a trace for each second of an hour
+    # A trace for each second of an hour. Its bulk is in the model's answer, since the hour passes within one grace,
+    # for which a session holds its actions.
+    answer = [("read_file", {"text": "x" * 150_000})]
+    for minute in range(60):
         ends = [span({"session.id": f"s{n}"} | CLERK, trace_id=(60 * minute + n + 1).to_bytes(16)) for n in range(60)]
-        calls = [tool_span(None, args=args, parent=root, trace_id=root.trace_id) for root in ends]
-        export(port, encode(calls + ends))
+        places = [{"parent": root, "trace_id": root.trace_id} for root in ends]
+        inside = [each for place in places for each in (chat_span(answer, **place), tool_span(None, **place))]
+        export(port, encode(inside + ends))
         until(lambda minute=minute: total([worker], "divmon_events_total") >= 60 * (minute - 5))
 
     assert total([worker], "divmon_spans_waiting") == len(roots)
     export(port, encode(roots))
     until(lambda: total([worker], "divmon_events_total") == 3600 + len(roots))
-    payments = [json.loads(record.value) for record in stored(cluster) if len(record.value) < 1000]
+    payments = [json.loads(record.value) for record in stored(cluster) if b"pay" in record.value]
     assert {each["session_id"]: each["args"] for each in payments} == {f"waits-{n}": PAYMENT for n in range(16)}
-    print(Path(f"/proc/{worker.pid}/status").read_text())
 
 
 def test_the_typescript_example(cluster, processes):

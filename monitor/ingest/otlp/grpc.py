@@ -36,7 +36,7 @@ async def serve(http: HttpSettings, receiver: Receiver) -> AsyncIterator[None]:
     port = require_free(http.http_host, http.otlp_grpc_port or 0, "choose another --otlp-grpc-port")
     turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def export(requests: AsyncIterator[bytes], context: Any) -> bytes | None:
+    async def export(requests: AsyncIterator[bytes], context: Any) -> bytes:
         try:
             if token and not access.has_token(dict(context.invocation_metadata()).get("authorization", ""), token):
                 raise RequestRefused(HTTPStatus.UNAUTHORIZED, "send the token of --http-token")
@@ -48,8 +48,10 @@ async def serve(http: HttpSettings, receiver: Receiver) -> AsyncIterator[None]:
         except RequestRefused as refusal:
             code, message = _CODES[refusal.status], str(refusal)
         throttled_log(log, "OTLP: a request was answered %s: %s", code.name, message, kind=code)
-        await context.abort(code, message)
-        return None
+        # `abort` would keep the request in a cycle, and a worker collects garbage seldom.
+        context.set_code(code)
+        context.set_details(message)
+        return b""
 
     # As a stream of one message, a request is read only after its token is checked and its turn has come.
     service = grpc.method_handlers_generic_handler(_SERVICE, {"Export": grpc.stream_unary_rpc_method_handler(export)})

@@ -148,8 +148,9 @@ class Converter:
         name = _label(attributes, present.tool)
         if node.role is _CHAT:
             node.calls = tuple(chat_calls(span))
-            node.open = bool(node.calls) and not _traces_every_tool(span, metadata or {})
-            self._add_input(node, span)
+            has_tool_spans = _traces_every_tool(span, metadata or {})
+            node.open = bool(node.calls) and not has_tool_spans
+            self._add_input(node, span, has_tool_spans)
         else:
             if node.role is _HANDOFF or (name is None and conventions.HANDOFF_NAME.fullmatch(span.name)):
                 node.role, call = _HANDOFF, handoff_call(span)
@@ -167,8 +168,8 @@ class Converter:
                 call.step = _label(attributes, present.step)
                 call.effect = effect if effect in ("reads", "acts") else None
 
-    def _add_input(self, node: Node, span: Span) -> None:
-        parts, node.opens_turn = given(span)
+    def _add_input(self, node: Node, span: Span, has_tool_spans: bool) -> None:
+        parts, node.opens_turn = given(span, has_tool_spans)
         asked: list[Part] = [part for part in parts if type(part) is Text and part.by != "other"]
         read = [part for part in parts if type(part) is not Text or part.by == "other"]
         node.asked = self._pack(asked) if node.opens_turn else None

@@ -22,7 +22,7 @@ def add_events(span: Span, is_chat: bool) -> None:
             places = conventions.TOOL_EVENTS.get(name, {})
             found |= {attribute: attributes[key] for key, attribute in places.items() if key in attributes}
         elif role := conventions.MESSAGE_EVENTS.get(name):
-            blocks = _text_or_blocks(attributes.get("content") or attributes.get("message"))
+            blocks = _structure(attributes.get("content") or attributes.get("message"))
             messages = found.setdefault(
                 conventions.ANSWER[0] if name == conventions.CHOICE else conventions.INPUT[0], []
             )
@@ -38,22 +38,24 @@ def answered(span: Span) -> list[ToolCall]:
     return [part for message in messages for part in read_message(message) if type(part) is ToolCall and part.name]
 
 
-def given(span: Span) -> tuple[list[Part], bool]:
+def given(span: Span, has_tool_spans: bool) -> tuple[list[Part], bool]:
     """What is news in the model's input, and whether it opens a turn.
 
     Each request repeats the conversation, so that is read only where a turn opens. Otherwise the news is the model's
-    last answer and what followed it.
+    last answer and what followed it, unless tool spans have that.
     """
     messages = _messages(span, conventions.INPUT, conventions.SPREAD_INPUT)
     latest: list[Part] = []
     for message in reversed(messages):
         latest[:0] = parts = read_message(message)
+        if has_tool_spans and any(type(part) is ToolResult and part.id for part in parts):
+            return [], False
         if not parts or any(type(part) is ToolCall for part in parts):
             break
     has_results = any(type(part) is ToolResult and part.id for part in latest)
     if has_results or not any(type(part) is Text and part.by == "person" for part in latest):
         return latest, False
-    system = {"role": "system", "content": _text_or_blocks(span.attributes.get(conventions.INSTRUCTIONS))}
+    system = {"role": "system", "content": _structure(span.attributes.get(conventions.INSTRUCTIONS))}
     return [part for message in (system, *messages) for part in read_message(message)], True
 
 
@@ -61,12 +63,14 @@ def returned(span: Span) -> Any:
     """A tool's result without what a tracer put around it, which would make its text look like a field. Or None."""
     value = next((span.attributes[name] for name in conventions.RESULT if name in span.attributes), None)
     for _ in range(_DEEPEST):
-        inner = opened(value)
+        inner = _structure(value)
         if (key := _wrapped(inner)) is None:
             break
         value = inner[key]
+    if not isinstance(inner, list):
+        return inner
     # This takes the text out of content blocks.
-    parts = read_message({"role": "tool", "content": _text_or_blocks(value)})
+    parts = read_message({"role": "tool", "content": inner})
     return next((part.content for part in parts if type(part) is ToolResult), None)
 
 
@@ -78,8 +82,9 @@ def _wrapped(value: Any) -> str | None:
     return next(marked, None) or next((key for key in conventions.RESULT_ALONE if value.keys() == {key}), None)
 
 
-def _text_or_blocks(value: Any) -> Any:
-    return blocks if isinstance(blocks := opened(value), list) else value
+def _structure(value: Any) -> Any:
+    """What a text holds if it is JSON, but not a number that it may spell."""
+    return opened(value) if type(value) is str and value.startswith(("{", "[", '"')) else value
 
 
 def _messages(span: Span, names: tuple[str, ...], prefixes: tuple[str, ...]) -> list[Any]:
