@@ -33,6 +33,7 @@ _SHORT_SECONDS = 10.0
 _PASSING_SECONDS = 60.0
 # What all the shards together may hold, so that one worker can own them all.
 MOST_BYTES = 512 << 20
+_FINISHED_BYTES = 512 << 10  # of one trace, which its next call has to read again
 # What Python needs to hold each of these, beside their text.
 _KEPT_BYTES, _FRAGMENT_BYTES, _TRACE_BYTES, _NODE_BYTES = 500, 300, 2000, 900
 _NO_ROOM = (
@@ -178,6 +179,8 @@ class SpanStage:
                     records += self._settle(kept, watermark)
                 self._place(kept, watermark)
         self._changed.clear()
+        if len(self._timers) > 2 * self.waiting + 100:  # most are of calls that wait no longer
+            self._timers = sorted((trace.due, key) for key in self._sessions if (trace := self._kept[key].trace))
         for tier in self._tiers:
             while tier.next_due() < watermark:
                 records += self._retire(tier.oldest(), watermark)
@@ -237,11 +240,14 @@ class SpanStage:
         old = bisect_left(kept.fragments, (min(now, kept.fragments[-1][0]) - self._waits.long,))
         if 2 * old < len(kept.fragments):
             return False
-        for _, entry in kept.fragments[:old]:
+        self._drop(kept, old)
+        return True
+
+    def _drop(self, kept: _Kept, count: int) -> None:
+        for _, entry in kept.fragments[:count]:
             kept.length -= len(self._entries.stored[entry])
             self._entries.delete(entry)
-        del kept.fragments[:old]
-        return True
+        del kept.fragments[:count]
 
     def _place(self, kept: _Kept, now: float) -> None:
         """Put a trace that has changed at the end of the tier for its state."""
@@ -269,11 +275,12 @@ class SpanStage:
         elif kept.tier in (self._running, self._ended) and now <= kept.since + self._waits.long:
             self._trim(kept)
             kept.trace = None
+            while kept.length > _FINISHED_BYTES and len(kept.fragments) > 1:
+                self._drop(kept, len(kept.fragments) // 2)
             _move(kept, self._finished)
         else:
             _move(kept, None)
-            for _, entry in self._kept.pop(kept.key).fragments:
-                self._entries.delete(entry)
+            self._drop(self._kept.pop(kept.key), len(kept.fragments))
         return records
 
     def _trim(self, kept: _Kept) -> None:

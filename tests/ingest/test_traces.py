@@ -206,6 +206,14 @@ def test_a_trace_that_never_ends_does_not_grow(intake, call):
     assert len(list(intake.entries)) < 270  # twice the wait, under the trace and under the session
 
 
+def test_waiting_calls_keep_their_deadlines_among_many_that_have_ended(intake):
+    intake.send(own_trace(1000)[0])
+    for number in range(1, 200):
+        for each in own_trace(number):
+            intake.send(each)
+    assert seen(intake.wait(601), "session_id") == [((1000).to_bytes(16).hex(),)]
+
+
 @pytest.mark.parametrize("parent", [None, span({})])
 def test_spans_that_are_sent_again_give_nothing(intake, parent):
     calls = [tool_span(extra=CLERK, parent=parent, trace_id=(n + 1).to_bytes(16), start=START + n) for n in range(512)]

@@ -36,20 +36,20 @@ async def serve(http: HttpSettings, receiver: Receiver) -> AsyncIterator[None]:
     port = require_free(http.http_host, http.otlp_grpc_port or 0, "choose another --otlp-grpc-port")
     turns = asyncio.Semaphore(_AT_ONCE)
 
-    async def export(requests: AsyncIterator[bytes], context: Any) -> bytes:
+    async def export(_: AsyncIterator[bytes], context: Any) -> bytes:
         try:
             if token and not access.has_token(dict(context.invocation_metadata()).get("authorization", ""), token):
                 raise RequestRefused(HTTPStatus.UNAUTHORIZED, "send the token of --http-token")
             async with turns:
-                body = await asyncio.wait_for(anext(aiter(requests), b""), _UPLOAD_SECONDS)
+                # The iterator of requests would keep its last one in a cycle, and a worker collects garbage seldom.
+                body = await asyncio.wait_for(context.read(), _UPLOAD_SECONDS) or b""
                 return (await receiver.take(body, protobuf.read)).SerializeToString()
         except TimeoutError:
             code, message = grpc.StatusCode.UNAVAILABLE, "the request did not arrive whole; try again"
         except RequestRefused as refusal:
             code, message = _CODES[refusal.status], str(refusal)
         throttled_log(log, "OTLP: a request was answered %s: %s", code.name, message, kind=code)
-        # `abort` would keep the request in a cycle, and a worker collects garbage seldom.
-        context.set_code(code)
+        context.set_code(code)  # `abort` would keep the body too, in its traceback
         context.set_details(message)
         return b""
 

@@ -43,7 +43,8 @@ class RecordReader:
             if len(text := problem.source.value or b"") > self._most_bytes:
                 letters.append(dead_letter("", text, problem.reason, problem.detail, self._most_bytes // 2))
         errors = [{"line": problem.source.offset, "detail": problem.detail} for problem in problems[:_MOST_ERRORS]]
-        answer = {**results.read, "rejected": len(problems), "errors": errors}
+        answer: dict[str, Any] = {"predictions": sum(predicts), "actions": len(rows) - sum(predicts)}
+        answer |= {"rejected": len(problems), "errors": errors}
         return Load([letters, *_steps([ordered[line] for line in sorted(ordered)])], [], []), answer
 
     def _buffered(self, stream: Stream, rows: list[Received], results: Results) -> dict[int, Buffered]:

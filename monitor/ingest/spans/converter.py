@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
 from monitor.core.conversations.tool_calls import opened
+from monitor.core.records.calls import Effect
 from monitor.core.records.values import MAX_SECONDS
 from monitor.core.rules import Rules
 from monitor.ingest.spans import conventions
@@ -166,7 +167,7 @@ class Converter:
             effect = attributes.get(conventions.EFFECT)
             for call in node.calls:
                 call.step = _label(attributes, present.step)
-                call.effect = effect if effect in ("reads", "acts") else None
+                call.effect = effect if effect in get_args(Effect) else None
 
     def _add_input(self, node: Node, span: Span, has_tool_spans: bool) -> None:
         parts, node.opens_turn = given(span, has_tool_spans)

@@ -19,7 +19,7 @@ from monitor.ingest.spans import json
 from monitor.ingest.spans.actions import RecordWriter
 from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converter
 from monitor.ingest.spans.nodes import Node, decode_nodes
-from monitor.ingest.spans.origins import Coverage, Reading, Readings, arguments_of
+from monitor.ingest.spans.origins import Completeness, Reading, Readings, arguments_of
 from monitor.ingest.spans.span import Malformed
 from monitor.ingest.spans.trace import NO_SESSION, Trace, Waits, key_of
 from monitor.wording import counted
@@ -88,11 +88,11 @@ class SpanFile:
 class _Session:
     def __init__(self) -> None:
         self.conversation = Conversation()
-        self._coverage = Coverage()
+        self._completeness = Completeness()
         self._said: set[int] = set()  # each turn's first chat span repeats what was said before
 
     def add(self, reading: Reading) -> None:
-        self._coverage.add(reading)
+        self._completeness.add(reading)
         for part in pickle.loads(reading.packed) if reading.packed else ():
             if type(part) is not Text or hash(part) not in self._said:
                 self.conversation.add(part)
@@ -102,7 +102,7 @@ class _Session:
     def note_origins(self, node: Node) -> None:
         if self.conversation.sources.requests or self.conversation.sources.results:
             for call in node.calls:
-                call.origins = self._coverage.certain(self.conversation.origins(call.name, arguments_of(call)))
+                call.origins = self._completeness.certain(self.conversation.origins(call.name, arguments_of(call)))
 
 
 def _problem(cause: str) -> Row:

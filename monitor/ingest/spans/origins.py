@@ -29,7 +29,7 @@ class Reading(NamedTuple):
     is_request: bool
 
 
-class Coverage:
+class Completeness:
     """Whether the spans so far hold all that the agent was told. If not, a value that they lack has no known origin."""
 
     def __init__(self) -> None:
@@ -53,6 +53,11 @@ class Readings:
     def __init__(self) -> None:
         self._nodes: list[Node] = []
         self._rewind()
+
+    def _rewind(self) -> None:
+        self._taken = 0
+        self._has_read = self._has_results = False
+        self._digests, self._completeness = SourceDigests(), Completeness()
 
     def add(self, node: Node) -> None:
         if node.asked is not None or node.read is not None or (node.role is SpanRole.TOOL and node.calls):
@@ -80,17 +85,12 @@ class Readings:
         if self._taken and _known_at(self._nodes[self._taken - 1]) > node.called_at:
             self._rewind()
         for reading in self.until(node.called_at):
-            self._coverage.add(reading)
+            self._completeness.add(reading)
             if reading.packed:
                 self._digests.merge(_unpacked(reading.packed))
-        if self._digests.seen or self._coverage.is_whole:
+        if self._digests.seen or self._completeness.is_whole:
             for call in node.calls:
-                call.origins = self._coverage.certain(self._digests.origins(call.name, arguments_of(call)))
-
-    def _rewind(self) -> None:
-        self._taken = 0
-        self._has_read = self._has_results = False
-        self._digests, self._coverage = SourceDigests(), Coverage()
+                call.origins = self._completeness.certain(self._digests.origins(call.name, arguments_of(call)))
 
 
 def as_digests(parts: list[Part]) -> bytes:

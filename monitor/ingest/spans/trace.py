@@ -41,7 +41,8 @@ class Waits(NamedTuple):
 
 def key_of(node: Node) -> NodeKey:
     """Equal for a span that is sent again."""
-    return f"{node.trace_id}/{node.id}" if node.under_session else node.id, node.start, node.calls[0].name if node.calls else ""
+    span_id = f"{node.trace_id}/{node.id}" if node.under_session else node.id
+    return span_id, node.start, node.calls[0].name if node.calls else ""
 
 
 class Trace:
