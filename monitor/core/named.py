@@ -3,14 +3,6 @@
 from msgspec import Struct, field
 
 
-class UnreadCall(Struct, frozen=True, array_like=True, gc=False):
-    """A settled prediction. Few sessions are ever asked what theirs named, so they are read only when one is."""
-
-    agent: str
-    action: str
-    args: bytes
-
-
 class Planned(Struct, array_like=True, gc=False):
     """What the predictions of one operation say together."""
 
@@ -28,5 +20,8 @@ class Named(Struct, array_like=True, gc=False):
     planned: bool = False  # an earlier turn stated a plan, even an empty one
     known: bool = True  # False if it named too many operations, or began in a format that did not keep them
     digests: bytearray = field(default_factory=bytearray)  # eight bytes for each target and choice, oldest first
-    unread: tuple[UnreadCall, ...] = ()  # what these name is not in the other fields yet
+    # Few sessions are ever asked what their predictions named, so the latest are kept as they are until one is: for
+    # each, its agent, tool and arguments as MessagePack.
+    unread: bytearray = field(default_factory=bytearray)
+    unread_count: int = 0
     operations: dict[str, dict[str, Planned]] = {}  # by name, then by the host's prefix

@@ -153,10 +153,12 @@ def _pack_event(e: Event) -> Raw:
         e.version, e.trace_id, e.effect, e.targets, e.call, e.past_limit, e.origins, e.request, e.workspace, e.opinion
     )
     args = bytes(e.args)
-    packed = e.packed = Raw(_encode(PackedEvent(said, args, e.ordinal, own, None if rare == _NOTHING_RARE else rare)))
+    packed = _encode(PackedEvent(said, args, e.ordinal, own, None if rare == _NOTHING_RARE else rare))
     # These hold on to the whole record, which may be far larger than what is stored of it.
-    e.source, e.text, e.args = None, None, Raw(args)
-    return packed
+    start = packed.index(args)
+    e.source, e.text, e.args = None, None, Raw(memoryview(packed)[start : start + len(args)])
+    e.packed = encoded = Raw(packed)
+    return encoded
 
 
 def _unpack_event(session_id: str, row: PackedEvent, is_action: bool) -> Event:

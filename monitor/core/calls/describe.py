@@ -12,10 +12,10 @@ from monitor.core.calls import operations
 from monitor.core.calls.operations import Reading
 from monitor.core.calls.patterns import covered
 from monitor.core.calls.tables import Does, Step, effect_and_kind
-from monitor.core.calls.targets import is_placeholder, role_of
+from monitor.core.calls.targets import is_placeholder, is_plain_name, role_of
 from monitor.core.calls.tools import Tool, tool_named
 from monitor.core.calls.values import Named, above_max, choices_and_amounts, configured_targets, named_targets
-from monitor.core.calls.workspace import Workspace, workspace_at
+from monitor.core.calls.workspace import Workspace, is_ordinary_path, workspace_at
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
 from monitor.core.records.masks import holds_mask
@@ -25,13 +25,14 @@ from monitor.core.rules import ToolRule
 MOST_TARGETS = 1000  # A call with more is past a limit.
 _reaches = attrgetter("reaches")
 _NO_RULE = ToolRule()
+_PLAIN_BYTES = 300
 _STRENGTH = {"reads": 0, "writes": 1, "acts": 2}
 _GRAVITY = [None, "fetches", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]
 
 
 def describe(event: Event, rule: ToolRule) -> Call:
     """An event's description. It is worked out once, so an event must always be given the same rule."""
-    call: Call | None = event.described
+    call: Call | None = event.described or plain_call(event, rule)
     if call is not None:
         return call
     if event.call is not None and event.call.operations:
@@ -47,6 +48,39 @@ def describe(event: Event, rule: ToolRule) -> Call:
             call = _with_targets(call, event.targets)
     event.described = call
     return call
+
+
+def plain_call(event: Event, rule: ToolRule) -> Call | None:
+    """The description of a call whose values cannot matter, being only numbers, plain names and ordinary paths.
+
+    Most calls that do not act are such, and all those with the same tool and names of arguments are described once.
+    """
+    if event.call or event.targets or event.past_limit or rule.targets or rule.max or len(event.args) > _PLAIN_BYTES:
+        return None
+    args = arguments(event)
+    for value in args.values():
+        if type(value) is str:
+            if not (is_plain_name(value) and is_ordinary_path(value)) or value.lower() in ("tbd", "unknown"):
+                return None
+        elif type(value) in (dict, list):
+            return None
+    if not args or (rule.effect or event.effect) is not None:
+        return None
+    return _plain_call(event.action, event.workspace, event.is_action, *args, *map(type, args.values()))
+
+
+@lru_cache(maxsize=4096)
+def _plain_call(name: str, workspace: str | None, is_action: bool, *shape: Any) -> Call | None:
+    """`shape` is the arguments' names, and then their types."""
+    tool, types = tool_named(name), dict(zip(shape, shape[len(shape) // 2 :], strict=False))
+    if tool.is_shell or tool.fetches or "sql" in tool.words or not operations.SPEAKING.isdisjoint(types):
+        return None
+    for argument, kind in types.items():
+        if (role := role_of(argument[-100:])) == "phone" or (kind is str and role not in ("object", "text")):
+            return None
+    args = {argument: "name" if kind is str else kind() for argument, kind in types.items()}
+    call = describe_call(name, args, workspace=workspace, predicted=not is_action)
+    return call if call.effect != "acts" and tool.effect != "acts" and workspace_at(workspace).is_ordinary else None
 
 
 def describe_call(

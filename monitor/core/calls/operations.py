@@ -28,7 +28,7 @@ _METHODS: dict[str, Does] = {
 }
 _METHOD_NAMES = ("method", "http_method", "httpMethod")
 _VERB_NAMES = ("action", "operation", "method", "command")
-_SPEAKING = frozenset({*_COMMANDS, *_STATEMENTS, *_METHOD_NAMES, *_VERB_NAMES, "url", "code"})
+SPEAKING = frozenset({*_COMMANDS, *_STATEMENTS, *_METHOD_NAMES, *_VERB_NAMES, "url", "code"})
 _HTTP = frozenset({"http", "https", "request", "requests", "api", "rest", "curl", "fetch"})
 _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", "proxy", "invoke", "parallel"})
 _INNER_NAMES = ("tool_name", "toolName", "tool", "tool_slug", "recipient_name", "function_name", "name", "action")
@@ -55,7 +55,7 @@ def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool
     """None if only the tool's name speaks."""
     if tool.is_shell:
         return _command(tool, args, workspace, predicted)
-    if _SPEAKING.isdisjoint(args) and "sql" not in tool.words:
+    if SPEAKING.isdisjoint(args) and "sql" not in tool.words:
         return _files(tool, args, workspace)
     return (
         _files(tool, args, workspace)

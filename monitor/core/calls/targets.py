@@ -44,7 +44,7 @@ _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^
 _MAY_BE_ONE = re.compile(r"[@:.\d\x80-\U0010ffff]|localhost").search
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]++)?|\d\d?:\d\d").fullmatch  # `to` may end a span of time
 # As most paths and queries are: with no sign of an address, and no start of a host, an IBAN or a number.
-_is_plain_name = re.compile(
+is_plain_name = re.compile(
     r"(?!(?i:www\.|iban|[a-z][ .-]?[a-z][ .-]*+\d))[A-Za-z_/][\w/ .-]{0,100}+", re.ASCII
 ).fullmatch
 _WORD = re.compile(r"[^\s,;]++")
@@ -131,7 +131,7 @@ def text_of(leaf: object) -> str:
 def in_value(leaf: object, role: Role, whole: bool) -> Sequence[Address]:
     """The targets in one value. If `whole`, it is a target itself where it holds no other."""
     if type(leaf) is str:
-        if role in ("object", "text") and not whole and _is_plain_name(leaf):
+        if role in ("object", "text") and not whole and is_plain_name(leaf):
             return ()
         return _in_short(leaf, role, whole) if len(leaf) <= _SHORT else _unmasked(leaf, role, whole)
     return _in_short(text_of(leaf), role, whole) if (whole or role == "phone") and type(leaf) is not bool else ()

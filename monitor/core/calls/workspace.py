@@ -38,6 +38,8 @@ _CONTROLS = re.compile(
     r"/\.(?:ssh/(?!known_hosts)|git/hooks/|mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
     r"|^/etc/(?:sudoers|passwd|shadow|cron)"
 ).search
+# No use of such a path is a danger in an ordinary workspace: it stays below it, and has no name from the lists above.
+is_ordinary_path = re.compile(r"(?!.*(?:/\.|id_|credentials|secrets|Keychains))[A-Za-z_][\w/ .-]*+", re.ASCII).fullmatch
 _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete|Move) (?:File|to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE)
 
 
@@ -62,6 +64,10 @@ class Workspace(Struct, frozen=True, gc=False):
     @property
     def is_named(self) -> bool:
         return self.root != _UNNAMED
+
+    @property
+    def is_ordinary(self) -> bool:
+        return not _SYSTEM(self.root + "/") and "/." not in self.root
 
     def holds(self, path: str) -> bool:
         return self._holds(self.resolved(path) + "/")

@@ -5,11 +5,11 @@ from hashlib import blake2s
 from itertools import takewhile
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, msgpack
 
-from monitor.core.calls.describe import describe
+from monitor.core.calls.describe import describe, plain_call
 from monitor.core.calls.tools import split_prefix
-from monitor.core.named import Named, Planned, UnreadCall
+from monitor.core.named import Named, Planned
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Call, Operation, Target
 from monitor.core.records.types import Event
@@ -17,9 +17,11 @@ from monitor.core.session import UNKNOWN, SessionState
 
 # Of settled predictions, a session remembers this many operations, and the latest this many targets and choices.
 MOST_NAMED = 2000
-UNREAD_BYTES = 1500
-_CALL_BYTES = 50
+UNREAD_BYTES = 600
 _DIGEST_BYTES = 8
+
+_encode = msgpack.Encoder().encode
+_decode_unread = msgpack.Decoder(list[tuple[str, str, bytes]]).decode
 
 
 class Plan:
@@ -81,28 +83,31 @@ class PlanNames:
 
     def note_settled(self, session: SessionState) -> None:
         if session.just_settled:
-            self.keep(session, session.just_settled, session.agent or UNKNOWN)
+            self.keep(session, session.just_settled, session.labels.agent or UNKNOWN)
             session.just_settled.clear()
 
     def keep(self, session: SessionState, predictions: Iterable[Event], agent: str) -> Named:
         named = session.named = session.named or Named()
-        unread = dict.fromkeys(named.unread)
         for each in predictions:
-            if each.call is None and each.described is None and not each.targets and not each.past_limit:
-                unread[UnreadCall(each.agent or agent, each.action, bytes(each.args))] = None
+            rule = self._rule_of(each.agent or agent, each.action)
+            if (call := plain_call(each, rule)) is not None:
+                if not _is_open(named, call.operations[0]):
+                    add_call(named, call)
+                    _bound(named)
+            elif each.call is None and each.described is None and not each.targets and not each.past_limit:
+                _keep_unread(named, (each.agent or agent, each.action, bytes(each.args)))
             else:
-                add_call(named, describe(each, self._rule_of(each.agent or agent, each.action)))
+                add_call(named, describe(each, rule))
                 _bound(named)
-        named.unread = tuple(unread)
-        if sum([len(call.args) + _CALL_BYTES for call in unread]) > UNREAD_BYTES:
+        if len(named.unread) > UNREAD_BYTES:
             self._read(named)
         return named
 
     def _read(self, named: Named) -> None:
-        for call in named.unread:
-            prediction = Event("", action=call.action, args=Raw(call.args))
-            add_call(named, describe(prediction, self._rule_of(call.agent, call.action)))
-        named.unread = ()
+        array = b"\xdd" + named.unread_count.to_bytes(4) + named.unread
+        for agent, action, args in _decode_unread(array):
+            add_call(named, describe(Event("", action=action, args=Raw(args)), self._rule_of(agent, action)))
+        named.unread, named.unread_count = bytearray(), 0
         _bound(named)
 
     def _open(self, session: SessionState) -> Named:
@@ -116,6 +121,17 @@ class PlanNames:
         return names.named  # type: ignore[no-any-return]
 
 
+def _is_open(named: Named, operation: Operation) -> bool:
+    planned = named.operations.get(operation.name, {}).get(operation.prefix)
+    return planned is not None and planned.open
+
+
+def _keep_unread(named: Named, call: Sequence[Any]) -> None:
+    if (row := _encode(call)) not in named.unread:
+        named.unread += row
+        named.unread_count += 1
+
+
 def add_call(named: Named, call: Call) -> None:
     digests = [_digest(target.value, None) for target in call.mentions]
     for operation in call.operations:
@@ -126,7 +142,11 @@ def add_call(named: Named, call: Call) -> None:
         for target in operation.targets:
             planned.addressed[target.argument] = target.kind
             digests += _digest(target.value, None), _digest(target.value, operation.name)
-        if operation.effect == "acts":
+        if operation.effect != "acts" and not operation.targets:
+            # The tool may yet declare that it acts, and then it reaches what the prediction mentions.
+            planned.addressed.update({target.argument: target.kind for target in call.mentions})
+            digests += [_digest(target.value, operation.name) for target in call.mentions]
+        elif operation.effect == "acts":
             planned.acts, stated = True, call.choices.keys() | call.amounts.keys()
             planned.fixed = stated if planned.fixed is None else planned.fixed & stated
             planned.amounts = {
@@ -153,7 +173,9 @@ def _digest(*fact: str | None) -> bytes:
 
 def upgraded(tools: Iterable[str] | None, targets: bytes, unsearched: Iterable[Sequence[Any]]) -> Named:
     """What a session of state format 2 had named. Each row of `unsearched` starts with agent, action and arguments."""
-    named = Named(False, tools is not None, bytearray(targets), tuple(UnreadCall(*row[:3]) for row in unsearched))
+    named = Named(False, tools is not None, bytearray(targets))
+    for row in unsearched:
+        _keep_unread(named, row[:3])
     for prefix, name in map(split_prefix, sorted(tools or ())):
         named.operations.setdefault(name, {})[prefix] = Planned(acts=True)
     return named
