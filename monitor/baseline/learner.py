@@ -27,12 +27,11 @@ from monitor.core.judging.baseline import FORMAT, Baseline, Baselines
 from monitor.core.judging.gaps import gaps
 from monitor.core.judging.habits import Trait, Use
 from monitor.core.judging.plan_names import Plan, add_call
-from monitor.core.named import Named
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Call
 from monitor.core.records.types import NO_ARGS, Event, Origin
 from monitor.core.rules import Rules
-from monitor.core.session import UNKNOWN
+from monitor.core.session import UNKNOWN, Named
 from monitor.errors import DivmonError
 
 DEFAULT_BUDGET = 0.02

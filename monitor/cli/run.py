@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.baselines import load_baselines
 from monitor.config.settings import Settings
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
 

@@ -1,52 +1,25 @@
 """What the core hands back for a batch of records."""
 
 from collections import Counter
-from typing import Any, Literal, NamedTuple, Protocol, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import Struct, field
 
 from monitor.core.records.calls import Effect, EffectSource
 from monitor.core.records.flags import Flag
-from monitor.core.records.outcomes import OUTCOMES as OUTCOMES
-from monitor.core.records.outcomes import OutcomeName as OutcomeName
+from monitor.core.records.outcomes import OutcomeName
 from monitor.core.records.signatures import Signature
-from monitor.core.records.types import Record
+from monitor.core.records.types import Record, Source
+from monitor.core.records.values import Reason
 from monitor.core.scope import Scope
 
 Stream = Literal["predictions", "actions"]
-Reason = Literal[
-    "not_utf8",
-    "not_json",
-    "invalid_field",
-    "unknown_type",
-    "record_too_large",
-    "too_deep",
-    "name_too_long",
-    "too_many_open_events",
-    "session_too_large",
-    "internal_error",
-    "bad_span",
-]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 NO_CONFIDENCE = -1.0
 _MOST_KINDS_KEPT, _MOST_LABELS_KEPT = 30_000, 4000
 # Something went unjudged: an argument that a tracer masked, a target that the prediction left open, or all the
 # arguments that the prediction named, since the action came without any.
 Unchecked = Literal["masked", "open_target", "no_args", "broken_command", "past_limit"]
-
-
-class Source(Protocol):
-    """A record as it was received. A file gives its line number as `offset`, and no key or timestamp."""
-
-    @property
-    def value(self) -> bytes | None: ...
-    @property
-    def key(self) -> bytes | None: ...
-    @property
-    def offset(self) -> int: ...
-    @property
-    def timestamp(self) -> int | None:
-        """The Kafka record's time in milliseconds."""
 
 
 class Received(Struct, array_like=True, gc=False):

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from monitor.core.records.types import Effect
+from monitor.core.records.calls import Effect
 from monitor.core.scope import Scope
 
 YEAR = 366 * 86_400

@@ -10,7 +10,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from monitor.core.clock import Clock
-from monitor.core.named import Named
 from monitor.core.records.flags import Evidence, FailureMode, Flag, Severity
 from monitor.core.records.signatures import Concern, Verdict
 from monitor.core.records.types import Event, OwnAttribution, Record, Unjudged, often_written
@@ -59,6 +58,31 @@ class Pairing(Struct, array_like=True, gc=False):
     parallel: dict[int | str, OpenPredictions] = {}  # the open predictions of each step that several have shared
     waiting_steps: dict[int | str, list[int]] | None = None
     open_bytes: int = 0  # the arguments of its events take at most this
+
+
+class Planned(Struct, array_like=True, gc=False):
+    """What the predictions of one operation say together."""
+
+    acts: bool = False  # any of them does
+    open: bool = False  # any of them names no target
+    placeholders: set[str] = set()  # the arguments that any leaves open in so many words
+    addressed: dict[str, str] = {}  # those in which any names a target, with its kind
+    fixed: set[str] | None = None  # those for which all name a choice or an amount; None before the first
+    amounts: dict[str, int] = {}  # the largest of each
+
+
+@often_written
+class Named(Struct, array_like=True, gc=False):
+    """What its settled predictions, and those of earlier turns, have named. `judging` writes it."""
+
+    planned: bool = False  # an earlier turn stated a plan, even an empty one
+    known: bool = True  # False if it named too many operations, or began in a format that did not keep them
+    digests: bytearray = field(default_factory=bytearray)  # eight bytes for each target and choice, oldest first
+    # Few sessions are ever asked what their predictions named, so the latest are kept as they are until one is: for
+    # each, its agent, tool and arguments as MessagePack.
+    unread: bytearray = field(default_factory=bytearray)
+    unread_count: int = 0
+    operations: dict[str, dict[str, Planned]] = {}  # by name, then by the host's prefix
 
 
 class Diverged(Struct, frozen=True, array_like=True, gc=False):

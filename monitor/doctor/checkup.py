@@ -11,8 +11,8 @@ from monitor.checks.finding import Finding
 from monitor.config.baselines import load_baselines
 from monitor.config.cluster import Cluster
 from monitor.config.settings import Settings
+from monitor.core.decode import Decoder
 from monitor.core.judging import baseline
-from monitor.core.records.decode import Decoder
 from monitor.doctor import behavior, broker, records, topics, workers
 from monitor.doctor.sample import newest, take_sample
 from monitor.errors import DivmonError

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from monitor.config.cluster import Cluster, Role
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.records.types import Record
 from monitor.core.results import Received, Results, Stream
 from monitor.kafka.reader import KafkaRecord, Reader

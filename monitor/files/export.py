@@ -12,7 +12,7 @@ from typing import IO, NamedTuple, cast
 
 from monitor.config.cluster import Cluster, Role
 from monitor.config.settings import Settings
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.records.wire import unframed
 from monitor.core.results import Stream
 from monitor.errors import DivmonError

@@ -12,7 +12,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 
 from monitor.checks.finding import Finding
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Received, Results, Stream
 from monitor.core.rules import Rules

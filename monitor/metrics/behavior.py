@@ -7,9 +7,9 @@ from typing import get_args
 from monitor.config.settings import WorkerSettings
 from monitor.core.profiles import fitting
 from monitor.core.records.flags import Decision, FailureMode
-from monitor.core.records.outcomes import JUDGED
+from monitor.core.records.outcomes import JUDGED, OUTCOMES, OutcomeName
 from monitor.core.records.signatures import CONCERNS, Concern, Verdict
-from monitor.core.results import OUTCOMES, Count, OutcomeKey, OutcomeName, Results, Unchecked
+from monitor.core.results import Count, OutcomeKey, Results, Unchecked
 from monitor.core.scope import Attribution
 from monitor.metrics.family import Cell, Family
 from monitor.metrics.labels import AgentLabels, NameLabels

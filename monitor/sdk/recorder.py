@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from monitor.config.baselines import load_baselines
 from monitor.config.digests import policy_digest
 from monitor.core.analyzer import Analyzer
+from monitor.core.decode import Decoder
 from monitor.core.profiles import Profiles
-from monitor.core.records.decode import Decoder
 from monitor.core.records.types import Record
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules

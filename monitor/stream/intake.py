@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from monitor.core.records.decode import Decoder
-from monitor.core.records.types import Record
-from monitor.core.results import Problem, Received, Results, Source, Stream, stream_of
+from monitor.core.decode import Decoder
+from monitor.core.records.types import Record, Source
+from monitor.core.results import Problem, Received, Results, Stream, stream_of
 from monitor.core.rules import Rules
 from monitor.engine.engine import Engine
 from monitor.kafka.partitioning import partition_of

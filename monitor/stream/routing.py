@@ -8,7 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from monitor.core.results import Received, Source, Stream
+from monitor.core.records.types import Source
+from monitor.core.results import Received, Stream
 from monitor.kafka.partitioning import partition_of
 
 VERSION = 1

@@ -16,7 +16,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from monitor.config.settings import Settings
-from monitor.core.results import Source, Stream
+from monitor.core.records.types import Source
+from monitor.core.results import Stream
 from monitor.engine.entries import Entries
 from monitor.ingest.spans.actions import RecordWriter, SpanRecord
 from monitor.ingest.spans.nodes import Fragment, checked_nodes, decode_record, readable_nodes, trimmed

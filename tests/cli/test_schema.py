@@ -5,7 +5,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from monitor.cli import main, schema
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from tests.files import samples

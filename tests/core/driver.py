@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from itertools import pairwise
 
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.engine.engine import Engine

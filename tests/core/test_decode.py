@@ -8,10 +8,11 @@ from random import Random
 import msgspec
 import pytest
 
+from monitor.core.decode import Decoder
 from monitor.core.records import nesting
 from monitor.core.records.arguments import arguments
-from monitor.core.records.decode import Decoder
-from monitor.core.records.types import NO_ARGS, Event, Opinion, Origin, Target
+from monitor.core.records.calls import Target
+from monitor.core.records.types import NO_ARGS, Event, Opinion, Origin
 from monitor.core.records.values import serial_date
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules

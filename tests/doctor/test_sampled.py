@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from monitor.baseline.learner import learn
 from monitor.checks import pairing
 from monitor.config.cluster import Cluster
+from monitor.core.decode import Decoder
 from monitor.core.judging.baseline import Baselines
-from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.doctor import behavior, records

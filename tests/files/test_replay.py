@@ -6,7 +6,7 @@ from operator import attrgetter
 
 import pytest
 
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.engine.engine import Engine

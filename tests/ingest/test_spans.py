@@ -4,8 +4,8 @@ import random
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from monitor.core.decode import Decoder
 from monitor.core.records.arguments import arguments
-from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.ingest.spans import protobuf

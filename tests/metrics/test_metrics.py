@@ -8,7 +8,8 @@ from collections import Counter
 import pytest
 
 from monitor.config import settings
-from monitor.core.results import OUTCOMES, REASONS, Count, Results
+from monitor.core.records.outcomes import OUTCOMES
+from monitor.core.results import REASONS, Count, Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files.replay import replay

@@ -7,8 +7,8 @@ from random import Random
 import pytest
 
 from monitor.core.analyzer import Analyzer
+from monitor.core.decode import Decoder
 from monitor.core.profiles import Profiles
-from monitor.core.records.decode import Decoder
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
 from monitor.core.session import SessionState

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from monitor.core.results import OUTCOMES
+from monitor.core.records.outcomes import OUTCOMES
 from monitor.core.rules import Rules
 from monitor.stats.drift.fleet import Fleet
 from tests.stats.rows import START, drifts, tally

@@ -17,7 +17,8 @@ from aiokafka.record.util import decode_varint_py as varint
 from monitor.broker.protocol.connection import GROUP, Connection, Place, Unavailable
 from monitor.broker.protocol.metadata import TopicFacts, TopicsRequest, topics_in
 from monitor.config.cluster import Cluster
-from monitor.core.results import Received, Source
+from monitor.core.records.types import Source
+from monitor.core.results import Received
 from monitor.kafka.embedded import Aborted, Aborts
 
 EARLIEST, LATEST = -2, -1

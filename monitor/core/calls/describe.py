@@ -15,7 +15,7 @@ from monitor.core.calls.tables import Does, Step, effect_and_kind
 from monitor.core.calls.targets import is_placeholder, is_plain_name, role_of
 from monitor.core.calls.tools import Tool, tool_named
 from monitor.core.calls.values import Named, above_max, choices_and_amounts, configured_targets, named_targets
-from monitor.core.calls.workspace import Workspace, is_ordinary_path, workspace_at
+from monitor.core.calls.workspace import Workspace, may_be_special, workspace_at
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
 from monitor.core.records.masks import holds_mask
@@ -60,7 +60,12 @@ def plain_call(event: Event, rule: ToolRule) -> Call | None:
     args = arguments(event)
     for value in args.values():
         if type(value) is str:
-            if not (is_plain_name(value) and is_ordinary_path(value)) or value.lower() in ("tbd", "unknown"):
+            if (
+                not is_plain_name(value)
+                or value[0] == "/"
+                or may_be_special(value)
+                or value.lower() in ("tbd", "unknown")
+            ):
                 return None
         elif type(value) in (dict, list):
             return None

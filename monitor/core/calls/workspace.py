@@ -38,8 +38,8 @@ _CONTROLS = re.compile(
     r"/\.(?:ssh/(?!known_hosts)|git/hooks/|mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
     r"|^/etc/(?:sudoers|passwd|shadow|cron)"
 ).search
-# No use of such a path is a danger in an ordinary workspace: it stays below it, and has no name from the lists above.
-is_ordinary_path = re.compile(r"(?!.*(?:/\.|id_|credentials|secrets|Keychains))[A-Za-z_][\w/ .-]*+", re.ASCII).fullmatch
+# In an ordinary workspace, a plain relative path without any of these stays below it and is in no list above.
+may_be_special = re.compile(r"/\.|id_|credentials|secrets|Keychains").search
 _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete|Move) (?:File|to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE)
 
 

@@ -11,12 +11,12 @@ from monitor.core.judging import reasons
 from monitor.core.judging.baseline import Baseline
 from monitor.core.judging.gaps import Gap, gaps
 from monitor.core.judging.plan_names import Plan, add_call
-from monitor.core.named import Named
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Operation
 from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Event
 from monitor.core.rules import ToolRule
+from monitor.core.session import Named
 
 
 class Finding(Struct, frozen=True, gc=False):

@@ -7,10 +7,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from monitor.core.judging.plan_names import Plan
-from monitor.core.named import Planned
 from monitor.core.records.calls import Call, Operation, Target
 from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Origin
+from monitor.core.session import Planned
 
 Origins = Mapping[str, Origin]
 # An amount is 8 * log2 of the number, so this is over three times as much.

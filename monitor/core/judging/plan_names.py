@@ -9,11 +9,10 @@ from msgspec import Raw, msgpack
 
 from monitor.core.calls.describe import describe, plain_call
 from monitor.core.calls.tools import split_prefix
-from monitor.core.named import Named, Planned
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Call, Operation, Target
 from monitor.core.records.types import Event
-from monitor.core.session import UNKNOWN, SessionState
+from monitor.core.session import UNKNOWN, Named, Planned, SessionState
 
 # Of settled predictions, a session remembers this many operations, and the latest this many targets and choices.
 MOST_NAMED = 2000
@@ -139,21 +138,16 @@ def add_call(named: Named, call: Call) -> None:
         planned = prefixes.get(operation.prefix) or prefixes.setdefault(operation.prefix, Planned())
         planned.open |= not operation.targets
         planned.placeholders.update(call.placeholders)
-        for target in operation.targets:
-            planned.addressed[target.argument] = target.kind
+        # A tool may yet declare that it acts, and then it reaches what the prediction mentions.
+        for target in operation.targets or (() if operation.effect == "acts" else call.mentions):
+            # Whatever their order, an argument's kind is `value` only if that of every prediction is.
+            planned.addressed[target.argument] = min(target.kind, planned.addressed.get(target.argument, target.kind))
             digests += _digest(target.value, None), _digest(target.value, operation.name)
-        if operation.effect != "acts" and not operation.targets:
-            # The tool may yet declare that it acts, and then it reaches what the prediction mentions.
-            planned.addressed.update({target.argument: target.kind for target in call.mentions})
-            digests += [_digest(target.value, operation.name) for target in call.mentions]
-        elif operation.effect == "acts":
+        if operation.effect == "acts":
             planned.acts, stated = True, call.choices.keys() | call.amounts.keys()
             planned.fixed = stated if planned.fixed is None else planned.fixed & stated
-            planned.amounts = {
-                name: max(amount, planned.amounts.get(name, amount))
-                for name, amount in call.amounts.items()
-                if name in planned.fixed
-            }
+            rising = sorted([*planned.amounts.items(), *call.amounts.items()])
+            planned.amounts = {name: amount for name, amount in rising if name in planned.fixed}
             digests += [_digest(value, operation.name, name) for name, value in call.choices.items()]
     for digest in digests:
         if digest not in named.digests:

@@ -18,10 +18,10 @@ from monitor.core.records.types import (
     Record,
     ScopeReceipt,
     SelfExplanation,
+    Source,
     UnjudgedAction,
 )
-from monitor.core.records.values import MAX_SECONDS, Rejection
-from monitor.core.results import Reason, Source
+from monitor.core.records.values import MAX_SECONDS, Reason, Rejection
 
 FAULTS = (Rejection, msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 EVENT_NAMES = ("session_id", "action", "agent", "domain", "model_id", "step", "id")

@@ -4,12 +4,11 @@ What a producer may write is in `wire`.
 """
 
 from operator import attrgetter
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Raw, Struct, defstruct, field
 
 from monitor.core.records.calls import Call, Effect, Target
-from monitor.core.records.calls import TargetKind as TargetKind
 
 MAX_STEP = 2**63 - 1
 NO_ARGS = Raw(b"null")
@@ -47,6 +46,20 @@ def often_written(kind: S) -> S:
     tried on a probe first, and a refusal costs only speed.
     """
     return _with_plain_writes(kind) if _PLAIN_WRITES else kind
+
+
+class Source(Protocol):
+    """A record as it was received. A file gives its line number as `offset`, and no key or timestamp."""
+
+    @property
+    def value(self) -> bytes | None: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def timestamp(self) -> int | None:
+        """The Kafka record's time in milliseconds."""
 
 
 class Origin(Struct, frozen=True, omit_defaults=True, gc=False):

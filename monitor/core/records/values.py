@@ -5,9 +5,23 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
 from functools import lru_cache
+from typing import Literal
 
 from monitor.core.records.types import MAX_STEP
-from monitor.core.results import Reason
+
+Reason = Literal[
+    "not_utf8",
+    "not_json",
+    "invalid_field",
+    "unknown_type",
+    "record_too_large",
+    "too_deep",
+    "name_too_long",
+    "too_many_open_events",
+    "session_too_large",
+    "internal_error",
+    "bad_span",
+]
 
 # Seconds reach this in the year 5138, and milliseconds passed it in 1973.
 MAX_SECONDS = 1e11

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.records.mapping import split_path
 from monitor.core.results import Received, Results, Stream
 from monitor.core.rules import Rules

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.results import Received, Results, Stream
 from monitor.core.rules import Rules
 from monitor.ingest.otlp.delivery import Keyed, Load, dead_letter

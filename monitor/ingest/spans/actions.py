@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from monitor.core.conversations.plans import read_plan
-from monitor.core.records.decode import Decoder
+from monitor.core.decode import Decoder
 from monitor.core.records.types import Origin
 from monitor.core.results import Stream
 from monitor.core.rules import Rules

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import get_args
 
-from monitor.core.records.outcomes import CALLS
+from monitor.core.records.outcomes import CALLS, OutcomeName
 from monitor.core.records.signatures import Divergence
-from monitor.core.results import OutcomeKey, OutcomeName
+from monitor.core.results import OutcomeKey
 from monitor.stats.rates.summary import CommonDivergence, Coverage, ToolSummary, Uncovered
 
 RANKED = 20

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from monitor.core.results import OutcomeName
+from monitor.core.records.outcomes import OutcomeName
 
 
 class Interval(Struct, frozen=True):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.core.records.outcomes import DIVERGED, PAIRED
-from monitor.core.results import OUTCOMES, OutcomeKey
+from monitor.core.records.outcomes import DIVERGED, OUTCOMES, PAIRED
+from monitor.core.results import OutcomeKey
 from monitor.stats.arrays import Floats, Ints, run_starts
 from monitor.stats.rates.interval import GROUPS, group_of, intervals
 from monitor.stats.rates.rankings import RANKED, commonest, coverage, tools, uses

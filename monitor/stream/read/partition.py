@@ -14,7 +14,7 @@ from typing import NamedTuple
 from monitor.broker.protocol.connection import Place, Unavailable
 from monitor.broker.protocol.fetcher import EARLIEST, Fetched, Fetcher
 from monitor.config.cluster import Role
-from monitor.core.results import Source
+from monitor.core.records.types import Source
 
 SLICE_RECORDS = 2000
 _SLICE_BYTES = 1 << 20

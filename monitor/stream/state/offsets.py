@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from monitor.broker.protocol.connection import Place
 from monitor.broker.protocol.fetcher import EARLIEST, LATEST, Fetcher
 from monitor.config.cluster import Cluster, Role
-from monitor.core.results import Source
+from monitor.core.records.types import Source
 from monitor.kafka.topics import INPUTS
 from monitor.stream.state.changelog import Head
 

@@ -9,9 +9,9 @@ from xxhash import xxh3_64_hexdigest
 from monitor.core.records import nesting, repair, values, wire
 from monitor.core.records.mapping import FieldMap
 from monitor.core.records.reading import EVENT_NAMES, FAULTS, Fault, read
-from monitor.core.records.types import NO_ARGS, RECEIPTS, Event, Record, UnjudgedAction
-from monitor.core.records.values import MAX_SECONDS, Rejection
-from monitor.core.results import Problem, Reason, Received, Results, Source, Stream
+from monitor.core.records.types import NO_ARGS, RECEIPTS, Event, Record, Source, UnjudgedAction
+from monitor.core.records.values import MAX_SECONDS, Reason, Rejection
+from monitor.core.results import Problem, Received, Results, Stream
 from monitor.core.rules import Rules
 
 _LIMITS = ("record_too_large", "too_deep", "name_too_long")
