@@ -184,3 +184,24 @@ def test_each_turn_has_its_plan_where_every_span_is_a_trace(read):
         run.call("state_plan", plan(tool), trace_id=bytes([turn, 2] * 8), **alone)
         requests += run.call(tool, trace_id=bytes([turn, 3] * 8), **alone).requests
     assert story(read(requests)) == ["read?", "read", "send?", "send"]
+
+
+def nested(depth, opener='{"output":', closer="}"):
+    return opener * depth + '"eve@example.net"' + closer * depth
+
+
+ODD_TEXTS = [
+    *(nested(depth, *marks) for depth in (200, 450, 700, 900, 5000) for marks in (["[", "]"], ['{"a":', "}"], [])),
+    *('"\\ud800"', '{"\\ud800": NaN}', "[]", '""', "null", "[null, 1, []]", '{"type": 1, "data": 1e999}', "\0"),
+    '[{"role": {}, "content": [{"type": "tool_result", "id": [], "name": {}}], "tool_calls": 5}]',
+    '[{"role": "tool", "tool_call_id": "c", "content": ' + nested(700) + '}, {"role": "user", "content": "Pay."}]',
+]
+
+
+@both
+def test_no_text_in_a_result_or_a_message_hides_a_call(read):
+    for text in ODD_TEXTS:
+        places = ("gen_ai.input.messages", "gen_ai.system_instructions", "gen_ai.output.messages")
+        run = Run().ask("Pay.").add(chat_span, [], extra=dict.fromkeys(places, text))
+        run.add(tool_span, "s1", "read", text, extra={"output.value": text})
+        assert sorted(record["action"] for record in read(run.pay())) == ["pay", "read"], text[:40]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple, get_args
 
@@ -151,7 +152,8 @@ class Converter:
             node.calls = tuple(chat_calls(span))
             has_tool_spans = _traces_every_tool(span, metadata or {})
             node.open = bool(node.calls) and not has_tool_spans
-            self._add_input(node, span, has_tool_spans)
+            with suppress(RecursionError):  # what is nested too deeply counts as not recorded
+                self._add_input(node, span, has_tool_spans)
         else:
             if node.role is _HANDOFF or (name is None and conventions.HANDOFF_NAME.fullmatch(span.name)):
                 node.role, call = _HANDOFF, handoff_call(span)
@@ -160,7 +162,8 @@ class Converter:
             awaits_approval = attributes.get(conventions.DEFERRAL) == conventions.AWAITS_APPROVAL
             if call.name not in conventions.BOOKKEEPING and not awaits_approval:
                 node.calls, node.open = (call,), True
-                self._add_result(node, span)
+                with suppress(RecursionError):
+                    self._add_result(node, span)
         node.trace_id = span.trace_id or None
         node.agent_comes_last = span.scope in conventions.NAMES_AGENT_LAST
         if present.step or conventions.EFFECT in attributes:
