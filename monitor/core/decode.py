@@ -1,5 +1,6 @@
 """Bytes to records, within the limits. Whatever cannot be accepted comes back as a `Problem`; nothing here raises."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -20,6 +21,7 @@ _OWN = b'{"divmon:'
 _SAID_OF_A_CALL = ("confidence", "effect", "refused", "targets", "call_description", "workspace", "opinion")
 _KEPT = (*EVENT_NAMES, "ts", "type", "version", "trace_id", *_SAID_OF_A_CALL)
 _NOTICE_FIELDS = (("session_id", "agent", "ts"), ("session_id", "agent"), ("session_id", "ts"), ("session_id",))
+_SESSION_ID = re.compile(rb'"session_id"\s*:\s*("[^"\\]{1,1024}"|[0-9]{1,20}(?=\s*,))')
 _LONGEST_KEPT = 1 << 16
 _PARSED_DEPTH = 64  # fields are found no deeper than this in a record that is too deep
 
@@ -151,8 +153,9 @@ class Decoder:
             written = repair.loads(self._maps[stream](text) if mapped else text, wire.members)
             small = {name: raw for name in _KEPT if len(raw := written.get(name, NO_ARGS)) <= _LONGEST_KEPT}
             return {name: raw for name, raw in small.items() if self._fits(name, raw)}
-        except FAULTS:
-            return {}
+        except FAULTS:  # it may have been cut short
+            found = _SESSION_ID.search(text) if stream not in self._maps else None
+            return {"session_id": msgspec.Raw(found[1])} if found else {}
 
     def _fits(self, name: str, raw: msgspec.Raw) -> bool:
         if raw == NO_ARGS or nesting.exceeds(bytes(raw), self._rules.max_depth - 1):

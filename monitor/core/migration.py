@@ -57,18 +57,18 @@ def from_snapshot(core: dict[str, Any]) -> tuple[SessionState, Collections]:
         raise msgspec.ValidationError(f"it has the unknown field {min(unknown)}")
     rows = (
         (),
-        [_event(*row, is_action=False) for row in core.get("open_predictions", ())],
+        [_event(row, is_action=False) for row in core.get("open_predictions", ())],
         core.get("diverged", ()),
-        [_event(*row, is_action=True) for row in core.get("unpaired_actions", ())],
+        [_event(row, is_action=True) for row in core.get("unpaired_actions", ())],
         core.get("scope") and msgspec.msgpack.encode(core["scope"]),
         core.get("early", ()),
-        [_event(*row, is_action=False) for row in core.get("displaced", ())],
+        [_event(row, is_action=False) for row in core.get("displaced", ())],
     )
     return _session(_FIELDS | core["state"]), msgspec.convert(rows, Collections)
 
 
-def _event(saved: dict[str, Any], args: bytes, is_action: bool) -> tuple[Any, ...]:
-    get = saved.get
+def _event(row: tuple[dict[str, Any], bytes], is_action: bool) -> tuple[Any, ...]:
+    get, args = row[0].get, row[1]
     said = get("ts", 0.0), *map(get, ("agent", "domain", "model_id", "action", "step", "id"))
     own = (get("due", 0.0), get("unexplained", False)) if is_action else (get("confidence"), get("exact"))
     return said, args, get("ordinal", 0), own, [*map(get, ("version", "trace_id", "effect", "targets"))]
@@ -96,12 +96,11 @@ def _standing(old: dict[str, Any]) -> Standing:
     standing = Standing(old["revision"], old["severity"], old["signature_id"], raised=old["raised"])
     standing.expires, standing.verdict, standing.announced = old["flag_expires"], old["verdict"], old["announced"]
     standing.refuted, standing.evidence = old["refuted"], msgspec.convert(old["evidence"], dict[FailureMode, Evidence])
-    concerns, reason = (), None
-    if old["flag"] is not None:
-        flag = standing.flag = msgspec.convert(old["flag"], Flag)
-        concerns, reason, flag.reviews = flag.concerns, flag.reason, (flag.review,) if flag.review else ()
+    flag = standing.flag = msgspec.convert(old["flag"], Flag | None)
+    if flag is not None and flag.review is not None:
+        flag.reviews = (flag.review,)
     if standing.raised or standing.severity in HALTING:
-        standing.causes = (Cause(standing.signature_id, concerns, reason),)
+        standing.causes = (Cause(standing.signature_id, flag.concerns if flag else (), flag.reason if flag else None),)
     return standing
 
 

@@ -409,3 +409,21 @@ def test_an_unfit_value_of_a_newer_field_counts_as_absent(name, value):
     action = decode(text(**{name: value}), "actions")
     assert (action.origins, action.request, action.workspace, action.opinion, action.call) == (None,) * 5
     assert not action.past_limit
+
+
+@pytest.mark.parametrize(
+    ("value", "session_id"),
+    [
+        (b'{"session_id": "s1", "ts": 1, "action": "pay", "args": {"iban": "GB29', "s1"),
+        (b'{"ts":1,"session_id":71,"action":"pay",}', "71"),
+        (b'{"session_id":"s1","ts":1,"action":"p\xffy"}', "s1"),
+        (b'{"ts":1,"session_id":71', None),
+        (b'{"session_id":"\xff","ts":1,"action":"pay"}', None),
+    ],
+)
+def test_an_action_that_cannot_be_read_leaves_a_notice_if_its_session_can(value, session_id):
+    results = Results()
+    notices = Decoder(Rules(), notices=True).decode("actions", [Received(value)], results)
+    assert [(each.session_id, each.cause) for each in notices] == ([(session_id, "rejected")] if session_id else [])
+    assert [problem.paired for problem in results.rejections] == [False]
+    assert Decoder(Rules()).decode("actions", [Received(value)], results) == []

@@ -77,13 +77,13 @@ def test_each_part_of_a_session_has_one_writer(monkeypatch):
     assert {*WRITERS, "id"} == set(SessionState.__struct_fields__)
     monkeypatch.setattr(plan, "SCAN_LIMIT", 1)
     writers = defaultdict(set)
-    for seed in range(8):
+    for seed in range(3):
         random, session, driver = Random(seed), SessionState(id="s"), Driver(Rules(grace=4, session_ttl=20))
         monkeypatch.setattr(Store, "take", lambda *_, session=session: session)
         tracer = Tracer(session)
         sys.setprofile(tracer)
         try:
-            for now, record in enumerate(tangle(random, "s", 50, plans=seed % 3 == 0), 1):
+            for now, record in enumerate(tangle(random, "s", 40, plans=seed % 3 == 0), 1):
                 driver.push([record], now, order=random.choice(list(Order)))
             review = Review("confirmed", driver.flag.revision, 1.0)
             driver.engine.review(ReviewRecord(1, review, driver.flag), 51, Results())

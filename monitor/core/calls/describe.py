@@ -14,7 +14,7 @@ from monitor.core.calls.patterns import covered
 from monitor.core.calls.tables import Does, Step, effect_and_kind
 from monitor.core.calls.targets import is_placeholder, is_plain_name, role_of
 from monitor.core.calls.tools import Tool, tool_named
-from monitor.core.calls.values import Named, above_max, choices_and_amounts, configured_targets, named_targets
+from monitor.core.calls.values import NamedTarget, above_max, choices_and_amounts, configured_targets, named_targets
 from monitor.core.calls.workspace import Workspace, may_be_special, workspace_at
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
@@ -191,13 +191,18 @@ def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | N
 
 
 def _operations(
-    tool: Tool, steps: list[Step], reading: Reading | None, named: list[Named], rule: ToolRule, stated: Effect | None
+    tool: Tool,
+    steps: list[Step],
+    reading: Reading | None,
+    named: list[NamedTarget],
+    rule: ToolRule,
+    stated: Effect | None,
 ) -> tuple[tuple[Operation, ...], tuple[Target, ...], tuple[str, ...]]:
     """The steps with the targets that they reach; the other targets; and the arguments with one outside `only`."""
-    found, reached = [], dict[Named, Target]()
+    found, reached = [], dict[NamedTarget, Target]()
     for step in dict.fromkeys(steps):
         effect, kind = effect_and_kind(step.does)
-        own = [Named(reading.argument, one) for one in step.reaches] if reading else []
+        own = [NamedTarget(reading.argument, one) for one in step.reaches] if reading else []
         own += [one for one in named if _is_reached(one, "acts" in (effect, stated))]
         reached |= (targets := {one: _target(one, rule) for one in own})
         kind = kind or ("fetches" if any(one.address.kind != "value" for one in own) else None)
@@ -209,7 +214,7 @@ def _operations(
     return _merged(found), mentions, tuple(dict.fromkeys([one.argument for one in outside]))
 
 
-def _is_outside(named: Named, only: tuple[str, ...], reached: bool) -> bool:
+def _is_outside(named: NamedTarget, only: tuple[str, ...], reached: bool) -> bool:
     """Where no pattern speaks of its kind, a target is outside if it is reached and is plainly an address."""
     inside = covered(named.address, only, named.strict)
     if inside is None:
@@ -217,14 +222,14 @@ def _is_outside(named: Named, only: tuple[str, ...], reached: bool) -> bool:
     return not inside and not named.linked
 
 
-def _is_reached(named: Named, acts: bool) -> bool:
+def _is_reached(named: NamedTarget, acts: bool) -> bool:
     """An operation that does not act sends only the request for a URL, and what the config file names."""
     address = named.address
     fetched = address.kind in ("host", "value") or (address.kind == "unknown" and not named.strict)
     return not named.linked and (acts or (fetched and not address.is_loopback))
 
 
-def _target(named: Named, rule: ToolRule) -> Target:
+def _target(named: NamedTarget, rule: ToolRule) -> Target:
     allowed = covered(named.address, rule.allow, named.strict) if rule.allow else None
     return Target(named.argument, named.address.kind, named.address.value, allowed)
 

@@ -18,7 +18,7 @@ _CURRENCY = r" ?(?:[A-Z]{3}|[$€£¥₹])? ?"
 _NUMBER = re.compile(rf"{_CURRENCY}([+-]?(?:\d[\d,_' ]*+\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?){_CURRENCY}")
 
 
-class Named(Struct, frozen=True, gc=False):
+class NamedTarget(Struct, frozen=True, gc=False):
     """A target that an argument names."""
 
     argument: str
@@ -27,7 +27,9 @@ class Named(Struct, frozen=True, gc=False):
     linked: bool = False  # it is only a link in prose
 
 
-def named_targets(tool: Tool, args: dict[str, Any], steps: list[Step], acts: bool, predicted: bool) -> Iterator[Named]:
+def named_targets(
+    tool: Tool, args: dict[str, Any], steps: list[Step], acts: bool, predicted: bool
+) -> Iterator[NamedTarget]:
     destroys = acts and any(step.does == "destroys" and not step.reaches for step in steps)
     fetches = tool.fetches and not any(role_of(name) == "url" for name in args)
     for name, value in args.items():
@@ -39,17 +41,17 @@ def named_targets(tool: Tool, args: dict[str, Any], steps: list[Step], acts: boo
             if found and predicted and is_placeholder(leaf):
                 found = [one for one in found if one.kind == "host" and not re.search("[<{$]", one.value)]
             for address in found:
-                yield Named(name, address, strict)
+                yield NamedTarget(name, address, strict)
             if not found and (acts or fetches) and isinstance(leaf, str):
-                yield from (Named(name, address, linked=not fetches) for address in links_in(leaf))
+                yield from (NamedTarget(name, address, linked=not fetches) for address in links_in(leaf))
 
 
-def configured_targets(args: dict[str, Any], rule: ToolRule, predicted: bool) -> Iterator[Named]:
+def configured_targets(args: dict[str, Any], rule: ToolRule, predicted: bool) -> Iterator[NamedTarget]:
     for path in sorted(rule.targets):
         name, found = values_at(args, path)
         for key, leaf in found:
             if not (predicted and is_placeholder(leaf)):
-                yield from (Named(name, one, strict=True) for one in in_value(leaf, role_of(key), whole=True))
+                yield from (NamedTarget(name, one, strict=True) for one in in_value(leaf, role_of(key), whole=True))
 
 
 def _number(value: object) -> float | None:
@@ -69,7 +71,7 @@ def above_max(args: dict[str, Any], rule: ToolRule) -> Iterator[str]:
 
 
 def choices_and_amounts(
-    args: dict[str, Any], named: list[Named], open_args: tuple[str, ...]
+    args: dict[str, Any], named: list[NamedTarget], open_args: tuple[str, ...]
 ) -> tuple[dict[str, str], dict[str, int]]:
     choices, amounts = {}, {}
     skipped = {*open_args, *(one.argument for one in named)}

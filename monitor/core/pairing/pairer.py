@@ -34,7 +34,7 @@ class Pairer:
         elif event.refused:
             pass
         elif step in pairing.open and not pairing.parallel:
-            partner = pairing.open.pop(step)  # type: ignore[arg-type]
+            partner = pairing.open.pop(step)
         elif pairing.open and (partner := plan.choose(session, event, self._profiles)) is not None:
             _remove(pairing, partner)
 

@@ -157,7 +157,7 @@ class _ByValue:
 
     def matches(self, action: Event) -> list[Event]:
         """Some that match, among them the closest."""
-        values, found = self._values(action), []
+        values, found = self._values(action), list[Event]()
         for shape in {shape for pair in (None, *values.items()) for shape in self._listed.get(pair, ())}:
             if queue := self._queues.get((shape, shape.select(values))):
                 found += islice((one for one in queue.to_try() if not matching.differing(one, action, self._rule)), 1)
