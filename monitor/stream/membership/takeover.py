@@ -21,7 +21,7 @@ from monitor.stream.clock import monotonic
 from monitor.stream.state import changelog
 from monitor.stream.state.changelog import Changelog, Head, read_head
 from monitor.stream.state.layout import Layout, first_head, named_topics, require_same_topics
-from monitor.stream.state.offsets import Gap, verify_offsets
+from monitor.stream.state.offsets import InputGap, verify_offsets
 from monitor.stream.uncommitted import TransactionRecords
 
 # Fencing a worker stops all its shards, so one that is alive is given this long to release the shard itself.
@@ -33,7 +33,7 @@ _REPORTED: tuple[Role, ...] = ("routed", "tallies", "flags")
 class TakenOver(NamedTuple):
     changelog: Changelog
     ends: Ends  # all that earlier owners committed to the topics that reports speak of is before these
-    gaps: list[Gap]
+    gaps: list[InputGap]
 
 
 class Takeover:

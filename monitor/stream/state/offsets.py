@@ -14,7 +14,7 @@ from monitor.stream.state.changelog import Head
 _OWN_PARTITION: tuple[Role, ...] = ("routed", "tallies", "spans")
 
 
-class Gap(NamedTuple):
+class InputGap(NamedTuple):
     role: Role
     cause: Literal["recreated", "truncated"]
 
@@ -23,7 +23,7 @@ def checksum(record: Source) -> int:
     return zlib.crc32(record.value or b"", (record.timestamp or 0) & 0xFFFFFFFF)
 
 
-async def verify_offsets(fetcher: Fetcher, cluster: Cluster, shard: int, head: Head) -> list[Gap]:
+async def verify_offsets(fetcher: Fetcher, cluster: Cluster, shard: int, head: Head) -> list[InputGap]:
     """Give `head` an offset for every partition that its shard reads, and say where records may have been lost.
 
     A topic that was made again is read from its start. Where one has only lost its newest records, reading goes on
@@ -52,7 +52,7 @@ async def verify_offsets(fetcher: Fetcher, cluster: Cluster, shard: int, head: H
         elif past_end:
             stored |= past_end
         if (recreated or past_end) and role != "reviews":
-            gaps.append(Gap(role, "recreated" if recreated else "truncated"))
+            gaps.append(InputGap(role, "recreated" if recreated else "truncated"))
         starts = await fetcher.offsets(places, EARLIEST)
         head.offsets[topic] = {place[1]: stored.get(place[1], starts[place]) for place in places}
         if topic_id is not None:
