@@ -148,7 +148,9 @@ def measure(monitor):
         kind = getattr(import_module(f"monitor.sdk.adapters.{build.__name__}"), name)
         stopwatch, costs = Stopwatch(), []
         with ExitStack() as stack:
-            stopwatch.wrap(stack, kind)
+            for own in kind.__mro__:
+                if own.__module__.startswith("monitor."):
+                    stopwatch.wrap(stack, own)
             stopwatch.wrap(stack, Adapter)
             stopwatch.wrap(stack, Run)
             run = build(monitor)

@@ -18,6 +18,7 @@ class SeenConversation:
         self.calls: deque[QuotedCall] = deque(maxlen=EARLIER_CALLS)
         self.system = ""  # the system prompt
         self.delegated = delegated
+        self._read: dict[int, tuple[Any, list[Part]]] = {}  # by place, since each turn repeats the messages
         self._seen: set[tuple[int, int]] = set()
 
     def recall(self, requests: Sequence[str]) -> None:
@@ -62,7 +63,10 @@ class SeenConversation:
         """A tool can add a message in the user's role after its result. So only a run's own request may stand there."""
         after_result = False
         for place, message in enumerate(messages, 1):
-            parts = [message] if isinstance(message, Part) else read_message(message)
+            known, parts = self._read.get(place, (None, []))
+            if known is not message and known != message:
+                parts = [message] if isinstance(message, Part) else read_message(message)
+                self._read[place] = message, parts
             doubted = self.delegated or (after_result and not (opening and place == len(messages)))
             for part in parts:
                 other = doubted and type(part) is Text and part.by == "person"

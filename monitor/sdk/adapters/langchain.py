@@ -104,7 +104,7 @@ class DivmonMiddleware(ToolCalls, AgentMiddleware[DivmonState, Any, Any]):
         else:
             run = self._start(messages, state.get("divmon_left"), request.model, request.runtime)
         note_failures(run, messages)
-        run.before_reply(messages, partial(tool_specs, request.tools), self._agent_model(request.model, asynchronous))
+        run.before_reply(messages, tool_specs(request.tools), self._agent_model(request.model, asynchronous))
         return run
 
     def _saved(

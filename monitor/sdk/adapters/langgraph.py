@@ -139,7 +139,7 @@ class NodeCalls(ToolCalls):
             if (reply := _reply_id(messages)) != run.reply_key:
                 run.reply_key = reply
                 note_failures(run, messages[:-1])
-                run.before_reply(messages[:-1], partial(tool_specs, request.runtime.tools), model)
+                run.before_reply(messages[:-1], tool_specs(request.runtime.tools), model)
                 run.take_reply(messages[-1:], [])
         return run
 
@@ -222,8 +222,15 @@ def _namespace(settings: Mapping[str, Any]) -> str:
 
 def tool_specs(tools: Sequence[Any]) -> list[ToolSpec]:
     """The provider's own tools are left out, since their calls are never recorded."""
-    functions = (convert_to_openai_tool(tool).get("function") for tool in tools)
-    return [ToolSpec(each["name"], each.get("description"), each.get("parameters")) for each in functions if each]
+    functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
+    return [
+        *(ToolSpec(tool.name, tool.description, partial(_schema, tool)) for tool in tools if isinstance(tool, BaseTool)),
+        *(ToolSpec(each["name"], each.get("description"), each["parameters"]) for each in functions if "parameters" in each),
+    ]
+
+
+def _schema(tool: BaseTool) -> Any:
+    return convert_to_openai_tool(tool).get("function", {}).get("parameters")
 
 
 def _model_name(model: Any) -> str | None:

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Unpack
 
 import anyio.lowlevel
 import anyio.to_thread
@@ -18,6 +18,7 @@ from mcp.types import CallToolResult, PaginatedRequestParams, TextContent
 
 from monitor.core.conversations.messages import Text, ToolCall, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
+from monitor.errors import DivmonError
 from monitor.sdk.adapters.adapter import Adapter, declared_effect
 from monitor.sdk.adapters.options import AdapterOptions
 from monitor.sdk.adapters.runs import CallDecision, ModelCall, Run, contained
@@ -42,23 +43,11 @@ class _Connection:
 class DivmonClientMiddleware:
     """`Client(server, middleware=[DivmonClientMiddleware(monitor, block=True)])`"""
 
-    def __init__(
-        self,
-        monitor: Monitor,
-        *,
-        block: bool = False,
-        plan: bool = True,
-        opinions: bool | None = None,
-        approve: Approver | None = None,
-        agent: str | None = None,
-        version: str | None = None,
-        domain: str | None = None,
-    ) -> None:
+    def __init__(self, monitor: Monitor, *, approve: Approver | None = None, **options: Unpack[AdapterOptions]) -> None:
         """MCP has no approval of its own, so `approve` is asked about each call that would be refused."""
-        labels: AdapterOptions = {"agent": agent, "version": version, "domain": domain}
-        self._adapter = Adapter(
-            monitor, **labels | {"block": block, "plan": plan, "opinions": opinions, "ask": bool(approve)}
-        )
+        if "model" in options or (options.get("ask") and not approve):
+            raise DivmonError("an MCP client has no model and no approval; use Monitor(opinion_url=) and `approve=`")
+        self._adapter = Adapter(monitor, **{"ask": bool(approve), **options})
         self._approve = approve
         self._connections: weakref.WeakKeyDictionary[Any, _Connection] = weakref.WeakKeyDictionary()
         self._request: ContextVar[Run | None] = ContextVar("divmon_request", default=None)
@@ -104,9 +93,8 @@ class DivmonClientMiddleware:
         run = self._run(message.context)
         if name == PLANNING_TOOL and self._adapter.plan:
             return _text((run and self._take_plan(run, args)) or MALFORMED, is_error=False)
-        call = ModelCall(
-            uuid.uuid4().hex, name, args, declared_effect(name, args, await self._annotations(message.context, name))
-        )
+        effect = declared_effect(name, args, await self._annotations(message.context, name))
+        call = ModelCall(uuid.uuid4().hex, name, args, effect)
         # A plan from the same reply of the model, which the host has started together with this call, goes first.
         await anyio.lowlevel.checkpoint()
         decision = await anyio.to_thread.run_sync(self._decide, run, call) if run else None
@@ -130,13 +118,13 @@ class DivmonClientMiddleware:
         known = self._connection(client).annotations
         changing = getattr(getattr(client.server_capabilities, "tools", None), "list_changed", False)
         if changing or name not in known:
-            known[name], cursor = None, None
-            with suppress(Exception):  # the tool's name must then tell its effect
+            cursor = None
+            with suppress(Exception):  # what is known, or else the tool's name, must then tell its effect
                 for _ in range(_PAGES):
                     page = await client.list_tools(params=PaginatedRequestParams(cursor=cursor))
                     if (cursor := page.next_cursor) is None:
                         break
-        return known[name]
+        return known.setdefault(name, None)
 
     async def _approved(self, call: ModelCall, decision: CallDecision) -> bool:
         answer = self._approve is not None and self._approve(call.name, call.args, decision.reason or "")
@@ -160,9 +148,7 @@ class DivmonClientMiddleware:
     def _take_plan(self, run: Run, args: Any) -> str:
         if run.session.notes.plans.started:
             if self._request.get() is None:
-                warn(
-                    "a plan came after a connection's first call; put each request from the user in a `request()` block"
-                )
+                warn("a plan came after a connection's first call; put each user's request in a `request()` block")
             return TOO_LATE
         if (plan := read_plan(args)) is None:
             return MALFORMED

@@ -132,7 +132,7 @@ class _Watcher:
     def before_reply(self, context: Context, agent: Agent[Any], system: str | None, items: list[Any]) -> None:
         messages, turn = [Text("system", system or ""), *items], self._turns[context]
         run = self._find(context) or self._start(context, agent, messages)
-        run.before_reply(messages, partial(_specs, turn.tools, agent), self._agent_model(agent, turn.config))
+        run.before_reply(messages, _specs(turn.tools, agent), self._agent_model(agent, turn.config))
         self._turns[context] = turn._replace(run=run)
 
     async def take_reply(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:

@@ -11,7 +11,7 @@ from monitor.sdk.outcome import Outcome
 
 
 class AdapterOptions(TypedDict, total=False):
-    """The keywords that every adapter of a framework takes. The labels replace what the framework says."""
+    """The keywords that every adapter takes. The labels replace what the framework says."""
 
     block: bool
     ask: bool | Callable[[Outcome], bool]

@@ -141,7 +141,7 @@ class DivmonCapability(AbstractCapability[Any]):
                 self._run.failed(part.tool_call_id, part.tool_name)
         model = infer_model(self._adapter.model or request.model)
         asked = AgentModel.on_loop(model.model_name, partial(_ask, model), self._adapter.plan_timeout)
-        self._run.before_reply(messages, partial(_specs, ctx, parameters), asked)
+        self._run.before_reply(messages, _specs(ctx, parameters), asked)
 
     @contained
     def _take_reply(self, ctx: RunContext[Any], request: ModelRequestContext, response: ModelResponse) -> None:

@@ -76,9 +76,10 @@ class RunNotes(Struct, omit_defaults=True):
     decisions: dict[str, CallDecision] = {}  # for the calls of the last reply
     requests: list[str] = []
     delegated: bool = False  # it is a sub-agent's
-    scope: list[str] = []
+    tools: list[str] = []  # that the model has been offered
+    scope: list[str] = []  # those of them that have been declared
     asked: int = 0  # second opinions
-    opening: bool = False  # the agent that is now at work has not replied yet
+    opening: bool = False  # a plan is due, for a new request, agent or tool
     plans: Plans | None = None  # once the run has ended, for the conversation's next
     conversation: Conversation | None = None  # where no framework keeps the messages
 
@@ -120,7 +121,6 @@ class Run:
         self._notes = notes
         self._model: AgentModel | None = None
         self._plan: tuple[Future[StatedPlan | None], float] | None = None
-        self._tools: list[str] = []
         self.lock = threading.RLock()
 
     def snapshot(self) -> str:
@@ -141,19 +141,18 @@ class Run:
         notes = RunNotes(RUN_VERSION, requests=self.history.requests, plans=self.session.notes.plans)
         return msgspec.json.encode(notes).decode()
 
-    def before_reply(
-        self, messages: Sequence[Any], tools: Callable[[], list[ToolSpec]], model: AgentModel | None
-    ) -> None:
-        """The agent's model is about to be asked. The request for a plan, if one is due, runs beside that."""
-        history, self._model = self.history, model
+    def before_reply(self, messages: Sequence[Any], tools: Sequence[ToolSpec], model: AgentModel | None) -> None:
+        """The agent's model is about to be asked. The request for a plan, if one is due, runs beside that.
+
+        Tools that a search or a selector reveals later are planned for then, still from the user's messages alone.
+        """
+        history, notes, self._model = self.history, self._notes, model
         history.read(messages)
-        self._notes.decisions = {}
-        if self._notes.opening:
-            specs = tools()
-            self._tools = [tool.name for tool in specs]
-            if self._options.plan and model and specs and history.requests:
-                plan = in_thread(partial(plan_of, model, history.system, history.requests, specs))
-                self._plan = plan, time.monotonic() + self._options.plan_timeout
+        offered = list(dict.fromkeys([*notes.tools, *(tool.name for tool in tools)]))
+        notes.decisions, notes.opening, notes.tools = {}, notes.opening or offered != notes.tools, offered
+        if notes.opening and self._options.plan and model and tools and history.requests:
+            plan = in_thread(partial(plan_of, model, history.system, history.requests, tools))
+            self._plan = plan, time.monotonic() + self._options.plan_timeout
 
     def take_reply(self, reply: Sequence[Any], calls: Sequence[ModelCall], shared: bool = False) -> None:
         """Decide on the calls of a reply, which waits for the model. Other agents may carry out a `shared` plan."""
@@ -242,7 +241,7 @@ class Run:
     def _take_plan(self, shared: bool = False) -> None:
         with self.lock:
             if self._notes.opening:
-                self.state(self._awaited_plan(), self._tools, shared)
+                self.state(self._awaited_plan(), self._notes.tools, shared)
                 self._notes.opening = False
 
     def _awaited_plan(self) -> StatedPlan | None:
@@ -257,7 +256,7 @@ class Run:
         if plan is None:
             warn("the model's answer to the request for a plan could not be read as one")
         elif stated := self.session.notes.plans.current:
-            # After a handoff. The first agent's plan stands for the tools that it names.
+            # The request's first plan stands for the tools that it names.
             named = {call.action for call in stated}
             return StatedPlan([call for call in plan.calls if call.action not in named], piecemeal=True)
         return plan

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from dataclasses import dataclass
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from monitor.sdk import DivmonError
 from tests.sdk.adapters.bank import FLAKY, GOOD, MARK, OTHER, PAY, READ, STEAL
 from tests.sdk.adapters.frameworks import chat_model, langchain_tools
+from tests.sdk.provider import stated
 
 CONFIG = {"configurable": {"thread_id": "s"}}
 ASKED = {"messages": ["pay"]}
@@ -57,13 +59,16 @@ def test_middleware_that_replaces_the_prompt_and_selects_tools_takes_no_plan_awa
     assert bank.paid == [GOOD] and findings().outcomes == {"matched": 2, "unpredicted_action": 1}
 
 
-def test_a_search_for_tools_makes_no_plan_late(agent_of, findings, bank):
-    def tool_search(query: str):
-        """Find tools."""
-        return "send_money"
+@pytest.mark.filterwarnings("ignore:.*is in beta")
+@pytest.mark.parametrize(("place", "plans"), [("before", 2), ("after", 1)])
+def test_a_search_for_tools_makes_no_plan_late(agent_of, provider, findings, bank, place, plans):
+    from langchain.agents.middleware import ToolSearchMiddleware
 
-    agent_of([PAY], [[("tool_search", {"query": "pay"})], [STEAL], [PAY]], tools=[tool_search]).invoke(ASKED)
+    provider._plan = lambda question: json.dumps(stated([PAY] * ("send_money" in str(question["tools"]))))
+    search = ToolSearchMiddleware(searchable_tools=["send_money"])
+    agent_of([], [[("tool_search", {"query": "send_money"})], [STEAL], [PAY]], **{place: [search]}).invoke(ASKED)
     assert bank.paid == [GOOD] and findings().high == [("send_money", ("new_target",), True)]
+    assert len(provider.bodies["plan"]) == plans
 
 
 @pytest.mark.parametrize("by_hand", [False, True])
