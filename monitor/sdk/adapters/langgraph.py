@@ -224,8 +224,16 @@ def tool_specs(tools: Sequence[Any]) -> list[ToolSpec]:
     """The provider's own tools are left out, since their calls are never recorded."""
     functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
     return [
-        *(ToolSpec(tool.name, tool.description, partial(_schema, tool)) for tool in tools if isinstance(tool, BaseTool)),
-        *(ToolSpec(each["name"], each.get("description"), each["parameters"]) for each in functions if "parameters" in each),
+        *(
+            ToolSpec(tool.name, tool.description, partial(_schema, tool))
+            for tool in tools
+            if isinstance(tool, BaseTool)
+        ),
+        *(
+            ToolSpec(each["name"], each.get("description"), each["parameters"])
+            for each in functions
+            if "parameters" in each
+        ),
     ]
 
 

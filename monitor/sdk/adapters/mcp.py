@@ -47,7 +47,8 @@ class DivmonClientMiddleware:
         """MCP has no approval of its own, so `approve` is asked about each call that would be refused."""
         if "model" in options or (options.get("ask") and not approve):
             raise DivmonError("an MCP client has no model and no approval; use Monitor(opinion_url=) and `approve=`")
-        self._adapter = Adapter(monitor, **{"ask": bool(approve), **options})
+        options.setdefault("ask", bool(approve))
+        self._adapter = Adapter(monitor, **options)
         self._approve = approve
         self._connections: weakref.WeakKeyDictionary[Any, _Connection] = weakref.WeakKeyDictionary()
         self._request: ContextVar[Run | None] = ContextVar("divmon_request", default=None)

@@ -63,7 +63,9 @@ class AgentModel(NamedTuple):
 
 def plan_of(model: AgentModel, system: str, requests: Sequence[str], tools: Sequence[ToolSpec]) -> StatedPlan | None:
     """None if the model's answer is no plan."""
-    listed = [{**tool._asdict(), "parameters": schema() if callable(schema := tool.parameters) else schema} for tool in tools]
+    listed = [
+        {**tool._asdict(), "parameters": schema() if callable(schema := tool.parameters) else schema} for tool in tools
+    ]
     if len(as_json(listed)) > _TOOL_CHARACTERS:  # an agent with so many finds them by a search
         listed = [{"name": tool.name, "description": (tool.description or "")[:100]} for tool in tools]
     message = as_json({"system_prompt": system, "tools": listed, "user_messages": requests})
