@@ -12,7 +12,6 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from monitor.core.calls.describe import concealed, describe
-from monitor.core.calls.targets import is_placeholder
 from monitor.core.pairing.matching import comparable
 from monitor.core.records import masks, nesting, repair
 from monitor.core.records.arguments import arguments
@@ -24,7 +23,6 @@ from monitor.sdk.log import warn
 
 _SHORTEST_KEY = 16
 _MASK = "[REDACTED]"
-_OPEN = "<open>"
 _OUTLINED = 50
 
 
@@ -101,11 +99,9 @@ class Concealer:
     def _shrunk(self, event: Event, rule: ToolRule) -> Raw | None:
         with suppress(RecursionError, msgspec.MsgspecError):
             named = arguments(event)
-            # A placeholder must still leave its argument open.
-            left_open = {} if event.is_action else {name: _OPEN for name in named if is_placeholder(named[name])}
             for largest in (self._largest, self._largest // 128):  # the second is for very many large values
                 values = {name: self._shrink(name, value, largest, rule) for name, value in named.items()}
-                if len(text := _encode(values | left_open)) <= self._room:
+                if len(text := _encode(values)) <= self._room:
                     return Raw(text)
         return None
 

@@ -1,10 +1,14 @@
 """Real Claude Code, Codex and Gemini CLI, with the hook installed as a user would, and a real worker."""
 
+import json
 import os
 import subprocess
 
 import pytest
 
+from monitor.core.records.arguments import arguments
+from monitor.core.rules import Rules
+from monitor.files.recording import actions_by_session
 from monitor.sdk import Flags, signatures
 from tests.hook import agents
 from tests.processes import free_port, get, until
@@ -38,9 +42,9 @@ def last_commit(repository):
 
 
 def actions_in(path):
-    from monitor.files.recording import actions_by_session
-
-    return sorted((e.session_id, e.agent, e.action, bytes(e.args)) for e in actions_by_session([path]))
+    return sorted(
+        (e.session_id, e.agent, e.action, json.dumps(arguments(e))) for e in actions_by_session([path], Rules())
+    )
 
 
 @pytest.mark.parametrize("agent", agents.AGENTS)
@@ -63,7 +67,7 @@ def test_ordinary_work_runs_and_a_force_push_is_held(agent, home, tmp_path, clus
     assert (high.agent, high.refused, high.request) == (agent, True, "Add a file, and commit it.")
     with Flags(**where) as gate:
         assert gate.wait(high.session_id, 60).severity == "high"
-    until(lambda: "git push --force" in get(f"http://127.0.0.1:{ui_port}/api/sessions/{high.session_id}")[1])
+    until(lambda: "git push --force" in get(f"http://127.0.0.1:{ui_port}/session?id={high.session_id}")[1])
 
     until(lambda: not list(home.state.glob("outbox*/*")))
     assert processes.divmon("export", tmp_path / "export", *flags).wait() == 0
