@@ -36,6 +36,7 @@ class Hook(Monitor):
         self._read = _times(config, hash_key_file)
         # No prediction will come, so no action need wait for one.
         super().__init__(hash_key=secret(None, hash_key_file, "--hash-key"), **settings | {"grace": 0})
+        self._recorder.has_told_of_empty_plan = True  # it is how a hook works, and no cause for a warning
 
     def _sender_for(self, settings: Settings, bound: int) -> Sender:
         self._read |= _times(settings.rules.baseline, settings.http.http_token_file)

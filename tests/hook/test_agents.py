@@ -53,7 +53,7 @@ def test_ordinary_work_runs_and_a_force_push_is_held(agent, home, tmp_path, clus
     flags = ["--broker", cluster.broker, "--prefix", cluster.prefix]
     port, ui_port = free_port(), free_port()
     processes.worker(cluster, "--otlp-port", port, "--include-args", "--grace", 1)
-    processes.divmon("ui", *flags, "--ui-port", ui_port, "--include-args")
+    processes.divmon("ui", *flags, "--ui-port", ui_port)
     home.url = f"http://127.0.0.1:{port}"
     assert home.run("--install", agent, "--block", "--include-args").returncode == 0
     project = agents.project(tmp_path, home.path)
