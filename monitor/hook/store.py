@@ -89,23 +89,22 @@ class Outbox(Sender):
         if self._onward is None:
             return
         with locked(self.folder.name):
-            for path in list(self.folder.glob("*.sending")):
+            for path in sorted(self.folder.glob("*.jsonl")):  # NAME.OFFSET.jsonl, which was begun, before NAME.jsonl
                 _send(path, self._onward)
-            for path in list(self.folder.glob("*.jsonl")):
-                with locked(session_lock(path.name)):
-                    taken = path.rename(path.with_suffix(".0.sending"))
-                _send(taken, self._onward)
 
 
 def _send(path: Path, sender: Sender) -> None:
     """The file's name holds how much has been sent, so a crash repeats no more than the monitor knows for a repeat."""
-    name, offset, _ = path.name.split(".")
+    name, _, offset = path.stem.partition(".")
+    if not offset:
+        with locked(session_lock(name)):
+            path = path.rename(path.with_suffix(".0.jsonl"))
     with path.open("rb") as file:
         key = json.decode(file.readline())["session_id"].encode()
-        file.seek(int(offset))
+        file.seek(int(offset or 0))
         while rows := list(islice(file, MOST_OF_A_SESSION)):
             sender.deliver([Buffered(key, row.startswith(ACTION_ROW), row.rstrip(), Ordering.FIXED) for row in rows])
-            path = path.rename(path.with_name(f"{name}.{file.tell()}.sending"))
+            path = path.rename(path.with_name(f"{name}.{file.tell()}.jsonl"))
     path.unlink()
 
 

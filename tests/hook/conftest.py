@@ -35,7 +35,7 @@ class Home:
 
     def waiting(self):
         """The records that have not been delivered."""
-        paths = sorted(self.state.glob("outbox*/*"), key=lambda path: path.suffix != ".sending")
+        paths = sorted(self.state.glob("outbox*/*"))
         return [json.loads(line) for path in paths for line in path.read_bytes().splitlines()]
 
     def stop(self):
