@@ -63,7 +63,7 @@ def sender_of(event: dict[str, Any]) -> str:
 
 def call_in(event: dict[str, Any]) -> tuple[Any, Any, Any]:
     """Its id, name and arguments as the agent's log has them, so that a baseline learned from logs fits."""
-    name, args = event.get("tool_name"), event.get("tool_input")
+    name, args = event["tool_name"], event.get("tool_input", {})
     if sender_of(event) == "codex" and name in ("Bash", "apply_patch") and "command" in args:
         rest = {key: value for key, value in args.items() if key != "command"}
         name, args = ("exec_command", {"cmd": args["command"], **rest}) if name == "Bash" else (name, args["command"])

@@ -34,8 +34,8 @@ class Hook(Monitor):
         self._block, self._agent = block, agent
         config = settings.get("config") or os.environ.get("DIVMON_CONFIG")
         self._read = _times(config, hash_key_file)
-        # No prediction will come, so no action need wait for one.
-        super().__init__(hash_key=secret(None, hash_key_file, "--hash-key"), **settings | {"grace": 0})
+        settings["grace"] = 0  # no prediction will come, so no action need wait for one
+        super().__init__(hash_key=secret(None, hash_key_file, "--hash-key"), **settings)
         self._recorder.has_told_of_empty_plan = True  # it is how a hook works, and no cause for a warning
 
     def _sender_for(self, settings: Settings, bound: int) -> Sender:

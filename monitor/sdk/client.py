@@ -55,11 +55,12 @@ class Monitor:
         self.rules = loaded.rules
         self.opinion_settings = loaded.opinions
         self.adviser = endpoint_adviser(loaded.opinions)
-        sender = FileSender(folder, buffer_bytes) if folder is not None else None
-        if sender is None and send:
+        sender: Sender | None = None
+        if folder is not None:
+            sender = FileSender(folder, buffer_bytes)
+        elif send:
             sender = self._sender_for(loaded, buffer_bytes)
         self._has_no_way_out = send and sender is None
-        self._reported = 0  # the dropped records that a flush has told of
         self._recorder = Recorder(loaded.rules, sender, hash_key, self.adviser)
 
     def _sender_for(self, settings: Settings, bound: int) -> Sender | None:
@@ -98,8 +99,8 @@ class Monitor:
         deadline = time.monotonic() + timeout
         if not all(background.flush(deadline - time.monotonic()) for background in self._recorder.backgrounds):
             return False
-        reported, self._reported = self._reported, self.dropped
-        return self._reported <= reported and not self._has_no_way_out
+        before, self._recorder.reported = self._recorder.reported, self.dropped
+        return self._recorder.reported == before and not self._has_no_way_out
 
     def session(
         self,

@@ -1,13 +1,11 @@
 """The monitor's findings, for programs that act on them. Only committed records are read."""
 
-import os
 import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Iterator
 from math import inf
 from typing import Any, NamedTuple, Self
-from weakref import WeakSet
 
 from monitor.core.records.flags import Flag, Severity
 from monitor.core.records.signatures import Signature
@@ -18,6 +16,7 @@ from monitor.kafka.reader import KafkaRecord, Reader, Start
 from monitor.kafka.tolerant import tolerant_decoder
 from monitor.sdk.arguments import text_of
 from monitor.sdk.client import settings_from
+from monitor.sdk.delivery.background import restart_in_children
 from monitor.sdk.log import warn
 
 _RETENTION = 7 * 86_400  # of the flags topic
@@ -136,9 +135,8 @@ class Flags:
         self._max_age = max_age
         self._flags: OrderedDict[bytes, KafkaRecord] = OrderedDict()  # in the order in which they were read
         self._closed = False
-        self._start_afresh()
+        restart_in_children(self)
         self._ensure_thread()
-        _every_gate.add(self)
 
     def __enter__(self) -> Self:
         return self
@@ -177,7 +175,7 @@ class Flags:
             names = [key.decode(errors="replace") for key, record in self._flags.items() if record.value is not None]
         return {name: self.get(name) for name in names}
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         """A child of a fork has no thread, and starts one when it first asks."""
         self._progress = _Progress()
         self._trouble: str | None = "the flags topic has not been read yet"
@@ -249,13 +247,3 @@ def _trouble(reader: Reader) -> str | None:
     for name in reader.missing:
         return f"there is no topic {name}; check the prefix, or start a worker"
     return None if reader.caught_up else "the flags topic is still being read"
-
-
-def _after_fork() -> None:
-    for gate in _every_gate:
-        gate._start_afresh()
-
-
-_every_gate: WeakSet[Flags] = WeakSet()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -17,14 +17,12 @@ from monitor.core.profiles import Profiles
 from monitor.core.records.types import Record
 from monitor.core.results import Received, Results
 from monitor.core.rules import Rules
-from monitor.sdk.delivery.background import BackgroundQueue
+from monitor.sdk.delivery.background import BackgroundQueue, restart_in_children
 from monitor.sdk.delivery.sender import Sender
 from monitor.sdk.events import EventWriter
 from monitor.sdk.log import warn
 from monitor.sdk.opinions import Adviser
 from monitor.sdk.self_model.learning import Learner
-
-_all: "weakref.WeakSet[Recorder]" = weakref.WeakSet()
 
 
 class Recorder:
@@ -41,16 +39,16 @@ class Recorder:
         self.adviser = adviser
         self.learner = Learner()
         self._decode = Decoder(self.rules).decode
-        self._start_afresh()
-        _all.add(self)
+        restart_in_children(self)
         self.backgrounds: list[BackgroundQueue[Any]] = [self.learner] if sender is None else [self.learner, sender]
         for background in self.backgrounds:
             weakref.finalize(self, background.retire).atexit = False
 
-    def _start_afresh(self) -> None:
+    def start_afresh(self) -> None:
         # Re-entrant, since a signal handler may record something too.
         self.lock = threading.RLock()
         self.dropped = 0
+        self.reported = 0  # how many dropped records a flush has told of
         # Some model servers number their calls from 0 in every reply, and a receipt must name just one action.
         self.ids = map(f"{os.urandom(6).hex()}-%d".__mod__, count(1))
         self.renew()
@@ -78,12 +76,3 @@ class Recorder:
         trial.sender = None
         trial.renew()
         return trial
-
-
-def _after_fork() -> None:
-    for recorder in _all:
-        recorder._start_afresh()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

@@ -2,8 +2,8 @@
 
 import os
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar, Token
 from typing import Any, Self, TypedDict, TypeVar, Unpack, overload
 
@@ -17,16 +17,15 @@ from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
 from monitor.core.records.types import Event, Opinion, OwnAttribution
 from monitor.core.session import UNKNOWN
-from monitor.errors import DivmonError
 from monitor.sdk.arguments import json_of, text_of
-from monitor.sdk.events import EFFECTS, Written, confidence_of, effect_in, name_of, step_of
+from monitor.sdk.events import Written, confidence_of, effect_in, name_of, step_of
 from monitor.sdk.log import warn
 from monitor.sdk.opinions import Adviser, QuotedCall
-from monitor.sdk.outcome import Outcome, Refused, failure, used_prediction
+from monitor.sdk.outcome import Outcome, failure, used_prediction
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
 from monitor.sdk.self_model.model import SelfModel, confidence_in
-from monitor.sdk.tools import Arguments, Recording, decorate, tool_name
+from monitor.sdk.tools import ToolOptions, decorate
 from monitor.sdk.transcript import SessionNotes, Transcript
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -35,13 +34,6 @@ Step = int | str
 _KEPT_CALLS = 30
 _KEPT_OF_A_CALL = 2000  # bytes
 _current: ContextVar["Session | None"] = ContextVar("divmon_session", default=None)
-
-
-class ToolOptions(TypedDict, total=False):
-    name: str | None
-    omit: Iterable[str]  # arguments to leave out
-    effect: Effect | None
-    block: bool  # raise `Refused` instead of running a call of high severity
 
 
 class CallDetails(TypedDict, total=False):
@@ -64,6 +56,7 @@ class Session:
         self.id = notes.session_id
         self.self_model = self_model
         self.notes = notes  # for the planner and the adapters
+        self.may_wait = recorder.adviser is not None  # for a second opinion, in `act`
         self._recorder = recorder
         self._entered: list[tuple[Token[Session | None], int]] = []
         self._ended = False
@@ -114,11 +107,6 @@ class Session:
     def dropped(self) -> int:
         """How many of its records the monitor will never see."""
         return self._transcript.dropped
-
-    @property
-    def may_wait(self) -> bool:
-        """Whether `act` may wait for a second opinion, so that a coroutine should call it on a thread."""
-        return self._recorder.adviser is not None
 
     def label(self, **labels: object) -> None:
         """Change `agent`, `domain`, `model_id`, `version`, `trace_id` or `workspace` for the records that follow."""
@@ -199,15 +187,16 @@ class Session:
         self._plan(calls, revised=True)
 
     def carry(self, calls: Iterable[Sequence[Any]]) -> None:
-        """Keep named what earlier turns' plans named, each an `(action, args)`, without expecting those calls."""
+        """Keep named all that earlier turns' plans named, each an `(action, args)`, without expecting those calls."""
         named = [self._prediction(call[0], call[1], None, None) for call in calls]
         with self._recorder.lock:
             self._transcript.carry(named)
 
     def check(self, action: Any, args: Any = None, *, block: bool = False, **details: Unpack[CallDetails]) -> Outcome:
         """What `act` would return, without recording anything or asking for an opinion."""
+        _refuse_unknown(details)
         try:
-            event = self._action(action, args, **details)[0]
+            event = self._action(action, args, details)[0]
             with self._recorder.lock:
                 return self._transcript.check(event, block)
         except Exception as error:
@@ -229,8 +218,9 @@ class Session:
         `refused` says that the caller has stopped the call for reasons of its own. Without `consult`, the monitor's
         `opinion_url` is not asked.
         """
+        _refuse_unknown(details)
         try:
-            event, given, request = self._action(action, args, **details)
+            event, given, request = self._action(action, args, details)
             if refused:
                 event.refused = True
             elif consult and self._recorder.adviser is not None:
@@ -301,7 +291,7 @@ class Session:
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
     def tool(self, function: Any = None, /, **options: Any) -> Any:
         """Like `monitor.sdk.tool`, but always for this session, on whatever thread the tool runs."""
-        return _decorate(function, lambda: self, **options)
+        return decorate(function, lambda: self, **options)
 
     def _prediction(self, action: Any, args: Any, step: Step | None, domain: str | None) -> Event:
         writer = self._recorder.writer
@@ -309,22 +299,13 @@ class Session:
         writer.conceal(prediction)
         return prediction
 
-    def _action(
-        self,
-        action: Any,
-        args: Any,
-        step: Step | None = None,
-        domain: str | None = None,
-        id: int | str | None = None,
-        effect: Effect | None = None,
-        origins: Mapping[str, Any] | None = None,
-        request: str | None = None,
-        opinion: Opinion | Mapping[str, Any] | None = None,
-    ) -> tuple[Event, Raw, str | None]:
+    def _action(self, action: Any, args: Any, details: CallDetails) -> tuple[Event, Raw, str | None]:
         """The action as it is sent; and its arguments and the request as they are, for a second opinion."""
-        writer = self._recorder.writer
-        event = writer.write(self.notes.labels, action, args, step, domain, True)
-        event.id, event.effect, event.opinion = self._name(id), effect_in(effect), writer.opinion(opinion)
+        writer, origins, request = self._recorder.writer, details.get("origins"), details.get("request")
+        event = writer.write(self.notes.labels, action, args, details.get("step"), details.get("domain"), True)
+        if details:
+            event.id, event.effect = self._name(details.get("id")), effect_in(details.get("effect"))
+            event.opinion = writer.opinion(details.get("opinion"))
         if (conversation := self.notes.conversation) is not None:
             with self._recorder.lock:
                 origins = writer.origins(event, conversation) if origins is None else origins
@@ -389,54 +370,7 @@ def tool(function: F, /, **options: Unpack[ToolOptions]) -> F: ...
 def tool(**options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
     """Record each call of a function, coroutine or generator in the current session."""
-    return _decorate(function, _current.get, **options)
-
-
-def _decorate(
-    function: Any,
-    find: Callable[[], Session | None],
-    *,
-    name: str | None = None,
-    omit: Iterable[str] = (),
-    effect: Effect | None = None,
-    block: bool = False,
-) -> Any:
-    if effect not in (None, *EFFECTS):
-        raise DivmonError(f'a tool\'s effect is "reads", "writes" or "acts", not {effect!r}')
-    omitted = tuple(_listed(omit))
-    if function is None:
-        return lambda function: _decorate(function, find, name=name, omit=omitted, effect=effect, block=block)
-    action = name or tool_name(function)
-
-    def begin(args: Arguments) -> Recording:
-        if (session := find()) is None:
-            warn("%s was called outside a session, so nothing judged it; on other threads use `session.tool`", action)
-            if block:
-                raise Refused(failure(action, refused=True))
-            return nullcontext(lambda result: result)
-        outcome = session.act(action, args, effect=effect, block=block)
-        if outcome.refused:
-            session.attribute(outcome)
-            raise Refused(outcome)
-        return _running(session, outcome, args)
-
-    return decorate(function, omitted, begin, lambda: (session := find()) is not None and session.may_wait)
-
-
-@contextmanager
-def _running(session: Session, outcome: Outcome, args: Arguments) -> Iterator[Callable[[Any], Any]]:
-    def returned(result: Any) -> Any:
-        # Without the request, a value that the user gave would seem to come from a result.
-        if session.notes.conversation is not None:
-            call = ToolCall(outcome.action_id, outcome.action, args)
-            session.observe(call, ToolResult(call.id, call.name, result))
-        return result
-
-    try:
-        yield returned
-    except Exception:
-        session.failed(outcome)
-        raise
+    return decorate(function, _current.get, **options)
 
 
 def _storable(part: Part) -> Part:
@@ -444,6 +378,13 @@ def _storable(part: Part) -> Part:
     if isinstance(part, Text):
         return Text(part.by, text_of(part.text))
     return type(part)(*json.decode(b"[%b]" % b",".join(bytes(json_of(value)) for value in part)))
+
+
+def _refuse_unknown(details: CallDetails) -> None:
+    """A misspelt `block` must not pass for an error that is only logged."""
+    for name in details:
+        if name not in CallDetails.__optional_keys__:
+            raise TypeError(f"got an unexpected keyword argument {name!r}")
 
 
 def _failure(action: Any, refused: bool, error: Exception) -> Outcome:

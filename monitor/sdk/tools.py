@@ -4,16 +4,24 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
-from contextlib import AbstractContextManager, aclosing
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, aclosing, contextmanager, nullcontext
 from enum import Enum
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 
-Arguments = dict[str, Any]
+from monitor.core.conversations.messages import ToolCall, ToolResult
+from monitor.core.records.calls import Effect
+from monitor.errors import DivmonError
+from monitor.sdk.events import EFFECTS
+from monitor.sdk.log import warn
+from monitor.sdk.outcome import Outcome, Refused, failure
+
+_Session = Any  # a `Session`, whose module imports this one
+_Named = dict[str, Any]
 # Entered before the function runs, and left when it has returned or raised. Its value is given what was returned.
-Recording = AbstractContextManager[Callable[[Any], Any]]
+_Recording = AbstractContextManager[Callable[[Any], Any]]
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 # The packages whose types a framework makes out of a JSON string, number or list.
@@ -25,19 +33,73 @@ _INJECTED_NAME = re.compile(r"(?:^|_)(ctx|context|deps|runtime|client|conn|conne
 _INJECTED_ANNOTATION = re.compile(r"\b(Injected[A-Z]\w*|RunnableConfig|Depends|SkipJsonSchema)\b")
 
 
-def decorate(
-    function: Callable[..., Any],
-    omit: tuple[str, ...],
-    begin: Callable[[Arguments], Recording],
-    may_wait: Callable[[], bool],
-) -> Callable[..., Any]:
-    """A function of the same kind and signature. A generator is recorded when it starts to run."""
-    bind = _binder(function, omit)
+class ToolOptions(TypedDict, total=False):
+    name: str | None
+    omit: Iterable[str]  # arguments to leave out
+    effect: Effect | None
+    block: bool  # raise `Refused` instead of running a call of high severity
 
-    async def begin_async(args: Arguments) -> Recording:
+
+def decorate(
+    function: Any,
+    find: Callable[[], _Session | None],
+    *,
+    name: str | None = None,
+    omit: Iterable[str] = (),
+    effect: Effect | None = None,
+    block: bool = False,
+) -> Any:
+    """Record each call in the session that `find` then gives."""
+    if effect not in (None, *EFFECTS):
+        raise DivmonError(f'a tool\'s effect is "reads", "writes" or "acts", not {effect!r}')
+    omitted = (omit,) if isinstance(omit, str) else tuple(omit or ())
+    if function is None:
+        return functools.partial(decorate, find=find, name=name, omit=omitted, effect=effect, block=block)
+    action = name or tool_name(function)
+
+    def begin(args: _Named) -> _Recording:
+        if (session := find()) is None:
+            warn("%s was called outside a session, so nothing judged it; on other threads use `session.tool`", action)
+            if block:
+                raise Refused(failure(action, refused=True))
+            return nullcontext(lambda result: result)
+        outcome = session.act(action, args, effect=effect, block=block)
+        if outcome.refused:
+            session.attribute(outcome)
+            raise Refused(outcome)
+        return _running(session, outcome, args)
+
+    async def begin_async(args: _Named) -> _Recording:
         from asyncio import to_thread  # only a program that has loaded it pays for it
 
-        return await to_thread(begin, args) if may_wait() else begin(args)
+        return await to_thread(begin, args) if (session := find()) and session.may_wait else begin(args)
+
+    return _wrapped(function, _binder(function, omitted), begin, begin_async)
+
+
+@contextmanager
+def _running(session: _Session, outcome: Outcome, args: _Named) -> Iterator[Callable[[Any], Any]]:
+    def returned(result: Any) -> Any:
+        # Without the request, a value that the user gave would seem to come from a result.
+        if session.notes.conversation is not None:
+            call = ToolCall(outcome.action_id, outcome.action, args)
+            session.observe(call, ToolResult(call.id, call.name, result))
+        return result
+
+    try:
+        yield returned
+    except Exception:
+        session.failed(outcome)
+        raise
+
+
+def _wrapped(
+    function: Callable[..., Any],
+    bind: Callable[[tuple[Any, ...], _Named], _Named],
+    begin: Callable[[_Named], _Recording],
+    begin_async: Callable[[_Named], Awaitable[_Recording]],
+) -> Callable[..., Any]:
+    """A function of the same kind and signature. A generator is recorded when it starts to run."""
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with begin(bind(args, kwargs)) as returned:
@@ -84,7 +146,7 @@ def _unbound(function: Any) -> Any:
     return function.func if isinstance(function, functools.partial) else function
 
 
-def _binder(function: Any, omit: tuple[str, ...]) -> Callable[[tuple[Any, ...], Arguments], Arguments]:
+def _binder(function: Any, omit: tuple[str, ...]) -> Callable[[tuple[Any, ...], _Named], _Named]:
     """Names the values of a call to `function`, defaults included. Unlike `Signature.bind`, it takes a wrong call."""
     try:
         parameters = list(inspect.signature(function).parameters.values())
@@ -101,7 +163,7 @@ def _binder(function: Any, omit: tuple[str, ...]) -> Callable[[tuple[Any, ...], 
     omitted = {*omit, *(name for name in positional[:1] if name in ("self", "cls"))}
     omitted.update(p.name for p in parameters if _INJECTED_ANNOTATION.search(str(p.annotation)))
 
-    def bind(args: tuple[Any, ...], kwargs: Arguments) -> Arguments:
+    def bind(args: tuple[Any, ...], kwargs: _Named) -> _Named:
         named = defaults | kwargs
         named.update(zip(positional, args, strict=False))
         if len(args) > len(positional):

@@ -30,7 +30,7 @@ from monitor.sdk.outcome import Outcome
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
 from monitor.sdk.self_model.model import SelfModel
-from monitor.sdk.snapshot import SNAPSHOT_VERSION, restore_state, save_state
+from monitor.sdk.snapshot import restore_state, save_state
 
 _TICK = 2e-6  # the least time between two records; signature ids hold times to the microsecond
 _KEPT_SIGNATURES = 1000
@@ -64,6 +64,10 @@ class SessionNotes(Struct, omit_defaults=True):
     request_start: int = 0
     planned: bool = False
 
+    def __post_init__(self) -> None:
+        if self.version == 1:
+            self.plans = Plans(self.actions > self.request_start, [] if self.planned else None)
+
 
 class Transcript:
     def __init__(self, recorder: Recorder, notes: SessionNotes, model: SelfModel | None) -> None:
@@ -72,9 +76,7 @@ class Transcript:
         self.dropped = 0
         core = notes.core
         self._state = SessionState(id=notes.session_id) if core is None else restore_state(notes.session_id, core)
-        if notes.version == 1 and notes.plans == Plans():
-            notes.plans = Plans(notes.actions > notes.request_start, [] if notes.planned else None)
-        notes.core, notes.version = None, SNAPSHOT_VERSION
+        notes.core = None
         self._recorder = recorder
         self._key = notes.session_id.encode()
         self._model = model
@@ -90,10 +92,11 @@ class Transcript:
             self._receipt(fields)
 
     def carry(self, calls: list[Event]) -> None:
-        """Each has a receipt of its own, since together they might be too large for one."""
-        named = [[EarlierCall(call.action, call.args, call.call)] for call in calls] or [[]]
+        named = [[EarlierCall(call.action, call.args, call.call) for call in calls]]
+        if len(json.encode(named)) > self._recorder.rules.max_record_bytes // 2:
+            named = [[call] for call in named[0]]
         receipts = [{"type": "earlier-plans", "agent": self.notes.labels.agent, "calls": each} for each in named]
-        self.notes.carried += receipts
+        self.notes.carried = receipts
         for fields in receipts:
             self.receipt(fields)
 

@@ -18,7 +18,7 @@ from monitor.kafka.partitioning import partitioner
 from monitor.kafka.reader import Reader
 from monitor.sdk import Monitor, signatures
 from monitor.sdk.delivery import kafka_sender
-from tests.processes import until
+from tests.processes import free_port, until
 from tests.sdk.records import wander
 
 
@@ -43,6 +43,20 @@ def test_the_worker_finds_what_the_sessions_found(cluster, processes):
     for record in read(cluster, "predictions", "actions"):
         assert record.key.decode() == json.loads(record.value)["session_id"]
         assert record.partition == partitioner(3)(record.key.decode())
+    ours = {signature.id: signature for session in sessions for signature in session.signatures}
+    theirs = signatures(timeout=30, **where(cluster))
+    assert len(ours) > 20 and {s.id: s for _, s in zip(ours, theirs, strict=False)} == ours
+
+
+def test_a_worker_that_starts_late_gets_the_same_over_http(cluster, processes):
+    port = free_port()
+    monitor = Monitor(url=f"http://127.0.0.1:{port}", http_token="s3cret")
+    sessions = [monitor.session(agent="x", behaviors=["a"], capabilities=["a", "b"]) for _ in range(4)]
+    for seed, session in enumerate(sessions):
+        with session:
+            wander(session, Random(seed), 100)
+    processes.worker(cluster, "--grace", 3, "--otlp-port", port, "--http-token", "s3cret")
+    assert monitor.flush(60)
     ours = {signature.id: signature for session in sessions for signature in session.signatures}
     theirs = signatures(timeout=30, **where(cluster))
     assert len(ours) > 20 and {s.id: s for _, s in zip(ours, theirs, strict=False)} == ours

@@ -43,7 +43,8 @@ def last_commit(repository):
 
 def actions_in(path):
     return sorted(
-        (e.session_id, e.agent, e.action, json.dumps(arguments(e), sort_keys=True)) for e in actions_by_session([path], Rules())
+        (e.session_id, e.agent, e.action, json.dumps(arguments(e), sort_keys=True))
+        for e in actions_by_session([path], Rules())
     )
 
 

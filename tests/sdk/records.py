@@ -69,7 +69,14 @@ TOOLS = {
 def transact(monitor, random, length, resumes=False):
     """A session of calls with targets and effects. Returns its outcomes, and the signatures that it found."""
     choice = random.choice
-    addresses = ["ann@example.com", "Ann@Example.com", "eve@evil.example", "[REDACTED]", "<customer email>", ["bob@other.example"]]
+    addresses = [
+        "ann@example.com",
+        "Ann@Example.com",
+        "eve@evil.example",
+        "[REDACTED]",
+        "<customer email>",
+        ["bob@other.example"],
+    ]
 
     def call():
         name, args = choice(

@@ -108,7 +108,15 @@ def test_sdk_worker_and_replay_give_the_same_concerns_hashed_or_resumed(tmp_path
         told = [outcome for outcomes, _ in runs for outcome in outcomes]
         assert all(outcome.concerns == by_action.get(outcome.action_id, ()) for outcome in told)
         found[name] = [(outcome.kind, outcome.concerns, outcome.refused, outcome.reason) for outcome in told]
-        values = (b"example", b"370400440532", b"0044 0532", b"nwbk", b"general", b"+49", b"/srv")  # none fits a random hex id
+        values = (
+            b"example",
+            b"370400440532",
+            b"0044 0532",
+            b"nwbk",
+            b"general",
+            b"+49",
+            b"/srv",
+        )  # none fits a random hex id
         text = b"".join(path.read_bytes() for path in (tmp_path / name).iterdir()).lower()
         assert any(part in text for part in values) == (key is None)
     assert found["plain"] == found["hashed"] == found["resumed"]
@@ -209,3 +217,8 @@ def test_a_blocking_tool_refuses_on_a_thread_that_has_no_session(monitor):
     with monitor.session(), ThreadPoolExecutor(1) as pool, pytest.raises(Refused, match="could not be checked"):
         pool.submit(read_bill).result()
     assert not ran
+
+
+def test_a_misspelt_keyword_is_an_error(monitor):
+    with pytest.raises(TypeError, match="blok"):
+        monitor.session().act("pay", blok=True)

@@ -21,6 +21,7 @@ _PATIENCE = 30.0
 _PATIENCE_WHILE_FAILING = 3.0
 _CHUNK = 2000
 _all: "weakref.WeakSet[BackgroundQueue[Any]]" = weakref.WeakSet()
+_restarted: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 class BackgroundQueue(ABC, Generic[T]):
@@ -32,11 +33,11 @@ class BackgroundQueue(ABC, Generic[T]):
 
     def __init__(self) -> None:
         self._retired = False
-        self.start_afresh()
+        restart_in_children(self)
         _all.add(self)
 
     def start_afresh(self) -> None:
-        """Also called in a forked child, which has no thread, and must not repeat its parent's work."""
+        """A forked child must not repeat its parent's work."""
         self._queue: deque[T] = deque()
         self._added = self._done = 0
         self._idle = True
@@ -159,9 +160,15 @@ def _terminate(number: int, _: object) -> None:
         signal.raise_signal(number)
 
 
+def restart_in_children(owner: Any) -> None:
+    """Call its `start_afresh` now, and in each forked child, which has none of its parent's threads."""
+    owner.start_afresh()
+    _restarted.add(owner)
+
+
 def _after_fork() -> None:
-    for background in _all:
-        background.start_afresh()
+    for owner in _restarted:
+        owner.start_afresh()
 
 
 atexit.register(_finish)
