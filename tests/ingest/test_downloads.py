@@ -137,4 +137,11 @@ def test_a_damaged_download_says_what_it_lacks():
     with pytest.raises(Malformed, match="from Jaeger, but a span lacks 'spanID'"):
         to_otlp({"traceID": "a", "spans": [{"traceID": "a", "operationName": "x"}]})
     with pytest.raises(Malformed, match="from Langfuse, but a span has a field of the wrong kind"):
-        to_otlp({"id": "a", "traceId": "a", "type": "TOOL", "startTime": "never"})
+        to_otlp({"observations": [{"id": "a", "traceId": "a", "type": "TOOL", "startTime": 1}, 5]})
+
+
+def test_a_span_with_a_bad_time_is_rejected_alone():
+    (download,) = jaeger(resources("strands"))
+    next(each for each in download["data"][0]["spans"] if "pay" in each["operationName"])["startTime"] = "NaN"
+    found, problems, _ = from_file(to_otlp(download))
+    assert (len(found), [cause[:13] for _, cause in problems]) == (2, ["no start time"])

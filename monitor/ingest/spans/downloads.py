@@ -5,7 +5,6 @@ A value that passes the test and is damaged further in raises `Malformed`.
 
 import base64
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import msgspec
@@ -58,14 +57,15 @@ def _from_jaeger(value: Json) -> Json:
             # A link is a reference too, of the other type, and comes after the parent.
             parents = [each["spanID"] for each in span.get("references") or () if each["traceID"] == span["traceID"]]
             logs = [_tags(log.get("fields")) for log in span.get("logs") or ()]
+            start, duration = _nanoseconds(span.get("startTime")), span.get("duration")
             own = {
                 "traceId": span["traceID"].zfill(32),
                 "spanId": span["spanID"],
                 "parentSpanId": parents[0] if parents else None,
                 "name": span["operationName"],
                 "kind": SERVER_KIND if tags.get("span.kind") == "server" else None,
-                "startTimeUnixNano": int(span["startTime"]) * 1000,
-                "endTimeUnixNano": (int(span["startTime"]) + int(span["duration"])) * 1000,
+                "startTimeUnixNano": start,
+                "endTimeUnixNano": start + (duration * 1000 if type(duration) is int else 0),
                 "events": [{"name": fields.get("event"), "attributes": _pairs(fields)} for fields in logs],
             }
             scope = tags.get("otel.scope.name") or tags.get("otel.library.name")
@@ -109,7 +109,11 @@ def _from_langfuse(value: Json) -> Json:
 
 
 def _nanoseconds(time: Any) -> int:
-    return round(seconds(time) * 10**6) * 1000 if time else 0
+    """0 if it cannot be read, for which the converter rejects that span alone."""
+    try:
+        return round(seconds(time) * 10**6) * 1000 if time else 0
+    except Rejection:
+        return 0
 
 
 def _resource(span: Json, scope: str | None, attributes: Json) -> Json:
@@ -132,11 +136,10 @@ def _has(items: Any, key: str) -> bool:
 def _form(
     name: str, find: Callable[[Json], list[Json] | None], convert: Callable[[Json], Json]
 ) -> tuple[str, Callable[[Json], bool], Callable[[Json], Json]]:
-    @wraps(convert)
     def checked(value: Json) -> Json:
         try:
             return convert(value)
-        except (KeyError, TypeError, AttributeError, ValueError, OverflowError, Rejection) as error:
+        except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
             cause = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong kind"
             raise Malformed(f"this looks like {name}, but a span {cause}") from None
 
