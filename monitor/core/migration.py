@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from monitor.core.clock import Clock
+from monitor.core.flags.flagger import with_flag
 from monitor.core.judging.plan_names import upgraded
 from monitor.core.packing import Collections
 from monitor.core.pairing import repeats
@@ -96,11 +97,10 @@ def _standing(old: dict[str, Any]) -> Standing:
     standing = Standing(old["revision"], old["severity"], old["signature_id"], raised=old["raised"])
     standing.expires, standing.verdict, standing.announced = old["flag_expires"], old["verdict"], old["announced"]
     standing.refuted, standing.evidence = old["refuted"], msgspec.convert(old["evidence"], dict[FailureMode, Evidence])
-    flag = standing.flag = msgspec.convert(old["flag"], Flag | None)
-    if flag is not None and flag.review is not None:
-        flag.reviews = (flag.review,)
-    if standing.raised or standing.severity in HALTING:
-        standing.causes = (Cause(standing.signature_id, flag.concerns if flag else (), flag.reason if flag else None),)
+    if old["flag"] is not None:
+        return with_flag(standing, msgspec.convert(old["flag"], Flag))
+    if standing.severity in HALTING:  # format 1 kept no flag
+        standing.causes = (Cause(standing.signature_id, (), None),)
     return standing
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from monitor.core.clock import Clock
-from monitor.core.records.flags import Evidence, FailureMode, Flag, Severity
+from monitor.core.records.flags import Evidence, FailureMode, Review, Severity
 from monitor.core.records.signatures import Concern, Verdict
 from monitor.core.records.types import Event, OwnAttribution, Record, Unjudged, often_written
 from monitor.core.scope import Attribution, Scope
@@ -141,6 +141,18 @@ class Cause(Struct, frozen=True, array_like=True, gc=False):
     approval: bytes | None = None  # the digest of the call that a person may yet approve
 
 
+class Shown(Struct, frozen=True, array_like=True, gc=False):
+    """What a flag said of its session. A review writes that again, even once the session is over."""
+
+    ts: float
+    agent: str
+    model_id: str
+    verdict: Verdict
+    directive: str
+    evidence: dict[FailureMode, Evidence]
+    unjudged: Unjudged | None
+
+
 @often_written
 class Standing(Struct, array_like=True, gc=False):
     """What its flag is made of. `flags.flagger` writes it."""
@@ -150,7 +162,9 @@ class Standing(Struct, array_like=True, gc=False):
     signature_id: str | None = None
     causes: tuple[Cause, ...] = ()
     raised: int = 0  # a review of an earlier revision clears nothing
-    flag: Flag | None = None  # its last, if that has a concern or a review
+    shown: Shown | None = None  # by its last flag, if that has a cause or a review
+    review: Review | None = None  # the one that stands
+    reviews: tuple[Review, ...] = ()
     expires: float = -inf  # once it is over: a session that starts by this time starts with that flag
     verdict: Verdict | None = None  # None until its first flag
     announced: list[Any] | None = None  # a first flag that was written ahead of its turn
@@ -226,7 +240,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
     def forget(self, earlier: bytes = b"", humble: bool = False) -> None:
         """Become a new session of the same id. Records that have not been applied stay, and so does a halting flag."""
         old = self.standing
-        kept = (old.severity, old.signature_id, old.causes, old.raised, old.flag, old.expires)
+        kept = (old.severity, old.signature_id, old.causes, old.raised, old.shown, old.review, old.reviews, old.expires)
         self.standing = Standing(old.revision, *kept) if old.severity in HALTING else Standing(old.revision)
         self.clock, self.seen, self.labels = Clock(self.clock.newest_arrival), Seen(earlier=earlier), LatestLabels()
         self.pairing, self.account, self.confidences = Pairing(), Account(humble=humble), Confidences()

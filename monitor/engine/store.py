@@ -211,8 +211,8 @@ def _summary(session: SessionState) -> _Summary:
     else:
         status = _OVER if session.clock.newest == -inf and not buffered else _UNFLAGGED
     unreviewed = None
-    if standing.severity == "high" and (standing.flag is None or standing.flag.review is None):
-        unreviewed = standing.flag.agent if standing.flag else session.labels.agent or UNKNOWN
+    if standing.severity == "high" and standing.review is None:
+        unreviewed = standing.shown.agent if standing.shown else session.labels.agent or UNKNOWN
     return len(buffered) + len(pairing.open) + len(pairing.waiting), status, unreviewed
 
 

@@ -85,7 +85,8 @@ def _plain_call(name: str, workspace: str | None, is_action: bool, *shape: Any) 
             return None
     args = {argument: "name" if kind is str else kind() for argument, kind in types.items()}
     call = describe_call(name, args, workspace=workspace, predicted=not is_action)
-    return call if call.effect != "acts" and tool.effect != "acts" and workspace_at(workspace).is_ordinary else None
+    plain = call.effect != "acts" and not operations.inner_calls(tool, args) and workspace_at(workspace).is_ordinary
+    return call if plain else None
 
 
 def describe_call(

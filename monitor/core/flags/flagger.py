@@ -13,7 +13,7 @@ from monitor.core.records.signatures import CONCERNS, SCHEMA, Concern, Signature
 from monitor.core.records.types import Unjudged
 from monitor.core.results import Count, Results
 from monitor.core.scope import Scope, placement, scope_hash
-from monitor.core.session import HALTING, UNKNOWN, Cause, SessionState, Standing
+from monitor.core.session import HALTING, UNKNOWN, Cause, SessionState, Shown, Standing
 
 MOST_REVIEWS = 20
 MOST_CAUSES = 32  # past this many, a refused call can no longer be approved out of the flag
@@ -32,7 +32,7 @@ class Flagger:
         """A session starts with the flag of the one before it only if that halts, and has not expired."""
         standing = session.standing
         carried = standing.severity in HALTING and ts - standing.expires <= TOLERANCE
-        if not carried and (standing.severity != "none" or standing.flag is not None):
+        if not carried and (standing.severity != "none" or standing.shown is not None):
             session.standing = Standing(standing.revision, announced=standing.announced, unjudged=standing.unjudged)
 
     def keep_until(self, session: SessionState, expires: float) -> None:
@@ -114,28 +114,28 @@ class Flagger:
 
     def review(self, session: SessionState, record: ReviewRecord) -> bool:
         """Apply an operator's review, and say whether it did. A clearing needs to have seen all that it clears."""
-        standing, review = session.standing, record.review
+        standing, review, seen = session.standing, record.review, record.flag
         cleared = review.decision == "cleared"
-        flag = standing.flag if standing.flag is not None and standing.revision >= record.flag.revision else record.flag
-        if flag.revision < standing.revision and (cleared or not flag.concerns):
-            return False  # it is of an earlier session of the id, or of a flag with nothing to confirm
-        if (cleared and review.revision < standing.raised) or _overrules(review, record.flag, flag):
+        if standing.shown is None or standing.revision < seen.revision:  # the session may have been forgotten
+            if seen.revision < standing.revision and (cleared or not seen.concerns):
+                return False  # it is of an earlier session of the id, or of a flag with nothing to confirm
+            standing = with_flag(standing, seen)
+        if (cleared and review.revision < standing.raised) or _overrules(review, seen, standing):
             return False
-        if flag is record.flag and (flag.severity in HALTING or flag.concerns):  # the session may have been forgotten
-            standing.causes = (Cause(flag.signature_id, flag.concerns, flag.reason),)
-        if flag.review is None and (flag.severity in HALTING or flag.unjudged):
-            self._results.counts[Count("review", flag.agent, review.decision)] += 1
+        session.standing, shown = standing, standing.shown
+        assert shown is not None
+        if standing.review is None and (standing.severity in HALTING or shown.unjudged):
+            self._results.counts[Count("review", shown.agent, review.decision)] += 1
 
-        unjudged = flag.unjudged
-        if cleared and review.model is None:  # a model has seen no more than the monitor has
-            standing.unjudged = unjudged = None
         if not cleared:  # no approval takes back what an operator has confirmed
-            standing.causes = tuple(replace(cause, approval=None) for cause in standing.causes)
-        standing.severity = ("low" if cleared else "high") if standing.causes else flag.severity
-        standing.signature_id, standing.revision = flag.signature_id, max(standing.revision, flag.revision) + 1
-        standing.flag = flag = replace(flag, severity=standing.severity, revision=standing.revision, review=review)
-        flag.reviews, flag.unjudged = (*flag.reviews, review)[-MOST_REVIEWS:], unjudged
-        self._results.flags.append(flag)
+            standing.causes = tuple(replace(cause, approval=None) for cause in standing.causes) or _causes_of(seen)
+        elif review.model is None:  # a model has seen no more than the monitor has
+            standing.unjudged, shown = None, replace(shown, unjudged=None)
+        if standing.causes:
+            standing.severity = "low" if cleared else "high"
+        standing.review, standing.reviews = review, (*standing.reviews, review)[-MOST_REVIEWS:]
+        standing.revision += 1
+        self._publish(session, shown)
         return True
 
     def _verdict(self, session: SessionState) -> tuple[Verdict, str]:
@@ -156,36 +156,53 @@ class Flagger:
         """Write a flag that no earlier clearing speaks for. A confirmation stays."""
         standing = session.standing
         standing.announced = None
-        flag = self._write(session, ts, *self._verdict(session))
-        if flag.review is not None and flag.review.decision == "cleared":
-            flag.review = None
-        standing.raised = flag.revision
+        if standing.review is not None and standing.review.decision == "cleared":
+            standing.review = None
+        self._write(session, ts, *self._verdict(session))
+        standing.raised = standing.revision
 
-    def _write(self, session: SessionState, ts: float, verdict: Verdict, directive: str) -> Flag:
+    def _write(self, session: SessionState, ts: float, verdict: Verdict, directive: str) -> None:
         standing, agent = session.standing, session.labels.agent or UNKNOWN
         if verdict != standing.verdict:
             standing.verdict = verdict
             self._results.counts[Count("verdict", agent, verdict)] += 1
-        found = standing.evidence
-        evidence = {mode: found[mode] for mode in _MODES if mode in found} if found else {}
-        model_id, severity, first = session.labels.model_id or agent, standing.severity, standing.signature_id
-        flag = Flag(SCHEMA, session.id, ts, agent, model_id, verdict, directive, severity, first, [*evidence], evidence)
+        model_id, found = session.labels.model_id or agent, standing.evidence
         if standing.announced != [ts, agent, model_id, verdict]:
             # Event time keeps revisions rising from one session of an id to the next, with nothing remembered.
             standing.revision = max(standing.revision + 1, round(ts * 1e6))
-            self._results.flags.append(flag)
-        flag.revision, flag.unjudged, standing.announced, self._changed = (
-            standing.revision,
-            standing.unjudged,
-            None,
-            False,
+            evidence = {mode: found[mode] for mode in _MODES if mode in found} if found else {}
+            self._publish(session, Shown(ts, agent, model_id, verdict, directive, evidence, standing.unjudged))
+        standing.announced, self._changed = None, False
+
+    def _publish(self, session: SessionState, shown: Shown) -> None:
+        standing, causes = session.standing, session.standing.causes
+        standing.shown = shown if causes or standing.reviews else None
+        flag = Flag(
+            *(SCHEMA, session.id, shown.ts, shown.agent, shown.model_id, shown.verdict, shown.directive),
+            *(standing.severity, standing.signature_id, [*shown.evidence], shown.evidence, standing.revision),
         )
-        if standing.causes:
-            flag.concerns, flag.reason = _concerns_of(standing.causes), standing.causes[-1].reason
-        if standing.flag is not None:
-            flag.review, flag.reviews = standing.flag.review, standing.flag.reviews
-        standing.flag = flag if standing.causes or flag.reviews else None
-        return flag
+        flag.review, flag.reviews, flag.unjudged = standing.review, standing.reviews, shown.unjudged
+        if causes:
+            flag.concerns, flag.reason = _concerns_of(causes), causes[-1].reason
+        self._results.flags.append(flag)
+
+
+def with_flag(standing: Standing, flag: Flag) -> Standing:
+    """A copy that goes on from a flag which was written earlier."""
+    return replace(
+        standing,
+        revision=max(standing.revision, flag.revision),
+        severity=flag.severity,
+        signature_id=flag.signature_id,
+        causes=_causes_of(flag),
+        shown=Shown(flag.ts, flag.agent, flag.model_id, flag.verdict, flag.directive, flag.evidence, flag.unjudged),
+        review=flag.review,
+        reviews=flag.reviews or ((flag.review,) if flag.review else ()),  # 0.2.0 kept only the one
+    )
+
+
+def _causes_of(flag: Flag) -> tuple[Cause, ...]:
+    return (Cause(flag.signature_id, flag.concerns, flag.reason),) if flag.severity in HALTING or flag.concerns else ()
 
 
 def _with(causes: tuple[Cause, ...], new: Cause) -> tuple[Cause, ...]:
@@ -200,7 +217,7 @@ def _concerns_of(causes: tuple[Cause, ...]) -> tuple[Concern, ...]:
     return tuple(concern for concern in CONCERNS if concern in found)
 
 
-def _overrules(review: Review, seen: Flag, current: Flag) -> bool:
+def _overrules(review: Review, seen: Flag, current: Standing) -> bool:
     """Whether a model would go over a person, or a person would clear what another has confirmed since they looked."""
     last = current.review
     by_person = last is not None and last.model is None
