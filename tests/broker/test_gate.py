@@ -21,10 +21,11 @@ from monitor.kafka.progress import ShardProgress, WorkerProgress, pack_sessions
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import DivmonError, Flags, signatures
 from tests.faults.gate import ask_after_high_calls
-from tests.kafka.samples import FLAG, SIGNATURE
+from tests.kafka import samples
 from tests.processes import until
 
 HOME = partitioner(2)("s")
+SIGNATURE, FLAG = samples.SIGNATURE, replace(samples.FLAG, unjudged=None)
 
 
 class Player:
@@ -145,6 +146,8 @@ def test_what_a_later_release_writes_is_read_and_an_unknown_severity_holds(playe
     with Flags(**player.where) as flags:
         standing = player.until_it_says(flags, "None")
         assert (standing.severity, standing.flag.failure_modes) == ("low", ["novel"])
+        player.write("flags", msgspec.to_builtins(FLAG) | {"unjudged": "novel"})
+        player.until_it_says(flags, "not judged")
         player.write("flags", msgspec.to_builtins(FLAG) | {"severity": "critical"})
         assert player.until_it_says(flags, "severity that this release lacks").severity == "unknown"
 

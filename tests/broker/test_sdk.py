@@ -85,7 +85,7 @@ def test_an_outage_loses_nothing_and_puts_no_action_before_its_prediction(tmp_pa
         broker.stop() if fault == "restart" else os.killpg(broker.keeper.pid, signal.SIGSTOP)
         try:
             work(range(100, 300))
-            until(lambda: "cannot deliver to Kafka" in caplog.text)
+            until(lambda: "cannot deliver records to Kafka" in caplog.text)
             assert not monitor.flush(0)
         finally:
             broker.start() if fault == "restart" else os.killpg(broker.keeper.pid, signal.SIGCONT)
@@ -138,7 +138,7 @@ def test_an_agent_with_no_broker_still_exits_and_says_what_was_lost():
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         errors = run_agent(Cluster(broker=f"127.0.0.1:{dead.getsockname()[1]}"))
-    assert "cannot deliver to Kafka" in errors and "2 records were not delivered before exit" in errors
+    assert "cannot deliver records to Kafka" in errors and "2 records were not delivered before exit" in errors
     assert "Traceback" not in errors
 
 
