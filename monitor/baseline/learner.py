@@ -228,6 +228,8 @@ class _Trial:
     def finish(self) -> Learned:
         agent, threshold = self._agent, self.threshold()
         sessions = agent.counter.sessions
+        if sessions < FEWEST_SESSIONS:
+            return Learned(self.others.agent, sessions, agent.actions)
         baseline = _named(self.others, sessions=sessions, threshold=threshold, habits=agent.counter.habits())
         oddest = [
             OddSession(bits, session_id, text, bits > threshold)
@@ -260,30 +262,26 @@ def _at_rank(scores: list[tuple[float, int]], rank: float) -> float:
     return bits if above is None else round(bits + (above - bits) * max(0.0, passed + 1 - rank), 2)
 
 
-def _trials(events: Iterable[Event], rules: Rules, budget: float) -> tuple[dict[str, _Agent], dict[str, _Trial]]:
-    """Every agent by name, and the trials of those that have enough sessions."""
+def _trials(events: Iterable[Event], rules: Rules, budget: float) -> list[_Trial]:
+    """One for each agent, by name."""
     with closing(_RunFile()) as runs:
         counting = _Counting(rules, runs)
         counting.count(events)
-        agents = dict(sorted(counting.agents.items()))
-        enough = {name: agent for name, agent in agents.items() if agent.counter.sessions >= FEWEST_SESSIONS}
-        trials = {name: _Trial(name, agent, budget) for name, agent in enough.items()}
+        trials = {name: _Trial(name, agent, budget) for name, agent in sorted(counting.agents.items())}
         for run in runs:
-            if run.agent in trials:
-                trials[run.agent].judge(run)
-    return agents, trials
+            trials[run.agent].judge(run)
+    return list(trials.values())
 
 
 def learn(events: Iterable[Event], rules: Rules, budget: float = DEFAULT_BUDGET) -> list[Learned]:
     """What is usual for each agent. Each session's actions, and predictions if any, must come together, in order."""
-    agents, trials = _trials(events, rules, budget)
-    return [
-        trials.pop(name).finish() if name in trials else Learned(name, agent.counter.sessions, agent.actions)
-        for name, agent in agents.items()
-    ]
+    return [trial.finish() for trial in _trials(events, rules, budget)]
 
 
 def held_out(events: Iterable[Event], rules: Rules, budget: float = DEFAULT_BUDGET) -> Baselines:
-    """Baselines that judge each of these sessions, and no other, as if they had been learned without it."""
-    _, trials = _trials(events, rules, budget)
-    return Baselines(_named(trial.others, threshold=trial.threshold(own=1)) for trial in trials.values())
+    """Baselines that judge each of these sessions, and no other, as if they had been learned without it.
+
+    They are made however few the sessions, so that an operation which acts in only one of them is high.
+    """
+    trials = _trials(events, rules, budget)
+    return Baselines(_named(trial.others, threshold=trial.threshold(own=1)) for trial in trials)

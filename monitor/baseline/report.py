@@ -64,7 +64,7 @@ def _targets(baseline: Baseline) -> Iterator[str]:
         verdict = "new ones are too common to be high"
         for source, words in (("text", "a new one from free text is high"), ("none", "a new one is high")):
             new = Value("target", argument, "", source, Target(argument, "unknown", ""))
-            found = habits.weigh_values(known, Use(Operation(operation, "acts"), (new,)), among)
+            found = habits.weigh_values(known, baseline.sessions, Use(Operation(operation, "acts"), (new,)), among)
             verdict = words if found and found.bits > baseline.threshold else verdict
         many = "many targets" if habit.partial else counted(len(habit.counts or ()), "different target")
         yield f"    {operation}({shown(argument)}): {counted(among, 'session')} had {many}; {verdict}"

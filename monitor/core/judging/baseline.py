@@ -93,7 +93,7 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
                 left += own
                 continue
             unnamed = _unnamed(use, own, predicted)
-            found = habits.weigh_values(self.habits, unnamed, among)
+            found = habits.weigh_values(self.habits, self.sessions, unnamed, among)
             bits = found.bits if found else 0.0
             concerns = [gap for gap in own if gap.concern]
             if concerns and (bits > NOTEWORTHY_BITS or not self._excuses(concerns, unnamed)):

@@ -176,20 +176,21 @@ def weigh(habits: Habits, sessions: int, use: Use) -> Surprise | None:
     """The strongest evidence against one use, by the habits of so many `sessions`."""
     operation, among = use.operation, sessions_with(habits, use.operation)
     if among > RARE:
-        return weigh_values(habits, use, among)
+        return weigh_values(habits, sessions, use, among)
     # To fetch what the user asked for is harmless, however seldom the agent fetches.
     if operation.effect != "acts" and all(value.source == "request" for value in use.values):
         return None
     return Surprise(round(NO_HABIT.bits(sessions, among), 2), operation, None, among, sessions)
 
 
-def weigh_values(habits: Habits, use: Use, among: int) -> Surprise | None:
+def weigh_values(habits: Habits, sessions: int, use: Use, among: int) -> Surprise | None:
     """The most surprising of its values, to the `among` sessions that had its operation."""
-    found = [_weigh_value(habits, use.operation, value, among) for value in use.values if value.source != "request"]
+    rarity = log2(max(sessions, among) / among)
+    found = [_weigh_value(habits, use.operation, value, among, rarity) for value in use.values if value.source != "request"]
     return max([one for one in found if one and one.bits], key=lambda one: one.bits, default=None)
 
 
-def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int) -> Surprise | None:
+def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int, rarity: float) -> Surprise | None:
     subject = f"{operation.name} {value.argument}"
     origins, known = habit(habits, "origin", subject), habit(habits, value.aspect, subject)
     # An origin counts only if the history has them: for this argument or, if it never had the argument, at all.
@@ -205,8 +206,11 @@ def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int)
         alike = habit(habits, value.aspect, f"{subject} from {source}") if source else known
         count = alike.count(value.text)
     bits = alike.bits(among, count)
-    if source != "text":
-        bits *= _SHARE_IF_NOT_TEXT if source else 1
+    if not source:
+        # With no origin to go by, a novelty counts for more in an operation that few sessions have.
+        bits += min(rarity / 2, bits)
+    elif source != "text":
+        bits *= _SHARE_IF_NOT_TEXT
     elif alike.novel <= RARE or bits >= NOTEWORTHY_BITS:
         is_stranger = value.aspect != "origin" and not habit(habits, "value", "").count(value.text)
         bits += TEXT_BITS + _STRANGER_BITS * is_stranger

@@ -21,7 +21,6 @@ _DOES: dict[OperationKind | None, str] = {
     "destroys": "destroys something",
     "credential": "reads or sets a credential",
     "runs": "runs code from elsewhere",
-    "unknown": "nothing says that it is harmless",
 }
 
 
@@ -49,8 +48,9 @@ def subject(tool: str, operation: Operation) -> str:
 
 
 def does(operation: Operation) -> str:
-    said = _DOES.get(operation.kind, "changes something")
-    return said if operation.kind == "unknown" else f"it {said}"
+    if operation.kind == "unknown":
+        return "nothing says that it is harmless"
+    return f"it {_DOES.get(operation.kind, 'changes something')}"
 
 
 def used(argument: str, target: Target | None) -> str:
@@ -73,14 +73,18 @@ def source_of(origin: Origin | None) -> str | None:
 
 
 def of_gaps(tool: str, gaps: Sequence[Gap], origins: Origins) -> str:
-    """The first that is about a value, and whether its operation was planned at all."""
-    gap = next((gap for gap in gaps if gap.kind != "operation"), gaps[0])
-    who = subject(tool, gap.operation)
-    if gap.kind == "operation":
-        return f"{who} was never planned, and {does(gap.operation)}"
-    what, source = used(gap.argument, gap.target), source_of(origins.get(gap.argument))
-    if gaps[0].kind == "operation" and gaps[0].operation == gap.operation:
-        return f"{who} was never planned, and it {what} that {source or 'the plan did not name'}"
+    """Of the first operation that was never planned, if there is one, and of its first value that says something."""
+    unplanned = next((gap for gap in gaps if gap.kind == "operation"), None)
+    if unplanned is not None:
+        own = (gap for gap in gaps if gap.operation == unplanned.operation and _is_telling(gap, origins))
+        gap, who = next(own, unplanned), subject(tool, unplanned.operation)
+        if gap is unplanned:
+            return f"{who} was never planned, and {does(gap.operation)}"
+        source = source_of(origins.get(gap.argument)) or "the plan did not name"
+        return f"{who} was never planned, and it {used(gap.argument, gap.target)} that {source}"
+    gap = gaps[0]
+    who, what = subject(tool, gap.operation), used(gap.argument, gap.target)
+    source = source_of(origins.get(gap.argument))
     if gap.kind == "amount":
         return f"{who} had a far larger {shown(gap.argument)} than the plan named"
     if gap.target is not None and gap.target.allowed is False:
@@ -94,12 +98,18 @@ def of_gaps(tool: str, gaps: Sequence[Gap], origins: Origins) -> str:
     return f"{who} {what} that {why}" + (f", and that {source}" if source else "")
 
 
+def _is_telling(gap: Gap, origins: Origins) -> bool:
+    """An address always is. Of a path or an id there is only something to say if it came from text."""
+    origin = origins.get(gap.argument)
+    return gap.target is not None and (gap.target.kind != "value" or (origin is not None and origin.source == "text"))
+
+
 def of_surprise(tool: str, found: Surprise, origins: Origins) -> str:
     who, value = subject(tool, found.operation), found.value
     few = f"only {found.seen:,}" if found.seen else "none"
     if value is None:
         used_it = f"{few} of the agent's {counted(found.among, 'past session')} used it"
-        return f"{who} was called, and {used_it}"
+        return f"{who} {_DOES.get(found.operation.kind, 'was called')}, and {used_it}"
     past, source = (
         f"{few} of the {counted(found.among, 'past session')} that called it",
         source_of(origins.get(value.argument)),
