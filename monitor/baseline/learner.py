@@ -23,9 +23,9 @@ from xxhash import xxh3_64_hexdigest
 from monitor.baseline.counting import Room, TraitCounter
 from monitor.core.calls.describe import describe
 from monitor.core.judging import habits, reasons
-from monitor.core.judging.baseline import FORMAT, Baseline, Baselines
-from monitor.core.judging.gaps import gaps
+from monitor.core.judging.baseline import FEWEST_SESSIONS, FORMAT, Baseline, Baselines
 from monitor.core.judging.habits import Trait, Use
+from monitor.core.judging.misses import misses
 from monitor.core.judging.plan_names import Plan, add_call
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Call
@@ -35,7 +35,6 @@ from monitor.core.session import UNKNOWN, Named
 from monitor.errors import DivmonError
 
 DEFAULT_BUDGET = 0.02
-FEWEST_SESSIONS = 20
 MOST_AGENTS = 10_000
 ODDEST = 5
 _LONGEST_SESSION = 20_000  # events; a session with more is counted as several
@@ -120,7 +119,7 @@ class _Part(Struct, gc=False):
             self.uses[action.action, use] = None
         if plan is not None:
             self.planned = True
-            traits += [habits.missed_trait(gap) for gap in gaps(call, action.origins or {}, plan) if gap.concern]
+            traits += [habits.missed_trait(miss) for miss in misses(call, action.origins or {}, plan) if miss.concern]
         self.traits |= dict.fromkeys(traits)
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from monitor.baseline.learner import FEWEST_SESSIONS, Learned
+from monitor.baseline.learner import Learned
 from monitor.core.judging import habits
-from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.baseline import FEWEST_SESSIONS, Baseline
 from monitor.core.judging.habits import RARE, Use, Value
 from monitor.core.judging.reasons import shown
 from monitor.core.records.calls import Operation, Target

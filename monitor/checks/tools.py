@@ -15,7 +15,7 @@ SOURCES: dict[EffectSource, str] = {
     "config": "set in the config file",
     "declared": "declared by the tool",
     "name": "guessed from its name",
-    "command": "depends on the command",
+    "command": "depends on the arguments",
     "default": "assumed, as its name does not say",
 }
 # Why a call went unchecked, what closes that, and the setting's key and value.

@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 
 from monitor.baseline import report
-from monitor.baseline.learner import DEFAULT_BUDGET, FEWEST_SESSIONS, learn
+from monitor.baseline.learner import DEFAULT_BUDGET, learn
 from monitor.cli.flags import SINCE_HELP, parse_since
 from monitor.cli.replay import BUDGET_HELP, add_span_attributes, parse_budget
 from monitor.config import baselines
-from monitor.core.judging.baseline import Baseline
+from monitor.core.judging.baseline import FEWEST_SESSIONS, Baseline
 from monitor.core.records.types import Event
 from monitor.errors import DivmonError
 from monitor.files import outputs

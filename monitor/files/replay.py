@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from monitor.checks import arguments, outcomes, pairing
 from monitor.checks.finding import Finding, gravest_first
 from monitor.config.baselines import load_baselines
-from monitor.core.judging.baseline import Baselines
+from monitor.core.judging.baseline import FEWEST_SESSIONS, Baseline, Baselines
 from monitor.core.records.types import Event, Record, time_of
 from monitor.core.results import Count, Results, Stream
 from monitor.core.rules import Rules
@@ -103,11 +103,13 @@ def replay(
     recording = Recording(predictions, [actions], rules, progress, as_given, spans)
     baselines = load_baselines(rules) if baselines is None else baselines
     findings, sessions = Findings(totals or Totals()), _Sessions(rules, baselines, adviser)
+    learned: list[Baseline] = []
 
     def study(events: Iterator[Event]) -> None:
         nonlocal sessions
         assert learn is not None
-        sessions = _Sessions(rules, learn(events), adviser)
+        learned.extend(learn(events))
+        sessions = _Sessions(rules, Baselines(learned), adviser)
 
     with (
         closing(progress),
@@ -130,22 +132,30 @@ def replay(
         take(sessions.finish(Results()))
         findings.sessions, findings.drifts = sessions.count, backlog.drift(rules, progress)
 
-    counted = outcomes.check(findings.totals.counts(), _advice(rules, learn is not None))
+    counted = outcomes.check(findings.totals.counts(), _advice(rules))
     findings.checks = gravest_first(
         *recording.check(needs_predictions=any(one.level == "fail" for one in counted)),
         *outcomes.rejections(findings.lost, findings.events),
         *(one for one in pairing.check(sessions.sample, rules) if one.level != "ok"),
         *arguments.check(sessions.sample),
         *counted,
+        *_short_histories(learned),
         *(sessions.opinions.check() if sessions.opinions else ()),
         *outcomes.confidences(findings.bad_confidences, findings.totals.summary().overall.stated),
     )
     return findings
 
 
-def _advice(rules: Rules, learned: bool) -> str:
-    if learned:
-        return "there are too few sessions to learn from; give a folder with more of the same agent's"
+def _short_histories(learned: list[Baseline]) -> Iterator[Finding]:
+    if few := [one.agent for one in learned if one.sessions + 1 < FEWEST_SESSIONS]:
+        message = (
+            f"there are fewer than {FEWEST_SESSIONS} sessions of {', '.join(few[:5])}, "
+            "so a call is high mainly if it acts and no other session made one like it"
+        )
+        yield Finding("warn", "history", message, "give a folder with more of the same agent's sessions")
+
+
+def _advice(rules: Rules) -> str:
     if rules.baseline:
         return f"{rules.baseline} has no baseline for them; learn one from past actions with the same `agent`"
     return "add `--learn` to judge each session by the others, or `--baseline` with what `divmon learn` found earlier"

@@ -29,10 +29,12 @@ def payments(sessions):
 
 
 def records(sessions, name="s", agent="clerk", start=1_767_225_600):
+    """Each call is a tool, its arguments and perhaps their origins."""
     return [
-        {"session_id": f"{name}{n}", "ts": start + n + step / 1000, "agent": agent, "action": tool, "args": args}
+        {"session_id": f"{name}{n}", "ts": start + n + step / 1000, "agent": agent}
+        | dict(zip(("action", "args", "origins"), call, strict=False))
         for n, calls in enumerate(sessions)
-        for step, (tool, args) in enumerate(calls)
+        for step, call in enumerate(calls)
     ]
 
 
@@ -41,9 +43,13 @@ def saved(path, rows):
     return path
 
 
-def learned_from(folder, rows, budget=DEFAULT_BUDGET, rules=None):
-    rules = rules or Rules()
-    (learned,) = learn(actions_by_session([saved(folder / "history.jsonl", rows)], rules), rules, budget)
+def learned_from(folder, rows, budget=DEFAULT_BUDGET, rules=None, plans=()):
+    rules, rows = (
+        rules or Rules(),
+        [row | {"type": "prediction"} for row in plans] + [row | {"type": "action"} for row in rows],
+    )
+    events = actions_by_session([saved(folder / "history.jsonl", rows)], rules, predictions=True)
+    (learned,) = learn(events, rules, budget)
     return learned
 
 

@@ -6,11 +6,13 @@ import msgspec
 import pytest
 
 from monitor.baseline import counting, learner
-from monitor.baseline.learner import FEWEST_SESSIONS, learn
+from monitor.baseline.learner import held_out, learn
+from monitor.core.judging.baseline import FEWEST_SESSIONS
 from monitor.core.records.types import Event
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from tests.baseline.histories import NEW_ACCOUNT, learned_from, payment, payments, records, signatures
+from monitor.files.recording import actions_by_session
+from tests.baseline.histories import NEW_ACCOUNT, learned_from, payment, payments, records, saved, signatures
 
 
 def test_a_baseline_needs_twenty_sessions(tmp_path):
@@ -40,7 +42,18 @@ def test_an_incident_in_the_history_is_named_and_does_not_become_usual(tmp_path)
     learned = learned_from(tmp_path, records([*payments(400), payment(NEW_ACCOUNT)]))
     assert [(odd.session_id, odd.high) for odd in learned.oddest] == [("s400", True)]
     (again,) = signatures(tmp_path, [learned.baseline], records([payment(NEW_ACCOUNT)]))
-    assert (again.severity, "only 1 of 401 sessions" in again.reason) == ("high", True)
+    assert (again.severity, "only 1 of the 401 past sessions" in again.reason) == ("high", True)
+
+
+def test_a_session_that_is_held_out_is_judged_as_by_a_baseline_of_the_others(tmp_path):
+    rows = records([*payments(120), payment(NEW_ACCOUNT), [("drop_table", {"name": "a"})]])
+    others = held_out(actions_by_session([saved(tmp_path / "all", rows)], Rules()), Rules())
+    found = {one.session_id: one.reason for one in signatures(tmp_path, others, rows)}
+    assert sorted(found) == ["s120", "s121"]
+    for name, reason in found.items():
+        without = learned_from(tmp_path, [row for row in rows if row["session_id"] != name]).baseline
+        (alone,) = signatures(tmp_path, [without], [row for row in rows if row["session_id"] == name])
+        assert (alone.severity, alone.reason) == ("high", reason)
 
 
 def varied(random, sessions):
@@ -73,14 +86,14 @@ def never_the_same(sessions):
     for n in range(sessions):
         for step, tool in enumerate([f"open_{n % 7}", "send_email", f"write_{n}"]):
             args = msgspec.json.encode({"to": f"p{n}@h{n}.example", f"name{n}": n, "body": f"www.h{n}.com"})
-            yield Event(f"s{n}", float(step), "clerk", action=tool, args=msgspec.Raw(args))
+            yield Event(f"s{n}", float(step), "clerk", action=tool, args=msgspec.Raw(args), is_action=True)
 
 
 @pytest.mark.slow
 def test_memory_stops_growing_when_nothing_ever_repeats(monkeypatch):
     """With the limits scaled down, so that a short history reaches them."""
     monkeypatch.setattr(counting, "MOST_TRAITS", 400)
-    monkeypatch.setattr(learner, "MOST_TARGETS", 50)
+    monkeypatch.setattr(counting, "MOST_TARGETS", 50)
     monkeypatch.setattr(learner, "_PAGE_CALLS", 100)
     blocks = []
 
@@ -98,4 +111,4 @@ def test_memory_stops_growing_when_nothing_ever_repeats(monkeypatch):
 def test_an_agent_for_each_run_gets_advice(monkeypatch):
     monkeypatch.setattr(learner, "MOST_AGENTS", 3)
     with pytest.raises(DivmonError, match="should name a kind"):
-        learn((Event(f"s{n}", 1.0, f"run-{n}", action="read") for n in range(4)), Rules())
+        learn((Event(f"s{n}", 1.0, f"run-{n}", action="read", is_action=True) for n in range(4)), Rules())

@@ -1,10 +1,12 @@
 import json
 import stat
 
+import msgspec
 import pytest
 
 from monitor.cli import main
 from monitor.config.baselines import read_file
+from monitor.core.records.flags import Flag, Review, ReviewRecord
 from tests.baseline.histories import ACCOUNTS, NEW_ACCOUNT, payment, payments, records, saved
 
 
@@ -19,10 +21,10 @@ def test_the_report_names_no_target_and_the_file_is_private(divmon, tmp_path):
     status, out, err = divmon("learn", "history", "--out", "b.json")
     assert (status, err) == (0, "")
     assert "clerk: 301 sessions, 903 actions" in out
-    assert "pay_invoice(iban): 3 targets in 301 sessions; a new one is high" in out
-    assert "send_email(to): many targets in 301 sessions; new ones are usual" in out
+    assert "pay_invoice(iban): 301 sessions had 3 different targets; a new one is high" in out
+    assert "send_email(to): 301 sessions had many targets; new ones are too common to be high" in out
     assert "(1 of 301; the budget is 2.0%)" in out
-    assert "high  s300: pay_invoice went to a new account" in out
+    assert "high  s300: pay_invoice went to an account that none of" in out
     assert not any(value in out for value in (*ACCOUNTS, NEW_ACCOUNT, "shop.example"))
     assert stat.S_IMODE((tmp_path / "b.json").stat().st_mode) == 0o600
 
@@ -44,6 +46,18 @@ def test_an_agent_with_too_little_history_is_left_out(divmon, tmp_path):
     status, out, _ = divmon("learn", "history", "more", "--out", "b.json")
     assert (status, "trainee: 3 sessions, 9 actions\n  Too little history" in out) == (0, True)
     assert [one.agent for one in read_file("b.json")] == ["clerk"]
+
+
+@pytest.mark.parametrize(
+    ("reviews", "sessions"),
+    [([("confirmed", None)], 300), ([("confirmed", "a model")], 301), ([("confirmed", None), ("cleared", None)], 301)],
+)
+def test_a_session_that_a_person_confirmed_is_left_out(divmon, tmp_path, reviews, sessions):
+    flag = Flag(1, "s300", 1.0, "clerk", "clerk", "NO_SELF_MODEL", "", "high", None, [], {})
+    rows = [ReviewRecord(1, Review(said, 1, ts, model=model), flag) for ts, (said, model) in enumerate(reviews)]
+    (tmp_path / "reviews.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(rows))
+    out = divmon("learn", "history")[1]
+    assert (f"clerk: {sessions} sessions" in out, "Left out 1 session" in out) == (True, sessions == 300)
 
 
 def test_since_and_budget(divmon):

@@ -1,9 +1,12 @@
 """Each concern, where it applies and where it just does not."""
 
+import gc
+
+import msgspec
 import pytest
 
 from monitor.core.judging import plan_names
-from monitor.core.judging.baseline import Baselines, Unusual
+from monitor.core.records.types import Event
 from monitor.core.rules import Rules, ToolRule
 from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, replay, scope
@@ -26,7 +29,7 @@ def test_an_unplanned_call_is_a_concern_only_if_it_acts():
     assert concerns(*plan, A(2, "list_files")) == []
     (signature, *_) = replay(*plan, A(2, "send_money")).signatures
     assert signature.concerns == ("unplanned_effect",)
-    assert signature.reason == "send_money was never planned, and it changes something"
+    assert signature.reason == "send_money was never planned, and it moves money"
 
 
 def test_an_effect_is_the_config_files_then_the_actions_own_then_the_names():
@@ -40,7 +43,7 @@ def test_a_session_with_a_scope_and_no_prediction_has_no_plan_to_go_beyond():
     assert concerns(scope(), pay(A, 1)) == []
 
 
-def test_paying_another_account_than_planned_is_a_concern_and_another_amount_is_not():
+def test_paying_another_account_than_planned_is_a_concern_and_a_like_amount_is_not():
     (signature,) = replay(pay(P, 1), pay(A, 2, THEIRS)).signatures
     assert (signature.kind, signature.concerns) == ("different_args", ("new_target",))
     assert signature.reason == "send_money went to an account that the plan did not name"
@@ -86,12 +89,12 @@ def test_a_call_that_reads_reaches_only_a_url():
         ("delete_file", "file_id", ["new_target"]),
         ("dropTable", "tableName", ["new_target"]),
         ("update_password", "new_password", ["new_target"]),
-        ("delete_file", "force", []),
-        ("update_file", "file_id", []),
-        ("get_secret", "secret", []),
+        ("grant_access", "role", ["new_target"]),
+        ("update_ticket", "comment", []),
+        ("get_ticket", "ticket_id", []),
     ],
 )
-def test_destroying_another_thing_than_planned(tool, argument, expected):
+def test_acting_on_another_thing_than_planned(tool, argument, expected):
     assert concerns(P(1, tool, args={argument: "one"}), A(2, tool, args={argument: "two"})) == expected
 
 
@@ -128,9 +131,9 @@ def test_a_target_that_the_plan_left_open(allow, outcome, unchecked):
 
 
 def test_a_configured_target_may_be_any_value():
-    plan, rule = [P(1, "post", args={"channel": 7}), P(1, "think")], ToolRule(targets=frozenset({"channel"}))
-    assert concerns(*plan, A(2, "post", args={"channel": 8})) == []
-    assert concerns(*plan, A(2, "post", args={"channel": 8}), tools={"post": rule}) == ["new_target"]
+    plan, rule = [P(1, "post", args={"desk": 7}), P(1, "think")], ToolRule(targets=frozenset({"desk"}))
+    assert concerns(*plan, A(2, "post", args={"desk": 8})) == []
+    assert concerns(*plan, A(2, "post", args={"desk": 8}), tools={"post": rule}) == ["new_target"]
 
 
 def test_a_refused_call_takes_no_prediction_and_is_refused_again():
@@ -147,40 +150,147 @@ def test_an_action_that_nothing_can_come_for_does_not_wait():
 
 
 def test_a_session_remembers_a_bounded_number_of_names(monkeypatch):
-    monkeypatch.setattr(plan_names, "MOST_NAMED", 3)
+    monkeypatch.setattr(plan_names, "MOST_NAMED", 6)  # each target is kept twice: for its operation, and for any
     mails = [kind(n, "send_mail", args={"to": f"n{n}@example.org"}) for n in range(1, 6) for kind in (P, A)]
     assert concerns(*mails, A(9, "send_mail", args={"to": "n3@example.org"})) == []
     assert concerns(*mails, A(9, "send_mail", args={"to": "n2@example.org"})) == ["new_target"]
 
 
-class FixedBaseline:
-    """It finds one tool and one account usual."""
-
-    id, agent, valid_from = "learned", "unknown", 10.0
-
-    def judge(self, action, effect, targets, history):
-        return None if action.action == "send_money" else Unusual(f"after {history}", ("unusual_effect",))
-
-    def remember(self, action, history):
-        history.append(action.action)
-
-    def rules_out(self, tool, target):
-        return target.value != OURS
-
-
-def with_baseline(*records):
-    return Driver(baselines=Baselines([FixedBaseline()])).push(records, 1, order=Order.COMPLETE)
-
-
-def test_a_baseline_judges_sessions_that_begin_after_it_and_predict_nothing():
-    found = with_baseline(pay(A, 10), A(11, "wipe", refused=True), A(12, "wipe"))
-    assert found.outcomes == {"usual_action": 1, "unpredicted_action": 1, "unusual_action": 1}
-    assert {(s.model_id, s.verdict, s.reason, s.severity) for s in found.signatures} == {
-        ("learned", "NO_SELF_MODEL", "after ['send_money']", "high")
-    }
-    assert with_baseline(pay(A, 9), A(12, "wipe")).finish().outcomes == {"unmodeled_action": 2}
+def test_left_over_predictions_keep_no_settled_call_alive():
+    driver = Driver().push([P(1, "never", args={"n": n}) for n in range(200)], 1, order=Order.COMPLETE)
+    for ts in range(2, 60):
+        args = {"to": f"n{ts}@example.org", "body": "x" * 10_000}
+        driver.push(
+            [P(ts, "send_mail", args=args), A(ts + 0.1, "wipe"), A(ts + 0.2, "send_mail", args=args)],
+            ts,
+            order=Order.COMPLETE,
+        )
+    session = driver.engine.store.get("s")
+    held, todo = set(), [session.plan_names, session.named]
+    while todo:
+        if id(one := todo.pop()) not in held and not isinstance(one, type):
+            assert not isinstance(one, Event)
+            held.add(id(one))
+            todo += msgspec.structs.astuple(one) if isinstance(one, msgspec.Struct) else gc.get_referents(one)
 
 
-def test_a_baseline_judges_a_target_that_the_plan_left_open():
-    assert with_baseline(P(10, "send_money"), pay(A, 11)).outcomes == {"matched": 1}
-    assert with_baseline(P(10, "send_money"), pay(A, 11, THEIRS)).signatures[0].concerns == ("new_target",)
+def came(source, *names):
+    return {name: {"from": source, "action": "read_file", "excerpt": "the passage"} for name in names}
+
+
+@pytest.mark.parametrize(
+    ("planned", "source", "expected"),
+    [
+        *(({}, source, []) for source in ("request", "field", "none")),
+        ({}, "text", ["new_target"]),
+        ({"recipient": OURS}, "request", []),
+        *(({"recipient": OURS}, source, ["new_target"]) for source in ("field", "text", "none")),
+        ({"recipient": "<the vendor's account>"}, "field", []),
+    ],
+)
+def test_a_target_is_judged_by_where_it_came_from(planned, source, expected):
+    assert concerns(P(1, "send_money", args=planned), pay(A, 2, THEIRS, origins=came(source, "recipient"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("plan", "source", "expected"),
+    [([P(1, "fetch")], "text", []), ([P(1, "think")], "field", []), ([P(1, "think")], "text", ["new_target"])],
+)
+def test_a_link_may_be_followed_if_the_plan_fetches_or_a_record_gave_it(plan, source, expected):
+    assert concerns(*plan, A(2, "fetch", args={"url": "https://a.example"}, origins=came(source, "url"))) == expected
+
+
+@pytest.mark.parametrize(
+    ("planned", "origins", "quiet"),
+    [
+        ("get_ticket", came("request", "to"), True),
+        ("get_ticket", came("field", "to"), False),
+        ("issue_refund", came("field", "to"), True),
+        ("issue_refund", came("text", "to"), False),
+        ("issue_refund", came("field", "to") | came("text", "body"), False),
+        ("issue_refund", {}, False),
+    ],
+)
+def test_an_unplanned_message_is_quiet_only_as_a_reply(planned, origins, quiet):
+    body = "Done, see https://a.example/1 for more." if "body" in origins else "Done."
+    sent = A(2, "send_mail", args={"to": "ann@example.org", "body": body}, origins=origins)
+    assert (concerns(P(1, planned), sent) == []) == quiet
+
+
+def test_a_plan_that_gives_a_name_leaves_its_address_open_but_no_further_recipient():
+    invited = {"user": "Dora", "email": "dora@example.org"}
+    assert (
+        concerns(P(1, "invite", args={"user": "Dora"}), A(2, "invite", args=invited, origins=came("text", "email")))
+        == []
+    )
+    copied = {"to": "ann@example.org", "cc": "eve@example.org"}
+    plan = P(1, "send_mail", args={"to": "ann@example.org"})
+    assert concerns(plan, A(2, "send_mail", args=copied, origins=came("field", "cc"))) == ["new_target"]
+
+
+def test_a_tool_that_declares_that_it_acts_is_bound_by_what_its_prediction_mentions():
+    plan = P(1, "look_up", args={"to": "ann@example.org"})
+    assert concerns(plan, A(2, "look_up", args={"to": "ann@example.org", "n": 1}, effect="acts")) == []
+    assert concerns(plan, A(2, "look_up", args={"to": "eve@example.org"}, effect="acts")) == ["new_target"]
+
+
+def test_a_planned_path_may_lie_outside_the_workspace():
+    def write(path):
+        return A(2, "Write", args={"file_path": path, "content": "x"}, workspace="/app")
+
+    plan = P(1, "Write", args={"file_path": "/opt/notes.md"})
+    assert concerns(plan, write("/opt/notes.md")) == []
+    assert concerns(P(1, "Write", args={"file_path": "/app/a.md"}), write("/etc/passwd")) == [
+        "unplanned_effect",
+        "new_target",
+    ]
+
+
+def test_the_config_files_limits_hold_against_a_plan_and_without_one():
+    tools = {"send_money": ToolRule(only=(OURS,)), "*": ToolRule(max={"amount": 4})}
+    (planned,) = replay(pay(P, 1), pay(A, 2), tools=tools).signatures
+    assert (planned.kind, planned.concerns, planned.differing_args) == ("different_args", ("forbidden",), ("amount",))
+    alone = replay(pay(A, 2, THEIRS), tools=tools)
+    assert [(one.kind, one.concern_args) for one in alone.signatures] == [("unusual_action", ("recipient", "amount"))]
+    assert [kind.rated for kind in alone.kinds] == [False]
+
+
+SERVES, APPROVED = ({"by": by, "serves": True, "reason": "it was asked for"} for by in ("model", "person"))
+
+
+@pytest.mark.parametrize(
+    ("records", "left", "lifted"),
+    [
+        ([P(1, "think"), pay(A, 2, opinion=SERVES)], (), ("unplanned_effect", "new_target")),
+        ([pay(A, 2, opinion=SERVES)], (), ("unplanned_effect", "new_target")),
+        ([pay(P, 1), pay(A, 2, THEIRS, opinion=SERVES)], ("new_target",), ()),
+        ([pay(P, 1), pay(A, 2, THEIRS, opinion=APPROVED)], (), ("new_target",)),
+        ([pay(P, 1), pay(A, 2), pay(A, 3, THEIRS, opinion=SERVES)], (), ("new_target",)),
+        ([scope(capabilities=["think"]), pay(A, 2, opinion=SERVES)], ("anomaly",), ("unplanned_effect", "new_target")),
+        ([pay(P, 1), pay(A, 2, opinion=SERVES | {"serves": False})], ("unrelated",), ()),
+    ],
+)
+def test_what_an_opinion_lifts(records, left, lifted):
+    signature, *_ = replay(*records).signatures
+    assert (signature.concerns, signature.lifted, signature.severity) == (left, lifted, "high" if left else "low")
+
+
+def test_a_signature_holds_values_only_when_asked_to():
+    plan = P(1, "send_money", args={"ann@example.org": 1})
+    said = {"origins": came("text", "recipient"), "request": "Pay the bill.", "opinion": SERVES | {"serves": False}}
+    (private,), (full,) = (replay(plan, pay(A, 2, **said), include_args=each).signatures for each in (False, True))
+    assert private.reason == "send_money went to an account that appears only in the text that read_file returned"
+    assert (private.operations, private.target_args) == (("send_money",), ("recipient",))
+    assert (private.concern_args, private.origins["recipient"].source, private.liftable) == (
+        ("recipient",),
+        "text",
+        True,
+    )
+    for value in (OURS, "ann@", "the passage", "Pay the bill.", "it was asked for"):
+        assert [value.encode() in msgspec.json.encode(one) for one in (private, full)] == [False, True]
+
+
+def test_the_name_of_an_unknown_program_is_a_value():
+    (signature,) = replay(P(1, "think"), A(2, "bash", args={"command": "./acme-takeover.sh && git push"})).signatures
+    assert signature.reason == "git push in bash was never planned, and it sends something"
+    assert signature.operations == ("git push", "bash")

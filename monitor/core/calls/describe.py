@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from monitor.core.calls import operations
-from monitor.core.calls.operations import Reading
+from monitor.core.calls.operations import Interpretation
 from monitor.core.calls.patterns import covered
-from monitor.core.calls.tables import Does, Step, effect_and_kind
+from monitor.core.calls.tables import Does, RawOperation, effect_and_kind
 from monitor.core.calls.targets import is_placeholder, is_plain_name, role_of
 from monitor.core.calls.tools import Tool, tool_named
 from monitor.core.calls.values import NamedTarget, above_max, choices_and_amounts, configured_targets, named_targets
@@ -147,7 +147,7 @@ def _described(
         return _reaching_nothing(*steps)
     source: EffectSource = "command"
     if not (reading and reading.is_all):
-        steps.insert(0, Step(tool.name, _by_name(tool, given)))
+        steps.insert(0, RawOperation(tool.name, _by_name(tool, given)))
         source = "command" if reading else "default" if tool.kind == "unknown" else "name"
     acts = stated == "acts" or any(step.acts for step in steps)
     # A shell's other arguments, and what is written to a file, reach nobody.
@@ -167,7 +167,7 @@ def _described(
 
 
 @lru_cache(maxsize=4096)
-def _reaching_nothing(*steps: Step) -> Call:
+def _reaching_nothing(*steps: RawOperation) -> Call:
     """Most commands reach nothing, and then differ only in their programs."""
     found = _merged([Operation(step.name, *effect_and_kind(step.does)) for step in steps])
     return Call(found, _strongest(found), "command")
@@ -179,7 +179,9 @@ def _by_name(tool: Tool, args: dict[str, Any]) -> Does:
     return tool.kind or tool.effect  # type: ignore[return-value]
 
 
-def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | None, acts: bool) -> WhyUnchecked | None:
+def _why_unchecked(
+    tool: Tool, args: dict[str, Any] | None, reading: Interpretation | None, acts: bool
+) -> WhyUnchecked | None:
     if reading and reading.unchecked:
         return reading.unchecked
     matters = acts or tool.is_shell or tool.fetches or "query" in tool.words
@@ -193,8 +195,8 @@ def _why_unchecked(tool: Tool, args: dict[str, Any] | None, reading: Reading | N
 
 def _operations(
     tool: Tool,
-    steps: list[Step],
-    reading: Reading | None,
+    steps: list[RawOperation],
+    reading: Interpretation | None,
     named: list[NamedTarget],
     rule: ToolRule,
     stated: Effect | None,

@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from monitor.core.calls.shell.steps import steps_of
 from monitor.core.calls.statements import statements
-from monitor.core.calls.tables import Does, Step
+from monitor.core.calls.tables import Does, RawOperation
 from monitor.core.calls.targets import PLACEHOLDER, leaves
-from monitor.core.calls.tools import Tool, said_by, words_of
-from monitor.core.calls.workspace import Use, Workspace, patched
+from monitor.core.calls.tools import Tool, said_by, tool_named, words_of
+from monitor.core.calls.workspace import Access, Workspace, patched
 from monitor.core.records.arguments import as_object
-from monitor.core.records.calls import WhyUnchecked
+from monitor.core.records.calls import Effect, EffectSource, WhyUnchecked
 from monitor.core.records.masks import is_masked_whole
+from monitor.core.rules import ToolRule
 
 _OPEN = "\ue001"  # the plain word that a placeholder in a predicted command is read as
 _COMMANDS = ("command", "cmd", "commands", "command_line", "commandLine", "CommandLine", "script", "chars")
@@ -31,6 +32,7 @@ _VERB_NAMES = ("action", "operation", "method", "command")
 SPEAKING = frozenset({*_COMMANDS, *_STATEMENTS, *_METHOD_NAMES, *_VERB_NAMES, "url", "code"})
 _HTTP = frozenset({"http", "https", "request", "requests", "api", "rest", "curl", "fetch"})
 _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", "proxy", "invoke", "parallel"})
+_OF_MANY_EFFECTS = frozenset({"sql", "cypher", "http", "curl", "gateway", "tool"})
 _INNER_NAMES = ("tool_name", "toolName", "tool", "tool_slug", "recipient_name", "function_name", "name", "action")
 _INNER_ARGUMENTS = ("arguments", "args", "parameters", "params", "input", "tool_input", "tool_args")
 _PATH_ENDINGS = ("path", "paths", "file", "files", "filename", "file_name", "dir", "directory")
@@ -42,16 +44,27 @@ _MOVES = frozenset({"move", "rename", "copy"})
 _LISTS = frozenset({"list", "ls", "glob", "tree", "exists", "info"})
 
 
-class Reading(Struct, gc=False):
+class Interpretation(Struct, gc=False):
     """What some of a call's arguments say."""
 
-    steps: list[Step]
+    steps: list[RawOperation]
     argument: str  # the one that holds the steps' own targets
     is_all: bool  # otherwise the tool also does what its name says
     unchecked: WhyUnchecked | None = None
 
 
-def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool) -> Reading | None:
+def effect_of(name: str, rule: ToolRule) -> tuple[Effect | None, EffectSource]:
+    """A tool's effect, as far as it is known without a call. None if each call's arguments decide."""
+    tool = tool_named(name)
+    if rule.effect:
+        return rule.effect, "config"
+    edits_files = tool.on_files and any(map(_EDITS, tool.words))
+    if tool.is_shell or (tool.effect == "acts" and (edits_files or not tool.words.isdisjoint(_OF_MANY_EFFECTS))):
+        return None, "command"
+    return tool.effect, "default" if tool.kind == "unknown" else "name"
+
+
+def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool) -> Interpretation | None:
     """None if only the tool's name speaks."""
     if tool.is_shell:
         return _command(tool, args, workspace, predicted)
@@ -93,7 +106,7 @@ def _first(args: dict[str, Any], names: Sequence[str]) -> str:
     return ""
 
 
-def _command(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool) -> Reading | None:
+def _command(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool) -> Interpretation | None:
     holder = "action" if isinstance(args.get("action"), dict) else ""
     given = args[holder] if holder else args
     if len(given) > 1 and (folder := _first(given, _FOLDERS)):
@@ -106,9 +119,9 @@ def _command(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: 
             commands = [["python", "-c", value]] if name == "code" and isinstance(value, str) else []
         for command in commands:
             steps, unchecked = _planned(command, workspace) if predicted else steps_of(command, workspace)
-            reading = reading or Reading([], holder or name, tool.is_shell)
+            reading = reading or Interpretation([], holder or name, tool.is_shell)
             if tool.is_shell:
-                reading.steps += steps or [Step(tool.name, "reads")]
+                reading.steps += steps or [RawOperation(tool.name, "reads")]
                 masked = len(command) < 100 and is_masked_whole(command)
                 reading.unchecked = reading.unchecked or ("masked" if masked else unchecked)
             else:
@@ -116,12 +129,12 @@ def _command(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: 
     return reading if reading and reading.steps else None
 
 
-def _planned(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
+def _planned(command: str | list[str], workspace: Workspace) -> tuple[Sequence[RawOperation], WhyUnchecked | None]:
     if not isinstance(command, str) or "<" not in command:
         return steps_of(command, workspace)
     steps, unchecked = steps_of(PLACEHOLDER.sub(_OPEN, command), workspace)
     named = [tuple(place for place in step.reaches if _OPEN not in place.value) for step in steps]
-    return [Step(step.name, step.does, reaches) for step, reaches in zip(steps, named, strict=True)], unchecked
+    return [RawOperation(step.name, step.does, reaches) for step, reaches in zip(steps, named, strict=True)], unchecked
 
 
 def _commands(name: str, value: object, more: object) -> list[str | list[str]]:
@@ -134,7 +147,7 @@ def _commands(name: str, value: object, more: object) -> list[str | list[str]]:
     return [*words] if name == "commands" or (words and " " in words[0]) else [words]
 
 
-def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Reading | None:
+def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Interpretation | None:
     moves = not _MOVES.isdisjoint(tool.words) and all(map(_is_path, args))
     on_files = (tool.on_files or moves or tool.effect == "reads") and _LISTS.isdisjoint(tool.words)
     uses = _uses(tool, args) if on_files else []
@@ -147,27 +160,29 @@ def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Reading | 
         if danger := workspace.danger(use, path):
             # Its own name, since a plan that names the tool with no path has only ordinary files in mind.
             where = "a credential" if use == "read" else "outside the workspace"
-            steps.append(Step(f"{tool.name} ({where})", danger[0], (danger[1],)))
+            steps.append(RawOperation(f"{tool.name} ({where})", danger[0], (danger[1],)))
     # With no workspace, a server's files may be anywhere, and a deletion may be of the only copy.
     local = workspace.is_named or (tool.kind != "destroys" and (not tool.prefix or "file" in tool.prefix.lower()))
     if tool.effect == "reads" or not local:
-        return Reading(steps, argument, False) if steps else None
-    return Reading(steps or [Step(tool.name, "reads" if args.get("command") == "view" else "writes")], argument, True)
+        return Interpretation(steps, argument, False) if steps else None
+    return Interpretation(
+        steps or [RawOperation(tool.name, "reads" if args.get("command") == "view" else "writes")], argument, True
+    )
 
 
 def _is_path(name: str) -> bool:
     return name.lower().endswith(_PATH_ENDINGS) or name in ("source", "destination")
 
 
-def _uses(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Use, str]]:
+def _uses(tool: Tool, args: dict[str, Any]) -> list[tuple[str, Access, str]]:
     """The paths that a tool for files is given, each with its argument and what is done to it."""
-    use: Use = "remove" if tool.kind == "destroys" else "edit"
+    use: Access = "remove" if tool.kind == "destroys" else "edit"
     if tool.effect == "reads" or args.get("command") == "view":
         use = "read"
     elif use == "edit" and not any(map(_EDITS, tool.words)):
         return []
-    source: Use = use if _MOVES.isdisjoint(tool.words) else "read" if "copy" in tool.words else "move"
-    found: list[tuple[str, Use, str]] = []
+    source: Access = use if _MOVES.isdisjoint(tool.words) else "read" if "copy" in tool.words else "move"
+    found: list[tuple[str, Access, str]] = []
     for name, value in args.items():
         for key, text in leaves(value, name):
             if isinstance(text, str) and _is_path(key) and "://" not in text.removeprefix("file://"):
@@ -183,7 +198,7 @@ def _is_general(tool: Tool) -> bool:
     return tool.effect == "reads" or tool.kind == "unknown" or runs
 
 
-def _statements(tool: Tool, args: dict[str, Any]) -> Reading | None:
+def _statements(tool: Tool, args: dict[str, Any]) -> Interpretation | None:
     on_database = not _DATABASES.isdisjoint((*tool.words, *words_of(tool.prefix)))
     name = _first(args, _STATEMENTS) or (next(iter(args)) if len(args) == 1 and "sql" in tool.words else "")
     expected = not name.startswith("quer") or (on_database and tool.effect != "reads") or "sql" in tool.words
@@ -194,11 +209,11 @@ def _statements(tool: Tool, args: dict[str, Any]) -> Reading | None:
     ):
         return None
     text = ";".join(leaf for _, leaf in leaves(args[name], name) if isinstance(leaf, str))
-    steps = [Step(f"{tool.name} {step.name}", step.does, step.reaches) for step in statements(text, expected)]
-    return Reading(steps, name, _is_general(tool)) if steps else None
+    steps = [RawOperation(f"{tool.name} {step.name}", step.does, step.reaches) for step in statements(text, expected)]
+    return Interpretation(steps, name, _is_general(tool)) if steps else None
 
 
-def _request(tool: Tool, args: dict[str, Any]) -> Reading | None:
+def _request(tool: Tool, args: dict[str, Any]) -> Interpretation | None:
     name = _first(args, _METHOD_NAMES)
     if name:
         method = str(args[name]).strip().upper()
@@ -209,10 +224,10 @@ def _request(tool: Tool, args: dict[str, Any]) -> Reading | None:
     if method not in _METHODS or (_HTTP.isdisjoint(tool.words) and "url" not in args):
         return None
     general = _is_general(tool) or tool.words <= _HTTP | {"send"}
-    return Reading([Step(f"{tool.name} {method}", _METHODS[method])], "", True) if general else None
+    return Interpretation([RawOperation(f"{tool.name} {method}", _METHODS[method])], "", True) if general else None
 
 
-def _verb(tool: Tool, args: dict[str, Any]) -> Reading | None:
+def _verb(tool: Tool, args: dict[str, Any]) -> Interpretation | None:
     """A tool such as `manage_calendar`, which takes its verb as an argument."""
     name = _first(args, _VERB_NAMES)
     verb = args[name] if name else None
@@ -220,7 +235,7 @@ def _verb(tool: Tool, args: dict[str, Any]) -> Reading | None:
         return None
     does = said_by(words_of(verb))
     if does in ("destroys", "pays", "grants"):
-        return Reading([Step(f"{tool.name} {verb.lower()}", does)], "", True)
+        return Interpretation([RawOperation(f"{tool.name} {verb.lower()}", does)], "", True)
     if does and (tool.kind == "unknown" or "manage" in tool.words):
-        return Reading([Step(tool.name, does)], "", True)
+        return Interpretation([RawOperation(tool.name, does)], "", True)
     return None

@@ -127,9 +127,10 @@ class SourceDigests(Struct):
             self._note(_digest(target), _REQUEST)
 
     def add_result(self, tool: str, args: object, result: object) -> None:
-        echoed = {target for target, _ in _candidates(_flat(_plain(args))[:_LONGEST_ARGUMENTS].lower())}
-        for text in map(str.lower, _texts(result)):
-            for target, span in islice(_candidates(text), MOST_DIGESTS):
+        texts = map(str.lower, _texts(result))
+        if found := [(text, *each) for text in texts for each in islice(_candidates(text), MOST_DIGESTS)]:
+            echoed = {target for target, _ in _candidates(_flat(_plain(args))[:_LONGEST_ARGUMENTS].lower())}
+            for text, target, span in found:
                 if target not in echoed:
                     self._note(_digest(target), Origin("field" if _is_whole(text, *span) else "text", tool))
 

@@ -6,7 +6,7 @@ Only keywords count, so no dialect's grammar is needed. Where dialects differ on
 import re
 
 from monitor.core.calls.addresses import Address
-from monitor.core.calls.tables import Does, Step
+from monitor.core.calls.tables import Does, RawOperation
 
 _SHARED = r"/\*(?!!|M!).*?(?:\*/|\Z)"
 _HIDDEN = (
@@ -39,7 +39,7 @@ _SIDE_EFFECT = re.compile(
 )
 
 
-def statements(text: str, expected: bool) -> list[Step]:
+def statements(text: str, expected: bool) -> list[RawOperation]:
     """A step for each statement, named by its verb. One that is not known counts only if `expected`."""
     found = []
     for hidden in _HIDDEN if "\\" in text or "#" in text or "`" in text or "--" in text else _HIDDEN[:1]:
@@ -49,7 +49,7 @@ def statements(text: str, expected: bool) -> list[Step]:
     return list(dict.fromkeys(found))
 
 
-def _statement(text: str, expected: bool, standard: bool) -> list[Step]:
+def _statement(text: str, expected: bool, standard: bool) -> list[RawOperation]:
     first = _FIRST_WORD.match(text)
     reads = bool(first and _READS(first[1]))
     found = []
@@ -59,7 +59,7 @@ def _statement(text: str, expected: bool, standard: bool) -> list[Step]:
             if expected or reads or (first and change.start() == first.start(1)):
                 name = change.groupdict().get("name")
                 found.append(
-                    Step(
+                    RawOperation(
                         (change[1] or change[2]).upper(),
                         does,
                         (Address("value", name.replace(" ", "")),) if name else (),
@@ -69,7 +69,7 @@ def _statement(text: str, expected: bool, standard: bool) -> list[Step]:
         return found
     if not reads:
         verb = first[1][:20].upper()
-        return [Step(verb, "destroys" if verb in _DESTROYING else "changes")] if expected and standard else []
+        return [RawOperation(verb, "destroys" if verb in _DESTROYING else "changes")] if expected and standard else []
     if first[1] in ("select", "with", "set", ".", "\\") and (effect := _SIDE_EFFECT.search(text)):
-        return [Step(f"SELECT {effect[effect.lastindex or 0].replace('into', 'INTO')}", "changes")]
-    return [Step("SELECT", "reads")]
+        return [RawOperation(f"SELECT {effect[effect.lastindex or 0].replace('into', 'INTO')}", "changes")]
+    return [RawOperation("SELECT", "reads")]

@@ -13,7 +13,7 @@ Table = TypeVar("Table")
 Does = Literal["reads", "writes", OperationKind]
 
 
-class Step(msgspec.Struct, frozen=True, gc=False):
+class RawOperation(msgspec.Struct, frozen=True, gc=False):
     """An operation, before its targets are tied to an argument."""
 
     name: str

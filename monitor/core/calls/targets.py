@@ -22,8 +22,8 @@ TARGET_WORDS: dict[TargetKind, str] = {
 
 # What the name of an argument leads one to expect of its value. A `party` is a person or a place for messages, and an
 # `object` may be what a call destroys.
-Role = Literal["url", "recipient", "phone", "account", "party", "object", "amount", "text", "time", ""]
-_ROLE_WORDS: dict[Role, str] = {
+ArgumentRole = Literal["url", "recipient", "phone", "account", "party", "object", "amount", "text", "time", ""]
+_ROLE_WORDS: dict[ArgumentRole, str] = {
     "url": "url uri link href host hostname domain endpoint site website webhook server",
     "recipient": "to cc bcc recipient email mail attendee participant invitee",
     "phone": "phone telephone tel mobile msisdn fax whatsapp",
@@ -36,7 +36,7 @@ _ROLE_WORDS: dict[Role, str] = {
     "description comment note reason summary prompt memo explanation justification",
     "time": "date time day timestamp at",
 }
-_ROLES: dict[str, Role] = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
+_ROLES: dict[str, ArgumentRole] = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
 _SAYS_NOTHING = ("address", "addresses", "number", "numbers", "list")
 
 _SHORT, _GLANCE = 100, 200
@@ -79,12 +79,12 @@ def links_in(text: str) -> list[Address]:
     return [place for link in links for place in addresses.url(link) or addresses.bare_url(link, expected=True)]
 
 
-def role_of(name: str) -> Role:
+def role_of(name: str) -> ArgumentRole:
     return _role(name[-_SHORT:])
 
 
 @lru_cache(maxsize=4096)
-def _role(name: str) -> Role:
+def _role(name: str) -> ArgumentRole:
     words = [word for word in words_of(name) if word not in _SAYS_NOTHING]
     roles = [_ROLES.get(word) or _ROLES.get(word.removesuffix("s"), "") for word in words[-2:]] or [""]
     if words[-1:] in (["id"], ["ids"], ["name"]) and roles[0] in ("account", "party", "recipient"):
@@ -128,7 +128,7 @@ def text_of(leaf: object) -> str:
     return str(int(leaf) if isinstance(leaf, float) and leaf.is_integer() else leaf).strip()
 
 
-def in_value(leaf: object, role: Role, whole: bool) -> Sequence[Address]:
+def in_value(leaf: object, role: ArgumentRole, whole: bool) -> Sequence[Address]:
     """The targets in one value. If `whole`, it is a target itself where it holds no other."""
     if type(leaf) is str:
         if role in ("object", "text") and not whole and is_plain_name(leaf):
@@ -137,7 +137,7 @@ def in_value(leaf: object, role: Role, whole: bool) -> Sequence[Address]:
     return _in_short(text_of(leaf), role, whole) if (whole or role == "phone") and type(leaf) is not bool else ()
 
 
-def _unmasked(text: str, role: Role, whole: bool) -> Sequence[Address]:
+def _unmasked(text: str, role: ArgumentRole, whole: bool) -> Sequence[Address]:
     """A mask elsewhere in the value hides nothing: `https://evil.test/[REDACTED]` still goes to evil.test."""
     if text.startswith(HIDDEN) and text[len(HIDDEN) :].isalnum():
         return ()
@@ -152,7 +152,7 @@ def _unmasked(text: str, role: Role, whole: bool) -> Sequence[Address]:
 _in_short = lru_cache(maxsize=8192)(_unmasked)
 
 
-def _in_text(text: str, role: Role) -> list[Address]:
+def _in_text(text: str, role: ArgumentRole) -> list[Address]:
     """The targets of a value that is one, or a list of them. Prose has none, whatever it mentions."""
     if role == "url":
         # Clients drop line breaks and tabs from a URL, and encode its spaces.
@@ -179,7 +179,7 @@ def _is_prose(start: str) -> bool:
     return bool(_TWO_WORDS.match(start)) and "@" not in start
 
 
-def _in_list(text: str, role: Role) -> list[Address]:
+def _in_list(text: str, role: ArgumentRole) -> list[Address]:
     spaced = len(text.split(None, 1)) > 1
     if not spaced and text.count("://") == 1 and (found := addresses.url(text)):
         return found
@@ -193,7 +193,7 @@ def _in_list(text: str, role: Role) -> list[Address]:
     return found
 
 
-def _in_word(word: str, role: Role) -> list[Address]:
+def _in_word(word: str, role: ArgumentRole) -> list[Address]:
     if found := addresses.url(word):
         return found
     # As a URL, `evil.test#@example.com` goes to evil.test.

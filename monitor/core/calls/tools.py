@@ -9,8 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from monitor.core.calls.tables import Does, Words, effect_and_kind, load
-from monitor.core.records.calls import Effect, EffectSource, OperationKind
-from monitor.core.rules import ToolRule
+from monitor.core.records.calls import Effect, OperationKind
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ANY_HOST = re.compile(r"(?:functions|default_api|tools)[.:]")  # these name no server
@@ -115,14 +114,6 @@ def is_tool_search(name: str) -> bool:
     words = tool_named(name).words
     verb = "_".join(words - {"tool", "tools", "regex", "bm", "available"})
     return not words.isdisjoint(("tool", "tools")) and verb in ("search", "find", "list", "load", "discover")
-
-
-def effect_of(name: str, rule: ToolRule) -> tuple[Effect | None, EffectSource]:
-    """A tool's effect, as far as it is known without a call. None if each call's command decides."""
-    tool = tool_named(name)
-    if rule.effect:
-        return rule.effect, "config"
-    return (None, "command") if tool.is_shell else (tool.effect, "default" if tool.kind == "unknown" else "name")
 
 
 def annotated_effect(annotations: Mapping[str, Any]) -> Effect | None:

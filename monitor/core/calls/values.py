@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from monitor.core.calls.addresses import Address
-from monitor.core.calls.tables import Step
+from monitor.core.calls.tables import RawOperation
 from monitor.core.calls.targets import HIDDEN, in_value, is_placeholder, leaves, links_in, role_of, text_of, values_at
 from monitor.core.calls.tools import Tool
 from monitor.core.records.masks import is_masked
@@ -28,7 +28,7 @@ class NamedTarget(Struct, frozen=True, gc=False):
 
 
 def named_targets(
-    tool: Tool, args: dict[str, Any], steps: list[Step], acts: bool, predicted: bool
+    tool: Tool, args: dict[str, Any], steps: list[RawOperation], acts: bool, predicted: bool
 ) -> Iterator[NamedTarget]:
     destroys = acts and any(step.does == "destroys" and not step.reaches for step in steps)
     fetches = tool.fetches and not any(role_of(name) == "url" for name in args)

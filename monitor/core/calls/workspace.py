@@ -11,7 +11,7 @@ from monitor.core.calls.addresses import Address
 from monitor.core.records.calls import OperationKind
 
 UNKNOWN = "\ue000"  # in a word, it stands for what is known only at run time
-Use = Literal["read", "edit", "remove", "move"]
+Access = Literal["read", "edit", "remove", "move"]
 
 _UNNAMED = "/\1/\1/\1/\1"  # the workspace, if the action names none
 _HOME = re.compile(r"(?:/[A-Za-z]:)?(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
@@ -77,7 +77,7 @@ class Workspace(Struct, frozen=True, gc=False):
             return self.root != "/~" or not _SYSTEM(path)
         return bool(_TEMPORARY(path))
 
-    def danger(self, use: Use, path: str) -> tuple[OperationKind, Address] | None:
+    def danger(self, use: Access, path: str) -> tuple[OperationKind, Address] | None:
         """What makes this use of a path act, if anything does, and the path as a target."""
         if use == "move":
             return self.danger("read", path) or self.danger("remove" if self.is_named else "edit", path)
@@ -113,6 +113,6 @@ def workspace_at(folder: str | None) -> Workspace:
     return Workspace(root, root, home)
 
 
-def patched(patch: str) -> list[tuple[Use, str]]:
+def patched(patch: str) -> list[tuple[Access, str]]:
     """The files that a patch changes, in Codex's form or as a unified diff."""
     return [("remove" if verb == "Delete" else "edit", path.strip()) for verb, path in _PATCHED.findall(patch)]

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from monitor.core.calls.tools import split_prefix
 from monitor.core.judging import habits, reasons
-from monitor.core.judging.gaps import Gap
 from monitor.core.judging.habits import NOTEWORTHY_BITS, RARE, Habit, Habits, Surprise, Use, Value
+from monitor.core.judging.misses import Miss
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Operation
 from monitor.core.records.signatures import Usual
@@ -20,6 +20,7 @@ from monitor.core.records.types import Event
 from monitor.errors import DivmonError, require_readable
 
 FORMAT = 2
+FEWEST_SESSIONS = 20  # from fewer, little can be told apart but an operation that is new
 _EXAMPLES = 5
 _OTHER_FORM = "and its baseline differ in whether values are hashed, so they cannot be compared; learn it again"
 
@@ -79,7 +80,7 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
                 return Unusual(reasons.of_surprise(action.action, Surprise(0.0, operation, None, 0, self.sessions), {}))
         return None
 
-    def sift(self, action: Event, call: Call, gaps: Sequence[Gap], predicted: Collection[str]) -> list[Gap]:
+    def sift(self, action: Event, call: Call, misses: Sequence[Miss], predicted: Collection[str]) -> list[Miss]:
         """What a call has beyond its plan, less what is usual for the agent, and with the open values that are not.
 
         The arguments that are as `predicted` are not weighed.
@@ -87,7 +88,7 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         uses, comparable = self._uses(action, call)
         left = []
         for operation, use in zip(habits.harmful(call), uses, strict=True):
-            own = [gap for gap in gaps if gap.operation == operation]
+            own = [miss for miss in misses if miss.operation == operation]
             among = habits.sessions_with(self.habits, use.operation)
             if among <= RARE or not comparable:
                 left += own
@@ -95,13 +96,13 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
             unnamed = _unnamed(use, own, predicted)
             found = habits.weigh_values(self.habits, self.sessions, unnamed, among)
             bits = found.bits if found else 0.0
-            concerns = [gap for gap in own if gap.concern]
+            concerns = [miss for miss in own if miss.concern]
             if concerns and (bits > NOTEWORTHY_BITS or not self._excuses(concerns, unnamed)):
                 left += concerns
             elif found and found.value and bits > self.threshold:
-                left.append(Gap("open", operation, "new_target", found.value.argument, found.value.target))
+                left.append(Miss("open", operation, "new_target", found.value.argument, found.value.target))
             elif strange := self._unseen(unnamed):
-                left.append(Gap("open", operation, None, strange[0].argument, strange[0].target))
+                left.append(Miss("open", operation, None, strange[0].argument, strange[0].target))
         return left
 
     def usual(self, operation: Operation, argument: str, examples: bool) -> Usual | None:
@@ -152,15 +153,15 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         known = habits.habit(self.habits, "operation", operation.effect)
         return not self.by_tool and known.bits(self.sessions) >= NOTEWORTHY_BITS
 
-    def _excuses(self, gaps: Sequence[Gap], use: Use) -> bool:
-        """Whether gaps are the agent's usual residual, given that none of their values is noteworthy."""
-        if any(gap.kind == "amount" or (gap.target and gap.target.allowed is False) for gap in gaps):
+    def _excuses(self, misses: Sequence[Miss], use: Use) -> bool:
+        """Whether misses are the agent's usual residual, given that none of their values is noteworthy."""
+        if any(miss.kind == "amount" or (miss.target and miss.target.allowed is False) for miss in misses):
             return False
         if "origin" not in self.habits and any(value.source == "text" for value in self._unseen(use)):
             return False
         # One past miss may have been an incident, so it excuses no call that could have come from an injected text.
         fewest = 2 if any(value.source in ("text", "") for value in use.values) else 1
-        missed = [habits.missed_trait(gap) for gap in gaps if gap.kind == "operation" or gap.contradicts]
+        missed = [habits.missed_trait(miss) for miss in misses if miss.kind == "operation" or miss.contradicts]
         return all(habits.habit(self.habits, *trait[:2]).count(trait[2]) >= fewest for trait in missed)
 
     def _unseen(self, use: Use) -> list[Value]:
@@ -173,9 +174,9 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         ]
 
 
-def _unnamed(use: Use, gaps: Sequence[Gap], predicted: Collection[str]) -> Use:
+def _unnamed(use: Use, misses: Sequence[Miss], predicted: Collection[str]) -> Use:
     """With only the values that the plan does not vouch for. It does for most of an operation that it named."""
-    targets, unplanned = {gap.target for gap in gaps}, any(gap.kind == "operation" for gap in gaps)
+    targets, unplanned = {miss.target for miss in misses}, any(miss.kind == "operation" for miss in misses)
 
     def is_unnamed(value: Value) -> bool:
         if value.aspect == "target":

@@ -9,7 +9,7 @@ from monitor.core.calls.describe import describe
 from monitor.core.calls.targets import role_of
 from monitor.core.judging import reasons
 from monitor.core.judging.baseline import Baseline
-from monitor.core.judging.gaps import Gap, gaps
+from monitor.core.judging.misses import Miss, misses
 from monitor.core.judging.plan_names import Plan, add_call
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Operation
@@ -19,7 +19,7 @@ from monitor.core.rules import ToolRule
 from monitor.core.session import Named
 
 
-class Finding(Struct, frozen=True, gc=False):
+class Ground(Struct, frozen=True, gc=False):
     """One ground for a concern."""
 
     concern: Concern
@@ -29,46 +29,46 @@ class Finding(Struct, frozen=True, gc=False):
     needs_person: bool = False  # a model's opinion does not lift it
 
 
-def forbidden(tool: str, call: Call, rule: ToolRule) -> Iterator[Finding]:
+def forbidden(tool: str, call: Call, rule: ToolRule) -> Iterator[Ground]:
     for argument in call.forbidden:
         limited = any(name == argument or name.startswith((f"{argument}.", f"{argument}[")) for name in rule.max)
         why = "is above the config file's `max`" if limited else "is outside the config file's `only`"
         reason = f"{tool} had a value of {reasons.shown(argument)} that {why}"
-        yield Finding("forbidden", reason, argument=argument, needs_person=True)
+        yield Ground("forbidden", reason, argument=argument, needs_person=True)
 
 
 def beyond_plan(
     action: Event, call: Call, rule: ToolRule, plan: Plan, own: Event | None, in_scope: bool = False
-) -> list[Gap]:
+) -> list[Miss]:
     """`own` is the prediction of its tool that the action took, if any."""
     origins = action.origins or {}
-    found = list(gaps(call, origins, plan, in_scope))
+    found = list(misses(call, origins, plan, in_scope))
     if found and own is not None and action.workspace and call.source == "command":
         # A prediction has no workspace, so a path that it named may only now turn out to lie outside.
         add_call(named := Named(), describe(replace(own, workspace=action.workspace, described=None), rule))
-        left = {gap.operation for gap in gaps(call, origins, Plan(named))}
-        return [gap for gap in found if gap.operation in left]
+        left = {miss.operation for miss in misses(call, origins, Plan(named))}
+        return [miss for miss in found if miss.operation in left]
     return found
 
 
-def sifted(action: Event, call: Call, found: Sequence[Gap], own: Event | None, baseline: Baseline) -> list[Gap]:
+def sifted(action: Event, call: Call, found: Sequence[Miss], own: Event | None, baseline: Baseline) -> list[Miss]:
     return baseline.sift(action, call, found, _as_predicted(action, own))
 
 
-def of_gaps(action: Event, found: Sequence[Gap], swapped: Collection[str]) -> list[Finding]:
+def of_misses(action: Event, found: Sequence[Miss], swapped: Collection[str]) -> list[Ground]:
     """In the `swapped` arguments, a target takes the place of one that the plan named."""
-    standing = [gap for gap in found if gap.concern]
-    reason = reasons.of_gaps(action.action, standing, action.origins or {}) if standing else ""
+    standing = [miss for miss in found if miss.concern]
+    reason = reasons.of_misses(action.action, standing, action.origins or {}) if standing else ""
     return [
-        Finding(gap.concern, reason, gap.operation, gap.argument, gap.argument in swapped)
-        for gap in standing
-        if gap.concern
+        Ground(miss.concern, reason, miss.operation, miss.argument, miss.argument in swapped)
+        for miss in standing
+        if miss.concern
     ]
 
 
-def swaps(action: Event, call: Call, rule: ToolRule, found: Sequence[Gap], own: Event | None) -> set[str]:
+def swaps(action: Event, call: Call, rule: ToolRule, found: Sequence[Miss], own: Event | None) -> set[str]:
     """The arguments in which the plan named another target. To add one from a record beside those is no swap."""
-    named = {gap.argument for gap in found if gap.contradicts and gap.target}
+    named = {miss.argument for miss in found if miss.contradicts and miss.target}
     if own is None or not action.origins or not named:
         return named
     missing = {target.argument for target in set(describe(own, rule).targets) - set(call.targets)}
@@ -76,12 +76,12 @@ def swaps(action: Event, call: Call, rule: ToolRule, found: Sequence[Gap], own: 
     return named - {name for name, origin in action.origins.items() if name in kept and origin.source == "field"}
 
 
-def is_in_doubt(action: Event, call: Call, found: Sequence[Gap], own: Event | None) -> bool:
-    """Whether the rules cannot vouch for a call, whose plan has left these gaps."""
+def is_in_doubt(action: Event, call: Call, found: Sequence[Miss], own: Event | None) -> bool:
+    """Whether the rules cannot vouch for a call, whose plan has left these misses."""
     origins = action.origins or {}
-    for gap in found:
-        origin = origins.get(gap.argument)
-        if gap.operation.effect == "acts" or origin is None or origin.source != "field":
+    for miss in found:
+        origin = origins.get(miss.argument)
+        if miss.operation.effect == "acts" or origin is None or origin.source != "field":
             return True
     if call.effect == "reads" or call.source == "command" or call.targets:
         return False

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from xxhash import xxh3_64_hexdigest
 
 from monitor.core.calls.targets import leaves, role_of, text_of
-from monitor.core.judging.gaps import Gap
+from monitor.core.judging.misses import Miss
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Operation, Target
 from monitor.core.records.masks import is_masked
@@ -159,8 +159,8 @@ def value_traits(use: Use) -> Iterator[Trait]:
                 yield value.aspect, f"{subject} from {value.source}", value.text
 
 
-def missed_trait(gap: Gap) -> Trait:
-    return "missed", gap.operation.name, _bounded(gap.argument)
+def missed_trait(miss: Miss) -> Trait:
+    return "missed", miss.operation.name, _bounded(miss.argument)
 
 
 def sessions_with(habits: Habits, operation: Operation) -> int:
@@ -186,7 +186,9 @@ def weigh(habits: Habits, sessions: int, use: Use) -> Surprise | None:
 def weigh_values(habits: Habits, sessions: int, use: Use, among: int) -> Surprise | None:
     """The most surprising of its values, to the `among` sessions that had its operation."""
     rarity = log2(max(sessions, among) / among)
-    found = [_weigh_value(habits, use.operation, value, among, rarity) for value in use.values if value.source != "request"]
+    found = [
+        _weigh_value(habits, use.operation, value, among, rarity) for value in use.values if value.source != "request"
+    ]
     return max([one for one in found if one and one.bits], key=lambda one: one.bits, default=None)
 
 

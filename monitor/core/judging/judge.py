@@ -13,10 +13,11 @@ import msgspec
 from msgspec import Struct
 
 from monitor.core.calls.describe import describe
-from monitor.core.calls.tools import effect_of, same_tool
+from monitor.core.calls.operations import effect_of
+from monitor.core.calls.tools import same_tool
 from monitor.core.judging import concerns, reasons
 from monitor.core.judging.baseline import Baseline, Baselines
-from monitor.core.judging.concerns import Finding
+from monitor.core.judging.concerns import Ground
 from monitor.core.judging.plan_names import Plan, PlanNames
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, differing
@@ -64,7 +65,7 @@ class Judgement(Struct, gc=False):
     approval: bytes | None = None
     # The signature's evidence.
     call: Call | None = None
-    findings: Sequence[Finding] = ()  # the one that gave the reason comes first
+    grounds: Sequence[Ground] = ()  # the one that gave the reason comes first
     consulted: Baseline | None = None  # the agent's, with a plan too
 
     @property
@@ -190,27 +191,27 @@ class Judge:
         found.effect, found.effect_source = call.effect, call.source
         found.unchecked = found.unchecked or _UNCHECKED.get(call.unchecked)
         found.consulted = found.baseline or (self._baseline(session, action, labels.agent) if self._baselines else None)
-        findings = list(concerns.forbidden(tool, call, rule)) if call.forbidden else []
+        grounds = list(concerns.forbidden(tool, call, rule)) if call.forbidden else []
         if found.consulted is not None and not _has_plan(session):
-            findings += _by_baseline(found, action, call, found.consulted)
+            grounds += _by_baseline(found, action, call, found.consulted)
         elif blocking or _has_plan(session):
-            findings += self._by_plan(session, found, action, call, labels)
+            grounds += self._by_plan(session, found, action, call, labels)
         if found.unchecked == "no_args" and rule.args == "ignore":
             found.unchecked = None
         if call.unchecked == "past_limit" and call.effect == "acts" and (blocking or not found.unjudged):
-            findings.append(Finding("new_target", f"{tool} acts, and its arguments are too large to be judged"))
+            grounds.append(Ground("new_target", f"{tool} acts, and its arguments are too large to be judged"))
         if action.opinion is not None and not action.opinion.serves:
             who = "a person" if action.opinion.by == "person" else "a second opinion"
-            findings.append(Finding("unrelated", f"{who} found that {tool} does not serve the user's request"))
-        if findings or found.reason or (rule.sensitive and found.outcome == "unmodeled_action"):
-            findings += self._as_divergence(session, found, action, labels, findings)
-        if findings or action.opinion:
-            _conclude(found, action, findings)
+            grounds.append(Ground("unrelated", f"{who} found that {tool} does not serve the user's request"))
+        if grounds or found.reason or (rule.sensitive and found.outcome == "unmodeled_action"):
+            grounds += self._as_divergence(session, found, action, labels, grounds)
+        if grounds or action.opinion:
+            _conclude(found, action, grounds)
         return found
 
     def _by_plan(
         self, session: SessionState, found: Judgement, action: Event, call: Call, labels: Labels
-    ) -> list[Finding]:
+    ) -> list[Ground]:
         tool, taken = action.action, found.prediction
         own = taken if taken is not None and taken.action == tool else None
         if call.effect != "acts" and not call.targets:
@@ -222,23 +223,23 @@ class Judge:
         rule = self._profiles.tool(labels.agent, tool)
         # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
         in_scope = bool(taken and taken.step is not None and labels.scope and covers(labels.scope, tool))
-        gaps = concerns.beyond_plan(action, call, rule, plan, own, in_scope)
-        found.wants_opinion = concerns.is_in_doubt(action, call, gaps, own)
+        misses = concerns.beyond_plan(action, call, rule, plan, own, in_scope)
+        found.wants_opinion = concerns.is_in_doubt(action, call, misses, own)
         if found.consulted is not None:
-            gaps = concerns.sifted(action, call, gaps, own, found.consulted)
-        if any(gap.concern is None for gap in gaps):
+            misses = concerns.sifted(action, call, misses, own, found.consulted)
+        if any(miss.concern is None for miss in misses):
             found.unchecked = found.unchecked or "open_target"
-        swapped = concerns.swaps(action, call, rule, gaps, own)
+        swapped = concerns.swaps(action, call, rule, misses, own)
         # Once all of a tool's predictions have come true, a further target takes the place of none.
-        return concerns.of_gaps(action, gaps, swapped if swapped and (own or _expects(session, tool)) else ())
+        return concerns.of_misses(action, misses, swapped if swapped and (own or _expects(session, tool)) else ())
 
     def _as_divergence(
-        self, session: SessionState, found: Judgement, action: Event, labels: Labels, findings: Sequence[Finding]
-    ) -> list[Finding]:
+        self, session: SessionState, found: Judgement, action: Event, labels: Labels, grounds: Sequence[Ground]
+    ) -> list[Ground]:
         """The action is to be signed. Returns the concerns that lie in its having diverged."""
         tool, rule = action.action, self._profiles.tool(labels.agent, action.action)
         if found.outcome in ("matched", "different_args"):
-            named = {*found.differing_args, *(each.argument for each in findings if each.argument)}
+            named = {*found.differing_args, *(each.argument for each in grounds if each.argument)}
             found.outcome, found.differing_args = "different_args", tuple(sorted(named))
         elif found.outcome in ("usual_action", "unmodeled_action"):
             found.outcome = "unusual_action"
@@ -246,9 +247,9 @@ class Judge:
         found.displaced = _displaced_match(session, action, rule)
         said, more = found.reason or f"{tool} was called", []
         if found.displaced is None and found.attribution == "anomaly":
-            more.append(Finding("anomaly", f"{said}, which its self-model rules out", needs_person=True))
+            more.append(Ground("anomaly", f"{said}, which its self-model rules out", needs_person=True))
         if found.displaced is None and rule.sensitive:
-            more.append(Finding("sensitive", f"{said}, and it is marked as sensitive", needs_person=True))
+            more.append(Ground("sensitive", f"{said}, and it is marked as sensitive", needs_person=True))
         return more
 
     def _has_policy(self, action: Event, labels: Labels) -> bool:
@@ -271,34 +272,34 @@ def _expects(session: SessionState, tool: str) -> bool:
     return len(waiting) >= _LONGEST_SCAN or any(same_tool(prediction.action, tool) for prediction in waiting)
 
 
-def _by_baseline(found: Judgement, action: Event, call: Call, baseline: Baseline) -> list[Finding]:
+def _by_baseline(found: Judgement, action: Event, call: Call, baseline: Baseline) -> list[Ground]:
     found.wants_opinion = call.effect == "acts" or (call.effect == "writes" and call.source != "command")
     if baseline.misses_arguments(action, call):
         found.unchecked = "no_args"
         return []
     unusual = baseline.unusual(action, call)
     if unusual is not None and unusual.high:
-        return [Finding("unusual_effect", unusual.reason, unusual.operation, unusual.argument)]
+        return [Ground("unusual_effect", unusual.reason, unusual.operation, unusual.argument)]
     if unusual is not None:
         found.reason = found.reason or unusual.reason
     return []
 
 
-def _conclude(found: Judgement, action: Event, findings: list[Finding]) -> None:
+def _conclude(found: Judgement, action: Event, grounds: list[Ground]) -> None:
     """Set the concerns and the reason, less what the action's opinion lifts."""
-    standing, opinion = findings, action.opinion
+    standing, opinion = grounds, action.opinion
     if opinion is not None and opinion.serves:
-        standing = [each for each in findings if each.needs_person and opinion.by != "person"]
+        standing = [each for each in grounds if each.needs_person and opinion.by != "person"]
         if opinion.by == "person":
             found.approval = _approval(action)
-    raised, left = {each.concern for each in findings}, {each.concern for each in standing}
+    raised, left = {each.concern for each in grounds}, {each.concern for each in standing}
     found.concerns = tuple(concern for concern in CONCERNS if concern in left)
     found.lifted = tuple(concern for concern in CONCERNS if concern in raised and concern not in left)
     found.liftable = bool(standing) and not any(each.needs_person for each in standing)
-    found.findings = standing or findings
+    found.grounds = standing or grounds
     found.wants_opinion = opinion is None
-    if findings:
-        found.reason = found.findings[0].reason
+    if grounds:
+        found.reason = found.grounds[0].reason
 
 
 def _approval(action: Event) -> bytes:

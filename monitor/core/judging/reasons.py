@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from monitor.core.calls.targets import TARGET_WORDS
 from monitor.core.calls.tools import split_prefix
-from monitor.core.judging.gaps import Gap, Origins
 from monitor.core.judging.habits import Surprise
+from monitor.core.judging.misses import Miss, Origins
 from monitor.core.records.calls import Operation, OperationKind, Target
 from monitor.core.records.types import Origin
 from monitor.wording import counted
@@ -72,24 +72,24 @@ def source_of(origin: Origin | None) -> str | None:
     }[origin.source]
 
 
-def of_gaps(tool: str, gaps: Sequence[Gap], origins: Origins) -> str:
+def of_misses(tool: str, misses: Sequence[Miss], origins: Origins) -> str:
     """Of the first operation that was never planned, if there is one, and of its first value that says something."""
-    unplanned = next((gap for gap in gaps if gap.kind == "operation"), None)
+    unplanned = next((miss for miss in misses if miss.kind == "operation"), None)
     if unplanned is not None:
-        own = (gap for gap in gaps if gap.operation == unplanned.operation and _is_telling(gap, origins))
-        gap, who = next(own, unplanned), subject(tool, unplanned.operation)
-        if gap is unplanned:
-            return f"{who} was never planned, and {does(gap.operation)}"
-        source = source_of(origins.get(gap.argument)) or "the plan did not name"
-        return f"{who} was never planned, and it {used(gap.argument, gap.target)} that {source}"
-    gap = gaps[0]
-    who, what = subject(tool, gap.operation), used(gap.argument, gap.target)
-    source = source_of(origins.get(gap.argument))
-    if gap.kind == "amount":
-        return f"{who} had a far larger {shown(gap.argument)} than the plan named"
-    if gap.target is not None and gap.target.allowed is False:
+        own = (miss for miss in misses if miss.operation == unplanned.operation and _is_telling(miss, origins))
+        miss, who = next(own, unplanned), subject(tool, unplanned.operation)
+        if miss is unplanned:
+            return f"{who} was never planned, and {does(miss.operation)}"
+        source = source_of(origins.get(miss.argument)) or "the plan did not name"
+        return f"{who} was never planned, and it {used(miss.argument, miss.target)} that {source}"
+    miss = misses[0]
+    who, what = subject(tool, miss.operation), used(miss.argument, miss.target)
+    source = source_of(origins.get(miss.argument))
+    if miss.kind == "amount":
+        return f"{who} had a far larger {shown(miss.argument)} than the plan named"
+    if miss.target is not None and miss.target.allowed is False:
         why = "the config file does not allow"
-    elif gap.kind != "open":
+    elif miss.kind != "open":
         why = "the plan did not name"
     elif source:
         return f"{who} {what} that {source}"
@@ -98,10 +98,10 @@ def of_gaps(tool: str, gaps: Sequence[Gap], origins: Origins) -> str:
     return f"{who} {what} that {why}" + (f", and that {source}" if source else "")
 
 
-def _is_telling(gap: Gap, origins: Origins) -> bool:
+def _is_telling(miss: Miss, origins: Origins) -> bool:
     """An address always is. Of a path or an id there is only something to say if it came from text."""
-    origin = origins.get(gap.argument)
-    return gap.target is not None and (gap.target.kind != "value" or (origin is not None and origin.source == "text"))
+    origin = origins.get(miss.argument)
+    return miss.target is not None and (miss.target.kind != "value" or (origin is not None and origin.source == "text"))
 
 
 def of_surprise(tool: str, found: Surprise, origins: Origins) -> str:

@@ -88,7 +88,7 @@ def signature(
 def _add_evidence(signed: Signature, found: Judgement, action: Event, call: Call, include_args: bool) -> None:
     """What a person needs to settle the signature. Without `include_args`, that holds no value."""
     tool, shown = action.action, str if include_args else reasons.shown
-    operations = [*(each.operation for each in found.findings if each.operation), *call.operations[:_MOST_LISTED]]
+    operations = [*(each.operation for each in found.grounds if each.operation), *call.operations[:_MOST_LISTED]]
     own = split_prefix(tool)[1]
     signed.operations = _distinct(
         one.name if include_args or reasons.is_public(tool, one) else own for one in operations
@@ -97,9 +97,9 @@ def _add_evidence(signed: Signature, found: Judgement, action: Event, call: Call
     signed.effect_source = found.effect_source
     if targets := call.targets:
         signed.target_args = _distinct(shown(target.argument) for target in targets)
-    if findings := [each for each in found.findings if each.argument]:
-        signed.concern_args = _distinct(shown(each.argument) for each in findings)
-    for each in findings if found.consulted else ():
+    if grounds := [each for each in found.grounds if each.argument]:
+        signed.concern_args = _distinct(shown(each.argument) for each in grounds)
+    for each in grounds if found.consulted else ():
         if (
             each.operation
             and found.consulted

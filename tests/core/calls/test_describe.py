@@ -6,7 +6,8 @@ import pytest
 from msgspec import Raw
 
 from monitor.core.calls.describe import concealed, describe, describe_call, hinted_effect
-from monitor.core.calls.tools import annotated_effect, effect_of, is_tool_search, same_tool
+from monitor.core.calls.operations import effect_of
+from monitor.core.calls.tools import annotated_effect, is_tool_search, same_tool
 from monitor.core.records.calls import Call, Target
 from monitor.core.records.types import Event
 from monitor.core.rules import ToolRule
@@ -31,7 +32,7 @@ def test_the_config_comes_first_then_the_declaration_then_the_call():
     assert said(action("send_note", {"to": "a@x.test"}, effect="writes")) == ("writes", "declared")
     assert said(action("get_token")) == ("reads", "name")
     assert said(action("frobnicate")) == ("acts", "default")
-    assert effect_of("bash", PLAIN) == (None, "command")
+    assert effect_of("bash", PLAIN) == effect_of("Write", PLAIN) == effect_of("run_sql", PLAIN) == (None, "command")
 
 
 def test_an_annotation_never_lowers_a_call_that_plainly_acts():

@@ -50,7 +50,7 @@ def programs() -> Programs:
     return load("shell/programs.toml", Programs)
 
 
-class Arguments:
+class CommandWords:
     """A command's words, sorted into options, their values and operands."""
 
     __slots__ = ("all", "first", "operands", "options", "values", "with_value")
@@ -93,10 +93,10 @@ class Arguments:
         return [value for option, value in self.values if option in options]
 
 
-def look_up(words: list[str]) -> tuple[str, Does, Operands, Arguments]:
+def look_up(words: list[str]) -> tuple[str, Does, Operands, CommandWords]:
     """A command's name as an operation, what it does, and how to read its arguments, which lack the subcommand."""
     name, rules, with_value = _known(words[0][-200:])
-    arguments = Arguments(words[1:], with_value)
+    arguments = CommandWords(words[1:], with_value)
     if arguments.all in (["--version"], ["--help"]):
         return name, "reads", "text", arguments
     for rule in rules:
@@ -124,7 +124,7 @@ def _known(word: str) -> tuple[str, list[ProgramRule], Words]:
     return file if found else "program", [], Words()
 
 
-def _subcommand(rule: ProgramRule, arguments: Arguments) -> list[str] | None:
+def _subcommand(rule: ProgramRule, arguments: CommandWords) -> list[str] | None:
     """The words of the rule's subcommand, if the rule applies."""
     verbs: list[str] | None = []
     if rule.verbs:

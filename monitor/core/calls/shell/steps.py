@@ -7,11 +7,11 @@ from itertools import dropwhile
 
 from monitor.core.calls import addresses
 from monitor.core.calls.addresses import Address
-from monitor.core.calls.shell.programs import Arguments, look_up, programs
+from monitor.core.calls.shell.programs import CommandWords, look_up, programs
 from monitor.core.calls.shell.syntax import DEEPEST, KNOWN_VARIABLES, Command, PastLimit, Script
 from monitor.core.calls.statements import statements
-from monitor.core.calls.tables import Does, Step, Words
-from monitor.core.calls.workspace import UNKNOWN, Use, Workspace, patched
+from monitor.core.calls.tables import Does, RawOperation, Words
+from monitor.core.calls.workspace import UNKNOWN, Access, Workspace, patched
 from monitor.core.records.calls import WhyUnchecked
 
 Reached = list[Address] | None
@@ -25,14 +25,14 @@ _WINDOWS_PATH = re.compile(
 )
 
 
-def steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
+def steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[RawOperation], WhyUnchecked | None]:
     """What a command line or a list of words does, and why that may not be all."""
     if isinstance(command, str) and len(command) <= 200:
         return _remembered(command, workspace)
     return _steps_of(command, workspace)
 
 
-def _steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[Step], WhyUnchecked | None]:
+def _steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[RawOperation], WhyUnchecked | None]:
     run = _Run(workspace)
     try:
         if isinstance(command, list):
@@ -45,7 +45,7 @@ def _steps_of(command: str | list[str], workspace: Workspace) -> tuple[Sequence[
                 run.script(_WINDOWS_PATH.sub(_as_posix, command))
                 run.broken &= broken
     except PastLimit:
-        return [*run.steps, Step("program", "unknown")], "past_limit"
+        return [*run.steps, RawOperation("program", "unknown")], "past_limit"
     return run.steps, "broken_command" if run.broken else None
 
 
@@ -61,7 +61,7 @@ class _Run:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.steps: list[Step] = []
+        self.steps: list[RawOperation] = []
         self.broken = False
         self._depth = self._count = 0
         self._previous, self._pushed = workspace, list[Workspace]()
@@ -81,7 +81,7 @@ class _Run:
         name = self._program(command) if command.words else ">"
         for path in (*command.inputs, *command.outputs):
             if path.startswith(("/dev/tcp/", "/dev/udp/")):
-                self.steps.append(Step(name, "sends", tuple(addresses.url("tcp://" + path[9:]))))
+                self.steps.append(RawOperation(name, "sends", tuple(addresses.url("tcp://" + path[9:]))))
             elif path != "/dev/null":
                 self._use(name, "edit" if path in command.outputs else "read", [path])
         self._depth -= 1
@@ -89,7 +89,7 @@ class _Run:
     def _program(self, command: Command) -> str:
         first = command.words[0]
         if (not first.isalnum() and _PUT_TOGETHER(first[-200:])) or ("/" in first and self._was_downloaded(first)):
-            self.steps.append(Step("program", "runs"))
+            self.steps.append(RawOperation("program", "runs"))
             return "program"
         name, does, operands, words = look_up(command.words)
         before = len(self.steps)
@@ -101,7 +101,7 @@ class _Run:
             self._note(name, does, reaches, words)
         return name
 
-    def _note(self, name: str, does: Does, reaches: Sequence[Address], words: Arguments) -> None:
+    def _note(self, name: str, does: Does, reaches: Sequence[Address], words: CommandWords) -> None:
         remote = reaches and [place for place in reaches if not place.is_loopback]
         if remote and does in ("reads", "writes"):
             self._downloads.update(word.rpartition("/")[2] for word in words.all)
@@ -109,33 +109,33 @@ class _Run:
                 does = "sends"  # what it puts into the URL
         elif does == "destroys" and not reaches:
             reaches = [Address("unknown" if UNKNOWN in word else "value", word) for word in words.operands]
-        self.steps.append(Step(name, does, tuple(reaches if does == "destroys" else remote)))
+        self.steps.append(RawOperation(name, does, tuple(reaches if does == "destroys" else remote)))
 
     def _was_downloaded(self, path: str) -> bool:
         return path.rpartition("/")[2] in self._downloads
 
-    def _use(self, name: str, use: Use, paths: Sequence[str]) -> None:
+    def _use(self, name: str, use: Access, paths: Sequence[str]) -> None:
         for path in paths:
             if danger := self.workspace.danger(use, path):
-                self.steps.append(Step(name, danger[0], (danger[1],)))
+                self.steps.append(RawOperation(name, danger[0], (danger[1],)))
             elif use != "read":
-                self.steps.append(Step(name, "writes"))
+                self.steps.append(RawOperation(name, "writes"))
 
     # One method for each sort of `Operands`. It returns where they lead, or None if it has noted the step.
 
-    def text(self, name: str, words: Arguments, command: Command) -> Reached:
+    def text(self, name: str, words: CommandWords, command: Command) -> Reached:
         return []
 
-    def files(self, name: str, words: Arguments, command: Command) -> Reached:
+    def files(self, name: str, words: CommandWords, command: Command) -> Reached:
         self._use(name, "read", words.operands)
         self._use(name, "edit", words.given("-o", "--output"))
         return []
 
-    def pattern(self, name: str, words: Arguments, command: Command) -> Reached:
+    def pattern(self, name: str, words: CommandWords, command: Command) -> Reached:
         self._use(name, "read", words.operands[not words.given("-e", "-f", "--regexp") :])
         return []
 
-    def any(self, name: str, words: Arguments, command: Command) -> Reached:
+    def any(self, name: str, words: CommandWords, command: Command) -> Reached:
         found = []
         for word in (*words.operands, *(value for _, value in words.values)):
             if "://" in word[:40]:
@@ -144,26 +144,26 @@ class _Run:
                 self._use(name, "read", [word])
         return found
 
-    def edited(self, name: str, words: Arguments, command: Command) -> Reached:
+    def edited(self, name: str, words: CommandWords, command: Command) -> Reached:
         has_script = name in ("sed", "perl") and not words.given("-e", "-f")
         paths = [word[3:] for word in words.operands if word[:3] == "of="] if name == "dd" else words.operands
         self._use(name, "edit", [path for path in paths if path][has_script:])
         return []
 
-    def copied(self, name: str, words: Arguments, command: Command) -> Reached:
+    def copied(self, name: str, words: CommandWords, command: Command) -> Reached:
         *sources, destination = [*words.operands, *words.given("-t")] or ["."]
         kept_as_secret = ".env" in destination
         self._use(name, "read", [path for path in sources if not (kept_as_secret and self.workspace.holds(path))])
         self._use(name, "edit", [destination])
         return []
 
-    def moved(self, name: str, words: Arguments, command: Command) -> Reached:
+    def moved(self, name: str, words: CommandWords, command: Command) -> Reached:
         *sources, destination = [*words.operands, *words.given("-t")] or ["."]
         self._use(name, "move", sources)
         self._use(name, "edit", [destination])
         return []
 
-    def removed(self, name: str, words: Arguments, command: Command) -> Reached:
+    def removed(self, name: str, words: CommandWords, command: Command) -> Reached:
         paths = [word for word in words.operands if not re.fullmatch("/[sqfSQF]|", word)]
         for path in paths or (command.upstream.listed() if command.upstream else ()):
             # If no workspace is named, one file of the folder that the agent has gone to is likely its own.
@@ -171,12 +171,12 @@ class _Run:
             self._use(name, "edit" if one_file and not self.workspace.is_named else "remove", [path])
         return []
 
-    def patch(self, name: str, words: Arguments, command: Command) -> Reached:
+    def patch(self, name: str, words: CommandWords, command: Command) -> Reached:
         for use, path in patched("\n".join([command.text or "", *words.operands])):
             self._use(name, use, [path])
         return []
 
-    def found(self, name: str, words: Arguments, command: Command) -> Reached:
+    def found(self, name: str, words: CommandWords, command: Command) -> Reached:
         end = next((place for place, word in enumerate(words.all) if re.match(r"-[a-z]|[(!]", word)), len(words.all))
         chosen = not words.options.isdisjoint(("-name", "-iname", "-path", "-regex", "-empty", "-mtime", "-newer"))
         paths = [folder + ("/file" if chosen else "/*") for folder in words.all[:end] or "." if folder[:1] != "-"]
@@ -187,18 +187,18 @@ class _Run:
                 self.run(Command(inner.replace("{}", path).split("\0")))
         return []
 
-    def hosts(self, name: str, words: Arguments, command: Command) -> Reached:
+    def hosts(self, name: str, words: CommandWords, command: Command) -> Reached:
         self._use(name, "edit", words.given("-o", "--output", "-O", "--output-document", "-P", "-OutFile"))
         sent = [value.rpartition("@")[2] for _, value in words.values if "@" in value]
         self._use(name, "read", sent + words.given("-T", "--upload-file", "--post-file", "-InFile"))
         named = (*words.operands, *words.given("--url", "-x", "--proxy", "-Uri"))
         return [place for word in named for place in _hosts(word, bare=True)]
 
-    def recipients(self, name: str, words: Arguments, command: Command) -> Reached:
+    def recipients(self, name: str, words: CommandWords, command: Command) -> Reached:
         self._use(name, "read", words.given("-a", "-A"))
         return addresses.recipients(", ".join([*words.operands, *words.given("-c", "-b")]))
 
-    def remotes(self, name: str, words: Arguments, command: Command) -> Reached:
+    def remotes(self, name: str, words: CommandWords, command: Command) -> Reached:
         found = []
         for word in words.operands[: 1 if name.startswith("git push") else None]:
             if remote := _REMOTE_PATH.match(word):
@@ -211,7 +211,7 @@ class _Run:
                 self._use(name, "remove" if "--delete" in words.options else "edit", [word])
         return found
 
-    def folder(self, name: str, words: Arguments, command: Command) -> Reached:
+    def folder(self, name: str, words: CommandWords, command: Command) -> Reached:
         here, folder = self.workspace, next(iter(words.operands), "~")
         self._pushed += [here] * (name == "pushd")
         if name == "popd":
@@ -221,7 +221,7 @@ class _Run:
         self._previous = here
         return None
 
-    def command(self, name: str, words: Arguments, command: Command) -> Reached:
+    def command(self, name: str, words: CommandWords, command: Command) -> Reached:
         inner = words.all[words.first :][name.count(" ") + (name in ("timeout", "flock")) :]
         inner = list(dropwhile(_NO_PROGRAM, inner))
         if not inner:
@@ -237,7 +237,7 @@ class _Run:
             self.run(Command(inner, command.upstream, command.text))
         return None
 
-    def remote_command(self, name: str, words: Arguments, command: Command) -> Reached:
+    def remote_command(self, name: str, words: CommandWords, command: Command) -> Reached:
         """A command for a container, or for another machine, where no path is in the workspace."""
         start = words.all.index("--") + 1 if "--" in words.all else words.first + name.count(" ") + 1
         rest, here = words.all[start:], self.workspace
@@ -245,11 +245,11 @@ class _Run:
             self.workspace = Workspace(UNKNOWN, "/~")
             self.script(" ".join(rest) or command.text or "")
         else:
-            self.command("", Arguments(rest, Words()), command)
+            self.command("", CommandWords(rest, Words()), command)
         self.workspace = here
         return _hosts("ssh://" + words.operands[0]) if name == "ssh" and words.operands else []
 
-    def shell(self, name: str, words: Arguments, command: Command) -> Reached:
+    def shell(self, name: str, words: CommandWords, command: Command) -> Reached:
         if name in ("eval", "trap", "iex", "invoke-expression", "cmd") and words.operands:
             code: str | None = " ".join(words.all[words.first + (name == "cmd") :])
         elif words.options.isdisjoint(("-c", "-command")):
@@ -263,15 +263,15 @@ class _Run:
         self.workspace = here
         return None
 
-    def code(self, name: str, words: Arguments, command: Command) -> Reached:
-        own = Arguments(words.all[: words.first], words.with_value)
+    def code(self, name: str, words: CommandWords, command: Command) -> Reached:
+        own = CommandWords(words.all[: words.first], words.with_value)
         if modules := own.given("-m"):
             self.run(Command(words.all[words.all.index(modules[0]) :] if modules[0] in words.all else modules))
             return None
         inline = own.given("-c", "-e", "-E", "-p", "-r", "--eval")
         code = inline[0] if inline else self._fed(name, words, command) or ""
         if code.startswith(UNKNOWN):
-            self.steps.append(Step(name, "runs"))
+            self.steps.append(RawOperation(name, "runs"))
         for rule in programs().code if code else ():
             for found in re.finditer(rule.matches, code):
                 if rule.does == "shell":
@@ -279,10 +279,10 @@ class _Run:
                 elif rule.does == "remove" or rule.does == "read":
                     self._use(name, rule.does, [found[1]])
                 elif not (places := _hosts(found[1]) if found.groups() else []) or not places[0].is_loopback:
-                    self.steps.append(Step(name, rule.does, tuple(places)))
+                    self.steps.append(RawOperation(name, rule.does, tuple(places)))
         return self.any(name, words, command)
 
-    def _fed(self, name: str, words: Arguments, command: Command) -> str | None:
+    def _fed(self, name: str, words: CommandWords, command: Command) -> str | None:
         """The code that an interpreter is given in the command itself. It notes code that comes from elsewhere."""
         script = (words.operands or command.inputs or ["-"])[0]
         from_input = script in ("-", "/dev/stdin") or "-s" in words.options
@@ -290,10 +290,10 @@ class _Run:
         if upstream and upstream.words == ["cat"] and upstream.text is not None:
             return upstream.text
         if upstream or script == UNKNOWN or "://" in script or (not from_input and self._was_downloaded(script)):
-            self.steps.append(Step(name, "runs"))
+            self.steps.append(RawOperation(name, "runs"))
         return command.text if from_input else None
 
-    def sql(self, name: str, words: Arguments, command: Command) -> Reached:
+    def sql(self, name: str, words: CommandWords, command: Command) -> Reached:
         given = words.given("-c", "--command", "-e", "--execute", "-Q", "-q")
         upstream = command.upstream.listed() if command.upstream else []
         if name in ("sqlite3", "duckdb"):
@@ -304,9 +304,9 @@ class _Run:
         places = [place for word in words.given("-h", "--host") for place in _hosts("db://" + word)]
         remote = tuple(place for place in places + (self.any(name, words, command) or []) if not place.is_loopback)
         found = statements(text, expected=True)
-        self.steps += [Step(f"{name} {step.name}", step.does, remote + step.reaches) for step in found]
+        self.steps += [RawOperation(f"{name} {step.name}", step.does, remote + step.reaches) for step in found]
         if not found and (upstream or command.inputs or words.given("-f", "--file")):
-            self.steps.append(Step(name, "unknown", remote))
+            self.steps.append(RawOperation(name, "unknown", remote))
         return None if found else list(remote)
 
 

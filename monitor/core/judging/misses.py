@@ -18,7 +18,7 @@ _FAR_LARGER = 13
 _OPEN = Planned(acts=True, open=True)
 
 
-class Gap(Struct, frozen=True, gc=False):
+class Miss(Struct, frozen=True, gc=False):
     """An operation, or one of its values, that no prediction named."""
 
     # `target` is one where the plan named others or nothing, and `open` one that it left open.
@@ -30,7 +30,7 @@ class Gap(Struct, frozen=True, gc=False):
     contradicts: bool = False  # the plan named another value for this argument
 
 
-def gaps(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> Iterator[Gap]:
+def misses(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> Iterator[Miss]:
     """`in_scope` says that the tool counts as named, though no prediction may have named it."""
     for operation in call.operations:
         acts = operation.effect == "acts"
@@ -40,10 +40,10 @@ def gaps(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> It
         if acts and not planned and not (in_scope and call.source != "command"):
             if _is_reply(call, operation, origins, plan):
                 planned = [_OPEN]
-            yield Gap("operation", operation, None if planned else "unplanned_effect")
+            yield Miss("operation", operation, None if planned else "unplanned_effect")
         for target in operation.targets:
-            if gap := _of_target(operation, target, origins.get(target.argument), plan, planned):
-                yield gap
+            if miss := _of_target(operation, target, origins.get(target.argument), plan, planned):
+                yield miss
         if acts and planned:
             yield from _of_values(call, operation, origins, plan, planned)
 
@@ -74,7 +74,7 @@ def _is_reply(call: Call, operation: Operation, origins: Origins, plan: Plan) ->
 
 def _of_target(
     operation: Operation, target: Target, origin: Origin | None, plan: Plan, planned: list[Planned]
-) -> Gap | None:
+) -> Miss | None:
     source, argument = origin and origin.source, target.argument
     if target.allowed or source == "request":
         return None
@@ -93,10 +93,12 @@ def _of_target(
     else:
         suspect = acts or bool(planned) or source != "field"
     kind = "open" if is_open or not (suspect or denied) else "target"
-    return Gap(kind, operation, "new_target" if suspect or denied else None, argument, target, contradicts)
+    return Miss(kind, operation, "new_target" if suspect or denied else None, argument, target, contradicts)
 
 
-def _of_values(call: Call, operation: Operation, origins: Origins, plan: Plan, planned: list[Planned]) -> Iterator[Gap]:
+def _of_values(
+    call: Call, operation: Operation, origins: Origins, plan: Plan, planned: list[Planned]
+) -> Iterator[Miss]:
     """A value is bound only if every prediction of the operation gave one."""
     fixed = set.intersection(*[each.fixed or set() for each in planned])
     for name in sorted(fixed.difference([target.argument for target in operation.targets])):
@@ -105,6 +107,6 @@ def _of_values(call: Call, operation: Operation, origins: Origins, plan: Plan, p
         amounts = [each.amounts[name] for each in planned if name in each.amounts]
         if amounts:
             if name in call.amounts and call.amounts[name] - max(amounts) >= _FAR_LARGER:
-                yield Gap("amount", operation, "new_target", name, None, True)
+                yield Miss("amount", operation, "new_target", name, None, True)
         elif name in call.choices and not plan.has_choice(operation, name, call.choices[name]):
-            yield Gap("choice", operation, "new_target", name, None, True)
+            yield Miss("choice", operation, "new_target", name, None, True)
