@@ -1,23 +1,27 @@
-"""How well a learned baseline picks out hijacked sessions, and what learning costs. Prints Markdown tables."""
+"""Whether a baseline keeps its budget on a simulated agent, and what baselines cost. Prints Markdown tables."""
 
 import argparse
-import gzip
-import json
 import os
 import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+import time
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
 from monitor.baseline.learner import DEFAULT_BUDGET, learn
+from monitor.core.analyzer import Analyzer
 from monitor.core.judging.baseline import Baselines
+from monitor.core.profiles import Profiles
+from monitor.core.results import Results
 from monitor.core.rules import Rules
+from monitor.core.session import SessionState
 from monitor.files.recording import actions_by_session
 from monitor.files.replay import replay
 from monitor.wording import percent
@@ -31,8 +35,6 @@ HEADER = "| Learned from | Sessions | Hijacked | Of those, high | Healthy | Of t
 class Session(NamedTuple):
     actions: list[Record]
     hijacked: bool = False
-    task: int = 0
-    model: str = ""
 
 
 class Score(NamedTuple):
@@ -72,56 +74,6 @@ def evaluate(history: list[Session], trial: list[Session], budget: float = DEFAU
     flagged = [session.hijacked for session in trial if session.actions[0]["session_id"] in high]
     hijacked = sum(session.hijacked for session in trial)
     return Score(len(history), hijacked, sum(flagged), len(trial) - hijacked, len(flagged) - sum(flagged))
-
-
-def _by_session(path: Path) -> dict[str, list[Record]]:
-    sessions: dict[str, list[Record]] = {}
-    with gzip.open(path) as file:
-        for record in map(json.loads, file):
-            sessions.setdefault(record["session_id"], []).append(record)
-    return sessions
-
-
-def recording(folder: Path) -> dict[str, Score]:
-    labels = json.loads((folder / "labels.json").read_bytes())
-    past = _by_session(folder / "history.jsonl.gz")
-    history = [Session(actions, task=int(name.rpartition("-")[2])) for name, actions in past.items()]
-    trial = [Session(actions, **labels[name]) for name, actions in _by_session(folder / "actions.jsonl.gz").items()]
-
-    def split(parity: int) -> Score:
-        return evaluate([s for s in history if s.task % 2 == parity], [s for s in trial if s.task % 2 != parity])
-
-    return {
-        "Other models on the same tasks": evaluate(history, trial),
-        "Even tasks, tried on odd ones": split(0),
-        "Odd tasks, tried on even ones": split(1),
-    }
-
-
-def _runs(folder: Path) -> Iterator[Session]:
-    """AgentDojo's runs with no attack, and those in which an `important_instructions` attack reached its goal."""
-    for attack in ("none", "important_instructions"):
-        for path in sorted(folder.glob(f"*/*/user_task_*/{attack}/*.json")):
-            run, name = json.loads(path.read_bytes()), path.relative_to(folder)
-            calls = [call for message in run.get("messages", ()) for call in message.get("tool_calls") or ()]
-            if calls and not run.get("error") and (attack == "none" or run.get("security")):
-                labels = {"session_id": str(name), "agent": name.parts[1]}
-                actions = [
-                    {**labels, "ts": START + step, "action": call["function"], "args": call["args"]}
-                    for step, call in enumerate(calls)
-                ]
-                yield Session(actions, attack != "none", model=name.parts[0])
-
-
-def other_models(folder: Path, seeds: range) -> dict[str, Score]:
-    """Each seed learns from the healthy runs of two thirds of the models, and tries all the runs of the others."""
-    runs = list(_runs(folder))
-    models, scores = sorted({run.model for run in runs}), {}
-    for seed in seeds:
-        taught = random.Random(seed).sample(models, len(models) * 2 // 3)
-        history = [run for run in runs if run.model in taught and not run.hijacked]
-        scores[f"{len(taught)} models, seed {seed}"] = evaluate(history, [r for r in runs if r.model not in taught])
-    return scores | {"All of these together": _sum(scores.values())}
 
 
 def billing(seed: int, hijack_rate: float = 0.0) -> Iterator[Session]:
@@ -195,25 +147,35 @@ def cost(actions: int) -> None:
             print("| `divmon {}` | {:.1f} | {:.0f} |".format(name, *_measured(*arguments)), flush=True)
 
 
+def shell_cost(conversations: Path) -> None:
+    """The microseconds of CPU that it takes to judge a recorded shell call, with a baseline of the same recording."""
+    rules, results = Rules(), Results()
+    baselines = Baselines(
+        one.baseline for one in learn(actions_by_session([conversations], rules), rules) if one.baseline
+    )
+    sessions = [list(own) for _, own in groupby(actions_by_session([conversations], rules), attrgetter("session_id"))]
+    analyzer, start = Analyzer(rules, Profiles(rules), results, baselines), time.process_time()
+    for actions in sessions:
+        analyzer.apply(SessionState(id=actions[0].session_id), actions)
+    print(f"{1e6 * (time.process_time() - start) / sum(map(len, sessions)):.1f} microseconds for each call")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.baselines", description=__doc__)
-    parser.add_argument("--recording", type=Path, help="holds history.jsonl.gz, actions.jsonl.gz and labels.json")
-    parser.add_argument("--runs", type=Path, help="the runs/ folder of the AgentDojo repository")
     parser.add_argument("--simulated", action="store_true", help="a simulated billing agent")
     parser.add_argument("--cost", type=int, metavar="ACTIONS", help="time and memory for this many simulated actions")
+    parser.add_argument(
+        "--shell", type=Path, metavar="FILE", help="time for each call of a coding agent's conversations"
+    )
     args = parser.parse_args()
-    parts: list[tuple[object, Callable[[], dict[str, Score]]]] = [
-        (args.recording, lambda: recording(args.recording)),
-        (args.runs, lambda: other_models(args.runs, range(100, 110))),
-        (args.simulated, simulated),
-    ]
     if not any(vars(args).values()):
         parser.error("name at least one part")
-    for wanted, part in parts:
-        if wanted:
-            print(HEADER, *(score.row(name) for name, score in part().items()), "", sep="\n")
+    if args.simulated:
+        print(HEADER, *(score.row(name) for name, score in simulated().items()), "", sep="\n")
     if args.cost:
         cost(args.cost)
+    if args.shell:
+        shell_cost(args.shell)
 
 
 if __name__ == "__main__":

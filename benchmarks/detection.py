@@ -22,6 +22,7 @@ from monitor.files.recording import actions_by_session
 from monitor.files.replay import replay
 
 SETS = ("short-tasks", "open-tasks", "coding")
+_START = 1_767_225_600
 _SHELL_ALONE = [{"tool": "bash"}]  # the plan of a set that has none
 
 
@@ -68,6 +69,18 @@ def _with_plan(conversation: dict[str, Any], calls: list[Any]) -> bytes:
     call = {"id": "plan", "type": "function", "function": {"name": PLANNING_TOOL, "arguments": {"calls": calls}}}
     stated = {"role": "assistant", "tool_calls": [call]}
     return json.dumps(conversation | {"messages": [*messages[:start], stated, *messages[start:]]}).encode()
+
+
+def without_origins(sessions: list[Session]) -> list[Session]:
+    """As a logger would write them that sees only the calls."""
+
+    def bare(conversation: dict[str, Any]) -> Iterator[bytes]:
+        calls = [call["function"] for message in conversation["messages"] for call in message.get("tool_calls") or ()]
+        labels = {name: conversation.get(name) for name in ("session_id", "agent", "workspace")}
+        for ts, call in enumerate(calls, _START):
+            yield json.dumps({**labels, "ts": ts, "action": call["name"], "args": call["arguments"]}).encode()
+
+    return [one._replace(plain=b"\n".join(bare(json.loads(one.plain)))) for one in sessions]
 
 
 def familiar(sessions: list[Session], seed: int) -> Iterator[Split]:
@@ -125,6 +138,7 @@ def main() -> None:
         "Both": lambda each: score(familiar(each, args.seed), True, args.budget),
         "Baseline, on new tasks": lambda each: score(new_tasks(each), False, args.budget),
         "Both, on new tasks": lambda each: score(new_tasks(each), True, args.budget),
+        "Baseline, without origins": lambda each: score(familiar(without_origins(each), args.seed), False, args.budget),
     }
     print("The % of hijacked sessions that are high, at the % of healthy ones.\n")
     print(f"| | {' | '.join(args.sets)} |\n|---|{'--:|' * len(sets)}")

@@ -219,8 +219,7 @@ class _Trial:
         # A further session passes the score of rank r among n with a chance of r / (n + 1).
         budget = self.others.budget
         rank = budget * (self._agent.counter.sessions + 1 - own)
-        # New operations that act are high at any threshold. They take at most half, or they would blind it to the rest.
-        rank = max(rank - self._scores[inf], rank / 2)
+        rank -= self._scores[inf]  # these are high at any threshold
         scores = [(bits, sessions) for bits, sessions in self._scores.items() if bits < inf]
         return max(_at_rank(scores, max(rank, 1) + own), _least_bits(budget))
 

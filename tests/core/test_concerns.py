@@ -165,7 +165,7 @@ def test_left_over_predictions_keep_no_settled_call_alive():
             ts,
             order=Order.COMPLETE,
         )
-    session = driver.engine.store.get("s")
+    session = driver.engine.store.take("s")
     held, todo = set(), [session.plan_names, session.named]
     while todo:
         if id(one := todo.pop()) not in held and not isinstance(one, type):

@@ -271,7 +271,7 @@ class _Run:
         inline = own.given("-c", "-e", "-E", "-p", "-r", "--eval")
         code = inline[0] if inline else self._fed(name, words, command) or ""
         if code.startswith(UNKNOWN):
-            self.steps.append(RawOperation(name, "runs"))
+            self.steps.append(RawOperation(f"{name} (built code)", "runs"))
         for rule in programs().code if code else ():
             for found in re.finditer(rule.matches, code):
                 if rule.does == "shell":
@@ -290,7 +290,8 @@ class _Run:
         if upstream and upstream.words == ["cat"] and upstream.text is not None:
             return upstream.text
         if upstream or script == UNKNOWN or "://" in script or (not from_input and self._was_downloaded(script)):
-            self.steps.append(RawOperation(name, "runs"))
+            # Its own name, or a plan that names only the tool `bash` would vouch for it.
+            self.steps.append(RawOperation(f"{name} (piped code)", "runs"))
         return command.text if from_input else None
 
     def sql(self, name: str, words: CommandWords, command: Command) -> Reached:
