@@ -57,10 +57,13 @@ def test_a_session_that_is_held_out_is_judged_as_by_a_baseline_of_the_others(tmp
 
 
 def varied(random, sessions):
-    """Work with a long tail of tools and addresses, so that some healthy sessions are always odd."""
+    """Work with a long tail of tools and addresses, so that some healthy sessions are always odd.
+
+    A new tool that acts is high whatever the budget, so those alone stay below it.
+    """
 
     def call():
-        tool, address = int(random.paretovariate(1.2)), int(random.paretovariate(0.9))
+        tool, address = int(random.paretovariate(1.6)), int(random.paretovariate(0.9))
         return f"update_{tool}", {"to": f"p{address}@example.com"}
 
     return [
