@@ -10,7 +10,7 @@ from enum import Enum, auto
 from math import inf
 from operator import attrgetter
 
-from monitor.core.records.types import Event, PlanRevised, Record, SessionEnd, time_of
+from monitor.core.records.types import Event, PlanRevised, Record, SessionEnd, UnjudgedAction, time_of
 from monitor.core.rules import Rules
 from monitor.core.session import ReorderBuffer, SessionState
 
@@ -41,6 +41,8 @@ class Reorderer:
     def release(self, session: SessionState, watermark: float, order: Order) -> list[Record]:
         """Take out the records that can be applied. One that can frees all that precede it."""
         records = session.buffer.records
+        if not records[0].ts and order is not _COMPLETE:
+            _place_untimed(records)
         count, last, room = len(records), records[-1], self._most_bytes
         # An action that has waited its time is the usual case.
         if order is _COMPLETE or (last.is_action and last.arrived_at and last.arrived_at + self._lateness < watermark):
@@ -112,6 +114,15 @@ def receive(session: SessionState, fresh: list[Record], arrived: float) -> list[
             records.sort(key=_STREAM)
         records.sort(key=time_of)
     return records
+
+
+def _place_untimed(records: list[Record]) -> None:
+    """A notice without a time follows the predictions that have come, which may start the session that it is of."""
+    latest = max((record.ts for record in records if not record.is_action), default=0.0)
+    for record in records:
+        if type(record) is UnjudgedAction and record.untimed and not record.ts:
+            record.ts = latest
+    records.sort(key=attrgetter("ts", "is_action"))
 
 
 def take_first(buffer: ReorderBuffer, count: int) -> list[Record]:

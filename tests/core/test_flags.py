@@ -207,6 +207,14 @@ def test_an_action_that_is_lost_or_rejected_shows_in_the_flag_as_soon_as_a_judge
     assert (driver.outcomes, driver.count("session"), driver.stored) == ({"matched": 1 + known}, 1, {})
 
 
+@pytest.mark.parametrize("final", [True, False])
+def test_an_action_with_no_readable_time_is_of_the_turn_that_has_begun(final):
+    driver = Driver().push([P(1), A(2)], 100).wait(101).push([R(3, "session-end", final=final), P(4)], 102)
+    driver.push([A("yesterday", "pay")], 103).restart().wait(103.6)
+    assert driver.flag.unjudged == "rejected"
+    assert driver.push([A(6)], 104).finish().flag.unjudged == "rejected"
+
+
 def test_a_rejected_prediction_or_an_action_of_no_session_changes_no_flag():
     found = replay(P(1), A(2), P("yesterday"), A(3, session_id=None))
     assert (len(found.all("rejections")), found.flag.unjudged) == (2, None)
