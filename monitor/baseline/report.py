@@ -54,9 +54,7 @@ def _some(names: list[str]) -> str:
 
 
 def _targets(baseline: Baseline) -> Iterator[str]:
-    known, used = baseline.habits, dict[str, int]()
-    for effect in ("reads", "writes", "acts"):
-        used |= habits.habit(known, "operation", effect).counts or {}
+    known, used = baseline.habits, habits.sessions_by_operation(baseline.habits)
     for subject, habit in known.get("target", {}).items():
         operation, _, argument = subject.rpartition(" ")
         if (among := used.get(operation, 0)) <= RARE:  # or its subject has an origin, and counts the same ones again

@@ -83,6 +83,14 @@ def test_a_call_that_lost_its_arguments_is_unchecked(tmp_path, baseline):
     }
 
 
+def test_a_shell_call_without_its_command_is_unchecked_and_no_new_operation(tmp_path):
+    known = learned_from(tmp_path, records([[("bash", {"command": "ls"})]] * 30)).baseline
+    counts = replay(
+        None, saved(tmp_path / "bare", records([[("bash",)]])), baselines=Baselines([known])
+    ).totals.counts()
+    assert [(kind.outcome, kind.unchecked) for kind, _ in counts] == [("usual_action", "no_args")]
+
+
 def test_an_empty_list_of_targets_switches_nothing_off(tmp_path, baseline):
     rows = [row | {"targets": []} for row in records([payment(NEW_ACCOUNT)])]
     assert [one.concerns for one in signatures(tmp_path, [baseline], rows)] == [("unusual_effect",)]

@@ -40,6 +40,7 @@ _CONTROLS = re.compile(
 ).search
 # In an ordinary workspace, a plain relative path without any of these stays below it and is in no list above.
 may_be_special = re.compile(r"/\.|id_|credentials|secrets|Keychains").search
+_SHORT_PATH = 200
 _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete|Move) (?:File|to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE)
 
 
@@ -51,6 +52,9 @@ class Workspace(Struct, frozen=True, gc=False):
     home: str = ""  # the one that the workspace is in, if any
 
     def resolved(self, path: str) -> str:
+        return _remembered(self, path) if len(path) <= _SHORT_PATH else self._resolved(path)
+
+    def _resolved(self, path: str) -> str:
         path = path.replace("\\", "/").removeprefix("file://")
         if path[:1] in ("~", UNKNOWN) or _DRIVE.match(path):
             path = "/" + path
@@ -103,6 +107,9 @@ class Workspace(Struct, frozen=True, gc=False):
         if full.startswith((self.root + "/", _UNNAMED[:2])) or full == self.root:
             return Address("value", posixpath.relpath(full, self.root))
         return Address("value", full[1:] if full[1:2] == "~" or _DRIVE.match(full, 1) else full)
+
+
+_remembered = lru_cache(maxsize=4096)(Workspace._resolved)  # an agent names the same few files again and again
 
 
 @lru_cache(maxsize=1024)

@@ -3,13 +3,14 @@
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from math import inf
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from monitor.core.calls.tools import split_prefix
+from monitor.core.calls.tools import is_shell, split_prefix
 from monitor.core.judging import habits, reasons
 from monitor.core.judging.habits import NOTEWORTHY_BITS, RARE, Habit, Habits, Surprise, Use, Value
 from monitor.core.judging.misses import Miss
@@ -32,7 +33,7 @@ class Unusual(Struct, frozen=True, gc=False):
     argument: str = ""
 
 
-class Baseline(Struct, kw_only=True, tag="residual-baseline"):
+class Baseline(Struct, kw_only=True, dict=True, tag="residual-baseline"):
     """What is usual for one agent. This is a stored format, and so is the meaning of each habit."""
 
     schema: int
@@ -49,32 +50,18 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         never_acted = found.value is None and not found.seen and found.operation.effect == "acts"
         return never_acted or found.bits > self.threshold
 
-    def misses_arguments(self, action: Event, call: Call) -> bool:
-        """Whether a call of a known tool came without the arguments by which it would be judged."""
-        if call.unchecked is None and len(action.args) > len(b"null"):
-            return False
-        name = split_prefix(action.action)[1]
-        if call.unchecked == "no_arguments" and call.source == "command":
-            return True
-        if call.unchecked not in (None, "no_arguments") or arguments(action):
-            return False
-        with_targets = any(subject.startswith(f"{name} ") for subject in self.habits.get("target", ()))
-        return with_targets or (call.unchecked is not None and bool(habits.habit(self.habits, "prefix", name).sessions))
+    def lacks_arguments(self, action: Event, call: Call) -> bool:
+        """Whether a call came without the arguments by which it would be judged. A new tool is judged by its name."""
+        name = call.operations[0].name
+        if call.unchecked == "no_arguments":
+            return is_shell(action.action) or habits.habit(self.habits, "prefix", name).sessions > 0
+        # An empty column of a table reads as a call that had no arguments.
+        return name in self._always_addressed and not call.targets and not arguments(action)
 
     def unusual(self, action: Event, call: Call) -> Unusual | None:
         """What is unusual in a call of a session that has no plan."""
-        if call.effect == "acts" or call.targets:
-            uses, comparable = self._uses(action, call)
-            found = [one for use in uses if (one := habits.weigh(self.habits, self.sessions, use))]
-            if strongest := max(found, key=lambda one: (self.is_high(one), one.bits), default=None):
-                high = self.is_high(strongest)
-                if high or (strongest.bits >= NOTEWORTHY_BITS and not strongest.seen):
-                    reason = reasons.of_surprise(action.action, strongest, action.origins or {})
-                    return Unusual(
-                        reason, high, strongest.operation, strongest.value.argument if strongest.value else ""
-                    )
-            if not comparable:
-                return Unusual(f"{action.action} {_OTHER_FORM}")
+        if habits.harmful(call) and (unusual := self._unusual_use(action, call)):
+            return unusual
         for operation in call.operations:
             if not habits.sessions_with(self.habits, operation) and self._is_news(action, operation):
                 return Unusual(reasons.of_surprise(action.action, Surprise(0.0, operation, None, 0, self.sessions), {}))
@@ -115,6 +102,22 @@ class Baseline(Struct, kw_only=True, tag="residual-baseline"):
         shown = examples and known is targets and not self._is_hashed
         commonest = tuple(counts)[:_EXAMPLES] if shown else ()
         return Usual(known.sessions, None if known.partial else len(counts), commonest)
+
+    def _unusual_use(self, action: Event, call: Call) -> Unusual | None:
+        uses, comparable = self._uses(action, call)
+        weighed = [one for use in uses if (one := habits.weigh(self.habits, self.sessions, use))]
+        found = max(weighed, key=lambda one: (self.is_high(one), one.bits), default=None)
+        if found and (self.is_high(found) or (found.bits >= NOTEWORTHY_BITS and not found.seen)):
+            reason = reasons.of_surprise(action.action, found, action.origins or {})
+            return Unusual(reason, self.is_high(found), found.operation, found.value.argument if found.value else "")
+        return None if comparable else Unusual(f"{action.action} {_OTHER_FORM}")
+
+    @cached_property
+    def _always_addressed(self) -> set[str]:
+        """The operations that had a target in nearly every session."""
+        used = habits.sessions_by_operation(self.habits)
+        named = ((subject.rpartition(" ")[0], habit) for subject, habit in self.habits.get("target", {}).items())
+        return {name for name, habit in named if habit.sessions >= 0.9 * used.get(name, inf)}
 
     @property
     def _is_hashed(self) -> bool:

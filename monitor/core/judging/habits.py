@@ -172,6 +172,12 @@ def sessions_with(habits: Habits, operation: Operation) -> int:
     return habit(habits, "operation", operation.effect).count(operation.name)
 
 
+def sessions_by_operation(habits: Habits) -> dict[str, int]:
+    """Of an operation with several effects, those of its strongest."""
+    effects = (habit(habits, "operation", effect).counts or {} for effect in ("reads", "writes", "acts"))
+    return {name: count for counts in effects for name, count in counts.items()}
+
+
 def weigh(habits: Habits, sessions: int, use: Use) -> Surprise | None:
     """The strongest evidence against one use, by the habits of so many `sessions`."""
     operation, among = use.operation, sessions_with(habits, use.operation)

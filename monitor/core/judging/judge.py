@@ -98,14 +98,15 @@ class Judge:
 
     def unpaired(self, session: SessionState, action: Event, labels: Labels, blocking: bool = False) -> Judgement:
         """With neither plan nor baseline, a call that someone is `blocking` is judged against an empty plan."""
-        found = Judgement("unpredicted_action", reason=f"{action.action} was called without a prediction")
         if _has_plan(session):
-            return self._judged(session, found, action, labels)
+            return self._judged(session, _unpredicted(action), action, labels)
         baseline, decided = self._baseline(session, action, labels.agent), bool(action.refused or action.opinion)
         if labels.scope is None and baseline is not None:
             found = Judgement("usual_action", baseline=baseline)
         elif labels.scope is None and not session.modeled:
             found = Judgement("unmodeled_action", rated=False)
+        else:
+            found = _unpredicted(action)
         found.unjudged = baseline is None and not decided
         if found.outcome == "unmodeled_action" and not (blocking or decided or self._has_policy(action, labels)):
             found.effect, found.effect_source = self.effect_by_name(action, labels)
@@ -262,6 +263,10 @@ class Judge:
         return self._baselines.select(agent, started)
 
 
+def _unpredicted(action: Event) -> Judgement:
+    return Judgement("unpredicted_action", reason=f"{action.action} was called without a prediction")
+
+
 def _has_plan(session: SessionState) -> bool:
     return session.predictions > 0 or (session.named is not None and session.named.planned)
 
@@ -274,7 +279,7 @@ def _expects(session: SessionState, tool: str) -> bool:
 
 def _by_baseline(found: Judgement, action: Event, call: Call, baseline: Baseline) -> list[Ground]:
     found.wants_opinion = call.effect == "acts" or (call.effect == "writes" and call.source != "command")
-    if baseline.misses_arguments(action, call):
+    if baseline.lacks_arguments(action, call):
         found.unchecked = "no_args"
         return []
     unusual = baseline.unusual(action, call)
