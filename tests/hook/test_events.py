@@ -122,3 +122,14 @@ def test_a_relayed_event_loads_no_library(home):
     done = subprocess.run(command, input=event, env=environment(home.path), capture_output=True, text=True)
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert len(home.waiting()) == 1 and not loaded & {"msgspec", "argparse", "json", "re", "typing"}
+
+
+def test_no_text_or_size_hides_a_call(home):
+    home.warm("--block")
+    odd = {"description": "\ud83d", "timeout": float("nan")}
+    home.send("PostToolUse", "--block", **TESTS, tool_response={"stdout": "\ud83d word " * 500_000}, session_id="../s")
+    for padding in ("", "echo " + "x" * 2_000_000 + "; "):
+        call = PUSH | {"tool_input": {"command": padding + "git push --force", **odd}}
+        assert decision(home.send("PreToolUse", "--block", **call, session_id="../s")) == "ask"
+    assert [record["refused"] for record in home.waiting()] == [True, True]
+    assert sum(path.stat().st_size for path in home.state.glob("*/*")) < 1_000_000
