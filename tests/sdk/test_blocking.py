@@ -106,7 +106,9 @@ def test_sdk_worker_and_replay_give_the_same_concerns_hashed_or_resumed(tmp_path
         assert signed_by_a_worker(tmp_path / name, rules) == msgspec.json.decode(msgspec.json.encode(ours))
         by_action = {signature.action_id: signature.concerns for signature in ours.values()}
         told = [outcome for outcomes, _ in runs for outcome in outcomes]
-        assert all(outcome.concerns == by_action.get(outcome.action_id, ()) for outcome in told)
+        # An action of an unmodeled session waits, and a plan that comes meanwhile changes its outcome.
+        final = [outcome for outcome in told if outcome.kind not in ("unmodeled_action", "unusual_action")]
+        assert all(outcome.concerns == by_action.get(outcome.action_id, ()) for outcome in final)
         found[name] = [(outcome.kind, outcome.concerns, outcome.refused, outcome.reason) for outcome in told]
         values = (
             b"example",
