@@ -12,11 +12,11 @@ from monitor.core.rules import ToolRule
 TOOLS = """read_file Read write_file Edit move_file copy_file delete_file list_files run_tests search_code apply_patch
     fetch get_url run_sql query_db bash send_email transfer_to_billing mcp__files__write_file mcp__github__create_file
     call_tool login think unheard_of"""
-NAMES = """path file_path source destination name id order_id query pattern content limit amount phone to url channel repo
-    owner date command other iban input"""
-PARTS = """a src x.py .. . .ssh .env .git hooks id_rsa credentials.json secrets.yaml run secrets Keychains shadow passwd
-    sudoers cron environ 1 sso config AppData .aws etc tmp www.example.org example.com DE89370400440532013000 TBD unknown
-    REDACTED reboot VACUUM localhost 030-1234567 a@example.org * ~"""
+NAMES = """path file_path source destination name id order_id query pattern content limit amount phone to url channel
+    repo owner date command other iban input"""
+PARTS = """a src x.py .. . .ssh .env .git hooks id_rsa credentials.json secrets.yaml run secrets Keychains shadow
+    passwd sudoers cron environ 1 sso config AppData .aws etc tmp www.example.org example.com DE89370400440532013000
+    TBD unknown REDACTED reboot VACUUM localhost 030-1234567 a@example.org * ~"""
 WORKSPACES = [
     None,
     "/",
