@@ -36,7 +36,6 @@ from monitor.core.rules import Rules
 from monitor.core.session import UNKNOWN, SessionState
 
 _RECEIVED = {kind: Count("receipt", "", tag) for tag, kind in RECEIPTS.items()}
-_JUDGED_IN_FULL = -1  # in place of the code of a plain match
 
 
 class Analyzer:
@@ -79,7 +78,10 @@ class Analyzer:
         prediction = plan.choose(session, action, self._profiles) if session.pairing.open else None
         if prediction is None:
             return self._judge.unpaired(session, action, self._labeler.of(session, action, action), blocking)
-        return self._judge_pair(session, prediction, action, self._labeler.of(session, prediction, action))
+        labels = self._labeler.of(session, prediction, action)
+        if self._plain_match(prediction, action, labels) is None:
+            return self._judge_pair(session, prediction, action, labels)
+        return Judgement("matched", prediction, *self._judge.effect_by_name(action, labels))
 
     def advance(self, session: SessionState, now: float) -> bool:
         """Fire the deadlines before `now`, and say whether the session lives on. If not, drop it or `forget` it."""
@@ -240,22 +242,24 @@ class Analyzer:
     ) -> None:
         labels = self._labeler.of(session, prediction, action)
         self._judge.settled(session, prediction)
-        same = prediction.args == action.args and prediction.action == action.action
-        if same and action.opinion is None and not action.past_limit:
-            key = action.action if action.effect is None else (action.action, action.effect)
-            if (code := labels.plain_matches.get(key)) is None:
-                code = labels.plain_matches[key] = self._code_of_match(action, labels)
-            if code != _JUDGED_IN_FULL:
-                self._outcomes.add(code, action.ts, now, prediction.confidence)
-                if prediction.confidence is not None:
-                    overcommitment.stated(session.confidences, prediction.confidence)
-                return
-        self._settle(session, previewed or self._judge_pair(session, prediction, action, labels), action, labels, now)
+        if (code := self._plain_match(prediction, action, labels)) is None:
+            found = previewed or self._judge_pair(session, prediction, action, labels)
+            return self._settle(session, found, action, labels, now)
+        self._outcomes.add(code, action.ts, now, prediction.confidence)
+        if prediction.confidence is not None:
+            overcommitment.stated(session.confidences, prediction.confidence)
+        return None
 
-    def _code_of_match(self, action: Event, labels: Labels) -> int:
-        if self._judge.is_limited(labels.agent, action.action):
-            return _JUDGED_IN_FULL
-        return labels["matched", action.action, *self._judge.effect_by_name(action, labels), None, True]
+    def _plain_match(self, prediction: Event, action: Event, labels: Labels) -> int | None:
+        """The outcome's code, if the call is just as it was predicted and there is nothing to judge."""
+        name = action.action
+        if prediction.args != action.args or prediction.action != name or action.opinion or action.past_limit:
+            return None
+        key = name if action.effect is None else (name, action.effect)
+        if key not in labels.plain_matches:
+            limited, effect = self._judge.is_limited(labels.agent, name), self._judge.effect_by_name(action, labels)
+            labels.plain_matches[key] = None if limited else labels["matched", name, *effect, None, True]
+        return labels.plain_matches[key]
 
     def _judge_pair(self, session: SessionState, prediction: Event, action: Event, labels: Labels) -> Judgement:
         comparison = None

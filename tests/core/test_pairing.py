@@ -7,9 +7,14 @@ from random import Random
 import msgspec
 import pytest
 
+from monitor.core.analyzer import Analyzer
+from monitor.core.decode import Decoder
 from monitor.core.pairing import matching
 from monitor.core.pairing.plan_index import MOST_TRIED
+from monitor.core.profiles import Profiles
+from monitor.core.results import Received, Results
 from monitor.core.rules import Profile, Rules, ToolRule
+from monitor.core.session import SessionState
 from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, humility, replay
 
@@ -315,3 +320,19 @@ def test_left_over_predictions_keep_no_settled_call_in_memory():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert driver.outcomes == {"matched": 100} and held < 2_000_000
+
+
+@pytest.mark.parametrize(
+    ("name", "args"), [("bash", {"command": "rm a"}), ("send_email", {"to": "<customer email>"})], ids=lambda x: str(x)
+)
+def test_a_preview_agrees_that_a_call_just_as_predicted_has_no_concern(name, args):
+    rules, results, session = Rules(tools={"*": ToolRule(allow=("*@example.com",))}), Results(), SessionState(id="s")
+    analyzer = Analyzer(rules, Profiles(rules), results)
+    prediction, action = (
+        Decoder(rules).decode(stream, [Received(msgspec.json.encode(fields))], results)[0]
+        for stream, fields in (P(1, name, args=args), A(2, name, args=args, effect="acts"))
+    )
+    analyzer.apply(session, [prediction])
+    assert analyzer.preview(session, action, blocking=True).severity == "none"
+    analyzer.apply(session, [action])
+    assert [results.outcomes.kinds[code].outcome for code in results.outcomes.codes] == ["matched"]

@@ -42,7 +42,7 @@ class Labels(dict[_Kind, int]):
         self.agent, self.domain, self.model_id, self.version, scope, self._drifts = values
         self.profile = profiles.agent(self.agent)
         self.scope = scope or self.profile.scope  # the one in force
-        self.plain_matches: dict[object, int] = {}  # by tool, the code of a match that needs no judging
+        self.plain_matches: dict[object, int | None] = {}  # by tool, a match's code if it needs no judging
         self._kinds = results.outcomes.kinds
         if self.scope is not None:
             results.scopes[self.model_id] = self.scope
