@@ -41,7 +41,7 @@ _SAYS_NOTHING = ("address", "addresses", "number", "numbers", "list")
 
 _SHORT, _GLANCE = 100, 200
 _TWO_WORDS = re.compile(r"\s*+(?:[^\w\s(+]++\s*+)?[^\W\d]++[,(]?\s*+(?<=[\s(])[^\W\d]")
-_MAY_BE_ONE = re.compile(r"[@:.\d\x80-\U0010ffff]|localhost").search
+_MAY_BE_ONE = re.compile(r"[@:.\d]|[^\x00-\x7f]|localhost").search
 _TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ][\d:.+Z-]++)?|\d\d?:\d\d").fullmatch  # `to` may end a span of time
 # As most paths and queries are: with no sign of an address, and no start of a host, an IBAN or a number.
 is_plain_name = re.compile(
