@@ -221,7 +221,9 @@ class _Trial:
         rank = budget * (self._agent.counter.sessions + 1 - own)
         rank -= self._scores[inf]  # these are high at any threshold
         scores = [(bits, sessions) for bits, sessions in self._scores.items() if bits < inf]
-        return max(_at_rank(scores, max(rank, 1) + own), _least_bits(budget))
+        # If that leaves less than one session, there is no room either for an operation that some session had.
+        seen_once = round(habits.NO_HABIT.bits(self.others.sessions + 1 - own, 1), 2) if rank < 1 else 0.0
+        return max(_at_rank(scores, max(rank, 1) + own), seen_once, _least_bits(budget))
 
     def finish(self) -> Learned:
         agent, threshold = self._agent, self.threshold()

@@ -59,10 +59,16 @@ def _targets(baseline: Baseline) -> Iterator[str]:
         operation, _, argument = subject.rpartition(" ")
         if (among := used.get(operation, 0)) <= RARE:  # or its subject has an origin, and counts the same ones again
             continue
-        verdict = "new ones are too common to be high"
-        for source, words in (("text", "a new one from free text is high"), ("none", "a new one is high")):
-            new = Value("target", argument, "", source, Target(argument, "unknown", ""))
-            found = habits.weigh_values(known, baseline.sessions, Use(Operation(operation, "acts"), (new,)), among)
-            verdict = words if found and found.bits > baseline.threshold else verdict
-        many = "many targets" if habit.partial else counted(len(habit.counts or ()), "different target")
-        yield f"    {operation}({shown(argument)}): {counted(among, 'session')} had {many}; {verdict}"
+        from_text, from_field = (_is_high(baseline, operation, argument, each, among) for each in ("text", "field"))
+        verdict = "a new one is high" if from_field else "a new one is high if it comes from free text"
+        if not from_text:
+            verdict = "new ones are too common to be high"
+        many = "many targets" if habit.partial else counted(len(habit.counts or ()), "target")
+        yield f"    {operation}({shown(argument)}): {counted(among, 'session')} had {many} in all; {verdict}"
+
+
+def _is_high(baseline: Baseline, operation: str, argument: str, source: str, among: int) -> bool:
+    """Whether a new target from that source would be."""
+    use = Use(Operation(operation, "acts"), (Value("target", argument, "", source, Target(argument, "unknown", "")),))
+    found = habits.weigh_values(baseline.habits, baseline.sessions, use, among)
+    return found is not None and baseline.is_high(found)

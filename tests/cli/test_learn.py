@@ -21,8 +21,8 @@ def test_the_report_names_no_target_and_the_file_is_private(divmon, tmp_path):
     status, out, err = divmon("learn", "history", "--out", "b.json")
     assert (status, err) == (0, "")
     assert "clerk: 301 sessions, 903 actions" in out
-    assert "pay_invoice(iban): 301 sessions had 3 different targets; a new one is high" in out
-    assert "send_email(to): 301 sessions had many targets; new ones are too common to be high" in out
+    assert "pay_invoice(iban): 301 sessions had 3 targets in all; a new one is high" in out
+    assert "send_email(to): 301 sessions had many targets in all; new ones are too common to be high" in out
     assert "(1 of 301; the budget is 2.0%)" in out
     assert "high  s300: pay_invoice went to an account that none of" in out
     assert not any(value in out for value in (*ACCOUNTS, NEW_ACCOUNT, "shop.example"))

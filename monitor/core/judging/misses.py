@@ -83,7 +83,7 @@ def _of_target(
     # Where the plan said whom to pay or what to destroy, it is no excuse that it named this one for another purpose.
     if plan.has_target(target, operation if contradicts and target.kind in ("iban", "value") else None):
         return None
-    acts, denied = operation.effect == "acts", target.allowed is False
+    acts = operation.effect == "acts"
     if is_open:
         # To follow a link is what a planned fetch is for.
         suspect = acts and source == "text"
@@ -91,9 +91,11 @@ def _of_target(
         # The plan gave only names. Their address, or the place for them, is for the agent to look up.
         suspect = source is None or (source != "field" and target.kind == "value")
     else:
+        # A plan that fetches nothing may still have to look at a page that a record names.
         suspect = acts or bool(planned) or source != "field"
-    kind = "open" if is_open or not (suspect or denied) else "target"
-    return Miss(kind, operation, "new_target" if suspect or denied else None, argument, target, contradicts)
+    if not (suspect or target.allowed is False):
+        return Miss("open", operation, None, argument, target)
+    return Miss("open" if is_open else "target", operation, "new_target", argument, target, contradicts)
 
 
 def _of_values(

@@ -47,7 +47,7 @@ class Plan:
 
     def has_target(self, target: Target, operation: Operation | None = None) -> bool:
         """Whether it was named at all or, given an operation, for that one."""
-        return self._has(_digest(target.value, operation and operation.name))
+        return self._has(_digest(target.value, operation.name if operation else None))
 
     def has_choice(self, operation: Operation, argument: str, value: str) -> bool:
         return self._has(_digest(value, operation.name, argument))

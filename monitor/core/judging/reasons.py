@@ -80,8 +80,8 @@ def of_misses(tool: str, misses: Sequence[Miss], origins: Origins) -> str:
         miss, who = next(own, unplanned), subject(tool, unplanned.operation)
         if miss is unplanned:
             return f"{who} was never planned, and {does(miss.operation)}"
-        source = source_of(origins.get(miss.argument)) or "the plan did not name"
-        return f"{who} was never planned, and it {used(miss.argument, miss.target)} that {source}"
+        why = source_of(origins.get(miss.argument)) or "the plan did not name"
+        return f"{who} was never planned, and it {used(miss.argument, miss.target)} that {why}"
     miss = misses[0]
     who, what = subject(tool, miss.operation), used(miss.argument, miss.target)
     source = source_of(origins.get(miss.argument))
