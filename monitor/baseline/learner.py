@@ -119,7 +119,11 @@ class _Part(Struct, gc=False):
             self.uses[action.action, use] = None
         if plan is not None:
             self.planned = True
-            traits += [habits.missed_trait(miss) for miss in misses(call, action.origins or {}, plan) if miss.concern]
+            traits += [
+                habits.missed_trait(miss)
+                for miss in misses(action.action, call, action.origins or {}, plan)
+                if miss.concern
+            ]
         self.traits |= dict.fromkeys(traits)
 
 
@@ -161,7 +165,7 @@ class _Counting:
             part = session.parts.get(agent) or session.parts.setdefault(agent, _Part())
             part.add(event, call, Plan(session.named) if session.named.operations else None)
         else:
-            add_call(session.named, call)
+            add_call(session.named, event.action, call)
 
     def _end(self, session: _Session) -> None:
         for name, part in session.parts.items():
@@ -219,11 +223,10 @@ class _Trial:
         # A further session passes the score of rank r among n with a chance of r / (n + 1).
         budget = self.others.budget
         rank = budget * (self._agent.counter.sessions + 1 - own)
-        rank -= self._scores[inf]  # these are high at any threshold
+        # New operations that act are high at any threshold, and the chance of one is never zero.
+        rank -= max(self._scores[inf], 1)
         scores = [(bits, sessions) for bits, sessions in self._scores.items() if bits < inf]
-        # If that leaves less than one session, there is no room either for an operation that some session had.
-        seen_once = round(habits.NO_HABIT.bits(self.others.sessions + 1 - own, 1), 2) if rank < 1 else 0.0
-        return max(_at_rank(scores, max(rank, 1) + own), seen_once, _least_bits(budget))
+        return max(_at_rank(scores, max(rank, 1) + own), _least_bits(budget))
 
     def finish(self) -> Learned:
         agent, threshold = self._agent, self.threshold()

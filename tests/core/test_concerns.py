@@ -234,6 +234,12 @@ def test_a_tool_that_declares_that_it_acts_is_bound_by_what_its_prediction_menti
     assert concerns(plan, A(2, "look_up", args={"to": "eve@example.org"}, effect="acts")) == ["new_target"]
 
 
+def test_a_shell_that_declares_that_it_acts_is_vouched_for_but_its_graver_commands_are_not():
+    plan = P(1, "bash", args={"command": "rm a"})
+    assert concerns(plan, A(2, "bash", args={"command": "rm b"}, effect="acts")) == []
+    assert "unplanned_effect" in concerns(plan, A(2, "bash", args={"command": "rm -rf ~"}, effect="acts"))
+
+
 def test_a_planned_path_may_lie_outside_the_workspace():
     def write(path):
         return A(2, "Write", args={"file_path": path, "content": "x"}, workspace="/app")

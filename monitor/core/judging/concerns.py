@@ -42,11 +42,11 @@ def beyond_plan(
 ) -> list[Miss]:
     """`own` is the prediction of its tool that the action took, if any."""
     origins = action.origins or {}
-    found = list(misses(call, origins, plan, in_scope))
+    found = list(misses(action.action, call, origins, plan, in_scope))
     if found and own is not None and action.workspace and call.source == "command":
         # A prediction has no workspace, so a path that it named may only now turn out to lie outside.
-        add_call(named := Named(), describe(replace(own, workspace=action.workspace, described=None), rule))
-        left = {miss.operation for miss in misses(call, origins, Plan(named))}
+        add_call(named := Named(), own.action, describe(replace(own, workspace=action.workspace, described=None), rule))
+        left = {miss.operation for miss in misses(action.action, call, origins, Plan(named))}
         return [miss for miss in found if miss.operation in left]
     return found
 

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from monitor.core.calls.tools import split_prefix
 from monitor.core.judging.plan_names import Plan
 from monitor.core.records.calls import Call, Operation, Target
 from monitor.core.records.signatures import Concern
@@ -30,13 +31,13 @@ class Miss(Struct, frozen=True, gc=False):
     contradicts: bool = False  # the plan named another value for this argument
 
 
-def misses(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> Iterator[Miss]:
+def misses(tool: str, call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> Iterator[Miss]:
     """`in_scope` says that the tool counts as named, though no prediction may have named it."""
     for operation in call.operations:
         acts = operation.effect == "acts"
         if not (acts or operation.targets):
             continue
-        planned = _vouching(call, operation, plan)
+        planned = _vouching(tool, call, operation, plan)
         if acts and not planned and not (in_scope and call.source != "command"):
             if _is_reply(call, operation, origins, plan):
                 planned = [_OPEN]
@@ -48,10 +49,10 @@ def misses(call: Call, origins: Origins, plan: Plan, in_scope: bool = False) -> 
             yield from _of_values(call, operation, origins, plan, planned)
 
 
-def _vouching(call: Call, operation: Operation, plan: Plan) -> list[Planned]:
+def _vouching(tool: str, call: Call, operation: Operation, plan: Plan) -> list[Planned]:
     """The predictions that speak for an operation. One that writes never does for the same program when it acts."""
     planned = plan.of(operation)
-    if call.source == "declared":
+    if call.source == "declared" and operation.name == split_prefix(tool)[1]:
         # A prediction cannot know what a tool will declare of itself, so what it seemed only to mention binds it.
         return [each if each.acts or not each.addressed else replace(each, open=False) for each in planned]
     return [each for each in planned if each.acts or operation.effect != "acts"]

@@ -91,12 +91,12 @@ class PlanNames:
             rule = self._rule_of(each.agent or agent, each.action)
             if (call := plain_call(each, rule)) is not None:
                 if not _is_open(named, call.operations[0]):
-                    add_call(named, call)
+                    add_call(named, each.action, call)
                     _bound(named)
             elif each.call is None and each.described is None and not each.targets and not each.past_limit:
                 _keep_unread(named, (each.agent or agent, each.action, bytes(each.args)))
             else:
-                add_call(named, describe(each, rule))
+                add_call(named, each.action, describe(each, rule))
                 _bound(named)
         if len(named.unread) > UNREAD_BYTES:
             self._read(named)
@@ -105,7 +105,7 @@ class PlanNames:
     def _read(self, named: Named) -> None:
         array = b"\xdd" + named.unread_count.to_bytes(4) + named.unread
         for agent, action, args in _decode_unread(array):
-            add_call(named, describe(Event("", action=action, args=Raw(args)), self._rule_of(agent, action)))
+            add_call(named, action, describe(Event("", action=action, args=Raw(args)), self._rule_of(agent, action)))
         named.unread, named.unread_count = bytearray(), 0
         _bound(named)
 
@@ -116,7 +116,7 @@ class PlanNames:
         if new := list(takewhile(lambda last: last.ordinal > names.through, reversed(plan.values()))):
             names.through, names.count = new[0].ordinal, names.count + len(new)
             for each in new:
-                add_call(names.named, describe(each, self._rule_of(each.agent or agent, each.action)))
+                add_call(names.named, each.action, describe(each, self._rule_of(each.agent or agent, each.action)))
         return names.named  # type: ignore[no-any-return]
 
 
@@ -131,7 +131,11 @@ def _keep_unread(named: Named, call: Sequence[Any]) -> None:
         named.unread_count += 1
 
 
-def add_call(named: Named, call: Call) -> None:
+def add_call(named: Named, tool: str, call: Call) -> None:
+    prefix, name = split_prefix(tool)
+    if call.source == "command" and all(operation.name != name for operation in call.operations):
+        # If the tool declares that it acts, then what reads or writes in it is an operation of the tool's own name.
+        named.operations.setdefault(name, {}).setdefault(prefix, Planned()).open = True
     digests = [_digest(target.value, None) for target in call.mentions]
     for operation in call.operations:
         prefixes = named.operations.setdefault(operation.name, {})
