@@ -19,12 +19,12 @@ from monitor.core.session import (
     Account,
     Cause,
     Confidences,
+    FlagState,
     LatestLabels,
     Pairing,
     ReorderBuffer,
     Seen,
     SessionState,
-    Standing,
 )
 
 # In the order in which they were stored, each with the value that it has where it is left out.
@@ -93,8 +93,8 @@ def _session(old: dict[str, Any]) -> SessionState:
     )
 
 
-def _standing(old: dict[str, Any]) -> Standing:
-    standing = Standing(old["revision"], old["severity"], old["signature_id"], raised=old["raised"])
+def _standing(old: dict[str, Any]) -> FlagState:
+    standing = FlagState(old["revision"], old["severity"], old["signature_id"], raised=old["raised"])
     standing.expires, standing.verdict, standing.announced = old["flag_expires"], old["verdict"], old["announced"]
     standing.refuted, standing.evidence = old["refuted"], msgspec.convert(old["evidence"], dict[FailureMode, Evidence])
     if old["flag"] is not None:

@@ -154,7 +154,7 @@ class Shown(Struct, frozen=True, array_like=True, gc=False):
 
 
 @often_written
-class Standing(Struct, array_like=True, gc=False):
+class FlagState(Struct, array_like=True, gc=False):
     """What its flag is made of. `flags.flagger` writes it."""
 
     revision: int = 0  # of its last flag
@@ -190,7 +190,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
     pairing: Pairing = field(default_factory=Pairing)
     account: Account = field(default_factory=Account)
     confidences: Confidences = field(default_factory=Confidences)
-    standing: Standing = field(default_factory=Standing)
+    standing: FlagState = field(default_factory=FlagState)
     buffer: ReorderBuffer = field(default_factory=ReorderBuffer)
 
     # `judging` writes these four, and the last two are not stored.
@@ -241,7 +241,7 @@ class SessionState(Struct, array_like=True, eq=False, gc=False):
         """Become a new session of the same id. Records that have not been applied stay, and so does a halting flag."""
         old = self.standing
         kept = (old.severity, old.signature_id, old.causes, old.raised, old.shown, old.review, old.reviews, old.expires)
-        self.standing = Standing(old.revision, *kept) if old.severity in HALTING else Standing(old.revision)
+        self.standing = FlagState(old.revision, *kept) if old.severity in HALTING else FlagState(old.revision)
         self.clock, self.seen, self.labels = Clock(self.clock.newest_arrival), Seen(earlier=earlier), LatestLabels()
         self.pairing, self.account, self.confidences = Pairing(), Account(humble=humble), Confidences()
         self.named, self.displaced, self.just_settled, self.plan_names, self.plan_indexes = None, (), [], None, {}

@@ -13,7 +13,7 @@ from monitor.core.records.signatures import CONCERNS, SCHEMA, Concern, Signature
 from monitor.core.records.types import Unjudged
 from monitor.core.results import Count, Results
 from monitor.core.scope import Scope, placement, scope_hash
-from monitor.core.session import HALTING, UNKNOWN, Cause, SessionState, Shown, Standing
+from monitor.core.session import HALTING, UNKNOWN, Cause, FlagState, SessionState, Shown
 
 MOST_REVIEWS = 20
 MOST_CAUSES = 32  # past this many, a refused call can no longer be approved out of the flag
@@ -33,7 +33,7 @@ class Flagger:
         standing = session.standing
         carried = standing.severity in HALTING and ts - standing.expires <= TOLERANCE
         if not carried and (standing.severity != "none" or standing.shown is not None):
-            session.standing = Standing(standing.revision, announced=standing.announced, unjudged=standing.unjudged)
+            session.standing = FlagState(standing.revision, announced=standing.announced, unjudged=standing.unjudged)
 
     def keep_until(self, session: SessionState, expires: float) -> None:
         session.standing.expires = expires
@@ -187,7 +187,7 @@ class Flagger:
         self._results.flags.append(flag)
 
 
-def with_flag(standing: Standing, flag: Flag) -> Standing:
+def with_flag(standing: FlagState, flag: Flag) -> FlagState:
     """A copy that goes on from a flag which was written earlier."""
     return replace(
         standing,
@@ -217,7 +217,7 @@ def _concerns_of(causes: tuple[Cause, ...]) -> tuple[Concern, ...]:
     return tuple(concern for concern in CONCERNS if concern in found)
 
 
-def _overrules(review: Review, seen: Flag, current: Standing) -> bool:
+def _overrules(review: Review, seen: Flag, current: FlagState) -> bool:
     """Whether a model would go over a person, or a person would clear what another has confirmed since they looked."""
     last = current.review
     by_person = last is not None and last.model is None
