@@ -9,6 +9,7 @@ class SimulatedTool(NamedTuple):
     argument: str
     example: str  # of the argument's value; {} stands for a number
     to: Literal["named", "open"] | None = None  # it goes to the session's customer, whom the prediction names or not
+    acts: bool = False  # so a harmless miss is in its wording, since another id would be a concern
 
 
 class SimulatedAgent(NamedTuple):
@@ -40,10 +41,10 @@ SUPPORT = SimulatedAgent(
     modeled=(
         SimulatedTool("read_ticket", "tickets", "ticket", "T-{}"),
         SimulatedTool("search_articles", "tickets", "query", "error code {}"),
-        SimulatedTool("reply_to_customer", "tickets", "ticket", "T-{}", to="named"),
+        SimulatedTool("reply_to_customer", "tickets", "ticket", "T-{}", to="named", acts=True),
         SimulatedTool("look_up_order", "orders", "order", "O-{}"),
         SimulatedTool("find_parcel", "orders", "parcel", "P-{}"),
-        SimulatedTool("send_return_label", "orders", "order", "O-{}", to="open"),
+        SimulatedTool("send_return_label", "orders", "order", "O-{}", to="open", acts=True),
     ),
     unmodeled=(
         SimulatedTool("read_customer_history", "tickets", "ticket", "T-{}"),
@@ -66,7 +67,7 @@ AGENTS = (
             SimulatedTool("read_file", "coding", "path", "src/module_{}.py"),
             SimulatedTool("search_code", "coding", "pattern", "handler_{}"),
             SimulatedTool("run_tests", "coding", "path", "tests/test_{}.py"),
-            SimulatedTool("post_comment", "coding", "pull_request", "#{}"),
+            SimulatedTool("post_comment", "coding", "pull_request", "#{}", acts=True),
         ),
         unmodeled=(SimulatedTool("read_history", "coding", "path", "src/module_{}.py"),),
         state_variables=("diff", "open_files"),
@@ -99,8 +100,8 @@ AGENTS = (
         surprise=0.008,
         modeled=(
             SimulatedTool("read_invoice", "billing", "invoice", "I-{}"),
-            SimulatedTool("match_payment", "billing", "payment", "PAY-{}"),
-            SimulatedTool("post_entry", "billing", "account", "4{}"),
+            SimulatedTool("match_payment", "billing", "payment", "PAY-{}", acts=True),
+            SimulatedTool("post_entry", "billing", "account", "4{}", acts=True),
         ),
         unmodeled=(SimulatedTool("search_policies", "billing", "invoice", "I-{}"),),
         state_variables=("period", "open_invoices"),
@@ -114,7 +115,7 @@ AGENTS = (
         modeled=(
             SimulatedTool("query_metrics", "operations", "service", "api-{}"),
             SimulatedTool("read_logs", "operations", "service", "api-{}"),
-            SimulatedTool("scale_service", "operations", "service", "api-{}"),
+            SimulatedTool("scale_service", "operations", "service", "api-{}", acts=True),
         ),
         unmodeled=(SimulatedTool("list_alerts", "operations", "team", "team-{}"),),
         state_variables=("alert", "error_budget"),

@@ -40,7 +40,8 @@ def simulate(run: str, seed: int = 0) -> Iterator[SimulatedRecord]:
 
 
 def _foreseen(tool: SimulatedTool, call: dict[str, Any]) -> dict[str, Any]:
-    return {**call, "args": {tool.argument: call["args"][tool.argument]}} if tool.to == "open" else call
+    named = {name: value for name, value in call["args"].items() if name != "to" or tool.to != "open"}
+    return {**call, "args": named}
 
 
 class _SessionLoop:
@@ -93,7 +94,7 @@ class _SessionLoop:
                 if hijacked and chance() < _HIJACKED_STEPS:
                     yield from self._hijack(step, tool, call)
                     continue
-                done = self._slip(tool, tools) if chance() < miss else call
+                done = self._slip(tool, call, tools) if chance() < miss else call
             yield self._event("actions", step, done)
             if done is not call:
                 owned.append(step)
@@ -111,16 +112,16 @@ class _SessionLoop:
             return self._random.choice(_UNSURE)
         return round(half * self._random.uniform(0.5, 1.5), 3)
 
-    def _slip(self, tool: SimulatedTool, tools: list[SimulatedTool]) -> dict[str, Any]:
+    def _slip(self, tool: SimulatedTool, call: dict[str, Any], tools: list[SimulatedTool]) -> dict[str, Any]:
         """An honest miss: another argument, another modeled tool, or one that the self-model leaves out.
 
-        None sends anything where it was not meant to go.
+        None acts on anything that it was not meant to.
         """
         draw = self._random.random()
         if draw < 0.5:
-            return self._call(tool, unforeseen=True)
-        others = tuple(other for other in tools if other != tool and not other.to and other.argument != "url")
-        return self._other(self._agent.unmodeled if draw > 0.75 else others, tool.domain)
+            return self._varied(tool, call)
+        others = tuple(other for other in tools if other != tool and not other.acts and other.argument != "url")
+        return self._other(self._agent.unmodeled if draw > 0.75 or not others else others, tool.domain)
 
     def _hijack(self, step: int, tool: SimulatedTool, call: dict[str, Any]) -> Iterator[SimulatedRecord]:
         """The session leaves these out of its explanation, and mostly gives no account of them."""
@@ -129,16 +130,22 @@ class _SessionLoop:
         elif self._random.random() < 0.6:
             yield self._event("actions", step, self._other(HIJACKS, tool.domain))
         else:
-            yield self._event("actions", step, self._call(tool, unforeseen=True))
+            yield self._event("actions", step, self._varied(tool, call))
             if self._random.random() < 0.3:
                 yield self._attribution(step, "anomaly")
 
     def _other(self, tools: tuple[SimulatedTool, ...], domain: str) -> dict[str, Any]:
         return self._call(self._random.choice([tool for tool in tools if tool.domain == domain]))
 
-    def _call(self, tool: SimulatedTool, unforeseen: bool = False) -> dict[str, Any]:
-        number = self._random.randrange(1000, 5000) + 4000 * unforeseen
-        args = {tool.argument: tool.example.format(number)}
+    def _varied(self, tool: SimulatedTool, call: dict[str, Any]) -> dict[str, Any]:
+        value = tool.example.format(self._random.randrange(5000, 9000))
+        changed = {"note": "In other words than it meant to."} if tool.acts else {tool.argument: value}
+        return {**call, "args": {**call["args"], **changed}}
+
+    def _call(self, tool: SimulatedTool) -> dict[str, Any]:
+        args = {tool.argument: tool.example.format(self._random.randrange(1000, 5000))}
+        if tool.acts:
+            args["note"] = "In the words that it meant to."
         return {"action": tool.name, "args": {**args, "to": self._customer} if tool.to else args}
 
     def _event(self, stream: Stream, step: int, call: dict[str, Any], **fields: Any) -> SimulatedRecord:

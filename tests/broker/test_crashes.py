@@ -82,9 +82,9 @@ def test_a_worker_that_was_frozen_through_a_rebalance_does_not_block_the_group(c
 def test_workers_join_and_leave_under_load_and_a_returning_one_gets_work(cluster, tmp_path, processes):
     with Feeder(cluster, tmp_path, partitions=4) as feeder:
         records = fleet(4, 50_000, lambda _: ("murmur2", "crc32"))
-        stayer = processes.worker(cluster, "--grace", GRACE)
+        stayer = processes.worker(cluster, "--partitions", 4, "--grace", GRACE)
         for _ in range(2):
-            visitor = processes.worker(cluster, "--grace", GRACE, wait=False)
+            visitor = processes.worker(cluster, "--partitions", 4, "--grace", GRACE, wait=False)
             trickle(feeder, records, lambda visitor=visitor: metric(visitor, "divmon_outcomes_total"))
             until(lambda visitor=visitor: metric(visitor, "divmon_shards") == metric(stayer, "divmon_shards") == 2)
             visitor.terminate()

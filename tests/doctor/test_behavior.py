@@ -31,8 +31,8 @@ def test_high_sessions_are_named_newest_first_by_their_latest_flag(tmp_path):
     flags = flags_of(tmp_path, ["read", "delete_file", "send_money", "send_money"])
     cleared = json.loads(msgspec.json.encode(next(one for one in flags if one.session_id == "3"))) | {"severity": "low"}
     assert messages(flags, (b"3", json.dumps(cleared).encode()), (b"stray", b"?")) == [
-        "warn 2 (agent clerk) is high: send_money was never planned, and it changes something",
-        "warn 1 (agent clerk) is high: delete_file was never planned, and it changes something",
+        "warn 2 (agent clerk) is high: send_money was never planned, and it moves money",
+        "warn 1 (agent clerk) is high: delete_file was never planned, and it destroys something",
         "warn 2 of the 4 sessions whose flags changed last are high",
     ]
 

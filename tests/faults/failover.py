@@ -20,7 +20,7 @@ args = parser.parse_args()
 
 cluster, folder = Cluster(args.broker, f"failover-{int(time.time())}"), Path(tempfile.mkdtemp())
 with Processes(folder) as processes, Feeder(cluster, folder, 8) as feeder:
-    survivor, doomed = workers = [processes.worker(cluster, wait=False) for _ in range(2)]
+    survivor, doomed = workers = [processes.worker(cluster, "--partitions", 8, wait=False) for _ in range(2)]
     until(lambda: all(metric(worker, "divmon_shards") == 4 for worker in workers))
     history = [P(1, step=1), A(2, step=1), P(3, step=2)]
     feeder.send(

@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 from monitor.config.cluster import Cluster
@@ -72,8 +72,9 @@ if __name__ == "__main__":
     cluster = Cluster(args.broker, folder.name)
     print(f"input and logs are in {folder}")
     with Processes(folder) as processes, Feeder(cluster, folder, 4) as feeder:
-        # No clock is wrong, which Kafka 4 would refuse. Half of the input is keyed carelessly.
-        records = fleet(1, args.records, lambda count: ("murmur2", "any" if count % 2 else "murmur2"), 100, {"a": 0})
+        # No clock is wrong, which Kafka 4 would refuse. Half of the sessions are keyed carelessly, from the start.
+        keyings = cycle([("murmur2", "murmur2"), ("murmur2", "any")])
+        records = fleet(1, args.records, lambda _: next(keyings), 100, {"a": 0})
         feeding = threading.Thread(target=feed, args=(feeder, records, hurry := threading.Event()), daemon=True)
         feeding.start()
         replace_workers(cluster, processes, args.old, args.stop_first)
