@@ -12,22 +12,16 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.options import EVENTS, RATES, TOKEN_EVENTS, Options
-from benchmarks.parts import intake, interfaces, live, scale, throughput, workloads
+from benchmarks.options import RATES, Options
+from benchmarks.parts import interfaces, live, scale, workloads
 from benchmarks.topics import scratch
 from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 
-PARTS = {
-    "live": live,
-    "throughput": throughput,
-    "workloads": workloads,
-    "scale": scale,
-    "interfaces": interfaces,
-    "intake": intake,
-}
+PARTS = {"workloads": workloads, "live": live, "scale": scale, "interfaces": interfaces}
+_LOG = "conversations.jsonl.gz"
 EMBEDDED = (
     "**No --broker was given, so this ran on the embedded broker. It ignores fetch limits, which slows some clients "
     "far more than others: these figures are unfit for comparing peers.**\n"
@@ -43,11 +37,13 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help="default: all")
     parser.add_argument("--broker", metavar="HOST:PORT", help="an Apache Kafka broker (default: the embedded one)")
-    parser.add_argument("--events", type=int, default=EVENTS, metavar="N", help="the backlog; other sizes follow it")
-    parser.add_argument("--runs", type=int, default=3, metavar="N", help="default: 3")
+    parser.add_argument("--release", type=Path, metavar="DIR", help="the source of another release, to measure too")
+    parser.add_argument("--coding", type=Path, metavar="DIR", help="recorded coding sessions (default: simulated)")
+    parser.add_argument("--conversations", type=Path, metavar="DIR", help="the same for conversations with plans")
     parser.add_argument("--only", default="", metavar="ROW,ROW", help="measure just these rows")
     parser.add_argument("--rates", type=int, nargs="+", default=RATES, metavar="N", help="live events a second")
-    parser.add_argument("--recording", type=Path, metavar="DIR", help="holds {predictions,actions}.jsonl.gz")
+    parser.add_argument("--runs", type=int, default=1, metavar="N", help="of workloads and live (default: 1)")
+    parser.add_argument("--size", type=float, default=1, metavar="X", help="scales inputs and live times (default: 1)")
     args = parser.parse_args()
     args.only = frozenset(filter(None, args.only.split(",")))
     for name in set(args.parts) - PARTS.keys():
@@ -56,13 +52,11 @@ def parse() -> argparse.Namespace:
     rows = [row for name in args.parts for row in PARTS[name].ROWS]
     for row in args.only - set(rows):
         parser.error(f"there is no row {row!r}; choose from {', '.join(rows)}")
-    if args.events < 50 * TOKEN_EVENTS or args.runs < 1 or min(args.rates) < 1:
-        parser.error(f"--events must be at least {50 * TOKEN_EVENTS}, and --runs and --rates at least 1")
-    if "recording" in args.only and not args.recording:
-        parser.error("the row 'recording' needs --recording")
-    for name in ("predictions.jsonl.gz", "actions.jsonl.gz"):
-        if args.recording and not (args.recording / name).is_file():
-            parser.error(f"there is no {name} in {args.recording}")
+    if min(args.size, args.runs, *args.rates) <= 0:
+        parser.error("--size, --runs and --rates must be above 0")
+    for folder, name in ((args.release, "monitor/__main__.py"), (args.coding, _LOG), (args.conversations, _LOG)):
+        if folder and not (folder / name).is_file():
+            parser.error(f"there is no {name} in {folder}")
     if sys.platform != "linux":
         parser.error("CPU time and memory are read from /proc, so this needs Linux")
     return args
@@ -86,10 +80,9 @@ def main() -> int:
         cluster = Cluster(broker=broker, prefix="divmon-benchmark")
         with connect(cluster):
             pass
-        options = Options(
-            stack.enter_context(scratch(cluster)), args.events, args.runs, args.only, args.recording, tuple(args.rates)
-        )
-        print(f"{report.hardware()}. Runs: {args.runs}; a cell is their median (lowest to highest).\n", flush=True)
+        chosen = {name: getattr(args, name) for name in Options._fields if name != "cluster"}
+        options = Options(stack.enter_context(scratch(cluster)), **chosen)
+        print(f"{report.hardware()}. A cell with a range is a median (lowest to highest).\n", flush=True)
         finished = [_run(name, options) for name in args.parts if any(map(options.wants, PARTS[name].ROWS))]
     return 0 if all(finished) else 1
 

@@ -1,28 +1,36 @@
 """What every part is given."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from monitor.config.cluster import Cluster
 
-EVENTS = 1_000_000
 RATES = (2_000, 10_000, 20_000)
-# Start-up is measured as the cost of a backlog of this many events.
-TOKEN_EVENTS = 2_000
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(NamedTuple):
     cluster: Cluster
-    events: int
-    runs: int
+    release: Path | None
+    coding: Path | None
+    conversations: Path | None
     only: frozenset[str]
-    recording: Path | None
-    rates: tuple[int, ...] = RATES
+    rates: Sequence[int]
+    runs: int
+    size: float
 
     def wants(self, row: str) -> bool:
         return not self.only or row in self.only
 
-    def scaled(self, size: float) -> int:
-        """A size that is stated for the default `--events`, in proportion to the chosen one."""
-        return max(1, round(size * self.events / EVENTS))
+    def scaled(self, full: float, least: int = 1) -> int:
+        return max(least, round(full * self.size))
+
+    @property
+    def sources(self) -> str:
+        """A note for a table."""
+        given = self.coding, self.conversations
+        coding, talks = (f"the healthy ones of `{one.resolve().name}`" if one else "simulated" for one in given)
+        return (
+            f"Coding sessions are {coding} and conversations are {talks}, each repeated under new ids. "
+            "Spans are copies of one captured run, and all else is simulated."
+        )

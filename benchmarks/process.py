@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 from monitor.errors import DivmonError
 
 DIVMON = (sys.executable, "-m", "monitor")
-PATIENCE_SECONDS = 900
+_SETTINGS = ("DIVMON_", "OTEL_", "PATHWAY_")
 _TICKS = os.sysconf("SC_CLK_TCK")
 
 
@@ -29,7 +29,7 @@ class Usage(NamedTuple):
 
 
 class Process:
-    """It runs in an empty folder of its own and without the caller's `DIVMON_` variables."""
+    """It runs in an empty folder of its own and without the caller's settings for the monitor or for telemetry."""
 
     def __init__(self, *command: object, **variables: str) -> None:
         self._variables = variables
@@ -39,7 +39,7 @@ class Process:
         self._folder = tempfile.TemporaryDirectory(prefix="divmon-benchmark-")
         self._log = Path(self._folder.name, "output")
         self._memory = 0
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("DIVMON_")}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(_SETTINGS)}
         with self._log.open("wb") as log:
             self._began = time.perf_counter()
             self._child = subprocess.Popen(
@@ -54,10 +54,13 @@ class Process:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.kill()
+        self._folder.cleanup()
+
+    def kill(self) -> None:
         if self._child.returncode is None:
             os.killpg(self._child.pid, signal.SIGKILL)
             self._child.wait()
-        self._folder.cleanup()
 
     @property
     def pid(self) -> int:
@@ -79,14 +82,23 @@ class Process:
         self._memory = max(self._memory, memory)
         return Usage(ticks / _TICKS, self._memory, time.perf_counter() - self._began)
 
-    async def until(self, condition: Callable[[], Awaitable[bool]], what: str, pause: float = 0.05) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
+    async def until(
+        self, condition: Callable[[], Awaitable[bool]], what: str, pause: float = 0.05, patience: float = 300
+    ) -> None:
+        deadline = time.monotonic() + patience
         while not await condition():
             if self._child.poll() is not None:
                 raise self.failure(f"ended with status {self._child.returncode} before {what}")
             if time.monotonic() > deadline:
-                raise self.failure(f"ran for {PATIENCE_SECONDS} s without {what}")
+                raise self.failure(f"ran for {patience} s without {what}")
             await asyncio.sleep(pause)
+
+    async def load(self, seconds: float) -> float:
+        """The share of a core that it uses over the next `seconds`."""
+        before = self.usage()
+        await asyncio.sleep(seconds)
+        used = self.usage().since(before)
+        return used.cpu / used.wall
 
     async def finish(self) -> Usage:
         """Wait for it to end by itself, with status 0."""

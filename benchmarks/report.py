@@ -18,8 +18,7 @@ def spread(values: Iterable[float], form: str = ",.0f") -> str:
 
 
 def ratio(above: Iterable[float], below: Iterable[float]) -> str:
-    """Taken run by run, so that a slow spell of the machine falls on both sides."""
-    return spread((a / b for a, b in zip(above, below, strict=True)), ",.2f")
+    return f"{median(above) / median(below):,.2f}"
 
 
 def table(title: str, head: Sequence[str], rows: Iterable[Sequence[str]], note: str = "") -> None:

@@ -3,20 +3,19 @@
 import asyncio
 import secrets
 import time
-import zlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple, Self
 
 import msgspec
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 
-from benchmarks.inputs import STREAMS, Backlog
+from benchmarks.inputs import STREAMS, Sent
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
-from monitor.core.results import Received, Stream
+from monitor.core.results import Received
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
@@ -35,19 +34,18 @@ def murmur2(key: bytes) -> int:
     return partitioner(PARTITIONS)(key.decode())
 
 
-def crc32(key: bytes) -> int:
-    """Where librdkafka puts it."""
-    return zlib.crc32(key) % PARTITIONS
+class Loaded(NamedTuple):
+    """What has been sent to a worker."""
 
-
-@dataclass(frozen=True)
-class Loaded:
-    """A backlog that is on its two topics."""
-
-    cluster: Cluster
     records: int
-    pending: int  # records that come to no outcome: receipts, and predictions that stay open
+    events: int  # the records that come to an outcome; receipts do not
     size: int  # bytes of the values
+
+    @classmethod
+    def of(cls, sent: Sequence[Sent]) -> Self:
+        values = [record.value or b"" for _, record in sent]
+        receipts = sum(b'"type":"' in value and "type" in msgspec.json.decode(value) for value in values)
+        return cls(len(values), len(values) - receipts, sum(map(len, values)))
 
 
 def under(within: Cluster) -> Cluster:
@@ -71,23 +69,22 @@ def scratch(within: Cluster) -> Iterator[Cluster]:
                 time.sleep(0.2)
 
 
-async def load(cluster: Cluster, backlog: Backlog, placement: Placement = murmur2) -> Loaded:
-    """Write `backlog` in uncompressed batches of 16 KB, a producer's default, stamped as if it had just ended."""
+def new_producer(cluster: Cluster) -> AIOKafkaProducer:
+    return AIOKafkaProducer(**client_options(cluster, asynchronous=True), enable_idempotence=True)
+
+
+async def load(cluster: Cluster, sent: Sequence[Sent]) -> Loaded:
+    """Write a backlog in uncompressed batches of 16 KB, a producer's default, stamped as if it had just ended."""
     ensure_topics(cluster, WorkerSettings(), INPUTS)
-    async with AIOKafkaProducer(**client_options(cluster, asynchronous=True), enable_idempotence=True) as producer:
-        return await write(producer, cluster, backlog, placement)
+    async with new_producer(cluster) as producer:
+        await write(producer, cluster, sent, int(time.time() * 1000) - (sent[-1][1].timestamp or 0))
+    return Loaded.of(sent)
 
 
-async def write(
-    producer: AIOKafkaProducer, cluster: Cluster, backlog: Backlog, placement: Placement = murmur2
-) -> Loaded:
-    last = max(record.timestamp or 0 for records in backlog.streams.values() for record in records[-1:])
-    shift = int(time.time() * 1000) - last
-    await asyncio.gather(
-        *(publish(producer, cluster.topic(name), backlog.streams[name], placement, shift) for name in STREAMS)
-    )
-    receipts = sum(b'"type":"' in value and "type" in msgspec.json.decode(value) for value in backlog)
-    return Loaded(cluster, len(backlog), receipts, sum(map(len, backlog)))
+async def write(producer: AIOKafkaProducer, cluster: Cluster, sent: Sequence[Sent], shift: int = 0) -> None:
+    for stream in STREAMS:
+        records = (record for own, record in sent if own == stream)
+        await publish(producer, cluster.topic(stream), records, murmur2, shift)
 
 
 async def publish(
@@ -117,24 +114,3 @@ async def reader(cluster: Cluster, topic: str) -> AsyncIterator[AIOKafkaConsumer
     async with AIOKafkaConsumer(**client_options(cluster, asynchronous=True), **options) as consumer:
         consumer.assign([TopicPartition(topic, partition) for partition in range(PARTITIONS)])
         yield consumer
-
-
-async def read_all(cluster: Cluster, topic: str) -> dict[int, list[Received]]:
-    """What is committed on each partition now."""
-    found: dict[int, list[Received]] = defaultdict(list)
-    async with reader(cluster, topic) as consumer:
-        for partition, end in (await consumer.end_offsets(list(consumer.assignment()))).items():
-            while await consumer.position(partition) < end:
-                for source, records in (await consumer.getmany(timeout_ms=100)).items():
-                    found[source.partition] += [Received(r.value, r.offset, r.key) for r in records]
-    return found
-
-
-async def count_records(cluster: Cluster, topic: str) -> int:
-    """Of a topic that is written without transactions."""
-    async with reader(cluster, topic) as consumer:
-        return int(sum((await consumer.end_offsets(list(consumer.assignment()))).values()))
-
-
-def input_topics(cluster: Cluster) -> dict[Stream, str]:
-    return {stream: cluster.topic(stream) for stream in STREAMS}

@@ -1,7 +1,6 @@
 """Bytewax: both topics keyed by session, and the halves that wait kept in each session's state."""
 
 import gc
-import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -12,9 +11,9 @@ from bytewax.connectors.kafka import KafkaSink, KafkaSinkMessage, KafkaSource
 from bytewax.dataflow import Dataflow
 from bytewax.recovery import RecoveryConfig, init_db_dir
 from bytewax.run import cli_main
-from divergence import divergence
+from divergence import BATCHED_READS, divergence
 
-broker, predictions, actions, output = sys.argv[1:]
+broker, predictions, actions, output, form = sys.argv[1:]
 
 
 class Join(op.StatefulBatchLogic):
@@ -40,11 +39,12 @@ def decode(messages):
 
 
 flow = Dataflow("join")
-messages = op.input("read", flow, KafkaSource([broker], [predictions, actions], batch_size=10_000))
+source = KafkaSource([broker], [predictions, actions], batch_size=10_000, add_config=BATCHED_READS)
+messages = op.input("read", flow, source)
 joined = op.stateful_batch("join", op.flat_map_batch("decode", messages, decode), Join)
 op.output("write", op.key_rm("unkey", joined), KafkaSink([broker], output))
 gc.disable()
-if os.environ.get("RECOVERY"):
+if form == "strongest":
     init_db_dir(Path.cwd(), 1)
     cli_main(flow, epoch_interval=timedelta(seconds=10), recovery_config=RecoveryConfig(Path.cwd()))
 else:

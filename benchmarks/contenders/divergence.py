@@ -1,8 +1,11 @@
-"""The comparison that the peers make: far less than the worker's, and enough for the benchmark's input."""
+"""What the peers share. Their comparison is far less than the worker's, and enough for the benchmark's input."""
 
 from typing import Any
 
 Event = dict[str, Any]
+# The worker reads and writes in batches of about 130 ms, so the peers' clients may too.
+BATCHED_READS = {"fetch.min.bytes": "1000000", "fetch.wait.max.ms": "130"}
+BATCHED_WRITES = {"linger.ms": "130"}
 
 
 def args_differ(predicted: Event, observed: Event) -> bool:

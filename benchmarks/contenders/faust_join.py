@@ -1,12 +1,21 @@
 """The join as Faust's guide would have it: one agent over both topics, and a Table of the halves that wait."""
 
+import gc
 import sys
 
 import faust
 from divergence import divergence
 
-broker, predictions, actions, output = sys.argv[1:]
-app = faust.App(output, broker=f"kafka://{broker}", value_serializer="json", web_enabled=False, topic_partitions=8)
+broker, predictions, actions, output, form = sys.argv[1:]
+app = faust.App(
+    output,
+    broker=f"kafka://{broker}",
+    value_serializer="json",
+    web_enabled=False,
+    topic_partitions=8,
+    producer_linger=0.1,
+    processing_guarantee="exactly_once" if form == "strongest" else "at_least_once",
+)
 waiting = app.Table("waiting")
 divergences = app.topic(output)
 
@@ -22,4 +31,5 @@ async def join(events):
 
 
 sys.argv[1:] = ["worker", "--loglevel", "warn"]
+gc.disable()
 app.main()

@@ -4,9 +4,9 @@ import gc
 import sys
 
 import pathway as pw
-from divergence import args_differ
+from divergence import BATCHED_READS, BATCHED_WRITES, args_differ
 
-broker, predictions_topic, actions_topic, output = sys.argv[1:]
+broker, predictions_topic, actions_topic, output, form = sys.argv[1:]
 
 
 class Action(pw.Schema, append_only=True):
@@ -24,7 +24,7 @@ class Prediction(Action, append_only=True):
 
 def read(topic, schema):
     settings = {"bootstrap.servers": broker, "group.id": f"{output}.{topic}", "auto.offset.reset": "earliest"}
-    return pw.io.kafka.read(settings, topic, schema=schema, format="json")
+    return pw.io.kafka.read(settings | BATCHED_READS, topic, schema=schema, format="json", name=schema.__name__)
 
 
 @pw.udf(deterministic=True)
@@ -54,6 +54,8 @@ divergences = (
     .with_columns(kind=pw.if_else(renamed, "different_action", "different_args"))
     .without(pw.this.predicted_args, pw.this.observed_args)
 )
-pw.io.kafka.write(divergences, {"bootstrap.servers": broker}, output, key=divergences.session_id)
+pw.io.kafka.write(divergences, {"bootstrap.servers": broker} | BATCHED_WRITES, output, key=divergences.session_id)
 gc.disable()
-pw.run(monitoring_level=pw.MonitoringLevel.NONE)
+persistence = pw.persistence.Config(pw.persistence.Backend.filesystem("state"), snapshot_interval_ms=10_000)
+pw.set_license_key(None)  # without a key it sends no telemetry
+pw.run(monitoring_level=pw.MonitoringLevel.NONE, persistence_config=persistence if form == "strongest" else None)

@@ -6,15 +6,18 @@ Its own joins match by key and time, so they cannot pair by step without a repar
 import gc
 import sys
 
-from divergence import divergence
+from divergence import BATCHED_READS, BATCHED_WRITES, divergence
 from quixstreams import Application
 
-broker, predictions, actions, output = sys.argv[1:]
+broker, predictions, actions, output, form = sys.argv[1:]
 app = Application(
     broker_address=broker,
     consumer_group=output,
     auto_offset_reset="earliest",
-    use_changelog_topics=False,
+    use_changelog_topics=form == "strongest",
+    processing_guarantee="exactly-once" if form == "strongest" else "at-least-once",
+    consumer_extra_config=BATCHED_READS,
+    producer_extra_config=BATCHED_WRITES,
     loglevel="WARNING",
 )
 
@@ -31,5 +34,7 @@ def join(event, state):
 
 events = app.dataframe(app.topic(predictions)).concat(app.dataframe(app.topic(actions)))
 events.apply(join, stateful=True).filter(bool).to_topic(app.topic(output))
+# `concat` turns on a buffer that orders the topics by time, which this join has no need of.
+app._dataframe_registry._requires_time_alignment = False
 gc.disable()
 app.run()
