@@ -95,7 +95,7 @@ def _conversation(number: int, own: Fields, request: str, calls: list[tuple[str,
 
 
 def sessions_of(corpus: list[Fields]) -> list[Session]:
-    """As an adapter or a hook sends them by default: with origins and an end, and without requests or excerpts."""
+    """As an adapter or a hook sends them by default: with origins and an end, and no request or excerpt."""
     sessions: dict[str, list[tuple[float, Stream, Fields]]] = defaultdict(list)
     with tempfile.NamedTemporaryFile(suffix=".jsonl") as file:
         Path(file.name).write_bytes(msgspec.json.Encoder().encode_lines(corpus))
@@ -103,6 +103,8 @@ def sessions_of(corpus: list[Fields]) -> list[Session]:
             for stream, record in ((stream, one) for stream, records in batch.streams() for one in records):
                 fields = msgspec.json.decode(record.source.value)
                 fields.pop("request", None)
+                if isinstance(fields.get("args"), str):
+                    fields["args"] = json.loads(fields["args"])
                 for origin in fields.get("origins", {}).values():
                     origin.pop("excerpt", None)
                 if "type" not in fields:

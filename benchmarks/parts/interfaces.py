@@ -28,6 +28,10 @@ from monitor.sdk import Monitor
 
 # What was timed, the size of its input, and what it used.
 Timings = AsyncIterator[tuple[str, str, Usage]]
+_METHOD = (
+    "Wall time, with a command's start-up. A worker's runs from the first send until it has committed the last record, "
+    "which is seen up to 0.3 s late."
+)
 _ROWS_A_REQUEST = 1000
 _PAGE_CACHE_SECONDS = 2  # after this the live page works its figures out anew
 _RESULT = "".join(
@@ -49,7 +53,7 @@ async def run(options: Options) -> None:
     )
     if found:
         head = "", "small input", "ms", "large input", "ms", "its CPU ms", "its peak MB"
-        report.table("Interfaces", head, rows, f"Wall time, with a command's start-up. {options.sources}")
+        report.table("Interfaces", head, rows, f"{_METHOD} {options.sources}")
     if options.wants("hook"):
         _, printed = await timed(sys.executable, "-m", "benchmarks.hook", PYTHONPATH=str(Path(__file__).parents[2]))
         print(f"### The hook\n\n```\n{printed}```\n", flush=True)
