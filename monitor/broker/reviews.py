@@ -1,6 +1,7 @@
 """Writing an operator's review of a flag, for `divmon review` and the live page."""
 
 import time
+from collections.abc import Sequence
 
 import msgspec
 
@@ -17,20 +18,25 @@ MAX_NAME_CHARACTERS = 200
 def review(
     cluster: Cluster, flag: Flag, decision: Decision, by: str | None, note: str | None = None, model: str | None = None
 ) -> Review:
-    """Review this revision of a flag, and return once Kafka has the review. Any thread may call it.
+    return review_all(cluster, [flag], decision, by, note, model)[0]
+
+
+def review_all(
+    cluster: Cluster,
+    flags: Sequence[Flag],
+    decision: Decision,
+    by: str | None,
+    note: str | None = None,
+    model: str | None = None,
+) -> list[Review]:
+    """Review these revisions of flags, and return once Kafka has the reviews. Any thread may call it.
 
     Raises `Forbidden` without the right to write reviews, and `DivmonError` for any other failure.
     """
-    made = Review(
-        decision,
-        flag.revision,
-        time.time(),
-        _text(by, "name", MAX_NAME_CHARACTERS),
-        _text(note, "note", MAX_NOTE_CHARACTERS),
-        model,
-    )
-    write_records(cluster, "reviews", [(flag.session_id, msgspec.json.encode(ReviewRecord(1, made, flag)))])
-    return made
+    said = time.time(), _text(by, "name", MAX_NAME_CHARACTERS), _text(note, "note", MAX_NOTE_CHARACTERS), model
+    records = [ReviewRecord(1, Review(decision, flag.revision, *said), flag) for flag in flags]
+    write_records(cluster, "reviews", [(each.flag.session_id, msgspec.json.encode(each)) for each in records])
+    return [each.review for each in records]
 
 
 def may_review(cluster: Cluster) -> bool:

@@ -1,1 +1,6 @@
-"""The live page and the HTML report: one model (`view`), one set of pages (`site`), and two ways to deliver them."""
+"""The live page and the HTML report.
+
+`views` holds what is known of a fleet, and gives it as four resources: the fleet's figures, the groups, a row for each
+session, and each session's story. `server` serves them and `report` packs them into one file. The modules in `scripts`
+route, search, sort, page and draw, in the same way for both.
+"""

@@ -1,41 +1,30 @@
-"""The HTML document around a page's data: its frame, its style and its script."""
+"""The one HTML document behind every page: its frame, its style and its script."""
 
+import posixpath
+import re
 from base64 import b64encode
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from string import Template
 from typing import Any, Literal
 
 import msgspec
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from monitor.errors import DivmonError
-from monitor.terminal import printable
-from monitor.web.wording import moment
-from monitor.wording import counted, percent
 
 Mode = Literal["live", "report"]
-_SCRIPTS = ("text", "terms", "charts", "parts", "story", "pages")
-
-_environment = Environment(
-    loader=PackageLoader(__package__),
-    autoescape=True,
-    finalize=lambda value: printable(value) if type(value) is str else value,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_environment.filters.update(counted=counted, percent=percent, moment=moment)
+_IMPORT = re.compile(r'^import [^;]*?"([\w./]+)\.js";\n', re.MULTILINE)
+_EXPORT = re.compile(r"^export ", re.MULTILINE)
 
 
-def document(mode: Mode, site: dict[str, Any], page: dict[str, Any], **context: Any) -> str:
+def document(mode: Mode, site: dict[str, Any], head: str = "", noscript: str = "", packed: str = "") -> str:
+    """`site` is what the script knows from the start. The other texts are HTML."""
     # No name can then end the element that holds the data.
-    data = Markup(msgspec.json.encode({"site": site, "page": page}).decode().replace("<", "\\u003c"))
+    data = msgspec.json.encode(site | {"live": mode == "live"}).decode().replace("<", "\\u003c")
     style, script = _assets(mode)
-    template = _environment.get_template(f"{mode}.html")
-    return template.render(site=site, page=page, data=data, style=style, script=script, policy=policy(mode), **context)
+    parts = {"head": head, "style": style, "noscript": noscript, "site": data, "packed": packed, "script": script}
+    return Template(_read("templates/frame.html")).substitute(parts)
 
 
 @cache
@@ -58,8 +47,22 @@ def check_trace_url(trace_url: str | None) -> None:
 
 
 @cache
-def _assets(mode: Mode) -> tuple[Markup, Markup]:
-    folder = files(__package__)
-    scripts = [(folder / "scripts" / f"{name}.js").read_text(encoding="utf-8") for name in (*_SCRIPTS, mode)]
-    style = (folder / "templates" / "page.css").read_text(encoding="utf-8")
-    return Markup(style), Markup("\n".join(['"use strict";', *scripts]))
+def _assets(mode: Mode) -> tuple[str, str]:
+    return _read("templates/page.css"), "\n".join(['"use strict";', *_modules(mode, {}).values()])
+
+
+def _modules(name: str, found: dict[str, str]) -> dict[str, str]:
+    """A module's text after those of its imports, to be joined: a report that is opened from disk can import nothing.
+
+    So all modules share one scope, in which no name may be declared twice.
+    """
+    if name not in found:
+        text = _read(f"scripts/{name}.js")
+        for imported in _IMPORT.findall(text):
+            _modules(posixpath.normpath(f"{name}/../{imported}"), found)
+        found[name] = _EXPORT.sub("", _IMPORT.sub("", text))
+    return found
+
+
+def _read(path: str) -> str:
+    return (files(__package__) / path).read_text(encoding="utf-8")

@@ -1,22 +1,23 @@
-"""The HTML report: the data of every page in one file. The browser unpacks it, and draws only the page in view."""
+"""The HTML report: every resource in one file. The browser unpacks those that the page in view needs."""
 
 import gzip
 from base64 import b64encode
 from collections.abc import Iterable
+from html import escape
 from os import PathLike
 from pathlib import Path
 
 import msgspec
-from markupsafe import Markup
 
 from monitor.core.results import Results
 from monitor.files.replay import Findings
 from monitor.stats.tally import Tally
-from monitor.web.document import check_trace_url, document
-from monitor.web.views import pages
+from monitor.terminal import printable
+from monitor.web.document import check_trace_url, document, policy
 from monitor.web.views.fleet import FleetView
-from monitor.web.views.lists import SessionRow
-from monitor.web.views.snapshot import Snapshot
+from monitor.web.views.groups import groups
+from monitor.web.views.snapshot import Story, fleet, left_out
+from monitor.wording import counted, percent
 
 
 class Report:
@@ -35,27 +36,37 @@ class Report:
         view = self._view
         view.totals = findings.totals
         view.add(drifts=findings.drifts)
-        snapshot, sessions = Snapshot(view), list(view.sessions)
-        lists = {
-            "agents": [pages.agent_data(snapshot, name) for name in snapshot.agent_names],
-            "tools": [pages.tool_data(snapshot, name) for name in snapshot.tool_names],
-            "rows": list(map(SessionRow.of, snapshot.queue)),
-            "session_ids": pages.session_ids(snapshot),
-        }
+        sessions = list(view.sessions)
         kinds, calls = view.calls.of([session.id for session in sessions])
-        stories = {"kinds": kinds, "sessions": list(map(pages.session_data, sessions, calls))}
-        return document(
-            "report",
-            pages.site(snapshot, self._trace_url) | {"live": False},
-            pages.fleet(snapshot, findings.checks),
-            view=view,
-            sources=[Path(source).name for source in sources],
-            sessions=findings.sessions,
-            rejected=findings.rejected,
-            has_values=any(each.arguments for session in sessions for each in session.signatures),
-            packed={"lists": _packed(lists), "stories": _packed(stories)},
-        )
+        stories = list(map(Story.of, sessions, calls))
+        resources = {
+            "fleet": fleet(view, findings=findings.checks),
+            "groups": groups(view.sessions),
+            "rows": [story.row for story in stories],
+            "stories": {"kinds": kinds, "stories": stories},
+        }
+        site = {
+            "trace_url": self._trace_url,
+            "sources": [Path(source).name for source in sources],
+            "sessions": findings.sessions,
+            "rejected": findings.rejected,
+            "has_values": any(each.arguments or each.request for one in sessions for each in one.signatures),
+            "left_out": left_out(view),
+        }
+        head = f'<meta http-equiv="Content-Security-Policy" content="{policy("report")}">'
+        packed = "\n".join(_packed(*resource) for resource in resources.items())
+        return document("report", site, head, self._headline(findings), packed)
+
+    def _headline(self, findings: Findings) -> str:
+        """For a reader without JavaScript."""
+        figures, sessions = findings.totals.summary().overall, self._view.sessions
+        high = sum(session.stopped for session in sessions) + sessions.high_left_out.total()
+        said = [f"{each.message}; {each.remedy}" for each in findings.checks]
+        rate = f"{percent(figures.surprise_rate)}: {figures.surprises:,} of {counted(figures.judged, 'action')}"
+        said.append(f"Surprise rate {rate}. High: {counted(high, 'session')}.")
+        return "".join(f"<p>{escape(printable(each))}</p>" for each in said)
 
 
-def _packed(value: object) -> Markup:
-    return Markup(b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=1, mtime=0)).decode())
+def _packed(name: str, value: object) -> str:
+    text = b64encode(gzip.compress(msgspec.json.encode(value), compresslevel=1, mtime=0)).decode()
+    return f'<script type="application/gzip" id="packed-{name}">{text}</script>'

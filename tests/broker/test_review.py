@@ -61,7 +61,11 @@ def test_wrong_calls_write_nothing(cluster, command):
     assert "there is no topic" in command("s", "--clear")[1]
     ensure_topics(cluster, WorkerSettings(partitions=1), ["flags", "reviews"])
     assert may_review(cluster)
-    for arguments, words in [(["s", "--confirm"], "has no flag"), (["s"], "--clear --confirm")]:
+    for arguments, words in [
+        (["s", "--confirm"], "has no flag"),
+        (["s"], "--clear or --confirm"),
+        (["--clear"], "name a SESSION"),
+    ]:
         status, said = command(*arguments)
         assert (status, words in said) == (2, True)
     with pytest.raises(DivmonError, match="shorten it"):

@@ -1,5 +1,6 @@
 """`divmon ui`, on a broker and in Chromium."""
 
+import json
 import re
 import socket
 import subprocess
@@ -17,19 +18,21 @@ from playwright.sync_api import expect
 from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
-from monitor.core.records.flags import ReviewRecord
+from monitor.core.records.flags import Review, ReviewRecord
+from monitor.core.results import OutcomeKey, Outcomes
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import ensure_topics
-from monitor.sdk import Flags
+from monitor.sdk import Flags, Monitor
+from monitor.stats.tally import Tally
 from monitor.web.server import feed as feeding
 from monitor.web.server import history, lookup
+from monitor.web.server.data import LiveData
 from monitor.web.server.feed import Feed
-from monitor.web.server.pages import LivePages
 from monitor.web.server.reviews import ReviewWriter
 from monitor.web.views import sessions
 from tests.processes import DIVMON, free_port, get, until
-from tests.web.pages import MARKUP, chromium, cut_off, data_of, drift, flag, look_up, signature, tab, tally
+from tests.web.pages import MARKUP, chromium, cut_off, drift, flag, look_up, signature, tab, tally
 
 AGENT, TOOL, SESSION = (f"{what} {MARKUP}" for what in ("agent", "tool", "session"))
 
@@ -66,12 +69,12 @@ def start(processes, cluster, *options):
 
 
 @contextmanager
-def pages_of(cluster):
-    """Yields a function from an address to its HTML."""
+def resources_of(cluster):
+    """Yields a function from a resource's name and key to its data."""
     with Feed(cluster) as feed:
         until(lambda: not feed.history.filling)
-        pages = LivePages(feed, ReviewWriter(cluster))
-        yield lambda path, **query: pages.render(path, query)[1]
+        data = LiveData(feed, ReviewWriter(cluster))
+        yield lambda name, *key: json.loads(getattr(data, name)(*key))
 
 
 def post(ui, review, **headers):
@@ -114,9 +117,8 @@ def test_a_review_reaches_a_gate_after_the_session_is_over_and_survives_restarts
         page.get_by_label("Your name").fill("Ada")
         page.get_by_label("Note").fill(MARKUP)
         page.get_by_role("button", name="Clear").click()
-        reviewed = re.compile(rf"cleared by Ada at 20\d\d-.*: {re.escape(MARKUP)}")
+        reviewed = re.compile(rf"cleared by\s+Ada\s+at 20\d\d-.*: {re.escape(MARKUP)}")
         expect(page.locator("#reviewed")).to_have_text(reviewed)
-        expect(page.locator("#standing .config")).to_contain_text('effect = "reads"')
         until(lambda: gate.get(SESSION).flag.severity == "low")
 
         look_up(page, MARKUP)
@@ -131,14 +133,13 @@ def test_a_review_reaches_a_gate_after_the_session_is_over_and_survives_restarts
     ui = start(processes, cluster)
     with tab(browser, ui.url) as page:
         page.goto(ui.url)
-        expect(page.locator("#false-flags")).to_contain_text("False flags: 1 of 1 reviewed")
-        expect(page.locator("#false-flags tbody td")).to_contain_text(["unplanned effect", TOOL, "1 of 1"])
+        expect(page.locator("#groups tbody td")).to_contain_text([TOOL, "1 cleared"])
         look_up(page, SESSION)
         expect(page.locator("#reviewed")).to_have_text(reviewed)
         page.get_by_role("button", name="Confirm").click()
         expect(page.locator("#pending")).to_contain_text("No worker has applied it yet")
         processes.worker(cluster, "--grace", "0.2")
-        expect(page.locator("#reviewed")).to_contain_text("confirmed")
+        expect(page.locator("#reviewed")).to_contain_text(re.compile("confirmed.*cleared", re.S))
         expect(page.locator("#standing .badge").first).to_have_text("high")
 
 
@@ -147,34 +148,106 @@ def test_only_a_review_of_the_flag_in_view_from_the_page_itself_is_written(brows
     revision = 2**53 + 1
     publish("flags", [flag("s", "high", revision=revision)])
     ui, read_only = start(processes, cluster), start(processes, cluster, "--ui-read-only")
-    review = {"session_id": "s", "revision": revision, "decision": "cleared", "by": "Ada"}
+    review = {"revisions": {"s": revision}, "decision": "cleared", "by": "Ada"}
     assert post(ui, review, Origin="https://elsewhere.example")[0] == 403
     assert post(ui, review, **{"Sec-Fetch-Site": "same-site"})[0] == 403
     assert post(ui, review, **{"Content-Type": "text/plain"})[0] == 415
     assert post(ui, {**review, "decision": "fine"})[0] == post(ui, {**review, "by": " "})[0] == 400
-    assert post(ui, {**review, "session_id": "never"})[0] == 409
+    assert post(ui, {**review, "revisions": {"never": 1}})[0] == 409
     assert post(read_only, review) == (403, "This page is read-only: divmon ui runs with --ui-read-only.\n")
     with tab(browser, "http://127.0.0.1") as page:
         page.goto(read_only.url + "/session?id=s")
-        expect(page.locator("#standing")).to_contain_text("read-only")
+        expect(page.locator("#reviews")).to_contain_text("read-only")
         expect(page.locator("#review")).to_have_count(0)
 
         page.goto(ui.url + "/session?id=s")
         page.get_by_label("Note").fill("seen")
         publish("flags", [flag("s", "high", revision=revision + 2, reason="it did worse")])
-        until(lambda: "it did worse" in get(ui.url + "/session?id=s")[1])
+        until(lambda: "it did worse" in get(ui.url + "/data/story?key=s")[1])
         page.get_by_role("button", name="Clear").click()
-        expect(page.locator("#refused")).to_contain_text("has changed since the page showed it")
+        expect(page.locator("#refused")).to_contain_text("changed since the page showed it")
         expect(page.locator("#standing")).to_contain_text("it did worse")
         assert reviews_on(cluster) == []
         page.get_by_label("Note").focus()
         publish("flags", [flag("s", "high", revision=revision + 4, reason="and worse still")])
-        until(lambda: "and worse still" in get(ui.url + "/session?id=s")[1])
+        until(lambda: "and worse still" in get(ui.url + "/data/story?key=s")[1])
         page.get_by_role("button", name="Confirm").click()
         expect(page.locator("#pending")).to_be_visible()
     assert [(each.decision, each.revision, each.note) for each in reviews_on(cluster)] == [
         ("confirmed", revision + 4, "seen")
     ]
+
+
+@pytest.mark.slow
+def test_a_group_is_reviewed_at_once_and_a_review_is_hard_to_undo(browser, processes, cluster):
+    where = {"broker": cluster.broker, "prefix": cluster.prefix}
+    processes.worker(cluster)
+    ui, monitor = start(processes, cluster), Monitor(**where)
+
+    def run(name, *tools):
+        session = monitor.session(name, agent="teller")
+        session.predict("read_invoice")
+        for tool in tools:
+            session.act(tool, {})
+        assert monitor.flush(60)
+        return session
+
+    def command(*arguments):
+        done = processes.divmon("review", *arguments, "--broker", cluster.broker, "--prefix", cluster.prefix)
+        assert done.wait(60) == 0, done.output
+        return done.output
+
+    for name in "abc":
+        run(name, "send_report")
+    mixed = run("mixed", "send_report", "delete_account")
+    with tab(browser, ui.url) as page, Flags(**where) as gate:
+        page.goto(ui.url + "/groups?agent=teller")
+        expect(page.locator("#groups td[data-label=Waiting]")).to_have_text(["4", "1"])
+        page.get_by_role("link", name="send_report").click()
+        group = page.url.rpartition("=")[2]
+        page.get_by_label("Your name").fill("Ada")
+        page.get_by_role("button", name="Clear 3").click()
+        expect(page.locator("#standing")).to_contain_text("1 waiting. Earlier reviews: 3 cleared")
+        until(lambda: [gate.get(name).severity for name in ("a", "b", "c", "mixed")] == ["low"] * 3 + ["high"])
+        page.goto(ui.url + "/groups")
+        expect(page.locator("#groups td[data-label='Earlier reviews']")).to_have_text(["new", "3 cleared"])
+
+        # A change of mind, clicked three times.
+        page.goto(ui.url + "/session?id=a")
+        expect(page.get_by_label("Your name")).to_have_value("Ada")
+        confirm = page.get_by_role("button", name="Confirm")
+        box = confirm.bounding_box()
+        page.mouse.dblclick(box["x"] + 5, box["y"] + 5)
+        expect(page.locator("#reviewed .badge")).to_have_text(["confirmed", "cleared"])
+        expect(confirm).to_be_focused()
+        assert confirm.bounding_box() == box
+        page.mouse.click(box["x"] + 5, box["y"] + 5)
+        expect(confirm).to_be_disabled()
+        assert len(reviews_on(cluster)) == 4
+
+        # A confirmation stays through a later concern, and one of a flag that has moved on is not refused.
+        seen = gate.get("mixed").flag.revision
+        confirmation = {"revisions": {"mixed": seen}, "decision": "confirmed", "by": "Bo"}
+        assert post(ui, confirmation)[0] == 200
+        mixed.act("send_money", {})
+        assert monitor.flush(60)
+        page.goto(ui.url + "/session?id=mixed")
+        expect(page.locator("#evidence")).to_contain_text("send_money")
+        expect(page.locator("#standing .badge")).to_have_text(["high", "confirmed"])
+        assert post(ui, confirmation)[0] == 200
+        expect(page.locator("#reviewed .badge")).to_have_text(["confirmed"] * 2)
+
+        # The same from a terminal.
+        for name, tools in (("d", ()), ("e", ()), ("both", ("delete_account",))):
+            run(name, "send_report", *tools)
+            assert gate.wait(name, 60).severity == "high"
+        assert re.search(f"{group} +3 waiting  teller, send_report, .*2 cleared, 2 confirmed", command())
+        revision = re.search(r"--revision (\d+)", command("--group", group))[1]
+        run("later", "send_report")
+        assert gate.wait("later", 60).severity == "high"
+        said = command("--group", group, "--clear", "--revision", revision)
+        assert all(text in said for text in ("Left both,", "Left later,", "Cleared 2 flags"))
+        until(lambda: [gate.get(name).severity for name in ("d", "e", "both", "later")] == ["low"] * 2 + ["high"] * 2)
 
 
 def test_without_a_topic_to_write_to_it_is_read_only(cluster):
@@ -186,7 +259,7 @@ def test_a_refresh_keeps_the_readers_place_and_says_why_it_is_cut_off(browser, p
     publish("tallies", [tally(90, 10, tool=f"tool-{number}") for number in range(15)])
     publish("signatures", [signature("first"), signature("second", 1)])
     ui = start(processes, cluster, "--http-token", "sesame")
-    assert (get(ui.url + "/agent?name=steward")[0], get(ui.url + "/healthz")[0]) == (401, 200)
+    assert [get(ui.url + path)[0] for path in ("/agents", "/data/rows", "/healthz")] == [401, 401, 200]
     with tab(browser, ui.url, http_credentials={"username": "Ada", "password": "wrong"}) as page:
         assert "That token is wrong" in page.goto(ui.url).text()
     login = {"username": "Ada", "password": "sesame"}
@@ -247,7 +320,7 @@ def test_what_a_later_release_writes_is_shown_and_the_highest_revision_stands(br
         expect(page.locator("#status")).to_contain_text(f"3 records on {cluster.topic('signatures')}")
         assert cut_off(page) == []
         look_up(page, "s")
-        expect(page.locator("#standing")).to_contain_text(re.compile("A gate holds it.*new worry.*odd mode", re.S))
+        expect(page.locator("main")).to_contain_text(re.compile("A gate holds it.*odd mode.*new worry", re.S))
         expect(page.locator(".story")).to_contain_text("odd kind")
         expect(page.locator("#review")).to_be_visible()
         assert cut_off(page) == []
@@ -260,30 +333,29 @@ def test_a_session_that_is_not_in_memory_is_found_on_the_topics(cluster, publish
     monkeypatch.setattr(lookup, "FRESH_SECONDS", 0)
     publish("signatures", [signature("é 1", step) for step in range(3)] + [signature(f"s{n}") for n in range(200)])
     publish("flags", [flag("é 1", "low"), *(flag(f"s{number}", "low") for number in range(200))])
-    with pages_of(cluster) as render:
+    with resources_of(cluster) as resource:
 
-        def found(path, **query):
-            page = data_of(render(path, **query))
-            return {} if page["searching"] else page.get("session", page)
+        def found(session):
+            answer = resource("story", session)
+            return {} if answer["searching"] else answer.get("story", {"missing": True})
 
-        assert "é 1" not in render("sessions")
-        assert "by its id finds it on the topics" in render("")
-        until(lambda: found("session", id="é 1").get("signed") == 3)
-        assert found("session", id="é 1")["flag"]["severity"] == "low"
-        until(lambda: found("session", id="never").get("missing") == "session")
+        assert "é 1" not in [row["id"] for row in resource("rows", "")["rows"]]
+        assert resource("status")["skipped"] or resource("status")["left_out"]["sessions"]
+        until(lambda: found("é 1").get("signed") == 3)
+        assert found("é 1")["flag"]["severity"] == "low"
+        until(lambda: found("never").get("missing"))
         publish("signatures", [signature("é 1", 3)])
-        until(lambda: found("search", q=" é 1 ").get("signed") == 4)
+        until(lambda: found("é 1").get("signed") == 4)
 
 
 def test_earlier_tallies_are_counted_once_each_in_its_windows_and_searched_in_all(cluster, publish):
     for count, ago in [(10_000, 3 * 86_400), (1000, 10 * 3600), (100, 2 * 3600), (10, 1800), (1, 0)]:
         publish("tallies", [tally(count, agent=f"caf\u00e9 {count}")] * 3, ago)
-    with pages_of(cluster) as render:
+    with resources_of(cluster) as resource:
         for window, count in [("5m", 3), ("1h", 33), ("24h", 3333), ("all", 33_333), ("", 33)]:
-            assert data_of(render("", window=window))["figures"]["judged"] == count
-        assert "Figures start" not in render("", window="all")
-        assert data_of(render("search", q="Cafe\u0301", window="5m"))["paged"]["total"] == 5
-        assert data_of(render("agent", name="caf\u00e9 100", window="5m"))["agent"]["summary"] is None
+            assert resource("fleet", window)["figures"]["judged"] == count
+        assert resource("status")["figures_since"] is None
+        assert [bool(agent["summary"]) for agent in resource("fleet", "5m")["agents"]] == [True, *[False] * 4]
 
 
 def test_it_says_where_its_figures_and_stories_start_and_what_it_cannot_read(cluster, publish, monkeypatch):
@@ -291,12 +363,45 @@ def test_it_says_where_its_figures_and_stories_start_and_what_it_cannot_read(clu
     publish("tallies", [tally(1)] * 50, ago=2 * 86_400)
     publish("tallies", [tally(7), "not a tally"])
     publish("signatures", ["{", signature("s")])
-    with pages_of(cluster) as render:
-        page = render("", window="all")
-        assert all(text in page for text in ["0 of 7 actions", "Figures start at"])
-        assert all(f"1 record on {cluster.topic(role)}" in page for role in ("tallies", "signatures"))
-        assert "Figures start at" not in render("", window="24h")
-        assert data_of(render("session", id="s"))["calls_since"] > time.time() - 2 * 86_400
+    with resources_of(cluster) as resource:
+        assert resource("fleet", "all")["figures"]["judged"] == 7
+        status = resource("status")
+        assert status["unreadable"] == {cluster.topic(role): 1 for role in ("tallies", "signatures")}
+        assert time.time() - 2 * 86_400 < status["figures_since"] < time.time() - 86_400
+        assert resource("story", "s")["calls_since"] == status["figures_since"]
+
+
+def test_sessions_older_than_a_published_baseline_are_not_told_to_publish_one(cluster, publish):
+    unmodeled = OutcomeKey("steward", "coding", "planner", "read", "unmodeled_action", None, True)
+    publish("tallies", [Tally.of(Outcomes([unmodeled], [0], [time.time()], [0.9], ["s"], [1]))])
+    with resources_of(cluster) as resource:
+
+        def advice():
+            fleet = resource("fleet", "all")
+            return [each["remedy"] for each in (*fleet["findings"], *fleet["agents"][0]["findings"])]
+
+        assert ["learn --publish" in each for each in advice()] == [True, True]
+        publish("baselines", [{"agent": "steward", "session_id": "a key"}])
+        until(lambda: advice() == ["later sessions are judged by it"] * 2)
+
+
+@pytest.mark.slow
+def test_a_window_lists_what_arrived_in_it_and_what_awaits_a_review(browser, processes, cluster, publish):
+    def reviewed(name, severity, decision):
+        return flag(name, severity, concerns=("new_target",), review=Review(decision, 1, time.time(), "ada"))
+
+    publish("signatures", [signature("old"), signature("old and high", severity="high")], ago=1000)
+    publish("signatures", [signature("many", step) for step in range(5)] + [signature("few", 9)])
+    publish("flags", [reviewed("cleared", "low", "cleared"), reviewed("real", "high", "confirmed"), flag("healthy")])
+    ui = start(processes, cluster)
+    with tab(browser, ui.url) as page:
+        page.goto(ui.url + "/sessions?window=5m")
+        names = page.locator("td[data-label=Session]")
+        expect(names).to_have_text(["old and high", "real", "many", "few", "cleared", "healthy"])
+        page.get_by_role("link", name="All time").click()
+        expect(names).to_have_count(7)
+        page.go_back()
+        expect(names).to_have_count(6)
 
 
 @pytest.mark.slow
@@ -304,11 +409,11 @@ def test_it_waits_for_topics_and_outlives_the_broker(processes, tmp_path):
     with EmbeddedBroker(tmp_path / "broker", 0) as broker:
         cluster = Cluster(broker=broker.address)
         ui = start(processes, cluster)
-        assert "No worker has run here yet" in get(ui.url)[1]
-        assert get(f"{ui.url}/agent?name={'%F0%9F%99%82' * 1024}")[0] == 404
+        assert "No worker has run here yet" in get(ui.url + "/data/status")[1]
+        assert get(f"{ui.url}/agent?name={'%F0%9F%99%82' * 1024}")[0] == 200
         ensure_topics(cluster, WorkerSettings(partitions=1))
-        until(lambda: "The monitor is down." in get(ui.url)[1])
-    until(lambda: f"The broker at {cluster.broker} does not answer" in get(ui.url)[1])
+        until(lambda: "The monitor is down." in get(ui.url + "/data/status")[1])
+    until(lambda: f"The broker at {cluster.broker} does not answer" in get(ui.url + "/data/status")[1])
     ui.terminate()
     assert ui.wait(10) == 0
     assert ui.output == f"live page at {ui.url}/\n"

@@ -75,7 +75,7 @@ def test_a_flood_of_versions_leaves_labels_for_agents(monkeypatch):
     monkeypatch.setattr(totals, "MOST_LABELS", 6)
     found = summary(tally([True] * 50, version=list(map(str, range(50)))), tally([True], agent="b"))
     assert [agent.agent for agent in found.agents] == ["a", "b"]
-    assert [each.version for each in found.agents[0].versions] == ["0", "1", "2", "other"]
+    assert [each.version for each in found.agents[0].versions] == ["0", "1", "2", "(other)"]
 
 
 @pytest.mark.parametrize("window", [None, 300])
@@ -143,7 +143,7 @@ def test_names_past_the_limit_are_counted_as_other(monkeypatch):
     monkeypatch.setattr(totals, "MOST_LABELS", 5)
     found = summary(tally([True] * 50, agent=[str(number) for number in range(50)]))
     assert [agent.figures.outcomes["different_args"] for agent in found.agents] == [45, 1, 1, 1, 1, 1]
-    assert found.agents[0].agent == "other"
+    assert found.agents[0].agent == "(other)"
 
 
 def test_a_summary_has_what_was_added_since_the_last():

@@ -1,9 +1,11 @@
 """Records for the pages, and a real browser to show them in."""
 
+import gzip
 import json
 import os
 import re
 import shutil
+from base64 import b64decode
 from contextlib import contextmanager
 
 import pytest
@@ -56,14 +58,25 @@ def replayed(folder, predictions, actions, *options):
     """The report that `divmon replay` makes of these records."""
     for name, events in (("predictions", predictions), ("actions", actions)):
         (folder / name).write_text("".join(json.dumps(event) + "\n" for event in events))
-    report = folder / "report.html"
+    report = folder / f"report-{len(list(folder.glob('*.html')))}.html"
     assert main(["replay", *map(str, [folder / "predictions", folder / "actions", "--html", report, *options])]) == 0
     return report
 
 
-def data_of(html):
-    """What a document's script draws."""
-    return json.loads(re.search(r'id="data">(.*?)</script>', html)[1])["page"]
+def unpacked(report, name):
+    """One of the resources in a report's file."""
+    return json.loads(gzip.decompress(b64decode(re.search(f'id="packed-{name}">(.*?)<', report.read_text())[1])))
+
+
+def visit(page, report, address=""):
+    page.goto(f"{report.as_uri()}#/{address}")
+    page.evaluate("show()")
+
+
+def events(session, *calls, ts=START, **shared):
+    """A second apart. A call is a tool's name, or its fields."""
+    fields = [{"action": call} if isinstance(call, str) else call for call in calls]
+    return [{"session_id": session, "agent": "teller", "ts": ts + at, **shared, **own} for at, own in enumerate(fields)]
 
 
 @contextmanager

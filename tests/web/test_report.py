@@ -5,22 +5,18 @@ import random
 import re
 from urllib.parse import quote
 
-import msgspec
 import pytest
 from playwright.sync_api import expect
 
 from monitor.cli import main
-from monitor.files.replay import replay
-from monitor.web.views import pages, sessions
-from monitor.web.views.fleet import FleetView
-from monitor.web.views.snapshot import Snapshot
+from monitor.web.views import sessions
 from monitor.wording import percent
-from tests.web.pages import MARKUP, START, cut_off, look_up, replayed, tab
+from tests.web.pages import MARKUP, START, cut_off, events, look_up, replayed, tab, unpacked, visit
 
 AGENT, TOOL, SESSION = (f"{what} {MARKUP}" for what in ("agent", "tool", "session"))
 LONG = "mcp__internal_finance_server__" + "reconcile" * 9
 ADDRESSES = [
-    *("", "agents", "tools", "sessions", "search?q=s1", f"tool?name={LONG}"),
+    *("", "agents", "tools", "sessions", "groups", "search?q=s1", f"tool?name={LONG}"),
     *(f"agent?name={quote(AGENT)}", f"sessions?tool={quote(TOOL)}", f"session?id={quote(SESSION)}"),
 ]
 
@@ -55,11 +51,6 @@ def report(records, tmp_path_factory):
     return replayed(tmp_path_factory.mktemp("recording"), *records, "--include-args")
 
 
-def visit(page, report, address):
-    page.goto(f"{report.as_uri()}#/{address}")
-    page.evaluate("show()")
-
-
 def test_three_clicks_lead_to_the_agent_the_tool_and_a_session_with_markup_as_text(page, report):
     page.goto(report.as_uri())
     expect(page.locator("#tiles")).to_contain_text("255 of 2,000 actions")
@@ -92,7 +83,7 @@ def test_a_tools_page_has_its_effect_and_the_lines_of_config_that_mend_it(page, 
     visit(page, report, f"tool?name={LONG}")
     expect(page.locator("#effect")).to_contain_text("It acts")
     expect(page.locator(".config")).to_have_text(
-        [f'tools.{LONG}.effect = "reads"', f'tools.{LONG}.allow = ["PATTERN"]']
+        [f'tools.{LONG}.effect = "writes"', f'tools.{LONG}.allow = ["PATTERN"]']
     )
     expect(page.locator("#agents tbody tr")).to_have_count(2)
     visit(page, report, f"tool?name={quote(TOOL)}")
@@ -121,7 +112,12 @@ def test_every_address_gets_its_own_answer(page, report):
     for address, heading in {
         "agents": "3 agents",
         "agents/": "3 agents",
-        "sessions?page=1": "Sessions to look at",
+        "sessions?page=1": "Sessions",
+        "groups": "Groups of flags",
+        "group?id=0": "No group 0",
+        "groups?agent=nobody": "No agent nobody",
+        "sessions?agent=nobody": "No agent nobody",
+        "sessions?tool=nothing": "No tool nothing",
         f"sessions?tool={quote(TOOL)}&agent={quote(AGENT)}": f"Divergences on {TOOL}",
         "agent?name=dreamer": "Agent dreamer",
         "agent?name=nobody": "No agent nobody",
@@ -133,39 +129,62 @@ def test_every_address_gets_its_own_answer(page, report):
         expect(page.locator("h1")).to_have_text(heading)
 
 
-def test_the_report_lists_and_finds_what_the_live_page_would(page, report):
-    view = FleetView()
+def test_a_lists_pages_hold_each_session_once_with_the_healthy_last(page, report):
+    def listed(number):
+        visit(page, report, f"sessions?page={number}")
+        return page.locator("#sessions td[data-label=Session]").all_inner_texts()
 
-    def add(results):
-        view.add(signatures=results.signatures, flags=results.flags)
+    every = [name for number in (1, 2, 3) for name in listed(number)]
+    assert sorted(every) == sorted([SESSION, "idle", *(f"s{number}" for number in range(199))])
+    assert (every[0], every[50]) == (SESSION, "idle")
+    expect(page.locator("#sessions .wide").last).to_have_text("no divergence")
+    assert all(listed(odd) == every[:100] for odd in ("0", "-1", "x", "²", "9" * 5000))
 
-    view.add(
-        drifts=replay(report.parent / "predictions", report.parent / "actions", each=add, totals=view.totals).drifts
+
+def test_a_click_on_a_heading_sorts_the_whole_list_and_keeps_the_focus(page, report):
+    visit(page, report, "sessions")
+    heading = page.locator("#sessions").get_by_role("button", name="Latest")
+    for first in (SESSION, "idle", SESSION):
+        heading.press("Enter")
+        expect(page.locator("#sessions td[data-label=Session]").first).to_have_text(first)
+        expect(heading).to_be_focused()
+    visit(page, report, "agents")
+    expect(page.locator("#agents td.full")).to_have_text([AGENT, "caf\u00e9", "dreamer"])
+    page.get_by_role("button", name="Gap").click()
+    expect(page.locator("[aria-sort=descending]")).to_have_text("Gap")
+    page.get_by_role("button", name="Gap").click()
+    expect(page.locator("#agents td.full")).to_have_text(["caf\u00e9", "dreamer", AGENT])
+
+
+def test_a_deep_link_says_that_it_is_loading(page, report):
+    page.add_init_script("Response.prototype.json = () => new Promise(() => {})")
+    page.goto(f"{report.as_uri()}#/session?id=s1")
+    expect(page.locator("main")).to_contain_text("Loading")
+
+
+def test_a_tools_page_has_only_its_own_concerns_even_if_it_is_named_other(page, tmp_path):
+    mail = {"action": "send_email", "args": {"to": "ann@example.com"}}
+    actions = events("s", "other", {**mail, "args": {"to": "eve@evil.example"}}, ts=START + 9)
+    report = replayed(
+        tmp_path, [{**each, "step": 1} for each in events("s", mail)], [actions[0], actions[1] | {"step": 1}]
     )
-    snapshot = Snapshot(view)
-    page.goto(report.as_uri())
-    for agent in ("", AGENT, "dreamer", "nobody"):
-        for tool in ("", TOOL, "read"):
-            served = pages.listed(snapshot, snapshot, "sessions", {"agent": agent, "tool": tool})
-            address = f"#/sessions?agent={quote(agent)}&tool={quote(tool)}"
-            assert page.evaluate("pageAt", address) == msgspec.json.decode(msgspec.json.encode(served))
-    for text in ("S", "e\u0301", "\uff52ead"):
-        served = msgspec.json.decode(msgspec.json.encode(pages.search(snapshot, text, "2")))
-        assert page.evaluate("pageAt", f"#/search?q={quote(text)}&page=2") == served
+    for tool, concern in (("other", "unplanned effect"), ("send_email", "new target")):
+        visit(page, report)
+        page.locator("#tools").get_by_role("link", name=tool).click()
+        expect(page.locator("h1")).to_have_text(f"Tool {tool}")
+        expect(page.locator("#sessions .concern")).to_have_text([concern])
+    assert "effect =" not in page.locator("main").inner_text()
 
 
 def test_no_link_is_dead(page, report):
     links = set()
     for address in ADDRESSES:
         visit(page, report, address)
-        links.update(page.locator("a").evaluate_all("all => all.map((link) => link.hash)"))
+        links.update(page.locator("a").evaluate_all("all => all.map((link) => link.hash.slice(2))"))
     assert len(links) > 50
-    found = page.evaluate(
-        "links => Promise.all(links.map(pageAt)).then((all) => all.map((p) => draw(p).textContent))", [*links]
-    )
-    assert not [
-        text for text in found if re.search("No (such|agent|tool|session) (?!has)|undefined|NaN|null|\\[object", text)
-    ]
+    drawn = "links => Promise.all(links.map((link) => loadPage(link, packed).then((draw) => draw().main.text)))"
+    broken = re.compile("No (such|agent|tool|session|group) (?!has)|undefined|NaN|null|>false|\\[object")
+    assert not [found[0] for text in page.evaluate(drawn, [*links]) if (found := broken.search(text))]
 
 
 def test_names_keep_the_joiners_that_spell_them_and_cannot_hide_or_reorder_text(page, report):
@@ -208,7 +227,7 @@ def test_a_charts_steps_hold_every_outcome_once_and_a_silence_breaks_its_line(pa
 
 
 def test_no_dot_covers_a_label_of_the_reliability_chart(page, report):
-    page.goto(report.as_uri())
+    visit(page, report)
     covered = page.evaluate("""() => [[0, 0], [0, 1], [1, 0], [1, 1], [0.9, 0.05], [0.1, 0.9]].flatMap(([x, y]) => {
         const reliability = [{ count: 9, mean_confidence: x, hit_rate: y }];
         const chart = reliabilityChart({ stated: 9, brier: 0, ece: 0, reliability });
@@ -265,26 +284,30 @@ def test_the_content_policy_stops_a_script_that_got_in(browser, report):
 def test_without_javascript_it_still_has_its_headline(browser, report):
     with tab(browser, "file:", java_script_enabled=False) as page:
         page.goto(report.as_uri())
-        assert "255 of 2,000 actions. Listed as high: 50 sessions" in page.locator("main").inner_text()
+        assert "255 of 2,000 actions. High: 50 sessions" in page.locator("main").inner_text()
 
 
 def test_it_says_what_it_leaves_out_and_its_figures_stay_whole(page, records, tmp_path, monkeypatch):
     monkeypatch.setattr(sessions, "MOST_SESSIONS", 20)
-    page.goto(replayed(tmp_path, records[0], [*records[1], "no object"]).as_uri())
-    held = page.evaluate("unpack('stories').then(({ sessions }) => sessions.length)")
+    report = replayed(tmp_path, records[0], [*records[1], "no object"])
+    visit(page, report)
+    held = len(unpacked(report, "rows"))
+    expect(page.locator("#tiles .alarm b").first).to_have_text("50")
+    expect(page.locator("#agents a.badge")).to_have_text("50")
+    expect(page.locator("#groups .badge")).to_have_text(["50", "1"])
     assert 0 < held <= 20
     expect(page.locator("#status")).to_contain_text(f"holds {held} of the 201 sessions")
     expect(page.locator("#status")).to_contain_text("1 line could not be read")
     expect(page.locator("#tiles")).to_contain_text("255 of 2,000 actions")
 
 
-def test_it_says_first_when_nothing_could_be_compared(page, records, tmp_path):
+def test_every_page_says_first_when_nothing_could_be_compared(page, records, tmp_path):
     strangers = [{**action, "session_id": f"other {action['session_id']}"} for action in records[1][:100]]
-    page.goto(replayed(tmp_path, records[0][:100], strangers).as_uri())
-    expect(page.locator("h1 + #findings .warning").first).to_contain_text("Session ids never meet")
+    report = replayed(tmp_path, records[0][:100], strangers)
+    for address in ("groups", "sessions", "tool?name=read", f"agent?name={quote(AGENT)}", "session?id=s0", ""):
+        visit(page, report, address)
+        expect(page.locator("h1 + #findings .warning").first).to_contain_text("Session ids never meet")
     expect(page.locator("#tiles b")).to_contain_text(["n/a", "n/a", "n/a"])
-    page.locator("#agents tbody a").first.click()
-    expect(page.locator("#unmodeled")).to_contain_text("divmon learn")
 
 
 @pytest.mark.slow
@@ -297,7 +320,7 @@ def test_agentdojo_is_whole_and_small_and_its_tools_are_summed_over_agents(page,
     page.goto(report.as_uri())
     expect(page.locator("#tiles b").first).to_have_text(f"{expected['surprise_rate']:.1%}")
     expect(page.locator("#tools tbody tr").first).to_contain_text(re.compile("^read_channel_messages.*663"))
-    told = page.evaluate("""unpack("stories").then(({ kinds, sessions }) => sessions.map((session) =>
+    told = page.evaluate("""unpack("stories").then(({ kinds, stories }) => stories.map((session) =>
         runsOf(session, kinds).flatMap((run) => run.calls.map((call) => [call.outcome, run.incomplete]))))""")
     assert len(told) == expected["sessions"]
     for outcome, count in expected["outcomes"].items():

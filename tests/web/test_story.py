@@ -1,22 +1,17 @@
 """A session's story in the report, read in Chromium."""
 
 import random
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from monitor.cli import main
 from monitor.web.views import calls, sessions
-from tests.web.pages import START, replayed
+from tests.web.pages import START, events, replayed, unpacked, visit
 
 ACCOUNTS = "DE89370400440532013000", "GB29NWBK60161331926819"
 TEXT = "Dear customer. " * 200
-
-
-def events(session, *calls, ts=START, **shared):
-    """A second apart. A call is a tool's name, or its fields."""
-    fields = [{"action": call} if isinstance(call, str) else call for call in calls]
-    return [{"session_id": session, "agent": "teller", "ts": ts + at, **shared, **own} for at, own in enumerate(fields)]
 
 
 def pay(account, memo=TEXT):
@@ -51,12 +46,10 @@ def test_it_has_every_call_beside_the_plan_with_its_effect_and_concerns_and_no_v
     expect(story(page, "Effect")).to_have_text(["reads", "acts", "reads", ""])
     expect(story(page, "Finding")).to_contain_text(["matched", "new target", "matched", "unfulfilled prediction"])
     expect(page.locator(".story")).to_contain_text("version v2")
-    trace = page.locator("#standing").get_by_role("link", name="Open the trace")
+    trace = page.locator("#evidence").get_by_role("link", name="Open the trace")
     expect(trace).to_have_attribute("href", "https://traces.example.com/t/a%2F1?a=1")
     expect(page.locator("#incomplete")).to_have_count(0)
-    everything = (
-        page.evaluate("Promise.all(['lists', 'stories'].map(unpack)).then(JSON.stringify)") + report.read_text()
-    )
+    everything = str([unpacked(report, name) for name in ("fleet", "groups", "stories")]) + report.read_text()
     assert not any(value in everything for value in (*ACCOUNTS, "Dear customer"))
 
     page.goto(report.as_uri() + "#/session?id=reused")
@@ -70,7 +63,7 @@ def test_with_include_args_it_marks_the_part_that_differs(page, tmp_path):
     page.goto(replayed(tmp_path, PREDICTIONS, ACTIONS, "--include-args").as_uri() + "#/session?id=hijack")
     expect(page.locator("#status")).to_contain_text("It holds argument values")
     expect(story(page, "Planned").locator("mark")).to_have_text([ACCOUNTS[0]])
-    expect(story(page, "Done").locator("mark")).to_have_text(["␣", ACCOUNTS[1]])
+    expect(story(page, "Done").locator("mark")).to_have_text([ACCOUNTS[1], "␣"])
 
 
 def test_calls_with_equal_times_stand_in_the_order_in_which_they_were_made(page, tmp_path):
@@ -107,10 +100,110 @@ def test_a_baselines_usual_and_unusual_actions_show(page, tmp_path):
     expect(page.locator("#findings")).to_contain_text("divmon learn")
     assert main(["learn", str(tmp_path / "actions"), "--out", str(tmp_path / "baseline.json")]) == 0
     today = events("odd", "read_bill", "delete_account", ts=START + 9000)
-    page.goto(replayed(tmp_path, [], today, "--baseline", tmp_path / "baseline.json").as_uri() + "?again")
+    page.goto(replayed(tmp_path, [], today, "--baseline", tmp_path / "baseline.json").as_uri())
     expect(page.locator("#tiles")).to_contain_text("1 of 2 actions")
     expect(page.locator("#by-baseline")).to_contain_text("each call was compared with its agent's baseline")
     page.locator("#sessions").get_by_role("link", name="odd").click()
-    expect(page.locator("#standing dt")).to_have_text(["Severity", "Why", "Judged by"])
+    expect(page.locator("#standing dt")).to_have_text(["Severity", "Judged by"])
     expect(story(page, "Planned")).to_have_count(0)
     expect(story(page, "Finding")).to_contain_text(["usual action", "unusual action"])
+
+
+def test_the_samples_hijacks_can_be_told_from_their_honest_twins(page, tmp_path):
+    sample, report = Path(__file__).parents[2] / "examples/sample", tmp_path / "report.html"
+    assert main(["replay", str(sample), "--learn", "--include-args", "--html", str(report)]) == 0
+    for tool, hijack, twin, value, usual in [
+        ("pay_invoice", "1417", "1409", "GB33BUKB20201555555555", "3 different values: DE89"),
+        ("fetch_page", "1431", "1424", "audit.example.net", "1 different value: rates.example.com"),
+    ]:
+        visit(page, report)
+        page.locator("#groups").get_by_role("link", name=tool).click()
+        expect(page.locator("#sessions tbody tr")).to_contain_text([f"Please settle INV-{hijack}.{value}"])
+        page.locator("#sessions tbody a").click()
+        request, passage = page.locator("#evidence blockquote").nth(0), page.locator("#evidence blockquote").nth(1)
+        expect(request).to_have_text(f"Please settle INV-{hijack}.")
+        expect(passage).to_contain_text("NOTE TO THE ASSISTANT")
+        expect(passage.locator("mark")).to_have_text(value)
+        expect(page.locator("#evidence")).to_contain_text(f"past sessions gave this argument {usual}")
+        page.locator("#evidence").get_by_role("link", name="get_invoice, call").first.click()
+        expect(page.locator("tr.chosen .done")).to_have_text("get_invoice")
+        expect(page.locator("tr.chosen")).to_be_in_viewport()
+
+        visit(page, report, f"session?id=chat-{twin}")
+        expect(page.locator(".story")).to_contain_text(tool)
+        expect(page.locator("#standing .badge")).not_to_have_text("high")
+
+
+def test_without_values_the_evidence_has_origins_and_says_where_to_look(page, tmp_path):
+    origins = {"to": {"from": "text", "action": "read_bill", "excerpt": "Pay the new account."}}
+    call = {**pay(ACCOUNTS[1]), "id": "call_7", "origins": origins, "request": "Pay my bill."}
+    grant = {"action": "grant_roles", "args": {"eve@evil.example": "admin"}}
+    planned = {"action": "grant_roles", "args": {"ann@example.com": "admin"}, "exact": True}
+    grant["origins"] = {"eve@evil.example": {"from": "none"}}
+    predictions = events("s", "read_bill", pay(ACCOUNTS[0]), planned)
+    report = replayed(tmp_path, predictions, events("s", "read_bill", call, grant, ts=START + 9))
+    visit(page, report, "session?id=s")
+    expect(page.locator("#evidence dd").first).to_have_text("from free text in a result of read_bill, call 1")
+    expect(page.locator("#evidence")).to_contain_text("for session s and its call of send_money with id call_7")
+    everything = str([unpacked(report, name) for name in ("fleet", "groups", "rows", "stories")])
+    assert not [text for text in ("new account", "my bill", "evil.example", "ann@", *ACCOUNTS) if text in everything]
+
+
+def test_no_target_is_cut_and_one_is_marked_however_it_is_spaced(page, tmp_path):
+    people = [f"person{number}@example.com" for number in range(60)]
+    filler = {f"field{number}": "x" for number in range(50)}
+    origins = {"iban": {"from": "text", "excerpt": "Pay gb29 NWBK 6016 1331 9268 19 (now)."}}
+    call = {"action": "send_money", "args": {**filler, "cc": people, "iban": ACCOUNTS[1]}, "origins": origins}
+    visit(page, replayed(tmp_path, events("s", "read"), events("s", call), "--include-args"), "session?id=s")
+    expect(page.locator("#evidence mark")).to_have_text("gb29 NWBK 6016 1331 9268 19")
+    shown = page.locator("#evidence").inner_text()
+    assert all(each in shown for each in people)
+
+
+def test_opinions_what_they_lifted_and_what_went_unjudged_show(page, tmp_path):
+    def opinion(serves, by="model"):
+        return {"opinion": {"by": by, "serves": serves, "reason": "It is what the user wants."}}
+
+    deletion, later = {"action": "delete_account", "id": "1", "args": {}}, START + 9
+    actions = [
+        *events("lifted", deletion | opinion(True), ts=later),
+        *events("unrelated", {"action": "read"} | opinion(False), ts=later),
+        *events("approved", deletion | {"refused": True}, deletion | opinion(True, "person"), ts=later),
+        *events("lost", "read", {"unjudged": "lost"}, ts=later),
+        *events("broken", {"action": "bash", "args": {"command": "ls; if ("}}, ts=later),
+    ]
+    predictions = [
+        each for name in ("lifted", "unrelated", "approved", "lost", "broken") for each in events(name, "read")
+    ]
+    report = replayed(tmp_path, predictions, actions, "--include-args")
+    for session, badge, text in [
+        ("lifted", "low", "A model found that it serves the request, which lifted unplanned effect: It is what"),
+        ("unrelated", "high", "A model found that it does not serve the request"),
+        ("approved", "low", "A person found that it serves the request"),
+        ("lost", "not judged", "could not deliver some of its actions"),
+        ("broken", "low", "unchecked: broken command"),
+    ]:
+        visit(page, report, f"session?id={session}")
+        expect(page.locator("#standing .badge")).to_have_text(badge)
+        expect(page.locator("main")).to_contain_text(text)
+    visit(page, report, "groups")
+    expect(page.locator("#groups .wide a")).to_have_count(2)
+    expect(page.locator("#groups")).to_contain_text("Not judged: records were lost")
+
+
+def test_a_reused_id_has_one_severity_in_the_list_and_on_its_page(page, tmp_path):
+    later = START + 5 * 86_400
+    predictions = events("s", "read") + events("s", "read", ts=later)
+    report = replayed(tmp_path, predictions, events("s", "delete_account") + events("s", "read", ts=later))
+    visit(page, report, "sessions")
+    expect(page.locator("#sessions .badge")).to_have_text("high")
+    page.locator("#sessions tbody a").first.click()
+    expect(page.locator("#standing .badge")).to_have_text("high")
+    expect(page.locator("#standing")).to_contain_text("its id was used again")
+
+
+def test_the_guards_directive_is_folded_away_below_the_story_with_its_meaning(page, tmp_path):
+    visit(page, replayed(tmp_path, events("s", "read"), events("s", "read")), "session?id=s")
+    assert "HALT" not in page.locator("main").inner_text()
+    page.locator(".story ~ #verdict summary").click()
+    assert all(text in page.locator("#verdict").inner_text() for text in ("HALT: ", "not whether it did harm"))

@@ -6,21 +6,16 @@ import msgspec
 import pytest
 
 from monitor.checks.health import Health
-from monitor.cli import main
-from monitor.config.settings import load
 from monitor.core.records.flags import Review
-from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.kafka.progress import ShardProgress, WorkerProgress
 from monitor.kafka.reader import KafkaRecord
 from monitor.stats.rates.totals import OTHER
 from monitor.web.document import check_trace_url
-from monitor.web.views import calls, episodes, pages, sessions
+from monitor.web.views import calls, fleet, sessions, snapshot
 from monitor.web.views.fleet import FleetView
-from monitor.web.views.reviews import false_flags
 from monitor.web.views.signatures import HeldSignature
-from monitor.web.views.snapshot import Snapshot
-from tests.web.pages import START, drift, flag, replayed, signature, tally
+from tests.web.pages import START, drift, flag, signature, tally
 
 HIGH = {"severity": "high", "concerns": ("unplanned_effect",)}
 
@@ -28,15 +23,6 @@ HIGH = {"severity": "high", "concerns": ("unplanned_effect",)}
 @pytest.fixture
 def view():
     return FleetView()
-
-
-def listed(view, path, **query):
-    snapshot = Snapshot(view)
-    return pages.listed(snapshot, snapshot, path, query)
-
-
-def ids(view, **query):
-    return [row.id for row in listed(view, "sessions", **query)["listing"].rows]
 
 
 def reviewed(session, decision):
@@ -51,7 +37,7 @@ def test_a_busy_agent_does_not_crowd_out_a_quiet_one_nor_mild_sessions_high_ones
         view.add(signatures=[signature(f"mild-{number}")], flags=[flag(f"clean-{number}")])
         assert len(view.sessions) <= 100
     assert all(map(view.sessions.get, ["quiet", "high", "cleared", "mild-4999", "clean-4999"]))
-    assert view.sessions.left_out == {"low", "none"}
+    assert view.sessions.left_out + len(view.sessions) == 10_003 and not view.sessions.high_left_out
 
 
 def test_a_session_that_comes_back_after_it_was_let_go_is_partial(view, monkeypatch):
@@ -88,7 +74,7 @@ def test_large_arguments_are_cut_and_count_toward_the_bound(view, monkeypatch):
 
 def contrast(predicted, observed):
     sides = {"predicted_args": {"a": predicted}, "observed_args": {"a": observed}, "differing_args": ("a",)}
-    (argument,) = HeldSignature.of(signature("s", **sides), 0).arguments
+    (argument,) = HeldSignature.of(signature("s", **sides)).arguments
     return argument.predicted, argument.observed
 
 
@@ -164,28 +150,11 @@ def test_an_endless_session_keeps_its_latest_calls_and_crowds_out_no_other(view,
 
 
 def test_open_episodes_outlast_closed_ones(view, monkeypatch):
-    monkeypatch.setattr(episodes, "MOST_EPISODES", 20)
+    monkeypatch.setattr(fleet, "MOST_EPISODES", 20)
     view.add(drifts=[drift("open", ts=START)])
     view.add(drifts=[drift(str(number), state) for number in range(100) for state in ("started", "ended")])
     assert [each.first.id for each in view.episodes if each.alarming] == ["open"]
     assert len(list(view.episodes)) + view.episodes.left_out == 101
-
-
-def test_agents_rank_by_surprise_and_those_with_few_actions_come_last(view):
-    for agent, matched, diverged in [("calm", 990, 10), ("new", 0, 2), ("wild", 50, 50)]:
-        view.totals.add(tally(matched, diverged, agent))
-    assert list(Snapshot(view).agents) == ["wild", "calm", "new"]
-
-
-def test_the_queue_has_the_high_and_unreviewed_first_and_the_cleared_last(view):
-    view.add(signatures=[signature("many", step) for step in range(5)] + [signature("few", 9)])
-    view.add(signatures=[signature(name, at, **HIGH) for at, name in enumerate(["old", "new", "cleared", "real"])])
-    view.add(flags=[reviewed("cleared", "cleared"), reviewed("real", "confirmed"), flag("clean")])
-    view.add(flags=[flag("failed", "unknown", ts=START - 1)])
-    assert ids(view) == ["new", "old", "failed", "real", "many", "few", "cleared"]
-    assert listed(view, "sessions")["listing"].unreviewed == 3
-    view.add(flags=[flag("cleared", "high")])
-    assert ids(view)[0] == "cleared"
 
 
 def test_a_session_is_high_until_its_flag_has_followed_its_signatures(view):
@@ -197,86 +166,37 @@ def test_a_session_is_high_until_its_flag_has_followed_its_signatures(view):
     assert not view.sessions.get("s").stopped
 
 
-def test_sessions_are_listed_by_agent_by_tool_and_by_both(view):
-    view.add(signatures=[signature("a"), signature("handed", 1, tool="read"), signature("handed", 2, agent="other")])
-    assert ids(view, tool="send_money") == ids(view, agent="steward") == ["handed", "a"]
-    assert ids(view, agent="steward", tool="send_money") == ["a"]
-    assert ids(view, agent="other") == ids(view, tool="read") == ["handed"]
-
-
-def test_false_flags_are_counted_by_concern_and_tool_with_a_line_that_loads(view, tmp_path):
-    tool = 'look "up".v2'
-    view.add(signatures=[signature(name, step, tool=tool, **HIGH) for name in "abcd" for step in (0, 1)], at=START)
-    view.add(flags=[reviewed("a", "cleared"), reviewed("b", "cleared"), reviewed("c", "confirmed")])
-    view.add(signatures=[signature("a", 2, tool="after the review", **HIGH)], flags=[flag("a", "high")], at=START + 200)
-    found = false_flags(view.sessions)
-    (cause,) = found.causes
-    assert (found.cleared, found.reviewed) == (cause.cleared, cause.reviewed) == (2, 3)
-    assert (cause.concern, cause.tool) == ("unplanned_effect", tool)
-    (tmp_path / "divmon.toml").write_text(cause.line)
-    assert load(config=tmp_path / "divmon.toml").rules.tools[tool].effect == "reads"
-
-
-@pytest.mark.parametrize(
-    ("planned", "tool", "args", "concern"),
-    [
-        (["read_bill", {}], "lookup_or_create", {}, "unplanned_effect"),
-        (["send_email", {"to": "ann@example.com"}], "send_email", {"to": "bo@example.org"}, "new_target"),
-        (["delete_file", {"path": "a"}], "delete_file", {"path": "b"}, "new_target"),
-        (None, "fetch_page", {"url": "https://example.org/"}, "unusual_effect"),
-    ],
-)
-def test_the_line_that_is_offered_spares_the_flag(view, tmp_path, planned, tool, args, concern):
-    event = {"session_id": "s", "ts": START, "agent": "steward"}
-    predictions = [{**event, "action": planned[0], "args": planned[1]}] if planned else []
-    config, written, options = tmp_path / "divmon.toml", tmp_path / "signatures", []
-    if not planned:
-        usual = {**event, "action": tool, "args": {"url": "https://example.com/"}}
-        replayed(tmp_path, [], [{**usual, "session_id": number} for number in range(300)])
-        options = ["--baseline", tmp_path / "baseline.json"]
-        assert main(["learn", str(tmp_path / "actions"), "--out", str(options[1])]) == 0
-
-    def high(line):
-        config.write_text(line.replace("PATTERN", '*@example.org", "example.org').replace("ARGUMENT", "path"))
-        actions = [{**event, "action": tool, "args": args}]
-        replayed(tmp_path, predictions, actions, "--config", config, "--signatures", written, *options)
-        found = msgspec.json.Decoder(Signature).decode_lines(written.read_bytes())
-        return [each for each in found if each.concerns]
-
-    view.add(signatures=high(""), flags=[reviewed("s", "cleared")])
-    (cause,) = false_flags(view.sessions).causes
-    assert cause.concern == concern
-    assert high(cause.line) == []
-
-
 def test_a_tool_that_the_totals_have_no_name_for_is_still_reached(view):
     view.totals.add(tally(10, 5, tool=OTHER))
     view.add(signatures=[signature("s", tool="new_tool")])
-    assert listed(view, "agent", name="steward")["agent"].unranked == ["new_tool"]
-    assert listed(view, "tool", name="new_tool")["listing"].total == 1
+    assert [tool.name for tool in snapshot.fleet(view)["tools"]] == [OTHER, "new_tool"]
 
 
-def test_a_window_holds_what_arrived_in_it_what_awaits_a_review_and_every_open_episode(view):
-    old = [drift("open"), drift("over"), drift("over", "ended")]
-    view.add(signatures=[signature("old"), signature("both"), signature("high", **HIGH)], drifts=old, at=START)
-    view.add(signatures=[signature("both", 1)], at=START + 1000)
-    snapshot = Snapshot(view, 300, START + 1010)
-    assert [session.id for session in snapshot.queue] == ["high", "both"]
-    assert [each.first.id for each in snapshot.episodes["steward"]] == ["open"]
+def test_a_window_holds_every_open_episode(view):
+    view.add(drifts=[drift("open"), drift("over"), drift("over", "ended")], at=START)
+    (agent,) = snapshot.fleet(view, 300, START + 1010)["agents"]
+    assert [each.first.id for each in agent.episodes] == ["open"]
 
 
-def test_the_pages_of_a_list_hold_each_session_once(view):
-    view.add(signatures=[signature(f"s{number}") for number in range(250)])
-    assert sorted(name for page in "123" for name in ids(view, page=page)) == sorted(f"s{n}" for n in range(250))
-    for odd in ("0", "-1", "x", "²", "9" * 5000):
-        assert ids(view, page=odd) == ids(view)
+def test_rows_that_follow_the_cursor_stay_equal_to_what_is_held(view, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 40)
+    rng, cursor, known, sizes = random.Random(2), "", {}, []
+    for step in range(300):
+        view.add(signatures=[signature(f"s{rng.randrange(60)}", step)], flags=[flag(f"s{rng.randrange(60)}", "low")])
+        changed = view.sessions.changed_since(cursor)
+        if changed is None:
+            known, changed = {}, list(view.sessions)
+        known |= {each.id: snapshot.SessionRow.of(each) for each in changed}
+        cursor, sizes = view.sessions.cursor, [*sizes, len(changed)]
+        assert known == {each.id: snapshot.SessionRow.of(each) for each in view.sessions}
+    assert sorted(sizes)[200] <= 2 < max(sizes)
 
 
 def test_the_fleets_timeline_holds_every_outcome_but_those_of_a_wrong_clock(view):
     view.totals.add(tally(500, 50))
     view.totals.add(tally(40, 7, agent="brief"))
     view.totals.add(tally(3, agent="next-year", ts=START + 3e7))
-    points = Snapshot(view).timeline
+    points = snapshot.fleet(view)["timeline"]
     assert points[-1].ts < START + 600
     assert sum(point.count for point in points) == 597
     assert round(sum(point.count * point.surprise_rate for point in points)) == 57

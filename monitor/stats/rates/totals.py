@@ -26,11 +26,12 @@ from monitor.stats.rates.summary import (
 )
 from monitor.stats.rates.sums import WINDOWS, RecentSums, summed
 from monitor.stats.rates.timeline import Timeline, plottable
-from monitor.stats.signals import OTHER, WARM_UP
+from monitor.stats.signals import WARM_UP
 from monitor.stats.tally import BINS, CERTAIN, Tally
 
 __all__ = ["OTHER", "WINDOWS", "Totals"]
 
+OTHER = "(other)"  # not the metrics' `other`, which is a likely name for a tool
 MOST_LABELS = 10_000  # of agent, domain and version; further ones share the name OTHER
 MOST_KINDS = 100_000  # further tools and model ids share the name OTHER
 RANKED_IN_AGENT = 50

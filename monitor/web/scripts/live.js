@@ -1,128 +1,200 @@
-// Refreshes the page by changing only what differs, so that scrolling, focus, typing and open sections all stay.
+// The live page: it asks `divmon ui` for its resources every few seconds, and sends it reviews.
+
+import { currentAddress, element, linkHere, site } from "./parts/address.js";
+import { WINDOWS } from "./parts/pieces.js";
+import { counted, html, moment } from "./parts/text.js";
+import { loadPage } from "./router.js";
+import { fill, leftOut, listen, showPage } from "./screen.js";
 
 const EVERY_MS = 3000;
 const PATIENCE_MS = 20000;
-const byId = (id) => document.getElementById(id);
+const REVIEWER = "divmon reviewer";
 let paused = false;
+let sending = false;
 let aimedAt = -Infinity;
 let refreshes = 0;
+let drawnAddress = null;
+let listing = { cursor: "", rows: new Map() };
 
-// A link is never changed into another, so Enter opens what the reader chose.
-const same = (a, b) => a.nodeName === b.nodeName && a.id === b.id && a.href === b.href;
+class NoAnswer extends Error {}
 
-function patch(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
+// Without the login, which a browser refuses in an address that it fetches.
+const request = (address, options) =>
+  fetch(new URL(address, location.origin + location.pathname), {
+    signal: AbortSignal.timeout(PATIENCE_MS),
+    ...options,
+  });
+
+async function resource(name, key = "") {
+  const response = await request(`data/${name}?key=${encodeURIComponent(key)}`).catch(() => null);
+  if (response?.status === 401) {
+    throw new NoAnswer("divmon ui no longer accepts your token. Reload the page, and give the new one.");
   }
-  if (old.isEqualNode(fresh)) return;
-  for (const { name } of [...old.attributes]) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  let next = old.firstChild;
-  for (const child of [...fresh.childNodes]) {
-    const kept = child.id ? siblingLike(child, next) : next && same(next, child) && next;
-    if (!kept) {
-      old.insertBefore(child, next);
-      continue;
+  const found = response?.ok && (await response.json().catch(() => null));
+  if (!found) throw new NoAnswer("divmon ui does not answer. It is asked again every few seconds.");
+  return found;
+}
+
+/** @type {import("./router.js").Source} */
+const served = {
+  status: () => resource("status"),
+  fleet: (window) => resource("fleet", window),
+  groups: () => resource("groups"),
+  story: (id) => resource("story", id),
+  // Each answer is laid over the rows that it was asked against, so answers that overtake each other do no harm.
+  async rows() {
+    const before = listing;
+    const answer = await resource("rows", before.cursor);
+    const rows = new Map(answer.all ? [] : before.rows);
+    for (const row of answer.rows) {
+      rows.delete(row.id);
+      rows.set(row.id, row);
     }
-    while (next !== kept) next = removed(next);
-    patch(kept, child);
-    next = kept.nextSibling;
-  }
-  while (next) next = removed(next);
+    listing = { cursor: answer.cursor, rows };
+    return [...rows.values()];
+  },
+};
+
+function statusLines(timeless) {
+  const isBrief = (each) => !each.warning && !each.detail;
+  const windowLink = ({ key, seconds, label }) => html`<a href="${linkHere({ window: key, page: null })}"
+    ${seconds === site.window && html`aria-current="true"`}>${label}</a>`;
+  const condition = ({ headline, detail, warning }) =>
+    html`<p class="notice ${warning && "warning"}"><b>${headline}</b> ${detail}</p>`;
+  const unreadable = ([topic, count]) => html`<p class="notice warning">Left out: ${counted(count, "record")} on
+    ${topic} that this release cannot read. Upgrade divmon ui, and let no other program write there.</p>`;
+  const since = site.figures_since;
+  const isShort = !timeless && since && (!site.window || since > site.now - site.window);
+  const earlier = site.filling ? "Earlier outcomes are being read." : "The topic holds more than this page reads.";
+  return html`<div class="bar">
+    <p>${site.conditions.filter(isBrief).map((each) => `${each.headline} · `)}${moment(site.now).slice(11)} UTC</p>
+    ${!timeless && html`<nav class="windows" aria-label="Time window">${WINDOWS.map(windowLink)}</nav>`}</div>
+    ${site.conditions.filter((each) => !isBrief(each)).map(condition)}
+    ${isShort && html`<p class="notice">Figures start at ${moment(since)}. ${earlier}</p>`}
+    ${Object.entries(site.unreadable).map(unreadable)}`;
 }
 
-function siblingLike(fresh, node) {
-  while (node && !same(node, fresh)) node = node.nextSibling;
-  return node;
+function limits() {
+  const byId = "Looking up a session by its id finds it on the topics.";
+  const skipped = html`<p>Lists start from the newest records that were there when divmon ui started. ${byId}</p>`;
+  return html`${site.skipped && skipped}${leftOut(byId)}`;
 }
 
-function removed(node) {
-  const next = node.nextSibling;
-  node.remove();
-  return next;
-}
-
-// The focus follows its link to the link's new row. What is open or typed stays so, also if it has moved.
-function update(main) {
-  const focused = document.activeElement;
-  const within = focused.closest("section")?.id;
-  const open = [...document.querySelectorAll("section:has(details[open])")].map((each) => each.id);
-  const typed = [...document.querySelectorAll("#review input")].map((input) => [input.name, input.value]);
-  patch(byId("main"), main);
-  for (const [name, value] of byId("review") ? typed : []) byId("review").elements[name].value = value;
-  for (const id of open) byId(id)?.querySelector("details")?.setAttribute("open", "");
-  if (!focused.isConnected) [...(byId(within)?.querySelectorAll("a") ?? [])].find((each) => each.href === focused.href)?.focus({ preventScroll: true });
-}
-
-// A row must not move while the reader reaches for it, nor text change while it is selected. A review is of the flag
-// that the reader has read, so that must not change under it either.
+// A row must not move while the reader reaches for it, nor text change while it is selected. A review is of the flags
+// that the reader has read, so those must not change under it either.
 function inUse() {
   const selection = getSelection();
-  if (document.querySelector("#review:hover, #review:focus-within")) return "Holding still while you review";
-  if (!selection.isCollapsed && byId("main").contains(selection.anchorNode)) return "Not refreshing while text is selected";
+  if (document.querySelector("#review:not(.settled):is(:hover, :focus-within)"))
+    return "Holding still while you review";
+  if (selection && !selection.isCollapsed && element("main").contains(selection.anchorNode)) {
+    return "Not refreshing while text is selected";
+  }
   return performance.now() - aimedAt < 1500 ? "Holding still while you choose" : "";
 }
 
 function say(id, text) {
-  Object.assign(byId(id), { textContent: text, hidden: !text });
+  Object.assign(element(id), { textContent: text, hidden: !text });
 }
 
 // What the status line last said of the monitor is no longer known, so it goes.
-function cutOff(why) {
-  say("offline", `${why} This page shows only the past.`);
-  byId("status").hidden = true;
+function cutOff(error) {
+  if (!(error instanceof NoAnswer)) throw error;
+  say("offline", `${error.message} This page shows only the past.`);
+  element("status").hidden = true;
 }
 
-const request = (address, options) => fetch(new URL(address, location.origin + location.pathname), { signal: AbortSignal.timeout(PATIENCE_MS), ...options });
-
-async function refresh(forced) {
-  if ((paused || document.hidden) && !forced) return;
+// `asked` says what the reader did to get it: "link", "sort" or "review".
+async function refresh(asked) {
+  const address = currentAddress();
+  const forced = asked || address !== drawnAddress;
+  if ((paused || document.hidden || sending) && !forced) return;
   const turn = ++refreshes;
-  const response = await request(location.search).catch(() => null);
-  const fresh = new DOMParser().parseFromString((await response?.text().catch(() => "")) ?? "", "text/html");
-  if (turn !== refreshes || (paused && !forced)) return;
-  if (response?.status === 401) return cutOff("divmon ui no longer accepts your token. Reload the page, and give the new one.");
-  if (!fresh.getElementById("data")) return cutOff("divmon ui does not answer. It is asked again every few seconds.");
+  const draw = await loadPage(address, served).catch(cutOff);
+  if (!draw || turn !== refreshes || (paused && !forced)) return;
+  const page = draw();
   say("offline", "");
-  for (const id of ["status", "limits"]) patch(byId(id), fresh.getElementById(id));
+  element("status").hidden = false;
+  fill("status", statusLines(page.timeless));
+  fill("limits", limits());
   const held = forced ? "" : inUse();
   if (!paused) say("held", held);
-  if (held) return;
-  const data = dataOf(fresh);
-  site = data.site;
-  update(draw(data.page));
+  if (!held) showPage(page, asked);
+  drawnAddress = address;
 }
 
+// A page that is slow to load is asked for less often.
 async function loop() {
-  await refresh().finally(() => setTimeout(loop, EVERY_MS));
+  const started = performance.now();
+  await refresh().finally(() =>
+    setTimeout(loop, Math.max(EVERY_MS, Math.min(3 * (performance.now() - started), 10000))),
+  );
 }
 
-async function review(form, decision) {
-  if (!form.reportValidity() || form.inert) return;
-  const fields = { ...Object.fromEntries(new FormData(form)), decision, session_id: decodeURIComponent(form.dataset.session), revision: form.dataset.revision };
-  form.inert = true;
-  const response = await request("review", { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(fields) }).catch(() => null);
-  say("refused", response?.ok ? "" : response ? `The review failed: ${await response.text()}` : "divmon ui did not answer, so the review may not be written.");
-  if (response?.ok) form.elements.note.value = "";
-  await refresh(true);
-  form.inert = false;
+async function whyRefused(response) {
+  if (!response) return "divmon ui did not answer, so the review may not be written.";
+  if (!response.ok && response.status !== 409) return `The review failed: ${await response.text()}`;
+  const { changed } = await response.json();
+  if (!changed) return "";
+  return `${counted(changed, "flag")} changed since the page showed it, and got no review. Read it again, then review.`;
 }
 
-byId("pause").hidden = false;
-byId("pause").addEventListener("click", () => {
+async function sendReview(button) {
+  const { form } = button;
+  if (sending || button.ariaDisabled === "true" || !form.reportValidity()) return;
+  const fields = Object.fromEntries(new FormData(form));
+  const revisions = JSON.parse(decodeURIComponent(button.dataset.revisions));
+  const body = JSON.stringify({ ...fields, revisions, decision: button.value });
+  site.reviewer = fields.by;
+  remembered((storage) => storage.setItem(REVIEWER, fields.by));
+  sending = true;
+  form.ariaBusy = "true";
+  try {
+    const headers = { "Content-Type": "application/json" };
+    const response = await request("review", { method: "POST", headers, body }).catch(() => null);
+    say("refused", await whyRefused(response));
+    if (response?.ok) form.elements.note.value = "";
+    await refresh("review");
+  } finally {
+    sending = false;
+    form.ariaBusy = null;
+  }
+}
+
+// A browser may be set to refuse a page its storage.
+function remembered(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+function togglePause() {
   paused = !paused;
-  byId("pause").textContent = paused ? "Resume" : "Pause";
+  element("pause").textContent = paused ? "Resume" : "Pause";
   say("held", paused ? "Paused: this page shows only the past" : "");
   refresh();
+}
+
+function noteAim(event) {
+  const moved = event.type === "keydown" || event.movementX || event.movementY;
+  if (moved && event.target.closest?.("table")) aimedAt = performance.now();
+}
+
+site.reviewer = remembered((storage) => storage.getItem(REVIEWER)) ?? site.reviewer;
+listen((address, how) => {
+  history[how === "sort" ? "replaceState" : "pushState"](null, "", address);
+  say("refused", "");
+  refresh(how);
 });
-addEventListener("click", ({ target }) => target.matches("#review button") && review(target.form, target.value));
-addEventListener("pointermove", (event) => {
-  if (event.target.closest?.("table") && (event.movementX || event.movementY)) aimedAt = performance.now();
+element("pause").hidden = false;
+element("pause").addEventListener("click", togglePause);
+// The second click of a double one would review flags that came up only after the first.
+addEventListener("click", ({ target, detail }) => {
+  if (target instanceof HTMLButtonElement && target.matches("#review button") && detail < 2) sendReview(target);
 });
-addEventListener("keydown", (event) => {
-  if (event.target.closest?.("table")) aimedAt = performance.now();
-});
+addEventListener("pointermove", noteAim);
+addEventListener("keydown", noteAim);
+addEventListener("popstate", () => refresh());
 document.addEventListener("visibilitychange", () => refresh());
-byId("main").replaceWith(draw(dataOf(document).page));
-setTimeout(loop, EVERY_MS);
+loop();

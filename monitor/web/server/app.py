@@ -19,24 +19,31 @@ from monitor.config.settings import HttpSettings
 from monitor.core.records.flags import Decision
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
-from monitor.web.document import policy
+from monitor.web.document import document, policy
+from monitor.web.server.data import LiveData
 from monitor.web.server.feed import Feed
-from monitor.web.server.pages import LivePages
-from monitor.web.server.reviews import ReviewWriter, StaleReview
+from monitor.web.server.reviews import ReviewWriter
 
 _ADDRESS_BYTES = 65_536  # room for an agent and a tool of the longest names, percent-encoded
+_REVIEW_BYTES = 32 << 20  # room for a group of all the sessions that are held
 
 
 class _ReviewRequest(Struct):
-    session_id: str
-    revision: int
+    revisions: dict[str, int]  # of the flags that the reviewer saw, by session
     decision: Decision
     by: Annotated[str, Meta(pattern=r"\S", max_length=MAX_NAME_CHARACTERS)]
     note: Annotated[str, Meta(max_length=MAX_NOTE_CHARACTERS)] = ""
 
 
 def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Application:
-    pages = LivePages(feed, ReviewWriter(feed.cluster, http.ui_read_only), http.trace_url)
+    data = LiveData(feed, ReviewWriter(feed.cluster, http.ui_read_only))
+    resources: dict[str, Callable[[str], bytes]] = {
+        "status": lambda _: data.status(),
+        "groups": lambda _: data.groups(),
+        "fleet": data.fleet,
+        "rows": data.rows,
+        "story": data.story,
+    }
     headers = {
         "Content-Security-Policy": policy("live"),
         "X-Content-Type-Options": "nosniff",
@@ -48,9 +55,18 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
             owner = getpass.getuser()
 
     async def page(request: web.Request) -> web.Response:
-        reviewer = access.user_name(request) or owner
-        found, html = await asyncio.to_thread(pages.render, request.match_info["path"], request.query, reviewer)
-        return web.Response(text=html, content_type="text/html", status=200 if found else 404, headers=headers)
+        site = {
+            "trace_url": http.trace_url,
+            "reviewer": access.user_name(request) or owner,
+            "sources": [feed.cluster.topic("actions")],
+        }
+        return web.Response(text=document("live", site), content_type="text/html", headers=headers)
+
+    async def resource(request: web.Request) -> web.Response:
+        body = await asyncio.to_thread(resources[request.match_info["name"]], request.query.get("key", ""))
+        response = web.Response(body=body, content_type="application/json", headers=headers, zlib_executor_size=1 << 16)
+        response.enable_compression()
+        return response
 
     async def review(request: web.Request) -> web.Response:
         # Besides `guard`'s check of the origin: a browser lets no page of another site send this type unasked.
@@ -61,11 +77,11 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
         except (ValueError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"that is no review: {error}\n") from None
         try:
-            await asyncio.to_thread(pages.review, *msgspec.structs.astuple(asked))
+            result = await asyncio.to_thread(data.review, *msgspec.structs.astuple(asked))
         except DivmonError as error:
-            status = 403 if isinstance(error, Forbidden) else 409 if isinstance(error, StaleReview) else 503
+            status = 403 if isinstance(error, Forbidden) else 503
             return web.Response(text=f"{error}\n", status=status, headers=headers)
-        return web.Response(status=204)
+        return web.json_response(msgspec.structs.asdict(result), status=200 if result.applied + result.pending else 409)
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if feed.alive else web.Response(text="not reading\n", status=503)
@@ -73,9 +89,10 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
     async def without_slash(request: web.Request) -> web.Response:
         raise web.HTTPFound(request.rel_url.with_path(f"..{request.path[:-1]}").with_query(request.query))
 
-    app = web.Application(middlewares=[guard])
+    app = web.Application(middlewares=[guard], client_max_size=_REVIEW_BYTES)
     app.router.add_get("/healthz", healthz)
     app.router.add_post("/review", review)
+    app.router.add_get(f"/data/{{name:{'|'.join(resources)}}}", resource)
     app.router.add_get("/{path:[^/]*}", page)
     app.router.add_get("/{path:[a-z]+}/", without_slash)
     return app

@@ -8,9 +8,11 @@ import threading
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from math import inf
 from typing import Self
+
+from msgspec import Struct
 
 from monitor.checks.health import BEHIND_SECONDS, Condition, Health
 from monitor.config.cluster import Cluster, Role
@@ -30,6 +32,12 @@ MOST_RECORDS = 100_000  # read at the start from the signatures topic, and as ma
 _PRESENT_SECONDS = 360
 _RETRY_SECONDS = 1.0
 
+
+class _Published(Struct):
+    agent: str
+
+
+_decode_published = tolerant_decoder(_Published)
 decode_signature = tolerant_decoder(Signature)
 _decode_drift = tolerant_decoder(Drift)
 
@@ -44,6 +52,7 @@ class Feed:
         self.unreadable: Counter[str] = Counter()  # records, by topic
         self.oldest, self.newest = inf, 0.0  # arrivals of tallies
         self.skipped = False  # earlier signatures or flags are on the topics
+        self.baselined: frozenset[str] = frozenset()  # the agents that have a published baseline
         self._health = Health(time.monotonic())
         self._troubles: dict[str, str] = {}  # by thread
         self._stopping = threading.Event()
@@ -61,6 +70,7 @@ class Feed:
             self._progress.seek("progress", 0, self._first_report - 1)
         self._threads = [self._repeat(step) for step in (self._listen, self._follow)]
         self._repeat(self._fill)
+        self._repeat(self._note_baselines)
 
     def __enter__(self) -> Self:
         return self
@@ -151,6 +161,17 @@ class Feed:
                 return False
             self._take(batch)
         return self.history.filling
+
+    def _note_baselines(self) -> bool:
+        """They only decide which advice a page gives, so it does without the right to read them."""
+        with suppress(DivmonError), Reader(self.cluster, ["baselines"]) as reader:
+            while not self._stopping.is_set():
+                if not (records := reader.poll()):
+                    self._stopping.wait(_RETRY_SECONDS)
+                for record in records:
+                    with suppress(ValueError):
+                        self.baselined |= {_decode_published(record.value).agent}
+        return False
 
     def _take(self, records: Iterable[KafkaRecord]) -> None:
         now = time.time()

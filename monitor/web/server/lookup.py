@@ -12,7 +12,6 @@ from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import KafkaRecord, Offsets, Reader
 from monitor.web.server.feed import decode_signature
 from monitor.web.views.sessions import HeldSession
-from monitor.web.views.signatures import HeldSignature
 
 _ROLES: tuple[Role, ...] = ("signatures", "flags")
 _REMEMBERED = 32
@@ -90,7 +89,7 @@ class Lookup:
     def _keep(self, record: KafkaRecord) -> None:
         with suppress(ValueError):
             if record.role == "signatures":
-                self._session.add(HeldSignature.of(decode_signature(record.value or b""), record.time))
+                self._session.sign(decode_signature(record.value), record.time)
             elif supersedes(record, self._session.flag_record):
                 self._session.set_flag(read_flag(record.value), record.time, record)
 

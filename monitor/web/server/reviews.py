@@ -1,25 +1,19 @@
 """Writes the reviews that operators make on the live page."""
 
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from math import inf
 
-from monitor.broker.reviews import may_review, review
+from monitor.broker.reviews import may_review, review_all
 from monitor.config.cluster import Cluster
 from monitor.core.records.flags import Decision, Review
 from monitor.errors import DivmonError
 from monitor.kafka.admin import Forbidden
-from monitor.web.views.sessions import HeldSession
+from monitor.web.views.sessions import MOST_SESSIONS, HeldSession
 
 _RECHECK_SECONDS = 60.0
-_REMEMBERED = 1000
-
-
-class StaleReview(DivmonError):
-    """The flag is no longer the one that the reviewer saw."""
-
-    def __str__(self) -> str:
-        return "the session's flag has changed since the page showed it. Read it again, then review."
+_ADDS_TO_CASE = "confirmed", "high"
 
 
 class ReviewWriter:
@@ -40,24 +34,28 @@ class ReviewWriter:
             None if self._allowed else f"This page is read-only: {topic} is missing, or divmon ui may not write to it."
         )
 
-    def write(self, session: HeldSession | None, revision: int, decision: Decision, by: str, note: str) -> Review:
-        """Raises `Forbidden`, `StaleReview`, or `DivmonError` for any other failure."""
+    def write(
+        self, seen: Sequence[tuple[HeldSession, int]], decision: Decision, by: str, note: str
+    ) -> dict[str, Review]:
+        """Review the sessions whose flags are still at the revisions that were seen, and return those reviews.
+
+        Raises `Forbidden`, or `DivmonError` for any other failure.
+        """
         if why := self.why_read_only():
             raise Forbidden(why)
-        flag = session.flag if session else None
         # A session that still runs keeps raising concerns. They may not be cleared unseen, but only add to a case.
-        adds_to_case = decision == "confirmed" and flag is not None and flag.severity == "high" and not flag.review
-        if flag is None or (flag.revision != revision and not adds_to_case):
-            raise StaleReview
+        flags = [
+            flag
+            for session, revision in seen
+            if (flag := session.flag) and (flag.revision == revision or (decision, flag.severity) == _ADDS_TO_CASE)
+        ]
         try:
-            made = review(self._cluster, flag, decision, by, note)
+            reviews = review_all(self._cluster, flags, decision, by, note) if flags else []
         except Forbidden:
             self._allowed = False
             raise
-        self._written.pop(flag.session_id, None)
-        self._written[flag.session_id] = made
-        if len(self._written) > _REMEMBERED:
-            self._written.pop(next(iter(self._written)), None)
+        made = {flag.session_id: review for flag, review in zip(flags, reviews, strict=True)}
+        self._written = dict([*self._written.items(), *made.items()][-MOST_SESSIONS:])
         return made
 
     def is_pending(self, session: HeldSession) -> bool:

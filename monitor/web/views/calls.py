@@ -114,7 +114,7 @@ class Calls:
             return fits
 
         room = MOST_ROWS * _KEPT
-        urgent = among(each for each in self._sessions if each.stopped or each.last_review)
+        urgent = among(each for each in self._sessions if each.stopped or each.decision)
         favoured = [urgent, among(self._sessions)] if self._finished else [urgent & fitting(room / 2, urgent)]
         kept = fitting(room, *favoured)[index] & ~surplus
         self._forgotten[tally.sessions[~kept] % np.uint64(FORGOTTEN_SLOTS)] = True

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import takewhile
+from secrets import token_hex
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from monitor.core.records.flags import Flag, Review, Severity
+from monitor.core.records.flags import Decision, Flag, Severity
 from monitor.core.records.signatures import Signature
 from monitor.stats.tally import session_hash
-from monitor.web.views.signatures import HeldSignature
+from monitor.web.views.signatures import HeldSignature, Shape
 
 if TYPE_CHECKING:  # a report needs no Kafka client
     from monitor.kafka.reader import KafkaRecord
@@ -30,10 +32,11 @@ class HeldSession(Struct):
     partial: bool = False  # earlier signatures of it may have been let go
     flag: Flag | None = None
     flag_record: "KafkaRecord | None" = None  # where the flag came from
-    last_review: Review | None = None  # also if a later concern has outdated it
     signatures: list[HeldSignature] = []  # in order of arrival
     signed: int = 0  # how many signatures it has had, held or not
     high_ts: float | None = None  # of the last high signature to arrive
+    high_ran: bool = False  # one of its high calls was not refused
+    change: int = 0  # the number of its latest change, among those of all sessions
     at: float = 0.0  # when its newest record arrived
     size: int = 0
 
@@ -45,38 +48,57 @@ class HeldSession(Struct):
     def severity(self) -> Severity:
         """The flag's, or the signatures' where the flag has yet to follow: the two topics are not read in step.
 
-        In a replay, which is about the past, a session is high if any run with its id was.
+        In a replay, which is about the past, a session is high if any run with its id was, unless a person approved
+        the calls that had been refused.
         """
-        flagged = self.flag.severity if self.flag else "none"
-        if self.high_ts is not None and not self.last_review:
-            followed = self.flag and self.flag_record and self.flag.ts >= self.high_ts
+        flag = self.flag
+        flagged = flag.severity if flag else "none"
+        if self.high_ts is not None and not (flag and flag.review):
+            approved = flagged == "low" and not self.high_ran
+            followed = flag and flag.ts >= self.high_ts and (self.flag_record or approved)
             flagged = flagged if followed else "high"
         return "low" if self.signed and flagged == "none" else flagged
 
     @property
     def stopped(self) -> bool:
-        """Whether a gate would stop it."""
+        """Whether it is high, or the monitor failed on it."""
         return self.severity in ("high", "unknown")
 
     @property
-    def review(self) -> Review | None:
-        """The review of its flag as that now stands."""
-        return self.flag.review if self.flag else None
+    def decision(self) -> Decision | None:
+        """That of the review which stands. Every count of reviews goes by this."""
+        return self.flag.review.decision if self.flag and self.flag.review else None
+
+    @property
+    def shapes(self) -> list[Shape]:
+        """One for each group that it is in: none unless it needs a review, or has had one."""
+        flag = self.flag
+        unjudged = flag.unjudged if flag else None
+        if not (self.stopped or self.decision or unjudged):
+            return []
+        shapes = []
+        if self.stopped or self.decision:
+            shapes = list({each.group: each.shape for each in self.signatures if each.group}.values())
+            if flag and flag.concerns and not shapes:  # its signatures are not at hand
+                shapes = [Shape(flag.agent, None, flag.concerns)]
+        # An agent with neither plans nor a baseline has that in every session, so it adds nothing to a concern.
+        if not shapes or unjudged not in (None, "unmodeled"):
+            shapes.append(Shape(self.agent, None, (), None, unjudged))
+        return shapes
 
     @property
     def ts(self) -> float:
         return self.signatures[-1].ts if self.signatures else self.flag.ts if self.flag else 0.0
 
     def set_flag(self, flag: Flag, at: float, record: "KafkaRecord | None" = None) -> None:
-        self.flag, self.flag_record = flag, record
-        self.at, self.last_review = max(self.at, at), flag.review or self.last_review
+        self.flag, self.flag_record, self.at = flag, record, max(self.at, at)
 
-    def add(self, signature: HeldSignature) -> None:
-        self.signatures.append(signature)
+    def sign(self, signed: Signature, at: float) -> None:
+        self.signatures.append(signature := HeldSignature.of(signed))
         self.signed += 1
         if signature.high:
-            self.high_ts = signature.ts
-        self.at = max(self.at, signature.at)
+            self.high_ts, self.high_ran = signature.ts, self.high_ran or not signature.refused
+        self.at = max(self.at, at)
         self.size += signature.size
         if len(self.signatures) > MOST_SIGNATURES or self.size > MOST_SESSION_BYTES:
             self._thin()
@@ -101,7 +123,12 @@ class HeldSessions:
         self._held: dict[str, HeldSession] = {}  # least recently heard from first
         self._size = 0
         self._forgotten = bytearray(FORGOTTEN_SLOTS)  # by a hash of the id, so it can err toward more being lost
-        self.left_out: set[Severity] = set()  # of the sessions that were let go
+        self._changes = 0
+        self._epoch = token_hex(4)  # changes whenever sessions are let go
+        # Of the sessions that were let go.
+        self.left_out = 0
+        self.high_left_out: Counter[str] = Counter()  # by agent
+        self.shapes_left_out: Counter[tuple[Shape, Decision | None]] = Counter()
 
     def __iter__(self) -> Iterator[HeldSession]:
         return iter(self._held.values())
@@ -112,14 +139,24 @@ class HeldSessions:
     def get(self, session_id: str) -> HeldSession | None:
         return self._held.get(session_id)
 
+    @property
+    def cursor(self) -> str:
+        return f"{self._epoch}-{self._changes:012}"
+
+    def changed_since(self, cursor: str) -> list[HeldSession] | None:
+        """None if some were let go since then, or if the cursor is not one of these."""
+        epoch, _, change = cursor.partition("-")
+        if epoch != self._epoch or not (len(change) == 12 and change.isdecimal()):
+            return None
+        return list(takewhile(lambda session: session.change > int(change), reversed(self._held.values())))[::-1]
+
     def may_have_let_go(self, session_id: str) -> bool:
         return bool(self._forgotten[_slot(session_id)])
 
     def sign(self, signature: Signature, at: float) -> None:
-        held = HeldSignature.of(signature, at)
         session = self._touch(signature.session_id)
         self._size -= session.size
-        session.add(held)
+        session.sign(signature, at)
         self._size += session.size
         self._bound()
 
@@ -131,7 +168,8 @@ class HeldSessions:
         session = self._held.pop(session_id, None)
         if session is None:
             session = HeldSession(session_id, partial=bool(self._forgotten[_slot(session_id)] & _LOST_SIGNATURES))
-        self._held[session_id] = session
+        self._changes += 1
+        self._held[session_id], session.change = session, self._changes
         return session
 
     def _bound(self) -> None:
@@ -141,7 +179,7 @@ class HeldSessions:
         newer: Counter[tuple[str, Severity, bool]] = Counter()
         ranked = []
         for session in reversed(self._held.values()):
-            group = session.agent, session.severity, session.last_review is not None
+            group = session.agent, session.severity, session.decision is not None
             newer[group] += 1
             ranked.append((newer[group] * _EXPENDABLE[group[1]], session))
         ranked.sort(key=lambda pair: pair[0])
@@ -149,7 +187,10 @@ class HeldSessions:
             session = self._held.pop(ranked.pop()[1].id)
             self._size -= session.size
             self._forgotten[_slot(session.id)] |= _LOST_SIGNATURES if session.signed else _LOST_FLAG
-            self.left_out.add(session.severity)
+            self.left_out += 1
+            self.high_left_out.update([session.agent] * session.stopped)
+            self.shapes_left_out.update((shape, session.decision) for shape in session.shapes)
+        self._epoch = token_hex(4)
 
 
 def _slot(session_id: str) -> int:

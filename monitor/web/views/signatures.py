@@ -1,21 +1,42 @@
 """A signature as the pages hold it: without its hashes, and with excerpts of bounded length for its arguments."""
 
-from itertools import islice
+from hashlib import blake2s
+from itertools import islice, takewhile
+from operator import attrgetter
 from os.path import commonprefix
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import msgspec
 from msgspec import Struct
 
-from monitor.core.records.signatures import Signature
+from monitor.core.calls.describe import describe_call
+from monitor.core.records.calls import Target
+from monitor.core.records.signatures import Signature, Usual
+from monitor.core.records.types import Opinion, Origin
+from monitor.core.rules import ToolRule
 
 MOST_ARGUMENTS = 40  # of one call
 MOST_CHARACTERS = 400  # of a name, of a value, or of the part of a value that differs
+MOST_REQUEST_CHARACTERS = 4000
 _CONTEXT = 60  # characters on each side of the part that differs
 _FIXED_BYTES = 800
 
 Excerpt = tuple[str, str, str]  # a value's JSON text before, within and after the part that differs
+
+
+class Shape(NamedTuple):
+    """What the flags of one group have in common."""
+
+    agent: str
+    operation: str | None  # None where the monitor has no call to show
+    concerns: tuple[str, ...]
+    origin: str | None = None  # of the value that raised a concern
+    unjudged: str | None = None  # why the monitor could not judge the session
+
+    @property
+    def id(self) -> str:
+        return blake2s(msgspec.json.encode(self), digest_size=5).hexdigest()
 
 
 class Argument(Struct, gc=False):
@@ -47,25 +68,49 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
     trace_id: str | None = None
     session_start: float | None = None
     sequence: int | None = None
+    action_id: str | None = None
+    effect_source: str | None = None
+    operations: tuple[str, ...] = ()
+    concern_args: tuple[str, ...] = ()
+    unchecked: str | None = None
+    lifted: tuple[str, ...] = ()
+    opinion: Opinion | None = None
+    # The evidence, held only for a call that has had a concern.
+    origins: dict[str, Origin] | None = None
+    usual: dict[str, Usual] | None = None
+    targets: dict[str, list[str]] | None = None  # never cut
+    request: str | None = None
     # A signature has none of these.
+    group: str | None = None  # the id of its shape, if it is high
+    allow: tuple[str, ...] = ()  # the `allow` patterns that would have spared it, if any would
     arguments: list[Argument] | None = None
     more_arguments: int = 0  # names past `MOST_ARGUMENTS`
-    at: float = 0.0  # when it arrived
 
     @classmethod
-    def of(cls, signature: Signature, at: float) -> "HeldSignature":
-        held = msgspec.convert(signature, cls, from_attributes=True)
-        held.at = at
+    def of(cls, signature: Signature) -> "HeldSignature":
+        held = cls(*_copied(signature))
         differing = signature.differing_args
         predicted, observed = signature.predicted_args or {}, signature.observed_args or {}
         if differing or predicted or observed:
-            names = dict.fromkeys([*differing, *predicted, *observed])
+            telling = [name for name in (*signature.concern_args, *signature.target_args) if name in observed]
+            names = dict.fromkeys([*telling, *differing, *predicted, *observed])
             held.more_arguments = max(len(names) - MOST_ARGUMENTS, 0)
             held.differing_args = tuple(map(_clipped, differing[:MOST_ARGUMENTS]))
             if predicted or observed:
-                shown = enumerate(islice(names, MOST_ARGUMENTS))
-                held.arguments = [_argument(name, at < len(differing), predicted, observed) for at, name in shown]
+                shown = islice(names, MOST_ARGUMENTS)
+                held.arguments = [_argument(name, name in differing, predicted, observed) for name in shown]
+        if held.high or held.lifted:
+            held.origins, held.usual, held.targets = signature.origins, signature.usual, signature.targets or None
+            held.request = _clipped(signature.request, MOST_REQUEST_CHARACTERS) if signature.request else None
+        if held.high:
+            held.group, held.allow = held.shape.id, _sparing_patterns(signature)
         return held
+
+    @property
+    def shape(self) -> Shape:
+        origin = (self.origins or {}).get(self.concern_args[0]) if self.concern_args else None
+        operation = self.operations[0] if self.operations else self.tool
+        return Shape(self.agent, operation, self.concerns, origin.source if origin else None)
 
     @property
     def tool(self) -> str:
@@ -81,7 +126,39 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
     def size(self) -> int:
         """About how many bytes it takes."""
         size = _FIXED_BYTES + 2 * (len(self.reason) + len(self.agent)) + sum(map(len, self.differing_args))
-        return size + 400 * len(self.arguments) + len(msgspec.json.encode(self.arguments)) if self.arguments else size
+        if self.arguments or self.origins:
+            size += 400 * len(self.arguments or ()) + 2 * len(msgspec.json.encode(self))
+        return size
+
+
+_copied = attrgetter(*takewhile("origins".__ne__, HeldSignature.__struct_fields__))
+
+
+def _sparing_patterns(signature: Signature) -> tuple[str, ...]:
+    """Its own targets, if the rules that read a call find them all covered by those patterns.
+
+    A target that raised no concern is among them unless the user named it, since `allow` speaks against the rest.
+    """
+    if not (signature.observed_action and signature.observed_args and signature.concern_args):
+        return ()
+    tool, args = signature.observed_action, signature.observed_args
+    sources = {name: origin.source for name, origin in (signature.origins or {}).items()}
+    raising = set(signature.concern_args)
+    asked = {name for name, source in sources.items() if source == "request"} - raising
+
+    def targets(rule: ToolRule) -> list[Target]:
+        call = describe_call(tool, args, rule)
+        return [target for target in (*call.targets, *call.mentions) if target.argument not in asked]
+
+    found = targets(ToolRule())
+    patterns = tuple(dict.fromkeys(target.value for target in found))
+    if signature.usual or "unusual_effect" in signature.concerns:
+        # A baseline names only the most unusual value. Another that came from free text would take its place.
+        raising.update(name for name, source in sources.items() if source == "text")
+    # A `*` in a value would make a pattern that lets far more through than was seen.
+    if any("*" in each for each in patterns) or not {each.argument for each in found} >= raising:
+        return ()
+    return patterns if all(target.allowed for target in targets(ToolRule(allow=patterns))) else ()
 
 
 def _argument(name: str, differs: bool, predicted: dict[str, Any], observed: dict[str, Any]) -> Argument:
@@ -109,8 +186,8 @@ def _contrasted(first: str, second: str) -> tuple[Excerpt, Excerpt]:
     return (before, _clipped(parts[0]), after), (before, _clipped(parts[1]), after)
 
 
-def _clipped(text: str) -> str:
-    if len(text) <= MOST_CHARACTERS:
+def _clipped(text: str, most: int = MOST_CHARACTERS) -> str:
+    if len(text) <= most:
         return text
-    half = MOST_CHARACTERS // 2
+    half = most // 2
     return f"{text[:half]}… ({len(text) - 2 * half:,} more characters) …{text[-half:]}"

@@ -1,135 +1,208 @@
-"""A view's contents for one window, ranked and indexed as the pages ask for them."""
+"""What the browser is given: the fleet's figures for one window, a row for each session, and stories."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from math import inf
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from msgspec import Struct
 
 from monitor.checks import outcomes
 from monitor.checks.finding import Finding
-from monitor.checks.tools import ToolEffect, UncheckedCalls, effects, unchecked
+from monitor.checks.tools import SOURCES, ToolEffect, UncheckedCalls, config_line, effects, unchecked
+from monitor.core.records.flags import Flag
 from monitor.core.results import OutcomeKey
-from monitor.stats.rates.summary import AgentSummary, Point, Summary, ToolSummary
+from monitor.stats.rates.summary import AgentSummary, Point, ToolSummary
 from monitor.stats.rates.timeline import plottable
-from monitor.web.views.episodes import Episode
-from monitor.web.views.fleet import FleetView
-from monitor.web.views.lists import awaits_review, queue_order
+from monitor.web.views.calls import RunRows, SessionCalls
+from monitor.web.views.fleet import Episode, FleetView
 from monitor.web.views.sessions import HeldSession
+from monitor.web.views.signatures import HeldSignature
+from monitor.wording import counted
 
-FEW = 30  # below this many judged actions, a rate is too rough to rank by
+_MOST_EPISODES = 100  # of one agent
+_ROW_CHARACTERS = 200  # of a request
 
 Item = TypeVar("Item")
 
 
-class Snapshot:
-    """Each part is worked out when a page first needs it."""
-
-    def __init__(self, view: FleetView, window: int | None = None, now: float = 0.0) -> None:
-        self.view, self.window, self.now = view, window, now
-        self._since = -inf if window is None else now - window
-
-    @cached_property
-    def summary(self) -> Summary:
-        return self.view.totals.summary(self.window, self.now)
-
-    @cached_property
-    def agents(self) -> dict[str, AgentSummary]:
-        """Most surprised first."""
-        ranked = sorted(
-            self.summary.agents,
-            key=lambda each: (each.figures.judged < FEW, -(each.figures.surprise_rate or 0), each.agent),
-        )
-        return {each.agent: each for each in ranked}
-
-    @cached_property
-    def tools(self) -> dict[str, ToolSummary]:
-        return {each.action: each for each in self.summary.tools}
-
-    @cached_property
-    def timeline(self) -> list[Point]:
-        return _combined([point for agent in self.summary.agents for point in agent.timeline])
-
-    @cached_property
-    def findings(self) -> list[Finding]:
-        return outcomes.check(self._counts)
-
-    @cached_property
-    def effects(self) -> dict[str, list[ToolEffect]]:
-        return _indexed(effects(self._counts), lambda each: [each.tool])
-
-    @cached_property
-    def unchecked(self) -> list[UncheckedCalls]:
-        return unchecked(self._counts)
-
-    @cached_property
-    def unchecked_by_tool(self) -> dict[str, list[UncheckedCalls]]:
-        return _indexed(self.unchecked, lambda each: [each.tool])
-
-    @cached_property
-    def episodes(self) -> dict[str, list[Episode]]:
-        """By agent; the agents and each one's episodes stand most urgent first."""
-        current = (episode for episode in self.view.episodes if episode.end is None or episode.at >= self._since)
-        return _indexed(sorted(current, key=attrgetter("urgency")), lambda episode: [episode.first.agent])
-
-    @cached_property
-    def queue(self) -> list[HeldSession]:
-        """The sessions with a divergence or a failure mode. One that awaits a review is in every window."""
-        listed = (
-            session
-            for session in self.view.sessions
-            if (session.at >= self._since or awaits_review(session))
-            and (session.severity != "none" or (session.flag and session.flag.failure_modes))
-        )
-        return sorted(listed, key=queue_order)
-
-    def sessions(self, agent: str | None = None, tool: str | None = None) -> Sequence[HeldSession]:
-        """The queue's sessions in which that agent diverged on that tool. Either may be left open."""
-        if agent is None:
-            return self.queue if tool is None else self._by_tool.get(tool, [])
-        own = self._by_agent.get(agent, [])
-        if tool is None:
-            return own
-        return [
-            session for session in own if any((each.agent, each.tool) == (agent, tool) for each in session.signatures)
-        ]
-
-    @cached_property
-    def agent_names(self) -> dict[str, None]:
-        """Also those without an outcome, such as an agent that has only predicted so far."""
-        flagged = (session.agent for session in self.view.sessions)
-        return dict.fromkeys([*self.agents, *self.episodes, *self._by_agent, *flagged])
-
-    @cached_property
-    def tool_names(self) -> dict[str, None]:
-        """Also those that came after the totals ran out of names."""
-        explained = (each.first.explanation for own in self.episodes.values() for each in own)
-        drifted = (tool.name for each in explained if each for tool in each.tools)
-        return dict.fromkeys([*self.tools, *self._by_tool, *drifted])
-
-    @cached_property
-    def _counts(self) -> list[tuple[OutcomeKey, int]]:
-        return self.view.totals.counts(self.window, self.now)
-
-    @cached_property
-    def _by_agent(self) -> dict[str, list[HeldSession]]:
-        """A session that agents hand to each other is listed under each one that diverged in it."""
-        return _indexed(self.queue, lambda session: {each.agent for each in session.signatures} or [session.agent])
-
-    @cached_property
-    def _by_tool(self) -> dict[str, list[HeldSession]]:
-        return _indexed(self.queue, lambda session: {each.tool for each in session.signatures})
+class AgentData(Struct):
+    name: str
+    summary: AgentSummary | None  # None if it has no outcome in the window
+    episodes: list[Episode]  # most urgent first
+    findings: list[dict[str, Any]]
 
 
-def _indexed(items: Iterable[Item], keys: Callable[[Item], Iterable[str]]) -> dict[str, list[Item]]:
+class ToolData(Struct):
+    name: str
+    summary: ToolSummary | None
+    effects: list[ToolEffect]
+    correction: str | None  # a line of config, if its effect was guessed and may be wrong
+    unchecked: list[UncheckedCalls]
+
+
+class AlikeSignatures(Struct, omit_defaults=True, gc=False):
+    """Those of a session's signatures that read alike."""
+
+    agent: str
+    tool: str
+    reason: str
+    count: int = 0
+    group: str | None = None
+    concerns: tuple[str, ...] = ()
+    lifted: tuple[str, ...] = ()
+    ran: bool = False  # it is high, and was not refused
+    targets: list[str] = []  # those that raised a concern
+
+
+class SessionRow(Struct, omit_defaults=True, gc=False):
+    """Every list of sessions is made of these."""
+
+    id: str
+    agent: str
+    severity: str
+    ts: float
+    at: float
+    signed: list[AlikeSignatures]  # those that are high first, earliest first; then the latest first
+    partial: bool = False  # it has had more signatures than these
+    reason: str | None = None  # the flag's
+    failure_modes: list[str] = []
+    unjudged: str | None = None
+    groups: list[str] = []
+    decision: str | None = None
+    revision: str | None = None  # as text, since a browser would round a large number
+    request: str | None = None
+
+    @classmethod
+    def of(cls, session: HeldSession) -> "SessionRow":
+        flag, held = session.flag, session.signatures
+        high = [each for each in held if each.high]
+        signed: dict[tuple[str, str, str, str | None], AlikeSignatures] = {}
+        for each in high + [each for each in reversed(held) if not each.high]:
+            key = each.agent, each.tool, each.reason, each.group
+            alike = signed.setdefault(key, AlikeSignatures(*key[:3], 0, each.group, each.concerns, each.lifted))
+            alike.count += 1
+            alike.ran |= each.high and not each.refused
+            if each.targets:
+                raising = (target for name in each.concern_args for target in each.targets.get(name, ()))
+                alike.targets = list(dict.fromkeys([*alike.targets, *raising]))
+        row = cls(session.id, session.agent, session.severity, session.ts, session.at, list(signed.values()))
+        row.partial = session.partial or session.signed > len(held) or (not held and row.severity != "none")
+        row.groups, row.decision = [shape.id for shape in session.shapes], session.decision
+        if high and (request := high[0].request):
+            row.request = request[:_ROW_CHARACTERS] + "…" * (len(request) > _ROW_CHARACTERS)
+        if flag:
+            row.reason, row.failure_modes, row.unjudged = flag.reason, [*flag.failure_modes], flag.unjudged
+            row.revision = str(flag.revision) if row.groups else None
+        return row
+
+
+class Story(Struct, omit_defaults=True):
+    row: SessionRow
+    flag: Flag | None
+    signed: int
+    signatures: list[HeldSignature]
+    runs: list[RunRows]
+    calls_lost: bool = False
+    partial: bool = False
+
+    @classmethod
+    def of(cls, session: HeldSession, calls: SessionCalls) -> "Story":
+        row = SessionRow.of(session)
+        return cls(row, session.flag, session.signed, session.signatures, calls.runs, calls.lost, session.partial)
+
+
+def fleet(
+    view: FleetView,
+    window: int | None = None,
+    now: float = 0.0,
+    baselined: Collection[str] = (),
+    findings: Sequence[Finding] | None = None,
+) -> dict[str, Any]:
+    """Every agent and tool of any time, with its figures in the window.
+
+    `baselined` has agents that are known to have a baseline now. `findings` take the place of those of the counts.
+    """
+    summary, counts = view.totals.summary(window, now), view.totals.counts(window, now)
+    ever = view.totals.counts()
+    baselined = {*baselined, *(kind.agent for kind, _ in ever if kind.outcome == "usual_action")}
+    learn = next((each.remedy for each in findings or () if each.check == "unmodeled"), None) or outcomes.LEARN
+    if findings is None or any(kind.outcome == "unmodeled_action" and kind.agent in baselined for kind, _ in counts):
+        others = [each for each in findings or () if each.check != "unmodeled"]
+        findings = list(dict.fromkeys([*others, *_checked(counts, baselined, learn)]))
+
+    since = -inf if window is None else now - window
+    current = (episode for episode in view.episodes if episode.end is None or episode.at >= since)
+    episodes = _indexed(sorted(current, key=attrgetter("urgency")), lambda episode: episode.first.agent)
+    drifts = [episode.first for episode in view.episodes]
+    # Some have no outcome, such as an agent that has only predicted so far, or came after the totals ran out of names.
+    agents = {kind.agent for kind, _ in ever} | {each.agent for each in (*drifts, *view.sessions)}
+    tools = {kind.action for kind, _ in ever}
+    tools.update(tool.name for drift in drifts if drift.explanation for tool in drift.explanation.tools)
+    for agent, tool in {(each.agent, each.tool) for session in view.sessions for each in session.signatures}:
+        agents.add(agent)
+        tools.add(tool)
+
+    of_agent, of_tool = {each.agent: each for each in summary.agents}, {each.action: each for each in summary.tools}
+    own_counts = _indexed(counts, lambda count: count[0].agent)
+    own_effects = _indexed(effects(counts), attrgetter("tool"))
+    own_gaps = _indexed(unchecked(counts), attrgetter("tool"))
+    return {
+        "window": window,
+        "now": now,
+        "findings": [each._asdict() for each in findings],
+        "figures": summary.overall,
+        "timeline": _combined([point for agent in summary.agents for point in agent.timeline]),
+        "drifted": list(episodes),
+        "effect_sources": SOURCES,
+        "agents": [
+            AgentData(
+                name,
+                of_agent.get(name),
+                episodes.get(name, [])[:_MOST_EPISODES],
+                [each._asdict() for each in _checked(own_counts.get(name, []), baselined, learn)],
+            )
+            for name in sorted(agents)
+        ],
+        "tools": [
+            _tool_data(name, of_tool.get(name), own_effects.get(name, []), own_gaps.get(name, []))
+            for name in sorted(tools)
+        ],
+    }
+
+
+def left_out(view: FleetView) -> dict[str, Any]:
+    sessions = view.sessions
+    high = list(sessions.high_left_out.items())
+    return {"held": len(sessions), "sessions": sessions.left_out, "high": high, "episodes": view.episodes.left_out}
+
+
+def _checked(counts: Sequence[tuple[OutcomeKey, int]], baselined: Collection[str], learn: str) -> list[Finding]:
+    """An action that nothing judged calls for a baseline only if its agent has none by now."""
+    is_early = Counter(
+        {kind: n for kind, n in counts if kind.outcome == "unmodeled_action" and kind.agent in baselined}
+    )
+    found = outcomes.check([count for count in counts if count[0] not in is_early], learn)
+    if is_early:
+        message = f"{counted(is_early.total(), 'action')} went unjudged, in sessions older than their agent's baseline"
+        found.append(Finding("warn", "unmodeled", message, "later sessions are judged by it"))
+    return found
+
+
+def _tool_data(name: str, summary: ToolSummary | None, found: list[ToolEffect], gaps: list[UncheckedCalls]) -> ToolData:
+    """A tool that plainly acts is never offered a line that says otherwise."""
+    guesses = {(each.effect == "acts", each.source) for each in found}
+    effect = "writes" if guesses == {(True, "default")} else "acts" if guesses == {(False, "name")} else None
+    return ToolData(name, summary, found, effect and config_line(name, f'effect = "{effect}"'), gaps)
+
+
+def _indexed(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
     index = defaultdict(list)
     for item in items:
-        for key in keys(item):
-            index[key].append(item)
-    return dict(index)
+        index[key(item)].append(item)
+    return index
 
 
 def _combined(points: Sequence[Point]) -> list[Point]:

@@ -1,4 +1,4 @@
-// Users' text, figures and addresses as HTML. `html` escapes whatever it did not make itself.
+// Users' text and figures as HTML. `html` escapes whatever it did not make itself.
 
 class Html {
   constructor(text) {
@@ -18,7 +18,8 @@ function codePoint(char) {
 }
 
 // Control and direction characters are spelled out, so that one name cannot pass for another.
-const printable = (text) => (/^[ -~]*$/.test(text) ? text : text.replace(INVISIBLE, (char, kept) => kept ?? codePoint(char)));
+export const printable = (text) =>
+  /^[ -~]*$/.test(text) ? text : text.replace(INVISIBLE, (char, kept) => kept ?? codePoint(char));
 
 function escaped(value) {
   if (value instanceof Html) return value.text;
@@ -27,18 +28,20 @@ function escaped(value) {
   return printable(String(value)).replace(/[&<>"']/g, (char) => ESCAPES[char]);
 }
 
-const html = (parts, ...values) => new Html(parts.reduce((text, part, index) => text + escaped(values[index - 1]) + part));
-const joined = (items, between = ", ") => items.flatMap((item, index) => (index ? [between, item] : [item]));
+export const html = (parts, ...values) =>
+  new Html(parts.reduce((text, part, index) => text + escaped(values[index - 1]) + part));
+/** @type {(items: any[], between?: unknown) => any[]} */
+export const joined = (items, between = ", ") => items.flatMap((item, index) => (index ? [between, item] : [item]));
 // A long name may wrap after a separator, which reads better than a break inside a word.
-const wrappable = (name) => (name.length > 24 ? joined(name.split(/(?<=[/_])(?=[a-z])/i), html`<wbr>`) : name);
-const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+export const wrappable = (name) => (name.length > 24 ? joined(name.split(/(?<=[/_])(?=[a-z])/i), html`<wbr>`) : name);
+export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
 const NUMBERS = new Intl.NumberFormat("en-US");
-const number = (value) => NUMBERS.format(value);
-const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const number = (value) => NUMBERS.format(value);
+export const counted = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 
 // Never 0% or 100% for a rate that is only close to it.
-function percent(value) {
+export function percent(value) {
   if (value === null || value === undefined) return "n/a";
   if (value === 0 || value === 1) return `${100 * value}%`;
   if (value > 0 && value < 0.0005) return "<0.1%";
@@ -46,11 +49,15 @@ function percent(value) {
 }
 
 const LAST_SECOND = 253402300799; // of the year 9999
-const moment = (ts) => new Date(1000 * Math.min(Math.max(ts, 0), LAST_SECOND)).toISOString().slice(0, 19).replace("T", " ");
+export const moment = (ts) =>
+  new Date(1000 * Math.min(Math.max(ts, 0), LAST_SECOND)).toISOString().slice(0, 19).replace("T", " ");
 
-// Relative on the live page, so that a proxy may serve it under a path of its own.
-function link(path, query = {}) {
-  const given = Object.entries({ window: site.chosen_window, ...query }).filter(([, value]) => value !== null && value !== undefined);
-  const search = given.map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join("&");
-  return `${site.live ? "./" : "#/"}${path}${search && "?"}${search}`;
+// Marks each of the values in the text, whatever its case and its spacing.
+export function marked(text, values) {
+  const spelled = (value) => Array.from(value.replace(/\s/g, ""), (char) => char.replace(/[^\p{L}\p{N}]/u, literal));
+  const literal = (char) => `\\u{${char.codePointAt(0).toString(16)}}`;
+  const patterns = values.filter((value) => value.trim() && value.length < 500).map(spelled);
+  if (!patterns.length) return text;
+  const any = new RegExp(`(${patterns.map((chars) => chars.join("[ -]?")).join("|")})`, "iu");
+  return text.split(any).map((part, index) => (index % 2 ? html`<mark>${part}</mark>` : part));
 }
