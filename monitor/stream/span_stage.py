@@ -20,7 +20,7 @@ from monitor.core.records.types import Source
 from monitor.core.results import Stream
 from monitor.engine.entries import Entries
 from monitor.ingest.spans.actions import RecordWriter, SpanRecord
-from monitor.ingest.spans.nodes import Fragment, checked_nodes, decode_record, readable_nodes, trimmed
+from monitor.ingest.spans.nodes import SHORT, Fragment, checked_nodes, decode_record, readable_nodes, trimmed
 from monitor.ingest.spans.trace import NO_SESSION, NodeKey, Trace, Waits, key_of
 from monitor.throttled import throttled_log
 
@@ -91,12 +91,16 @@ class _Tier:
         self._room += kept.size
         del self._kept[kept.key]
 
-    def oldest(self) -> _Kept:
-        return next(iter(self._kept.values()))
-
     def next_due(self) -> float:
         """The time after which the oldest has to leave."""
-        return 0.0 if self._room < 0 else self.oldest().since + self._seconds if self._kept else inf
+        return self._due(next(iter(self._kept.values()))) if self._kept else inf
+
+    def due_before(self, time: float) -> _Kept | None:
+        oldest = next(iter(self._kept.values()), None)
+        return oldest if oldest and self._due(oldest) < time else None
+
+    def _due(self, oldest: _Kept) -> float:
+        return 0.0 if self._room < 0 else oldest.since + self._seconds
 
 
 class SpanStage:
@@ -155,11 +159,11 @@ class SpanStage:
                 kept.trace = kept.trace or self._assembled(kept)
                 for node in nodes or readable_nodes(fragment.nodes):
                     kept.trace.add(node, now)
-                self._changed.add(kept.key)
+                self._changed.add(kept.key)  # `release` gives it its tier
             self._store(kept, fragment, decoded.lasting, now)
             if not kept.trace:
                 self._shed(kept, now)
-            self._place(kept, now)
+                self._place(kept, now)
 
     def next_wake(self) -> float:
         """`release` has work to do once the watermark is past this."""
@@ -183,8 +187,8 @@ class SpanStage:
         if len(self._timers) > 2 * self.waiting + 100:  # most are of calls that wait no longer
             self._timers = sorted((trace.due, key) for key in self._sessions if (trace := self._kept[key].trace))
         for tier in self._tiers:
-            while tier.next_due() < watermark:
-                records += self._retire(tier.oldest(), watermark)
+            while kept := tier.due_before(watermark):
+                records += self._retire(kept, watermark)
         records.sort()
         return [(record.stream, record.session_id, record.value) for record in records]
 
@@ -212,10 +216,24 @@ class SpanStage:
         return trace
 
     def _settle(self, kept: _Kept, now: float) -> list[SpanRecord]:
-        trace, key = kept.trace, kept.key
+        trace = kept.trace
         assert trace is not None
         was_due = trace.due
         settled = trace.settle(now)
+        if kept.waiting or trace.waiting:
+            self._note_waiting(kept, trace)
+        if trace.waiting and trace.due != was_due:
+            heapq.heappush(self._timers, (trace.due, kept.key))
+        records = []
+        for node in settled:
+            if not node.session:
+                throttled_log(log, "OTLP: %s", NO_SESSION)
+            trace.readings.note_origins(node)
+            records += self._writer.records(node)
+        return records
+
+    def _note_waiting(self, kept: _Kept, trace: Trace) -> None:
+        key = kept.key
         for node_key in kept.waiting - trace.waiting.keys():
             self._entries.delete(_WAITING + _encode((key, node_key)))
         for node_key in trace.waiting.keys() - kept.waiting:
@@ -228,20 +246,14 @@ class SpanStage:
             self._sessions[key] = trace.waiting_sessions
             if trace.unplaced_since < inf:
                 self._unplaced[key] = trace.unplaced_since
-            if trace.due != was_due:
-                heapq.heappush(self._timers, (trace.due, key))
-        if not all(node.session for node in settled):
-            throttled_log(log, "OTLP: %s", NO_SESSION)
-        for node in settled:
-            trace.readings.note_origins(node)
-        return [record for node in settled for record in self._writer.records(node)]
 
     def _shed(self, kept: _Kept, now: float) -> bool:
         """Now and then, a trace that never ends loses the spans that are older than any call that waits."""
-        old = bisect_left(kept.fragments, (min(now, kept.fragments[-1][0]) - self._waits.long,))
-        if 2 * old < len(kept.fragments):
+        fragments = kept.fragments
+        oldest = min(now, fragments[-1][0]) - self._waits.long
+        if fragments[(len(fragments) - 1) // 2][0] >= oldest:  # less than half are so old
             return False
-        self._drop(kept, old)
+        self._drop(kept, bisect_left(fragments, (oldest,)))
         return True
 
     def _drop(self, kept: _Kept, count: int) -> None:
@@ -285,7 +297,7 @@ class SpanStage:
         return records
 
     def _trim(self, kept: _Kept) -> None:
-        for _, entry in kept.fragments[-kept.untrimmed :] if kept.untrimmed else ():
+        for _, entry in kept.fragments[-kept.untrimmed :] if kept.untrimmed and kept.length > SHORT else ():
             before = self._entries.stored[entry]
             stored = _decode_stored(before)
             if (nodes := trimmed(stored.nodes)) is not None:

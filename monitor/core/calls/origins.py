@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from hashlib import blake2s
 from itertools import islice
 from typing import Any, Self
@@ -56,10 +57,14 @@ _CANDIDATE = re.compile(
 )
 
 
-class _Result(Struct, array_like=True, gc=False):
+class _Result(Struct, array_like=True, dict=True):
     action: str
     text: str
     arguments: str  # what it only echoes of these has no source in it
+
+    @cached_property
+    def lowered(self) -> str:
+        return self.text.lower()
 
 
 class Sources(Struct):
@@ -108,10 +113,9 @@ class Sources(Struct):
         if not values:
             return {}
         requests = _FIELD_END.join(self.requests).lower()
-        results = [(result, result.text.lower()) for result in reversed(self.results)]
         return {
             name: _least_trusted(
-                [_origin(one, requests, results, excerpts) for one in found[:_MOST_VALUES]], len(found)
+                [_origin(one, requests, self.results, excerpts) for one in found[:_MOST_VALUES]], len(found)
             )
             for name, found in values.items()
         }
@@ -173,13 +177,14 @@ def _least_trusted(origins: list[Origin], values: int = 0) -> Origin:
     return _NONE if values > len(origins) else min(origins, key=lambda origin: _TRUST[origin.source])
 
 
-def _origin(value: Address, requests: str, results: list[tuple[_Result, str]], excerpts: bool) -> Origin:
+def _origin(value: Address, requests: str, results: list[_Result], excerpts: bool) -> Origin:
     if any(_places(value, requests)):
         return _REQUEST
     best = _NONE
     wanted = "" if value.kind in ("iban", "phone") else value.value.lower()
-    for result, text in [each for each in results if wanted in each[1]][: _MOST_PLACES if wanted else None]:
-        places = list(_places(value, text))
+    holding = (result for result in reversed(results) if wanted in result.lowered)
+    for result in islice(holding, _MOST_PLACES if wanted else None):
+        places = list(_places(value, text := result.lowered))
         if not places or any(_places(value, result.arguments)):
             continue
         whole = next((place for place in places if _is_whole(text, *place)), None)

@@ -1,7 +1,7 @@
 """Who said what in a message, in the forms of models' APIs and agent frameworks, as an object or as its JSON."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from monitor.core.conversations.tool_calls import CALL_IDS, TYPED_TOOL, first_of, opened, read_call
@@ -60,69 +60,91 @@ _REMINDER = "<system-reminder>", "</system-reminder>"
 
 def read_message(message: Any) -> list[Part]:
     """The agent's own words are left out."""
+    message = _fields(message)
     if first_of(message, ("role", "content")) is None:
         message = first_of(message, ("kwargs", "data")) or message  # LangChain saves a message's fields there
-    role = first_of(message, ("role", "type", "kind"))
-    if role in _TOOL_ROLES and not any(map(_is_result, _blocks(message))):
+    role, blocks = first_of(message, ("role", "type", "kind")), _blocks(message)
+    if role in _TOOL_ROLES and not any(_is_result(block, _kind(block)) for block in blocks):
         return [_result(message)]
-    listed = _listed_calls(first_of(message, ("tool_calls", "toolCalls", "toolInvocations")))
-    # LangChain keeps a provider's own blocks beside its list, which lacks only the calls that the provider ran.
-    repeated = {None, *map(_id, listed)} if listed else ()
-    speaker = "person" if role == "request" else _SPEAKERS.get(str(role))
-    parts: list[Part] = []
-    for block in (message, *_blocks(message)):
-        if _is_result(block):
-            parts.append(_result(first_of(block, _RESULT_KEYS) or block))
-        elif speaker is not None:
-            parts += _said(speaker, block) if block is not message else ()
-        elif _is_call(block) and _id(block) not in repeated:
-            parts += _call(first_of(block, ("function_call",)) or block)
-    parts += (part for call in listed for part in _call(call))
-    # Tools can add text beside their results, and LangChain marks what its middleware wrote.
-    generated = first_of(first_of(message, ("additional_kwargs",)), ("lc_source",))
-    return from_no_person(parts) if generated or any(type(part) is ToolResult for part in parts) else parts
+    if speaker := "person" if role == "request" else _SPEAKERS.get(str(role)):
+        parts = _spoken(speaker, message, blocks)
+        # Tools can add text beside their results, and LangChain marks what its middleware wrote.
+        marks = first_of(message, ("additional_kwargs",))
+        return (
+            from_no_person(parts) if ToolResult in map(type, parts) or first_of(marks or {}, ("lc_source",)) else parts
+        )
+    return _replied(message, blocks)
 
 
 def from_no_person(parts: list[Part]) -> list[Part]:
     return [Text("other", part.text) if type(part) is Text and part.by == "person" else part for part in parts]
 
 
-def _blocks(message: Any) -> list[Any]:
+def _fields(message: Any) -> Any:
+    """A Pydantic model takes long to say that it lacks an attribute."""
+    if type(message) is dict or not hasattr(message, "__pydantic_extra__"):
+        return message
+    return vars(message) | (message.__pydantic_extra__ or {})
+
+
+def _spoken(speaker: Speaker, message: Any, blocks: Sequence[Any]) -> list[Part]:
+    parts: list[Part] = []
+    for block in (message, *blocks):
+        if _is_result(block, _kind(block)):
+            parts.append(_result(first_of(block, _RESULT_KEYS) or block))
+        elif block is not message:
+            parts += _said(speaker, block)
+    return parts + _listed_calls(message)
+
+
+def _replied(message: Any, blocks: Sequence[Any]) -> list[Part]:
+    listed = _listed_calls(message)
+    parts: list[Part] = []
+    for block in (message, *blocks):
+        if isinstance(block, str):
+            continue
+        if _is_result(block, kind := _kind(block)):
+            parts.append(_result(first_of(block, _RESULT_KEYS) or block))
+        # LangChain keeps a provider's own blocks beside its list, which lacks only the calls that the provider ran.
+        elif _is_call(block, kind) and not (listed and _id(block) in (None, *(part[0] for part in listed))):
+            parts += _call(first_of(block, ("function_call",)) or block)
+    return parts + listed
+
+
+def _blocks(message: Any) -> Sequence[Any]:
     content = first_of(message, ("parts", "content", "text"))
-    return list(content) if isinstance(content, list | tuple) else [] if content is None else [content]
+    return content if isinstance(content, (list, tuple)) else () if content is None else (content,)
 
 
 def _kind(block: Any) -> str:
     return "" if isinstance(block, str) else str(first_of(block, ("type", "part_kind")))
 
 
-def _is_result(block: Any) -> bool:
-    return _kind(block).endswith(_RESULT_TYPES) or bool(first_of(block, _RESULT_KEYS))
+def _is_result(block: Any, kind: str) -> bool:
+    return bool(kind and (kind.endswith(_RESULT_TYPES) or first_of(block, _RESULT_KEYS)))
 
 
-def _is_call(block: Any) -> bool:
-    kind = _kind(block)
-    return (
-        kind.endswith(_CALL_TYPES)
-        or (kind.startswith(TYPED_TOOL) and bool(_id(block)))
-        or bool(first_of(block, _CALL_KEYS))
+def _is_call(block: Any, kind: str) -> bool:
+    return bool(
+        kind.endswith(_CALL_TYPES) or (kind.startswith(TYPED_TOOL) and _id(block)) or first_of(block, _CALL_KEYS)
     )
 
 
-def _listed_calls(calls: Any) -> list[Any]:
-    calls = opened(calls)
-    if not calls or calls == "NaN":
+def _listed_calls(message: Any) -> list[Part]:
+    calls = first_of(message, ("tool_calls", "toolCalls", "toolInvocations"))
+    if not calls or not (calls := opened(calls)) or calls == "NaN":
         return []
-    return [{} if isinstance(call, str) else call for call in (calls if isinstance(calls, list | tuple) else [calls])]
+    calls = calls if isinstance(calls, (list, tuple)) else [calls]
+    return [part for call in calls for part in _call({} if isinstance(call, str) else call)]
 
 
-def _call(call: Any) -> Iterator[Part]:
+def _call(call: Any) -> list[Part]:
     name, args = read_call(call)
     call_id = _id(first_of(call, _CALL_KEYS) or call)
-    yield ToolCall(call_id, name, args)
     # A provider's own tools, and Gemini CLI's, keep the result in the call.
-    if (output := first_of(call, _OUTPUTS)) is not None:
-        yield ToolResult(call_id, name, _content(output))
+    if (output := first_of(call, _OUTPUTS)) is None:
+        return [ToolCall(call_id, name, args)]
+    return [ToolCall(call_id, name, args), ToolResult(call_id, name, _content(output))]
 
 
 def _result(holder: Any) -> ToolResult:
@@ -132,6 +154,8 @@ def _result(holder: Any) -> ToolResult:
 
 def _content(content: Any) -> Any:
     """A result without the blocks around it, which would make all its text look like the value of a field."""
+    if isinstance(content, str):
+        return content
     if isinstance(content, list) and len(content) == 1 and (inner := first_of(content[0], _RESULT_KEYS)):
         content = first_of(inner, _CONTENTS)
     if isinstance(content, list) and content and all(map(_is_block, content)):
@@ -148,7 +172,7 @@ def _is_block(block: Any) -> bool:
 
 def _said(speaker: Speaker, block: Any) -> Iterator[Part]:
     text = block if isinstance(block, str) else first_of(block, ("text", "content"))
-    if isinstance(text, list | tuple):
+    if isinstance(text, (list, tuple)):
         yield from (part for item in text for part in _said(speaker, item))
     elif not isinstance(text, str) or not text.strip():
         return

@@ -1,7 +1,7 @@
 """A call's name and arguments, from the forms in which models' APIs and agent frameworks have them."""
 
+import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -24,6 +24,8 @@ _NOT_ARGUMENTS = frozenset(
     {"type", "id", "call_id", "status", "caller", "created_by", "execution", "container_id", "pending_safety_checks"}
     | {"result", "results", "output", "outputs", "error", "sources"}
 )
+# Prose would otherwise be searched from end to end for something to repair.
+_MAY_BE_JSON = re.compile(r'\s*+(?:[-\d{\["]|(?:true|false|null|NaN|Infinity)\s*$)').match
 
 
 def read_call(call: Any, args: Any = None) -> tuple[str | None, Any]:
@@ -47,7 +49,7 @@ def qualified(namespace: Any, name: str) -> str:
 
 
 def _read(call: Any) -> tuple[str | None, Any]:
-    if isinstance(call, list | tuple) and not hasattr(call, "_fields"):
+    if isinstance(call, (list, tuple)) and not hasattr(call, "_fields"):
         named = 0 < len(call) <= 2 and isinstance(call[0], str)
         return (call[0], call[1] if len(call) == 2 else None) if named else (None, None)
     name = first_of(call, _NAMES)
@@ -80,20 +82,23 @@ def _built_in_arguments(call: Any) -> Any:
 
 def first_of(holder: Any, names: tuple[str, ...]) -> Any:
     """The first of these keys or attributes that has a value."""
-    is_mapping = type(holder) is dict or isinstance(holder, Mapping)
-    for name in names:
-        value = holder.get(name) if is_mapping else getattr(holder, name, None)
-        if value is not None:
-            return value
+    if type(holder) is dict or isinstance(holder, Mapping):
+        for name in names:
+            if name in holder and (value := holder[name]) is not None:
+                return value
+    else:
+        for name in names:
+            if (value := getattr(holder, name, None)) is not None:
+                return value
     return None
 
 
 def opened(value: Any) -> Any:
     """Models and databases give JSON as text, at any level."""
-    if isinstance(value, str):
-        with suppress(msgspec.DecodeError, RecursionError):
-            return repair.loads(value)
-    return value
+    try:
+        return repair.loads(value) if isinstance(value, str) and _MAY_BE_JSON(value) else value
+    except (msgspec.DecodeError, RecursionError):
+        return value
 
 
 def _dumped(value: Any) -> Any:

@@ -161,7 +161,7 @@ TOOL_EVENTS = {
 }
 
 # These trace every tool that runs, so a call that only their chat span has did not run.
-TRACES_EVERY_TOOL = ("pydantic-ai", "openai_agents", "google_adk", "gcp.vertex.agent", "smolagents", "strands")
+TRACES_EVERY_TOOL = re.compile(r"pydantic-ai|openai_agents|google_adk|gcp\.vertex\.agent|smolagents|strands")
 INTEGRATION_IN_METADATA = "ls_integration"
 INTEGRATION = tuple(each + INTEGRATION_IN_METADATA for each in _LANGCHAIN)
 INTEGRATION_TRACES_EVERY_TOOL = "langchain_create_agent"

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct
@@ -30,6 +31,7 @@ NOT_WHOLE = "the arguments are masked or cut short, so the call is judged by its
 # Looking a member up on its enum is slow.
 _OTHER, _CHAT, _HANDOFF = SpanRole.OTHER, SpanRole.CHAT, SpanRole.HANDOFF
 _TOOL, _PLAN = SpanRole.TOOL, SpanRole.PLAN
+_NAME, _SIZE = attrgetter("name"), attrgetter("size")
 _LATEST = int(MAX_SECONDS) * 10**9
 _BY_SESSION = "session:"
 _HAS_TOOL_SPANS = Node("", "-", 0, 0, _TOOL)
@@ -95,7 +97,8 @@ class Converter:
             if not span.trace_id.strip("0"):
                 span.trace_id = span.parent = ""
             nodes = self._nodes(span, converted)
-            converted.with_calls += any(node.open and node.calls[0].name for node in nodes)
+            if (last := nodes[-1]).open and last.calls[0].name:  # a span's plans come after it, and are open
+                converted.with_calls += 1
             if span.trace_id or any(node.calls for node in nodes):
                 traces[span.trace_id or f"{span.id}/{span.start}"] += nodes
         by_session: dict[str, list[Node]] = defaultdict(list)
@@ -117,8 +120,8 @@ class Converter:
             span.end if 0 < span.start <= span.end < _LATEST else 0,
             _role(span, present.role),
             span.trace_id if self._session_per_trace else _label(attributes, present.session),
-            _label(attributes, present.agent),
-            _label(attributes, present.version),
+            _label(attributes, present.agent) if present.agent else None,
+            _label(attributes, present.version) if present.version else None,
         )
         if span.scope == conventions.CLAUDE_CODE_SCOPE:
             node.agent = node.agent or conventions.CLAUDE_CODE
@@ -127,20 +130,21 @@ class Converter:
                 prompt := _label(attributes, (conventions.CLAUDE_CODE_REQUEST,))
             ) and prompt != conventions.NOT_RECORDED:
                 node.asked = self._pack([Text("person", prompt)])
-        elif str(attributes.get(conventions.NAMED_AGENT)).lower() == "agent":
+        elif conventions.NAMED_AGENT in attributes and str(attributes[conventions.NAMED_AGENT]).lower() == "agent":
             node.agent = node.agent or span.name
         if node.role is not _OTHER:
             add_events(span, node.role is _CHAT)
             self._add_calls(node, span, present)
-        if node.calls:
-            if cause := self._fault(node):
-                converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=False))
-                return [self._rejected(node)]
-            self._limit_size(node, span, converted)
-            converted.withheld += node.open and node.calls[0].args is WITHHELD
-        elif len(f"{node.id}{node.parent}{node.session}{node.agent}{node.version}") > 5 * self._longest_name:
-            return [Node("", "-", 0, 0, _OTHER)]
-        return _plans_apart(node) if any(call.name == PLANNING_TOOL for call in node.calls) else [node]
+        if not node.calls:
+            size = len(f"{node.id}{node.parent}{node.session}{node.agent}{node.version}")
+            return [node if size <= 5 * self._longest_name else Node("", "-", 0, 0, _OTHER)]
+        if cause := self._fault(node):
+            converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=False))
+            return [self._rejected(node)]
+        if sum(map(_SIZE, node.calls)) > self._most_bytes:
+            self._cut(node, span, converted)
+        converted.withheld += node.open and node.calls[0].args is WITHHELD
+        return _plans_apart(node) if PLANNING_TOOL in map(_NAME, node.calls) else [node]
 
     def _add_calls(self, node: Node, span: Span, present: _Present) -> None:
         attributes = span.attributes
@@ -174,6 +178,8 @@ class Converter:
 
     def _add_input(self, node: Node, span: Span, has_tool_spans: bool) -> None:
         parts, node.opens_turn = given(span, has_tool_spans)
+        if not parts:
+            return
         asked: list[Part] = [part for part in parts if type(part) is Text and part.by != "other"]
         read = [part for part in parts if type(part) is not Text or part.by == "other"]
         node.asked = self._pack(asked) if node.opens_turn else None
@@ -208,14 +214,13 @@ class Converter:
         bare = Node(node.id, node.parent, node.start, node.end, _CHAT if node.role is _CHAT else _TOOL, node.session)
         return replace(bare, trace_id=trace_id, calls=(ReportedCall(""),), open=True)
 
-    def _limit_size(self, node: Node, span: Span, converted: Converted) -> None:
-        if sum(call.size for call in node.calls) > self._most_bytes:
-            for call in node.calls:
-                if call.size > self._most_bytes // len(node.calls):
-                    call.cut()
-            if node.open:
-                cause = "the arguments are too large for max_record_bytes, so the call is judged by its name alone"
-                converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=True))
+    def _cut(self, node: Node, span: Span, converted: Converted) -> None:
+        for call in node.calls:
+            if call.size > self._most_bytes // len(node.calls):
+                call.cut()
+        if node.open:
+            cause = "the arguments are too large for max_record_bytes, so the call is judged by its name alone"
+            converted.bad.append(BadSpan(cause, span.trace_id, span.encoded(), kept=True))
 
 
 def _take_roots(nodes: list[Node], by_session: dict[str, list[Node]]) -> None:
@@ -274,16 +279,16 @@ def _role(span: Span, attributes: tuple[str, ...]) -> SpanRole:
 
 
 def _traces_every_tool(span: Span, metadata: dict[str, Any]) -> bool:
+    if conventions.TRACES_EVERY_TOOL.search(span.scope):
+        return True
     integration = _label(span.attributes, conventions.INTEGRATION) or metadata.get(conventions.INTEGRATION_IN_METADATA)
-    return integration == conventions.INTEGRATION_TRACES_EVERY_TOOL or any(
-        part in span.scope for part in conventions.TRACES_EVERY_TOOL
-    )
+    return integration == conventions.INTEGRATION_TRACES_EVERY_TOOL
 
 
 def _label(attributes: dict[str, Any], names: tuple[str, ...]) -> str | None:
     for name in names:
         value = attributes.get(name)
-        if type(value) is str and value.startswith('"') and name.startswith(conventions.LANGFUSE):
+        if type(value) is str and value[:1] == '"' and name.startswith(conventions.LANGFUSE):
             value = opened(value)
         if type(value) is str and value:
             return value

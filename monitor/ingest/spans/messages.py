@@ -1,15 +1,16 @@
 """What a chat span's model was given and answered, and what a tool span's tool returned."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult, read_message
-from monitor.core.conversations.tool_calls import opened
+from monitor.core.conversations.tool_calls import first_of, opened
 from monitor.ingest.spans import conventions
 from monitor.ingest.spans.span import Span
 
 _DEEPEST = 6
+_LONGEST_KEY = 200
 
 
 def add_events(span: Span, is_chat: bool) -> None:
@@ -28,7 +29,8 @@ def add_events(span: Span, is_chat: bool) -> None:
             )
             if isinstance(messages, list):
                 messages.append({"role": role, "content": blocks})
-    span.attributes = found | span.attributes
+    if found:
+        span.attributes = found | span.attributes
 
 
 def answered(span: Span) -> list[ToolCall]:
@@ -61,7 +63,7 @@ def given(span: Span, has_tool_spans: bool) -> tuple[list[Part], bool]:
 
 def returned(span: Span) -> Any:
     """A tool's result without what a tracer put around it, which would make its text look like a field. Or None."""
-    value = next((span.attributes[name] for name in conventions.RESULT if name in span.attributes), None)
+    value = first_of(span.attributes, conventions.RESULT)
     for _ in range(_DEEPEST):
         inner = _structure(value)
         if (key := _wrapped(inner)) is None:
@@ -78,8 +80,10 @@ def _wrapped(value: Any) -> str | None:
     """The key under which an envelope has the result."""
     if not isinstance(value, dict):
         return None
-    marked = (key for key, mark in conventions.RESULT_BESIDE if key in value and mark in value)
-    return next(marked, None) or next((key for key in conventions.RESULT_ALONE if value.keys() == {key}), None)
+    for key, mark in conventions.RESULT_BESIDE:
+        if key in value and mark in value:
+            return key
+    return next((key for key in value if key in conventions.RESULT_ALONE), None) if len(value) == 1 else None
 
 
 def _structure(value: Any) -> Any:
@@ -89,19 +93,21 @@ def _structure(value: Any) -> Any:
 
 def _messages(span: Span, names: tuple[str, ...], prefixes: tuple[str, ...]) -> list[Any]:
     for name in names:
-        if messages := list(_listed(opened(span.attributes.get(name)), _DEEPEST)):
+        if messages := name in span.attributes and _listed([opened(span.attributes[name])], _DEEPEST):
             return messages
     return _spread(span, prefixes)
 
 
-def _listed(value: Any, depth: int) -> Iterator[Any]:
+def _listed(values: list[Any], depth: int) -> list[Any]:
     """LangSmith and Langfuse record a whole request or response, in whatever shape the model's client has."""
-    if isinstance(value, list) and depth:
-        for item in value:
-            yield from _listed(item, depth - 1)
-    elif isinstance(value, dict) and depth:
-        inner = next((value[key] for key in conventions.HOLDS_MESSAGES if key in value), None)
-        yield from _listed(inner, depth - 1) if isinstance(inner, list | dict) and "role" not in value else [value]
+    messages = []
+    for value in values if depth else ():
+        if type(value) is list:
+            messages += _listed(value, depth - 1)
+        elif type(value) is dict:
+            inner = None if "role" in value else first_of(value, conventions.HOLDS_MESSAGES)
+            messages += _listed([inner], depth - 1) if type(inner) in (list, dict) else [value]
+    return messages
 
 
 def _spread(span: Span, prefixes: tuple[str, ...]) -> list[Any]:
@@ -109,9 +115,19 @@ def _spread(span: Span, prefixes: tuple[str, ...]) -> list[Any]:
     messages: dict[int, dict[str, Any]] = defaultdict(dict)
     items: dict[tuple[int, str, int], dict[str, Any]] = defaultdict(dict)
     for key, value in span.attributes.items():
-        if key.startswith(prefixes) and (found := conventions.SPREAD.search(key)):
-            number, listed, position, field = found.groups()
-            (items[int(number), listed, int(position)] if listed else messages[int(number)])[field] = value
-    for (number, listed, _), item in sorted(items.items()):
-        messages[number].setdefault("parts" if listed == "contents" else listed, []).append(item)
+        if key.startswith(prefixes) and len(key) < _LONGEST_KEY and (place := _place(key)):
+            number, item, field = place
+            (items[item] if item else messages[number])[field] = value
+    for item in sorted(items):
+        messages[item[0]].setdefault(item[1], []).append(items[item])
     return [messages[number] for number in sorted(messages)]
+
+
+@lru_cache(maxsize=8192)
+def _place(key: str) -> tuple[int, tuple[int, str, int] | None, str] | None:
+    """The number of an attribute's message, its call or block in there if it has one, and its field."""
+    if (found := conventions.SPREAD.search(key)) is None:
+        return None
+    number, listed, position, field = found.groups()
+    item = (int(number), "parts" if listed == "contents" else listed, int(position)) if listed else None
+    return int(number), item, field

@@ -4,6 +4,7 @@ Nodes wait for the rest of their trace in the spans topic and in a shard's state
 """
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 
 import msgspec
 from msgspec import Raw, Struct
@@ -14,8 +15,8 @@ from monitor.ingest.spans.conventions import SpanRole
 
 VERSION = 1
 _RECORD_BYTES = 256 << 10
-_SHORT = 512  # bytes of arguments, or of digests
-_CHAT = SpanRole.CHAT
+SHORT = 512  # bytes of arguments, or of digests
+_CHAT, _PLAN = SpanRole.CHAT, SpanRole.PLAN
 
 
 class ReportedCall(Struct, array_like=True, gc=False):
@@ -82,6 +83,7 @@ class SpansRecord(_Versioned, array_like=True):
     fragments: list[Fragment]
 
 
+_is_open = attrgetter("open")
 _encode = msgspec.msgpack.Encoder().encode
 _decode_version = msgspec.msgpack.Decoder(_Versioned).decode
 _decode_record = msgspec.msgpack.Decoder(SpansRecord).decode
@@ -92,20 +94,20 @@ def fragments(key: str, nodes: list[Node]) -> list[Fragment]:
     """One, unless it would be too large for a record."""
     encoded = _encode(nodes)
     if len(encoded) <= _RECORD_BYTES or len(nodes) == 1:
-        return [Fragment(key, any(node.open for node in nodes), Raw(encoded))]
+        return [Fragment(key, any(map(_is_open, nodes)), Raw(encoded))]
     half = len(nodes) // 2
     return fragments(key, nodes[:half]) + fragments(key, nodes[half:])
 
 
 def trimmed(encoded: Raw) -> Raw | None:
     """The nodes without their long arguments and results, or None if that leaves them as they are."""
-    if len(encoded) <= _SHORT:
+    if len(encoded) <= SHORT:
         return None
     nodes = readable_nodes(encoded)
     for node in nodes:
-        node.read = None if len(node.read or b"") > _SHORT else node.read
-        for call in node.calls if node.role is not SpanRole.PLAN else ():
-            if call.size > _SHORT:
+        node.read = None if len(node.read or b"") > SHORT else node.read
+        for call in node.calls if node.role is not _PLAN else ():
+            if call.size > SHORT:
                 call.cut()
     return Raw(shorter) if len(shorter := _encode(nodes)) < len(encoded) else None
 
@@ -113,8 +115,9 @@ def trimmed(encoded: Raw) -> Raw | None:
 def checked_nodes(encoded: Raw) -> list[Node]:
     """Raises `ValueError` for what no intake wrote."""
     nodes = decode_nodes(encoded)
-    if any((node.open or node.role is SpanRole.PLAN) and not node.calls for node in nodes):
-        raise ValueError("a span that waits has no call")
+    for node in nodes:
+        if not node.calls and (node.open or node.role is _PLAN):
+            raise ValueError("a span that waits has no call")
     return nodes
 
 

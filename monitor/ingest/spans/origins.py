@@ -19,6 +19,7 @@ from monitor.ingest.spans.nodes import Node, ReportedCall
 
 Pack = Callable[[list[Part]], bytes]
 
+_CHAT, _TOOL = SpanRole.CHAT, SpanRole.TOOL
 _LONGEST_NAME = 128  # each digest has the name of its tool
 _decode_digests = msgspec.msgpack.Decoder(SourceDigests).decode
 
@@ -60,7 +61,7 @@ class Readings:
         self._digests, self._completeness = SourceDigests(), Completeness()
 
     def add(self, node: Node) -> None:
-        if node.asked is not None or node.read is not None or (node.role is SpanRole.TOOL and node.calls):
+        if node.asked is not None or node.read is not None or (node.role is _TOOL and node.calls):
             place = bisect_right(self._nodes, _known_at(node), key=_known_at)
             self._nodes.insert(place, node)
             if place < self._taken:
@@ -73,7 +74,7 @@ class Readings:
             # Once something has been read, a message in the user's role may be a summary or a sub-agent's task.
             if node.asked is not None and not (self._has_read and node.parent):
                 yield Reading(at, node.asked, True)
-            if node.role > SpanRole.CHAT:
+            if node.role > _CHAT:
                 self._has_read, self._has_results = True, self._has_results or node.read is not None
                 yield Reading(at, node.read, False)
             elif node.read is not None and (node.opens_turn or not self._has_results):
@@ -115,7 +116,7 @@ def arguments_of(call: ReportedCall) -> dict[str, Any] | None:
 
 def _known_at(node: Node) -> int:
     """A tool's result is known when it ends, and a model's input when it is asked."""
-    return max(node.end, node.start + 1) if node.role > SpanRole.CHAT else node.start
+    return max(node.end, node.start + 1) if node.role > _CHAT else node.start
 
 
 def _unpacked(packed: bytes) -> SourceDigests:

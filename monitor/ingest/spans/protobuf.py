@@ -62,7 +62,7 @@ def read(body: bytes, wanted: Wanted) -> Iterator[Span]:
 
 
 def _events(span: trace_pb2.Span) -> list[tuple[str, dict[str, Any]]]:
-    return [(event.name, _attributes(event.attributes, EVERYTHING, {})) for event in span.events]
+    return [(event.name, _attributes(event.attributes, EVERYTHING, {})) for event in span.events[:]]
 
 
 def _attributes(pairs: Iterable[KeyValue], wanted: Wanted, found: dict[str, Any]) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class ToolCalls:
     @contained
     def _decide(self, run: Run, request: ToolCallRequest, approved: bool) -> CallDecision:
         call = self._call(request)
-        return run.admit(call, approved or (run.in_doubt(call) and bool(_reviewed(request))))
+        return run.admit(call, approved or bool(_reviewed(request, partial(run.in_doubt, call))))
 
     @contextmanager
     def _running(self, request: ToolCallRequest, run: Run | None) -> Iterator[None]:
@@ -180,13 +180,15 @@ def note_failures(run: Run, messages: Sequence[Any]) -> None:
 
 
 @contained
-def _reviewed(request: ToolCallRequest) -> bool:
+def _reviewed(request: ToolCallRequest, matters: Callable[[], bool]) -> bool:
     """Whether a person was asked about this call. It would not have come this far if they had rejected it.
 
     An approval leaves nothing in the state, but the checkpoints since the model's reply hold the question.
     """
     settings = request.runtime.config.get("configurable", {})
     if not (saver := settings.get("__pregel_checkpointer")) or not (snapshot := _snapshot(request.state)):
+        return False
+    if not matters():  # checkpoints may lie in a database
         return False
     reply = next(message for message in reversed(request.state["messages"]) if message.type == "ai")
     written = [call for call in reply.tool_calls if call["id"] == request.tool_call["id"]]

@@ -206,7 +206,7 @@ def _output_call(context: OutputContext, output: Any) -> ModelCall:
 def _messages(messages: list[ModelMessage]) -> Iterator[Any]:
     """Capabilities add parts of their own, which may quote files and are no person's."""
     for message in messages:
-        if isinstance(message, ModelRequest):
+        if isinstance(message, ModelRequest) and any(part.part_kind not in _OWN_PARTS for part in message.parts):
             added = [getattr(part, "content", None) for part in message.parts if part.part_kind not in _OWN_PARTS]
             yield from (Text("other", text) for text in added if isinstance(text, str))
             yield replace(message, parts=[part for part in message.parts if part.part_kind in _OWN_PARTS])

@@ -23,14 +23,14 @@ from monitor.core.conversations.plans import Plans, StatedPlan
 from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.calls import Effect
 from monitor.core.records.types import Opinion, Origin
-from monitor.sdk.adapters.history import SeenConversation
+from monitor.sdk.adapters.history import EarlierCall, SeenConversation
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, plan_of
 from monitor.sdk.adapters.options import Options
 from monitor.sdk.events import Written
 from monitor.sdk.log import warn
 from monitor.sdk.opinions.adviser import described, in_thread
 from monitor.sdk.opinions.question import QuotedCall
-from monitor.sdk.outcome import Refused, used_prediction
+from monitor.sdk.outcome import Outcome, Refused, used_prediction
 from monitor.sdk.planning import Planner
 from monitor.sdk.session import Session
 
@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 RUN_VERSION = 2
 _APPROVAL = Opinion("person", True)
+_as_json = json.JSONEncoder(default=str).encode
 
 
 class ModelCall(NamedTuple):
@@ -158,7 +159,7 @@ class Run:
         """Decide on the calls of a reply, which waits for the model. Other agents may carry out a `shared` plan."""
         self._take_plan(shared)
         earlier = list(self.history.calls)
-        self.history.read(reply)  # it holds the results of the tools that the provider ran
+        self.history.read_reply(reply)  # it holds the results of the tools that the provider ran
         self._consider([call for call in calls if self.decision(call) is None], earlier)
 
     def state(self, plan: StatedPlan | None, tools: Iterable[str], shared: bool = False) -> None:
@@ -196,11 +197,7 @@ class Run:
     def in_doubt(self, call: ModelCall) -> bool:
         """Whether anybody's opinion of the call could matter."""
         decision = self.decision(call) or self._allowed(call)
-        block = self._options.block or self._options.opinions  # an opinion makes even an unmodeled call judged
-        outcome = self.session.check(
-            call.name, call.args, effect=decision.effect, origins=decision.origins, block=block
-        )
-        return decision.kind != "run" and outcome.wants_opinion
+        return decision.kind != "run" and self._check(call, decision).wants_opinion
 
     def admit(self, call: ModelCall, approved: bool = False) -> CallDecision:
         """What to do with a call that is about to run. However often that is asked, it is recorded once."""
@@ -261,31 +258,41 @@ class Run:
             return StatedPlan([call for call in plan.calls if call.action not in named], piecemeal=True)
         return plan
 
-    def _consider(self, calls: Sequence[ModelCall], earlier: list[QuotedCall]) -> None:
-        asked = []
+    def _consider(self, calls: Sequence[ModelCall], earlier: list[EarlierCall]) -> None:
+        asked, actions = [], self.session.actions
         for call in calls:
             decision = self._allowed(call)
-            quoted = QuotedCall(call.name, call.args, decision.origins)
-            asked.append((call, decision, self._ask(call, quoted, earlier)))
-            earlier = [*earlier, quoted]
-        for call, decision, opinion in asked:
+            outcome = contained(self._check)(call, decision) if self._options.block or self._options.opinions else None
+            doubted = outcome is not None and outcome.wants_opinion
+            asked.append((call, decision, outcome, self._ask(call, decision, earlier) if doubted else None))
+            earlier = [*earlier, EarlierCall(call.name, call.args, self.history.conversation)]
+        for call, decision, outcome, opinion in asked:
             decision.opinion = opinion.result() if opinion else None
             with self.lock:
-                self._notes.decisions[self._key(call)] = self._decide(call, decision) or undecided(self._options.block)
+                stands = decision.opinion is None and self.session.actions == actions
+                decided = self._decide(call, decision, outcome if stands else None)
+                self._notes.decisions[self._key(call)] = decided or undecided(self._options.block)
+
+    def _check(self, call: ModelCall, decision: CallDecision, opinion: Opinion | None = None) -> Outcome:
+        block = self._options.block or self._options.opinions  # an opinion makes even an unmodeled call judged
+        return self.session.check(
+            call.name, call.args, effect=decision.effect, origins=decision.origins, opinion=opinion, block=block
+        )
 
     @contained
-    def _ask(self, call: ModelCall, quoted: QuotedCall, earlier: list[QuotedCall]) -> Future[Opinion | None] | None:
-        if (adviser := self._options.adviser(self._model)) is None or not self.in_doubt(call):
+    def _ask(
+        self, call: ModelCall, decision: CallDecision, earlier: list[EarlierCall]
+    ) -> Future[Opinion | None] | None:
+        if (adviser := self._options.adviser(self._model)) is None:
             return None
         self._notes.asked += 1
-        return in_thread(partial(adviser.ask, self.history.requests, earlier, quoted, self._notes.asked - 1))
+        before, quoted = [each.quoted for each in earlier], QuotedCall(call.name, call.args, decision.origins)
+        return in_thread(partial(adviser.ask, self.history.requests, before, quoted, self._notes.asked - 1))
 
     @contained
-    def _decide(self, call: ModelCall, decision: CallDecision) -> CallDecision:
-        if not self._options.block:
-            return decision
-        fields: dict[str, Any] = {"effect": call.effect, "origins": decision.origins, "opinion": decision.opinion}
-        stopped = self.session.check(call.name, call.args, block=True, **fields).refused
+    def _decide(self, call: ModelCall, decision: CallDecision, outcome: Outcome | None) -> CallDecision:
+        """`outcome` is that of an earlier check, if nothing has changed since."""
+        stopped = self._options.block and (outcome or self._check(call, decision, decision.opinion)).refused
         return self._record(call, decision, block=True) if stopped else decision
 
     def _record(self, call: ModelCall, decision: CallDecision, block: bool) -> CallDecision:
@@ -317,4 +324,4 @@ class Run:
     def _key(self, call: ModelCall) -> str:
         key = "\n".join(part.replace("\n", " ") for part in (call.id or "", call.name))
         # Format 1 has no arguments in its keys.
-        return key if key in self._notes.decisions else f"{key}\n{json.dumps(opened(call.args), default=str)}"
+        return key if key in self._notes.decisions else f"{key}\n{_as_json(opened(call.args))}"
