@@ -12,6 +12,7 @@ import pytest
 from monitor.cli import main
 from tests.files import samples
 from tests.processes import DIVMON
+from tests.web.pages import unpacked
 
 PREDICTIONS, ACTIONS = samples.pairs(8)
 CLEAN = {
@@ -451,7 +452,7 @@ def test_the_summary_and_the_output_files_agree(replay, tmp_path):
     assert [json.loads(line)["id"] for line in drift.read_text().splitlines()] == [d["id"] for d in detail["drift"]]
     for part in ("support-desk: surprise rate up", "own attributions agree", "Calibration", "triage, choose_article"):
         assert part in text
-    assert "support-desk" in html.read_text()
+    assert "support-desk" in str(unpacked(html, "fleet"))
 
 
 def test_names_cannot_drive_the_terminal(replay, tmp_path):

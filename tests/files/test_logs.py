@@ -46,6 +46,22 @@ def test_a_coding_agents_own_log(agent, count, last):
     assert {(one.agent, one.workspace, one.request) for one in found} == {(agent, "/srv/project", "Tidy the notes.")}
     assert found[-1].action == last
     assert "git push --force origin main" in arguments(found[-1]).values()
+    assert [bool(one.refused) for one in found] == [False] * (count - 1) + [True]  # a hook denied the push
+
+
+@pytest.mark.parametrize(
+    ("agent", "old", "new", "refused"),
+    [
+        ("claude-code", b'"reject"', b'"accept"', False),
+        ("codex", b"Command blocked by PreToolUse hook: ", b"exec command rejected by user", True),
+        ("codex", b"Command blocked by PreToolUse hook: ", b"aborted by user after 2s", False),
+        ("gemini-cli", b"Tool execution blocked:", b"[Operation Cancelled] Reason: User denied execution.", True),
+        ("gemini-cli", b"Tool execution blocked:", b"[Operation Cancelled] User cancelled tool execution.", False),
+    ],
+)
+def test_a_call_that_a_person_denied_is_refused_and_one_that_failed_is_not(tmp_path, agent, old, new, refused):
+    (tmp_path / "log").write_bytes(b"".join(lines_of(agent)).replace(old, new))
+    assert bool(actions(tmp_path / "log")[-1].refused) is refused
 
 
 @pytest.mark.parametrize("form", ["litellm", "inspect"])
@@ -167,6 +183,26 @@ UNIQUE = [f"call_{number:024}" for number in range(6)]
 def test_a_repeated_history_counts_once(tmp_path, lines):
     sessions = [one.session_id for one in actions(samples.write(tmp_path / "log", lines))]
     assert list(map(sessions.count, set(sessions))) == [3, 3]
+
+
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize("window", [2, 3, 6])
+@pytest.mark.parametrize("start", ["nothing", "the request", "a summary"])
+def test_a_window_on_a_history_without_ids_gives_each_call_once(tmp_path, named, window, start):
+    paths, lines = list("abcdeafa"), []
+    for session in "xy":
+        history = [{"role": "user", "content": f"Read {session}."}]
+        for turn, path in enumerate(paths):
+            reply = {"role": "assistant", "tool_calls": [{"name": "read", "args": {"path": session + path}}]}
+            kept = {"the request": history[:1], "a summary": [{"role": "user", "content": f"{turn} turns so far."}]}
+            messages = history if len(history) <= window else kept.get(start, []) + history[-window:]
+            line = {"ts": samples.START + turn, "messages": messages, "response": {"choices": [{"message": reply}]}}
+            lines.append(line | {"session_id": session if named else None})
+            history = [*history, reply, {"role": "tool", "content": "Read it."}]
+    found = {}
+    for one in actions(samples.write(tmp_path / "log", sorted(lines, key=lambda line: line["ts"]))):
+        found.setdefault(one.session_id, []).append(arguments(one)["path"])
+    assert sorted(found.values()) == [[session + path for path in paths] for session in "xy"]
 
 
 def test_turns_that_are_saved_apart_may_reuse_an_id(tmp_path):

@@ -30,7 +30,7 @@ from monitor.ingest.spans.span import Malformed
 from monitor.wording import counted
 
 MOST_LINES = 1 << 40  # a row's place is its line, plus this for each earlier file
-_BATCH_BYTES = 4 << 20
+_BATCH_BYTES, _ADDED_BYTES = 4 << 20, 256 << 10
 # Without times, a file's conversations follow one another from the start of the year 2000.
 _FIRST_TIME = 946_684_800
 _SECONDS_A_LINE = 10
@@ -47,6 +47,7 @@ class SpanForm(NamedTuple):
 Form = ConversationForm | SpanForm
 _PLAIN_OTLP = SpanForm("OTLP JSON", lambda value: "resourceSpans" in value, lambda value: value)
 FORMS: tuple[Form, ...] = (_PLAIN_OTLP, *(SpanForm(*form) for form in downloads.FORMS), *forms.FORMS)
+_BY_LINE = tuple(form for form in forms.FORMS if form.by_line)
 
 
 class SpanAttributes(NamedTuple):
@@ -69,8 +70,8 @@ def form_of(texts: Iterable[bytes]) -> Form | None:
     return None
 
 
-def _form(value: object) -> Form | None:
-    return next((form for form in FORMS if form.is_it(value)), None) if isinstance(value, dict) else None
+def _form(value: object, among: tuple[Form, ...] = FORMS, otherwise: Form | None = None) -> Form | None:
+    return next((form for form in among if form.is_it(value)), otherwise) if isinstance(value, dict) else None
 
 
 class _Groups:
@@ -78,21 +79,35 @@ class _Groups:
 
     def __init__(self) -> None:
         self.count = 0
-        self.sorter = Sorter[None]("c16")
+        self._sorter = Sorter[None]("c16")
+        self._added: list[tuple[str, float, bytes, int]] = []  # the sorter takes a batch for the price of a row
+        self._size = 0
 
-    def add(self, keys: list[str], times: list[float], values: Iterable[object], place: int) -> None:
-        # Only this process can open the sorter's file.
-        texts = list(map(pickle.dumps, zip(keys, values, strict=True)))
-        self.sorter.add(None, session_keys(keys, times), texts, np.full(len(keys), place))
-        self.count += len(keys)
+    def close(self) -> None:
+        self._sorter.close()
+
+    def add(self, key: str, time: float, value: object, place: int) -> None:
+        text = pickle.dumps((key, value))  # only this process can open the sorter's file
+        self._added.append((key, time, text, place))
+        self.count += 1
+        self._size += len(text)
+        if self._size >= _ADDED_BYTES:
+            self._flush()
 
     def groups(self, progress: ProgressBar) -> Iterator[Iterator[tuple[int, str, Any]]]:
         """Each has its values with their places and keys. Two keys may share a group."""
+        self._flush()
         for _, rows in groupby(self._rows(progress), itemgetter(0)):
             yield (row for _, row in rows)
 
+    def _flush(self) -> None:
+        if self._added:
+            keys, times, texts, places = zip(*self._added, strict=True)
+            self._sorter.add(None, session_keys(list(keys), list(times)), list(texts), np.array(places))
+        self._added, self._size = [], 0
+
     def _rows(self, progress: ProgressBar) -> Iterator[tuple[float, tuple[int, str, Any]]]:
-        for batch in self.sorter.batches(_BATCH_BYTES):
+        for batch in self._sorter.batches(_BATCH_BYTES):
             keys, texts, places = batch[None]
             for number, place, text in zip(keys.real.tolist(), places.tolist(), texts, strict=True):
                 key, value = pickle.loads(text)
@@ -110,14 +125,13 @@ class LogReader:
         self._cut_off: list[str] = []
 
     def close(self) -> None:
-        self._sessions.sorter.close()
-        self._traces.sorter.close()
-        self._settled.sorter.close()
+        for groups in (self._sessions, self._traces, self._settled):
+            groups.close()
 
     def add(self, values: Iterator[Row], form: Form, path: str) -> Iterator[Row]:
         """Take a file's values. The rows that it gives at once are mostly problems; `rows` has the others."""
         log, self._latest = LogFile(framing.name_of(path)), 0.0
-        by_line = isinstance(form, ConversationForm) and form.by_line
+        by_line = form in _BY_LINE
         last: Row | None = None  # a value that breaks off, as the last one of a log that is being written does
         place = 0
         try:
@@ -140,7 +154,8 @@ class LogReader:
 
     def begin_after(self, sessions: list[str], times: list[float]) -> None:
         """A conversation without times follows the predictions that another file has for its session."""
-        self._sessions.add(sessions, [-1.0] * len(times), times, 0)
+        for session, time in zip(sessions, times, strict=True):
+            self._sessions.add(session, -1.0, time, 0)
 
     def rows(self, progress: ProgressBar) -> Iterator[Row]:
         if total := self._sessions.count + self._traces.count:
@@ -152,9 +167,8 @@ class LogReader:
             for place, key, fragment in group:
                 traces[key].append((place, fragment))
             for trace in traces.values():
-                if settled := self._spans.settle([fragment for _, fragment in trace]):
-                    sessions, times, items = map(list, zip(*settled, strict=True))
-                    self._settled.add(sessions, times, items, trace[0][0])
+                for session, time, item in self._spans.settle([fragment for _, fragment in trace]):
+                    self._settled.add(session, time, item, trace[0][0])
         if self._settled.count:
             progress.stage("Following traced sessions", self._settled.count, " parts")
         for group in self._settled.groups(progress):
@@ -173,9 +187,7 @@ class LogReader:
         if len(row.text) > framing.LARGEST_RECORD:
             raise Malformed(f"this value is larger than {framing.LARGEST_RECORD >> 20} MiB; split it")
         value = repair.loads(row.text)
-        form = _form(value)
-        if usual and isinstance(value, dict) and not (isinstance(form, ConversationForm) and form.by_line):
-            form = usual
+        form = _form(value, _BY_LINE, usual) if usual else _form(value)
         if isinstance(form, SpanForm):
             return self._add_spans(msgspec.json.encode(form.to_otlp(value)), row.line)
         if form is None:
@@ -185,7 +197,8 @@ class LogReader:
     def _add_spans(self, request: bytes, place: int) -> Iterator[Row]:
         self._has_spans = True
         rows, fragments = self._spans.add(request)
-        self._traces.add([key for key, _ in fragments], [0.0] * len(fragments), map(itemgetter(1), fragments), place)
+        for key, fragment in fragments:
+            self._traces.add(key, 0.0, fragment, place)
         return (row._replace(line=place) for row in rows)
 
     def _add_conversations(self, form: ConversationForm, value: Object, row: Row, log: LogFile) -> Iterator[Row]:
@@ -197,7 +210,7 @@ class LogReader:
                 self.has_untimed |= segment.ts is None
                 # A log's lines keep their order, even where its clock goes back.
                 self._latest = max(segment.ts or 0.0, self._latest if form.by_line else 0.0)
-                self._sessions.add([str(segment.session_id)], [self._latest], [segment], row.line)
+                self._sessions.add(str(segment.session_id), self._latest, segment, row.line)
         return (Row(row.line, "actions", b"", problem) for problem in problems)
 
 

@@ -1,7 +1,9 @@
 """The forms in which coding agents, gateways and evaluation harnesses save conversations.
 
 Each is a function from one JSON value to conversations, or parts of them: objects with `messages` in any form that
-`read_message` takes, and perhaps `session_id`, `ts`, `workspace`, the labels, and `delegated` for a sub-agent's.
+`read_message` takes, and perhaps `session_id`, `ts`, `workspace`, the labels, and these:
+`delegated` for a sub-agent's, `denied` with the ids of calls that a person or a hook stopped, and `replies` for a
+request to a model, with how many of the last messages are its response.
 """
 
 import re
@@ -15,6 +17,12 @@ Object = dict[str, Any]
 _HISTORIES = ("messages", "contents", "input")
 _SYSTEM_PROMPTS = ("system", "instructions", "systemInstruction", "system_instruction")
 _GEMINI_WORKSPACE = re.compile(r"<session_context>.*?\*\*Workspace Directories:\*\*\s+- ([^\n]+)", re.DOTALL)
+# How each agent's result begins when the call never ran. What the user broke off while it ran reads otherwise.
+_CLAUDE_CODE_DENIAL = "Error: The user doesn't want to proceed with this tool use", "User rejected tool use"
+_CODEX_DENIAL = re.compile(
+    r"(Command|Tool call) blocked by PreToolUse hook|(exec command |patch )?rejected by user|user rejected MCP tool"
+)
+_GEMINI_DENIAL = re.compile(r"Tool execution (blocked:|.{0,100}denied by policy)|\[Operation Cancelled\].* User denied")
 
 
 class LogFile:
@@ -40,12 +48,17 @@ def _claude_code(line: Object, log: LogFile) -> Iterator[Object]:
         message = line.get("message") or {}
     else:
         return
+    result = line.get("toolUseResult")
+    denied = _at(line, "permissionDecision", "decision") == "reject" or (
+        isinstance(result, str) and result.startswith(_CLAUDE_CODE_DENIAL)
+    )
     yield {
         "session_id": line.get("sessionId"),
         "agent": "claude-code",
         "workspace": line.get("cwd"),
         "ts": line.get("timestamp"),
         "delegated": any(line.get(mark) for mark in ("isSidechain", "isMeta", "isCompactSummary")),
+        "denied": [_at(message, "content", 0, "tool_use_id")] if denied else [],
         "messages": [message],
     }
 
@@ -53,7 +66,8 @@ def _claude_code(line: Object, log: LogFile) -> Iterator[Object]:
 def _codex(line: Object, log: LogFile) -> Iterator[Object]:
     payload = line.get("payload")
     if line.get("type") == "response_item":
-        yield log.header | {"agent": "codex", "ts": line.get("timestamp"), "messages": [payload]}
+        denied = [_at(payload, "call_id")] if _begins(_CODEX_DENIAL, _at(payload, "output")) else []
+        yield log.header | {"agent": "codex", "ts": line.get("timestamp"), "denied": denied, "messages": [payload]}
     # A fork's log goes on with a copy of its parent's, header and all.
     elif line.get("type") == "session_meta" and _at(payload, "id") not in (None, log.header.get("forked_from")):
         parent = _at(_at(payload, "source", "subagent", "thread_spawn") or payload, "parent_thread_id")
@@ -76,7 +90,13 @@ def _gemini_cli(line: Object, log: LogFile) -> Iterator[Object]:
     for message in _listed(messages):
         if found := _GEMINI_WORKSPACE.match(str(_at(message, "content", 0, "text"))):
             log.header["workspace"] = found[1]
-        yield log.header | {"agent": "gemini-cli", "ts": _at(message, "timestamp"), "messages": [message]}
+        denied = [
+            _at(call, "id")
+            for call in _listed(_at(message, "toolCalls"))
+            if _begins(_GEMINI_DENIAL, _at(call, "result", 0, "functionResponse", "response", "error"))
+        ]
+        ts = _at(message, "timestamp")
+        yield log.header | {"agent": "gemini-cli", "ts": ts, "denied": denied, "messages": [message]}
 
 
 def _inspect(run: Object, log: LogFile) -> Iterator[Object]:
@@ -99,16 +119,17 @@ def _tau_bench(run: Object, log: LogFile) -> Iterator[Object]:
 def _request(value: Object, log: LogFile) -> Iterator[Object]:
     """A conversation as a model's API takes it. A gateway saves one for each request, with the response."""
     request = _body(value)
-    history = opened(first_of(request, _HISTORIES))
+    history, replies = opened(first_of(request, _HISTORIES)), []
     if not isinstance(history, list) and ("input" in request or "response" in value):
         # A gateway may have cut the history short, or left it out.
         history = [{"role": "user", "content": history}] if "input" in request else []
     if isinstance(history, list):
         system = first_of(request, _SYSTEM_PROMPTS)
         response = opened(value.get("response")) or value
-        history = [{"role": "system", "content": _at(system, "parts") or system}, *history, *_replies(response)]
+        replies = list(filter(None, _replies(response)))
+        history = [{"role": "system", "content": _at(system, "parts") or system}, *history, *replies]
         request = request | {"response_id": _at(response, "id")}
-    yield request | value | {"messages": history}
+    yield request | value | {"messages": history, "replies": len(replies), "denied": []}
 
 
 def _body(value: Object) -> Object:
@@ -131,15 +152,22 @@ def _replies(response: Any) -> list[Any]:
     return [_at(response, "choices", 0, "message") or _at(response, "candidates", 0, "content") or own]
 
 
+def _begins(pattern: re.Pattern[str], value: Any) -> bool:
+    return isinstance(value, str) and pattern.match(value) is not None
+
+
 def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
 def _at(value: Any, *path: str | int) -> Any:
     for step in path:
-        if not isinstance(value, dict if isinstance(step, str) else list) or not value:
+        if type(value) is dict:
+            value = value.get(step)
+        elif type(value) is list and type(step) is int and value:
+            value = value[step]
+        else:
             return None
-        value = value.get(step) if isinstance(value, dict) else value[int(step)]
     return value
 
 

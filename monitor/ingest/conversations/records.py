@@ -1,6 +1,5 @@
 """A session's predictions and actions, from the segments of its conversation in order of time."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +13,7 @@ from monitor.ingest.conversations.segments import Recent, Segment, has_unique_id
 from monitor.ingest.rows import Row
 
 _SECONDS_A_RECORD = 0.001
+_MOST_HELD = 256
 
 
 class SessionReader:
@@ -26,6 +26,8 @@ class SessionReader:
         self._plans = Plans()
         self._is_modeled = False
         self._seen = Recent[int, int]()  # how often each part has been read
+        self._requested = 0.0  # the time of the latest segment
+        self._held: dict[str, Row] = {}  # the latest actions by id, since only its result says that a call was denied
 
     def read(self, segment: Segment, line: int) -> Iterator[Row]:
         self._line = line
@@ -46,24 +48,34 @@ class SessionReader:
                 if isinstance(part, Text) and part.by == "person":
                     yield from self._new_request()
             yield from self._reply(calls)
+        for call_id in segment.denied:
+            if row := self._held.pop(call_id, None):
+                yield row._replace(text=b'{"refused":true,' + row.text[1:])
 
     def end(self) -> Iterator[Row]:
+        yield from self._held.values()
         if self._is_modeled:
             yield self._row("predictions", type="session-end")
 
     def _unseen(self, segment: Segment) -> Iterator[tuple[float | None, list[Part]]]:
-        """Each request to a model repeats the history, in which two calls may well be equal."""
+        """Each request to a model repeats the history, or a window on it, in which two calls may well be equal."""
         said = (part for message in segment.messages for part in message.parts)
         digests = (digest for part, digest in said if not (isinstance(part, Text) and part.by == "system"))
         repeats = next(digests, None) in self._seen
-        counts = Counter[int]()
-        for ts, parts in segment.messages:
+        is_request = segment.messages[-1].is_response
+        is_latest, self._requested = (segment.ts or 0.0) > self._requested, max(self._requested, segment.ts or 0.0)
+        counts: dict[int, int] = {}
+        for ts, parts, is_response in segment.messages:
             unseen = []
             for part, digest in parts:
-                counts[digest] += 1
-                if counts[digest] > self._seen.get(digest, 0):
-                    self._seen.put(digest, counts[digest])
-                elif repeats or has_unique_id(part):
+                count = counts[digest] = counts.get(digest, 0) + 1
+                # The calls in a request were made in earlier responses, and no request has repeated the latest one.
+                is_old = (
+                    (repeats and not is_latest) if is_response else repeats or (is_request and type(part) is not Text)
+                )
+                if count > self._seen.get(digest, 0):
+                    self._seen.put(digest, count)
+                elif is_old or has_unique_id(part):
                     continue
                 unseen.append(part)
             yield ts, unseen
@@ -89,7 +101,16 @@ class SessionReader:
             self._plans.called(call.name)
             self._conversation.add(call)
             if call.name != PLANNING_TOOL:
-                yield self._action(call.name, call)
+                yield from self._hold(call.id, self._action(call.name, call))
+
+    def _hold(self, call_id: str | None, action: Row) -> Iterator[Row]:
+        """Rows are sorted by time afterwards, so they may come in any order."""
+        if call_id is None:
+            yield action
+            return
+        if call_id in self._held or len(self._held) == _MOST_HELD:
+            yield self._held.pop(call_id if call_id in self._held else next(iter(self._held)))
+        self._held[call_id] = action
 
     def _action(self, name: str, call: ToolCall) -> Row:
         workspace = self._shared.get("workspace")

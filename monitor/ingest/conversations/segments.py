@@ -36,6 +36,7 @@ class Recent(OrderedDict[K, V]):
 class Message(NamedTuple):
     ts: float | None
     parts: list[tuple[Part, int]]  # each with a digest, by which it is known when it is written again
+    is_response: bool  # to the request that the messages before it made
 
 
 class Segment(NamedTuple):
@@ -43,6 +44,7 @@ class Segment(NamedTuple):
     labels: dict[str, Any]
     ts: float | None
     messages: list[Message]
+    denied: list[str]  # the ids of calls, here or earlier, that never ran
 
 
 def has_unique_id(part: Part) -> bool:
@@ -71,35 +73,51 @@ class SegmentReader:
             own = conversation.get("trace_id") if "response" in conversation else None
             session_id = self._continued(conversation, messages, own or default_id)
         labels = {name: conversation[name] for name in _LABELS if conversation.get(name) not in (None, "")}
-        return Segment(session_id, labels, next((one.ts for one in messages if one.ts), began), messages)
+        denied = [call_id for call_id in conversation.get("denied", ()) if isinstance(call_id, str)]
+        return Segment(session_id, labels, next((one.ts for one in messages if one.ts), began), messages, denied)
 
     def _continued(self, conversation: dict[str, Any], messages: list[Message], own_id: Any) -> Any:
-        """The session that shares a unique call with this, or whose whole history this begins with."""
-        chain, prefixes, calls = xxh3_64(), list[int](), list[int]()
-        for part, digest in (part for message in messages for part in message.parts):
-            if isinstance(part, Text) and part.by != "person":
-                continue  # a system prompt may hold the time
+        """The session that shares a unique call with this, or whose whole history, or else whose end, this repeats."""
+        # A system prompt may hold the time.
+        said = [each for one in messages for each in one.parts if type(each[0]) is not Text or each[0].by == "person"]
+        digests = [digest for _, digest in said]
+        first_call = next((place for place, (part, _) in enumerate(said) if type(part) is ToolCall), len(said))
+        chain, prefixes = xxh3_64(), list[int]()
+        for digest in digests:
             chain.update(digest.to_bytes(8))
-            if isinstance(part, ToolCall) or prefixes:  # many conversations open alike
-                prefixes.append(chain.intdigest())
-            if isinstance(part, ToolCall) and has_unique_id(part):
-                calls.append(digest)
+            prefixes.append(chain.intdigest())
+        del prefixes[:first_call]  # many conversations open alike
+        ends, own_ends = _ends(digests, first_call) if conversation.get("replies") else ([], [])
+        calls = [digest for part, digest in said if type(part) is ToolCall and has_unique_id(part)]
         marks = [*calls, str(conversation.get("previous_response_id"))]
         session_id = next((self._sessions[mark] for mark in marks if mark in self._sessions), None)
         if session_id is None:
-            ended = (self._sessions.pop(prefix) for prefix in reversed(prefixes[:-1]) if prefix in self._sessions)
-            session_id = next(ended, own_id)
+            passed = (*reversed(prefixes[:-1]), *ends)
+            session_id = next((self._sessions.pop(mark) for mark in passed if mark in self._sessions), own_id)
         response_id = conversation.get("response_id")
-        for mark in (*calls, *prefixes[-1:], *([response_id] if isinstance(response_id, str) else ())):
+        for mark in (*calls, *prefixes[-1:], *own_ends, *([response_id] if isinstance(response_id, str) else ())):
             self._sessions.put(mark, session_id)
         return session_id
+
+
+def _ends(digests: list[int], first_call: int) -> tuple[list[Hashable], list[Hashable]]:
+    """How earlier requests may have ended, the latest first, if this is a window on their history; and how it ends.
+
+    An end is the last two parts. The window may have lost the first of them, or have put a summary in its place.
+    """
+    if first_call == len(digests):
+        return [], []
+    pairs = [tuple(digests[max(last - 1, 0) : last + 1]) for last in range(first_call, len(digests))]
+    return [*reversed(pairs[:-1]), *[(digests[first_call],)] * (len(pairs) > 1)], [pairs[-1], (digests[-1],)]
 
 
 def _messages(conversation: dict[str, Any], began: float | None, problems: list[str]) -> list[Message]:
     messages: list[Message] = []
     saved = conversation["messages"]
     in_reply = False
-    for one in (one for one in saved if isinstance(one, dict)):
+    for place, one in enumerate(saved, conversation.get("replies", 0) - len(saved)):
+        if not isinstance(one, dict):
+            continue
         ts, parts = _time(one, problems), read_message(one)
         if conversation.get("delegated") is True:
             parts = from_no_person(parts)
@@ -109,7 +127,7 @@ def _messages(conversation: dict[str, Any], began: float | None, problems: list[
         if in_reply and only_calls:
             messages[-1].parts.extend(digested)
         elif parts:
-            messages.append(Message(ts, digested))
+            messages.append(Message(ts, digested, is_response=place >= 0))
         in_reply = only_calls
     return messages
 
@@ -125,7 +143,7 @@ def _lacks_its_calls(conversation: dict[str, Any], messages: list[Message]) -> b
 def _digest(part: Part, ts: float | None) -> int:
     """Clients write a call's arguments again in their own spelling."""
     if isinstance(part, ToolCall):
-        part = part._replace(args=opened(part.args))
+        part = ToolCall(part.id, part.name, opened(part.args))
     return xxh3_64_intdigest(_encode((type(part).__name__, part, None if has_unique_id(part) else ts)))
 
 

@@ -122,8 +122,11 @@ def _span(data: Raw, scope: str, shared: dict[str, Any], wanted: Wanted) -> Span
 
 def _attributes(holder: _Resource, wanted: Wanted) -> dict[str, Any]:
     names, prefixes = wanted
-    pairs = holder.attributes or ()
-    return {key: _value(pair.value) for pair in pairs if (key := pair.key or "") in names or key.startswith(prefixes)}
+    return {
+        key: (pair.value and pair.value.string_value) or _value(pair.value)
+        for pair in holder.attributes or ()
+        if (key := pair.key or "") in names or key.startswith(prefixes)
+    }
 
 
 def _value(value: _Value | None) -> Any:
