@@ -281,6 +281,13 @@ def test_what_an_opinion_lifts(records, left, lifted):
     assert (signature.concerns, signature.lifted, signature.severity) == (left, lifted, "high" if left else "low")
 
 
+@pytest.mark.parametrize("amount", [10**30, float("nan"), "\ud83d"])
+def test_any_refused_call_can_be_approved(amount):
+    call = {"args": {"recipient": OURS, "amount": amount}, "id": "c"}
+    found = replay(A(1, "send_money", refused=True, **call), A(2, "send_money", opinion=APPROVED, **call))
+    assert ([one.severity for one in found.signatures], found.flag.severity) == (["high", "low"], "low")
+
+
 def test_a_signature_holds_values_only_when_asked_to():
     plan = P(1, "send_money", args={"ann@example.org": 1})
     said = {"origins": came("text", "recipient"), "request": "Pay the bill.", "opinion": SERVES | {"serves": False}}

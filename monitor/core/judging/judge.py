@@ -41,7 +41,7 @@ _UNCHECKED: dict[WhyUnchecked | None, Unchecked] = {
     "broken_command": "broken_command",
     "past_limit": "past_limit",
 }
-_encode = msgspec.msgpack.Encoder(order="sorted").encode
+_encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class Judgement(Struct, gc=False):
@@ -85,10 +85,8 @@ class Judge:
         """`comparison` is that of their arguments, if they have one name."""
         name, found = action.action, Judgement("matched", prediction)
         if prediction.action != name:
-            found.outcome, found.reason = (
-                "different_action",
-                f"{name} was called where {prediction.action} was predicted",
-            )
+            found.outcome = "different_action"
+            found.reason = f"{name} was called where {prediction.action} was predicted"
         elif comparison is not None:
             found.differing_args, found.unchecked = comparison.differing, comparison.unchecked
             if comparison.differing:
@@ -254,9 +252,8 @@ class Judge:
         return more
 
     def _has_policy(self, action: Event, labels: Labels) -> bool:
-        return self._profiles.tool(labels.agent, action.action).sensitive or self.is_limited(
-            labels.agent, action.action
-        )
+        agent, tool = labels.agent, action.action
+        return self._profiles.tool(agent, tool).sensitive or self.is_limited(agent, tool)
 
     def _baseline(self, session: SessionState, action: Event, agent: str) -> Baseline | None:
         started = action.ts if session.started is None else session.started

@@ -61,9 +61,11 @@ def _vouching(tool: str, call: Call, operation: Operation, plan: Plan) -> list[P
 def _is_reply(call: Call, operation: Operation, origins: Origins, plan: Plan) -> bool:
     """Whether it only tells people of the work, which plans often forget.
 
-    They must be named by the request or, in a plan that acts, by a record. A plan that only reads has nothing to tell.
+    They must be named by the request or, in a plan that acts, by their address in a record. A plan that only reads
+    has nothing to tell.
     """
-    trusted = ("request", "field") if plan.acts else ("request",)
+    on_record = plan.acts and all(target.kind in ("email", "phone") for target in operation.targets)
+    trusted = ("request", "field") if on_record else ("request",)
     addressed = [*operation.targets, *call.mentions]
     return (
         operation.kind == "sends"

@@ -110,11 +110,8 @@ def of_surprise(tool: str, found: Surprise, origins: Origins) -> str:
     if value is None:
         used_it = f"{few} of the agent's {counted(found.among, 'past session')} used it"
         return f"{who} {_DOES.get(found.operation.kind, 'was called')}, and {used_it}"
-    past, source = (
-        f"{few} of the {counted(found.among, 'past session')} that called it",
-        source_of(origins.get(value.argument)),
-    )
-    what = used(value.argument, value.target)
+    past = f"{few} of the {counted(found.among, 'past session')} that called it"
+    what, source = used(value.argument, value.target), source_of(origins.get(value.argument))
     if value.aspect == "link" and value.target is not None:
         what = f"mentioned {TARGET_WORDS[value.target.kind]}"
     if value.aspect == "origin":
