@@ -10,7 +10,7 @@ from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult
 from monitor.sdk.opinions.question import EARLIER_CALLS, QuotedCall, bounded
 
 
-class EarlierCall:
+class MadeCall:
     """Its origins are looked up only if a second opinion is asked for, in what had been read when it was made."""
 
     def __init__(self, name: str, args: Any, conversation: Conversation) -> None:
@@ -27,7 +27,7 @@ class SeenConversation:
     def __init__(self, conversation: Conversation | None = None, delegated: bool = False) -> None:
         self.requests: list[str] = []
         self.conversation = conversation or Conversation()
-        self.calls: deque[EarlierCall] = deque(maxlen=EARLIER_CALLS)
+        self.calls: deque[MadeCall] = deque(maxlen=EARLIER_CALLS)
         self.system = ""  # the system prompt
         self.delegated = delegated
         # By place, since each turn repeats the messages: each with its parts, their fingerprints and their types.
@@ -78,7 +78,7 @@ class SeenConversation:
 
     def add(self, part: Part) -> None:
         if type(part) is ToolCall and part.name:
-            self.calls.append(EarlierCall(part.name, part.args, self.conversation))
+            self.calls.append(MadeCall(part.name, part.args, self.conversation))
         if not (type(part) is Text and part.by == "person" and part.text in self.conversation.request):
             self.conversation.add(part)
 

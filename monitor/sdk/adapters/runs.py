@@ -23,7 +23,7 @@ from monitor.core.conversations.plans import Plans, StatedPlan
 from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.calls import Effect
 from monitor.core.records.types import Opinion, Origin
-from monitor.sdk.adapters.history import EarlierCall, SeenConversation
+from monitor.sdk.adapters.history import MadeCall, SeenConversation
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, plan_of
 from monitor.sdk.adapters.options import Options
 from monitor.sdk.events import Written
@@ -258,14 +258,14 @@ class Run:
             return StatedPlan([call for call in plan.calls if call.action not in named], piecemeal=True)
         return plan
 
-    def _consider(self, calls: Sequence[ModelCall], earlier: list[EarlierCall]) -> None:
+    def _consider(self, calls: Sequence[ModelCall], earlier: list[MadeCall]) -> None:
         asked, actions = [], self.session.actions
         for call in calls:
             decision = self._allowed(call)
             outcome = contained(self._check)(call, decision) if self._options.block or self._options.opinions else None
             doubted = outcome is not None and outcome.wants_opinion
             asked.append((call, decision, outcome, self._ask(call, decision, earlier) if doubted else None))
-            earlier = [*earlier, EarlierCall(call.name, call.args, self.history.conversation)]
+            earlier = [*earlier, MadeCall(call.name, call.args, self.history.conversation)]
         for call, decision, outcome, opinion in asked:
             decision.opinion = opinion.result() if opinion else None
             with self.lock:
@@ -280,9 +280,7 @@ class Run:
         )
 
     @contained
-    def _ask(
-        self, call: ModelCall, decision: CallDecision, earlier: list[EarlierCall]
-    ) -> Future[Opinion | None] | None:
+    def _ask(self, call: ModelCall, decision: CallDecision, earlier: list[MadeCall]) -> Future[Opinion | None] | None:
         if (adviser := self._options.adviser(self._model)) is None:
             return None
         self._notes.asked += 1
