@@ -12,6 +12,7 @@ from monitor.checks.outcomes import confidences
 from monitor.config.cluster import Cluster
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Stream
+from monitor.core.session import UNKNOWN
 from monitor.doctor.sample import Sample
 from monitor.engine.reorder import is_keyed
 from monitor.kafka.partitioning import partition_of
@@ -51,14 +52,15 @@ def check(
 
 def policies(sample: Sample, wanted: set[str]) -> Iterator[Finding]:
     """Agents and hooks that judge calls themselves say by which tables. `wanted` has the digests of the workers'."""
-    stamped: dict[str, list[tuple[float, str, str]]] = defaultdict(list)
+    stamped: dict[str, dict[str, tuple[float, str, str]]] = defaultdict(dict)  # by agent, each session's last call
     for record in sample.records["actions"] if wanted else ():
         with suppress(ValueError, RecursionError):
             digest = msgspec.json.decode(record.source.value, type=_Stamped).rules
-            stamped[record.agent or "unknown"].append((record.source.timestamp / 1000, record.session_id, digest))
+            call = record.source.timestamp / 1000, record.session_id, digest
+            stamped[record.agent or UNKNOWN][record.session_id] = call
     differing = []
     for agent, sessions in sorted(stamped.items()):
-        newest = sorted(sessions)[-_MOST_SESSIONS:]
+        newest = sorted(sessions.values())[-_MOST_SESSIONS:]
         if other := [(at, session_id) for at, session_id, digest in newest if digest not in wanted]:
             at, session_id = other[-1]
             message = (

@@ -39,7 +39,7 @@ def fleet(seed=0, sessions=12, agent="steward"):
     return events
 
 
-def findings(events, baselines=()):
+def sampled(events):
     sample = Sample(partitions={"predictions": SHARDS, "actions": SHARDS})
     for offset, (stream, record) in enumerate(events):
         key = record.get("key", record["session_id"].encode())
@@ -47,6 +47,11 @@ def findings(events, baselines=()):
         value = json.dumps({name: value for name, value in record.items() if name != "key"}).encode()
         source = Received(value, offset, key, int(record["arrived"] * 1000))
         sample.records[stream] += Decoder(Rules()).decode(stream, [source], sample.results, partition)
+    return sample
+
+
+def findings(events, baselines=()):
+    sample = sampled(events)
     both = sample.records["predictions"] + sample.records["actions"]
     found = [*records.check(sample, Cluster(), SHARDS, 0.0), *pairing.check(both, Rules(), sample.covered_since())]
     found += behavior.check(sample, Rules(), Baselines(baselines))
@@ -134,3 +139,16 @@ def test_an_agent_whose_baseline_is_newer_than_the_sample_is_not_told_to_learn_o
     published = replace(learned.baseline, valid_from=time.time() + 5)
     advised = [any("or baseline" in each for each in findings(actions, known)) for known in ([], [published])]
     assert advised == [True, False]
+
+
+def test_a_session_counts_once_and_by_the_rules_of_its_last_call():
+    calls = [("stale", "old"), ("mended", "old"), ("mended", "new"), *[("busy", "new")] * 50]
+    own = {"agent": "clerk", "action": "read"}
+    events = [
+        ("actions", own | {"session_id": name, "rules": rules, "ts": 1.7e9 + at, "arrived": 1.7e9 + at})
+        for at, (name, rules) in enumerate(calls)
+    ]
+    (finding,) = records.policies(sampled(events), {"new"})
+    assert finding.message.startswith("1 of the newest 3 sessions of agent clerk")
+    assert "the last was stale" in finding.message
+    assert [each.level for each in records.policies(sampled(events[1:]), {"new"})] == ["ok"]
