@@ -1,6 +1,7 @@
 """The counters of what agents do: outcomes, calibration, coverage, signatures, flags and drift."""
 
 from collections import Counter
+from collections.abc import Sequence
 from operator import add, attrgetter
 from typing import get_args
 
@@ -11,15 +12,15 @@ from monitor.core.records.outcomes import JUDGED, OUTCOMES, OutcomeName
 from monitor.core.records.signatures import CONCERNS, Concern, Verdict
 from monitor.core.results import Count, OutcomeKey, Results, Unchecked
 from monitor.core.scope import Attribution
-from monitor.metrics.family import Cell, Family
+from monitor.metrics.family import Cell, Families, Family
 from monitor.metrics.labels import AgentLabels, NameLabels
 from monitor.stats.arrays import binned, numbered
 from monitor.stats.drift.record import DIRECTIONS, SIGNALS, Drift
 from monitor.stats.tally import BINS, CERTAIN, Tally
 
 _BY_TOOL: tuple[OutcomeName, ...] = (*JUDGED, "unfulfilled_prediction")
-_BIN = ("bin", [f"{index / BINS:.1f}" for index in range(BINS)])
-_AGENT, _PAIR = ("agent",), ("agent", "domain")
+_BINS = [f"{index / BINS:.1f}" for index in range(BINS)]
+WHOLE_AGENT = "An empty domain stands for the whole agent."
 _signed = attrgetter("agent", "severity", "attribution", "concerns", "lifted", "refused")
 _OPINIONS = ("person_serves", "person_unrelated", "model_serves", "model_unrelated")
 
@@ -30,7 +31,7 @@ _CACHED_KINDS = 50_000
 
 
 class Behavior:
-    def __init__(self, worker: WorkerSettings) -> None:
+    def __init__(self, worker: WorkerSettings, families: Families) -> None:
         self._worker = worker
         self.agents = AgentLabels(worker.max_label_pairs)
         self._tool_names = NameLabels(worker.max_label_tools)
@@ -43,97 +44,60 @@ class Behavior:
         self._held_signatures: Counter[tuple[str, str, str, tuple[Concern, ...], tuple[Concern, ...], bool]] = Counter()
         self._held_rows = 0
 
-        self._outcomes = Family(
-            "divmon_outcomes_total", "Predictions and actions, by how they settled.", _PAIR, ("outcome", OUTCOMES)
+        def per_agent(name: str, meaning: str, *labels: str, **across: Sequence[object]) -> Family:
+            return families.declare(f"divmon_{name}", meaning, "agent", *labels, **across)
+
+        self._outcomes = per_agent(
+            "outcomes_total", "Predictions and actions, by how they settled.", "domain", outcome=OUTCOMES
         )
-        self._rated = Family(
-            "divmon_rated_outcomes_total", "The outcomes that enter the surprise rate.", _PAIR, ("outcome", JUDGED)
+        self._rated = per_agent(
+            "rated_outcomes_total", "The outcomes that enter the surprise rate.", "domain", outcome=JUDGED
         )
-        self._budgets = Family("divmon_surprise_budget_ratio", "The surprise rate that the agent is allowed.", _AGENT)
-        self._high_budgets = Family("divmon_high_budget_ratio", "The share of its sessions that may be high.", _AGENT)
-        self._tools = Family(
-            "divmon_tool_outcomes_total",
-            "Outcomes by the observed action, or the predicted one if there was none.",
-            ("agent", "tool"),
-            ("outcome", _BY_TOOL),
+        self._budgets = per_agent("surprise_budget_ratio", "The surprise rate that the agent is allowed.")
+        self._high_budgets = per_agent("high_budget_ratio", "The share of its sessions that may be high.")
+        self._tools = per_agent(
+            "tool_outcomes_total", "Outcomes by the observed action, else the predicted one.", "tool", outcome=_BY_TOOL
         )
-        self._by_version = Family(
-            "divmon_version_outcomes_total",
-            "Outcomes of the agents that state a version.",
-            ("agent", "version"),
-            ("outcome", _BY_TOOL),
+        self._by_version = per_agent(
+            "version_outcomes_total", "Outcomes of the agents that state a version.", "version", outcome=_BY_TOOL
         )
-        self._unchecked = Family(
-            "divmon_unchecked_calls_total",
-            "Calls with arguments that were masked or missing, or a target that nothing could judge.",
-            ("agent", "tool"),
-            ("reason", get_args(Unchecked)),
+        self._unchecked = per_agent(
+            "unchecked_calls_total", "Calls that could not be judged in full.", "tool", reason=get_args(Unchecked)
         )
-        self._concerns = Family("divmon_concerns_total", "Signatures with each concern.", _AGENT, ("concern", CONCERNS))
-        self._forbidden = Family("divmon_forbidden_calls_total", "Forbidden calls that were not refused.", _AGENT)
-        self._lifted = Family(
-            "divmon_lifted_total", "Concerns that a second opinion lifted.", _AGENT, ("concern", CONCERNS)
-        )
+        self._concerns = per_agent("concerns_total", "Signatures with each concern.", concern=CONCERNS)
+        self._forbidden = per_agent("forbidden_calls_total", "Forbidden calls that were not refused.")
+        self._lifted = per_agent("lifted_total", "Concerns that a second opinion lifted.", concern=CONCERNS)
         self._calibration = (
-            Family("divmon_calibration_predictions_total", "Predictions that stated a confidence.", _PAIR, _BIN),
-            Family("divmon_calibration_confidence_total", "The sum of stated confidences.", _PAIR, _BIN),
-            Family("divmon_calibration_hits_total", "Predictions that stated a confidence and matched.", _PAIR, _BIN),
-            Family("divmon_calibration_squared_error_total", "The sum of (confidence - hit) squared.", _PAIR),
+            per_agent("calibration_predictions_total", "Predictions that stated a confidence.", "domain", bin=_BINS),
+            per_agent("calibration_confidence_total", "The sum of stated confidences.", "domain", bin=_BINS),
+            per_agent("calibration_hits_total", "Predictions with a confidence that matched.", "domain", bin=_BINS),
+            per_agent("calibration_squared_error_total", "The sum of (confidence - hit) squared.", "domain"),
         )
-        self._coverage = Family(
-            "divmon_scope_actions_total",
-            "Actions of sessions that have a scope, by whether its behaviors hold them.",
-            ("agent", "model_id"),
-            ("coverage", ("covered", "uncovered")),
+        self._coverage = per_agent(
+            "scope_actions_total", "Actions of sessions with a scope.", "model_id", coverage=("covered", "uncovered")
         )
-        self._uncovered = Family(
-            "divmon_uncovered_actions_total", "Actions outside the scope's behaviors.", ("agent", "model_id", "tool")
+        self._uncovered = per_agent(
+            "uncovered_actions_total", "Actions outside the scope's behaviors.", "model_id", "tool"
         )
-        self._signatures = Family(
-            "divmon_signatures_total",
-            "Signatures written.",
-            ("agent", "severity"),
-            ("attribution", get_args(Attribution)),
+        self._signatures = per_agent(
+            "signatures_total", "Signatures written.", "severity", attribution=get_args(Attribution)
         )
         self._counted = {
-            "verdict": Family(
-                "divmon_verdicts_total",
-                "Times that a session's flag took on a verdict.",
-                _AGENT,
-                ("verdict", get_args(Verdict)),
+            "verdict": per_agent("verdicts_total", "Times that a flag took on a verdict.", verdict=get_args(Verdict)),
+            "failure_mode": per_agent(
+                "failure_modes_total", "Sessions on which a failure mode was set.", mode=get_args(FailureMode)
             ),
-            "failure_mode": Family(
-                "divmon_failure_modes_total",
-                "Sessions on which a failure mode was set.",
-                _AGENT,
-                ("mode", get_args(FailureMode)),
+            "agreement": per_agent(
+                "own_attributions_total", "Sessions' own attributions.", agreement=("agrees", "disagrees")
             ),
-            "agreement": Family(
-                "divmon_own_attributions_total",
-                "Sessions' own attributions, by whether they agree with the monitor's.",
-                _AGENT,
-                ("agreement", ("agrees", "disagrees")),
-            ),
-            "session": Family("divmon_started_sessions_total", "Sessions that began.", _AGENT),
-            "review": Family(
-                "divmon_reviews_total",
-                "Reviews of flags that awaited one.",
-                _AGENT,
-                ("decision", get_args(Decision)),
-            ),
-            "opinion": Family(
-                "divmon_opinions_total", "Actions that came with a second opinion.", _AGENT, ("opinion", _OPINIONS)
-            ),
-            "high": Family("divmon_high_sessions_total", "Times that a signature raised a session to high.", _AGENT),
-            "stray_receipt": Family(
-                "divmon_stray_receipts_total", "Attribution receipts that named nothing known when they came.", _AGENT
-            ),
+            "session": per_agent("started_sessions_total", "Sessions that began."),
+            "review": per_agent("reviews_total", "Reviews of flags that awaited one.", decision=get_args(Decision)),
+            "opinion": per_agent("opinions_total", "Actions that came with a second opinion.", opinion=_OPINIONS),
+            "high": per_agent("high_sessions_total", "Times that a signature raised a session to high."),
+            "stray_receipt": per_agent("stray_receipts_total", "Attribution receipts that named nothing known."),
         }
-        self._episodes = Family(
-            "divmon_drift_episodes_total",
-            "Drift episodes started. An empty domain stands for the whole agent.",
-            ("agent", "domain", "signal"),
-            ("direction", DIRECTIONS),
+        self._episodes = per_agent(
+            "drift_episodes_total", f"Drift episodes started. {WHOLE_AGENT}", "domain", "signal", direction=DIRECTIONS
         )
 
     def committed(self, results: Results, tally: Tally | None) -> None:
@@ -143,7 +107,7 @@ class Behavior:
         if results.signatures:
             self._held_signatures.update(map(_signed, results.signatures))
         if self._held_rows >= _HELD_ROWS:
-            self._catch_up()
+            self.catch_up()
 
     def counted(self, key: Count, count: int) -> None:
         if key.name in self._counted:
@@ -155,28 +119,8 @@ class Behavior:
             for signal in SIGNALS:
                 self._episodes.add((*labels, signal), int(signal == drift.signal), drift.direction)
 
-    def families(self) -> list[Family]:
-        self._catch_up()
-        return [
-            self._outcomes,
-            self._rated,
-            self._budgets,
-            self._high_budgets,
-            self._tools,
-            self._by_version,
-            self._unchecked,
-            self._concerns,
-            self._forbidden,
-            self._lifted,
-            *self._calibration,
-            self._coverage,
-            self._uncovered,
-            self._signatures,
-            *self._counted.values(),
-            self._episodes,
-        ]
-
-    def _catch_up(self) -> None:
+    def catch_up(self) -> None:
+        """Count the commits that were held."""
         if self._held_tallies:
             self._count(Tally.concat(self._held_tallies))
         for (name, severity, attribution, concerns, lifted, refused), count in self._held_signatures.items():

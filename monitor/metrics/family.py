@@ -4,7 +4,7 @@ A fleet of 1,000 agents has about 100,000 series. prometheus_client builds and e
 scrape, which would stall the worker; here a row's labels are escaped once, and its lines come from one template.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 SeriesLabels = tuple[str, ...]
 Cell = tuple[list[float], int]
@@ -12,30 +12,20 @@ _LABELS = "\0"  # stands for a row's labels in the template
 
 
 class Family:
-    """A row for each set of label values, holding a number for each value of the label `across`.
+    """A row for each set of label values, holding a number for each value of one more label.
 
     A row is exported whole, so a rare outcome is at zero before it first happens.
     """
 
-    def __init__(
-        self,
-        name: str,
-        meaning: str,
-        labels: SeriesLabels,
-        across: tuple[str, Sequence[str]] | None = None,
-        known: Iterable[str] = (),
-    ) -> None:
-        """`known` gives values of a family's only label that are exported from the start."""
+    def __init__(self, name: str, meaning: str, labels: SeriesLabels, across: Mapping[str, Sequence[object]]) -> None:
         kind = "counter" if name.endswith("_total") else "gauge"
         self._head = f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n".encode()
         self._labels = labels
-        self._columns = {value: index for index, value in enumerate(across[1] if across else [""])}
-        ends = [f',{across[0]}="{value}"' for value in across[1]] if across else [""]
+        self._columns = {value: index for values in across.values() for index, value in enumerate(values)} or {"": 0}
+        ends = [f',{label}="{value}"' for label, values in across.items() for value in values] or [""]
         self._template = "".join(f"{name}{{{_LABELS}{end}}} %r\n" for end in ends).encode()
         self._rows: dict[SeriesLabels, list[float]] = {}
         self._written: list[bytes] = []  # each row's labels
-        for value in known:
-            self.row((value,))
 
     def __contains__(self, labels: SeriesLabels) -> bool:
         return labels in self._rows
@@ -59,6 +49,12 @@ class Family:
         template, mark = self._template, _LABELS.encode()
         for labels, row in zip(self._written, self._rows.values(), strict=True):
             yield (template % tuple(row)).replace(mark, labels)
+
+
+class Families(list[Family]):
+    def declare(self, name: str, meaning: str, *labels: str, **across: Sequence[object]) -> Family:
+        self.append(Family(name, meaning, labels, across))
+        return self[-1]
 
 
 def _escaped(value: str) -> str:

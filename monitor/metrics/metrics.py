@@ -7,7 +7,7 @@ workers counts nothing twice. Call everything from one thread.
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain
 from math import inf
 from typing import get_args
@@ -20,8 +20,8 @@ from monitor import __version__
 from monitor.config.settings import Settings
 from monitor.core.records.types import Receipt
 from monitor.core.results import REASONS, Results, Stream
-from monitor.metrics.behavior import Behavior
-from monitor.metrics.family import Family
+from monitor.metrics.behavior import WHOLE_AGENT, Behavior
+from monitor.metrics.family import Families, Family
 from monitor.metrics.status import WorkerStatus
 from monitor.stats.drift.record import Drift
 from monitor.stats.tally import Tally
@@ -30,6 +30,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _STREAMS: tuple[Stream, ...] = get_args(Stream)
 _RECEIPTS = [receipt.__struct_config__.tag for receipt in get_args(Receipt)]
 _CAUSES = ("commit_failed", "fenced")
+_GAPS = ("retention", "recreated", "truncated")
+_SPANS = ("action", "other", "rejected")
 _READ = (*_STREAMS, "routed", "tallies", "spans")
 _INTERNAL = ("routed", "tallies", "progress", "spans", "baselines", "reviews")
 _COMMIT_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, inf)
@@ -40,54 +42,32 @@ class Metrics:
         self._status = status
         self._prefix = settings.cluster.prefix
         self._started = time.time()
-        self._behavior = Behavior(settings.worker)
+        self._families = Families()
+        self._behavior = Behavior(settings.worker, self._families)
         self._commits = [0] * len(_COMMIT_BOUNDS)
         self._commit_seconds = 0.0
 
-        stream = ("stream",)
-        self._events = Family("divmon_events_total", "Records read, accepted or not.", stream, known=_STREAMS)
-        self._rejected = Family(
-            "divmon_rejected_total", "Records sent to the dead letters.", stream, ("reason", REASONS), _STREAMS
+        def counter(name: str, meaning: str, label: str, known: Iterable[str], **across: Sequence[object]) -> Family:
+            """The `known` values of its label are exported from the start."""
+            family = self._families.declare(f"divmon_{name}_total", meaning, label, **across)
+            for value in known:
+                family.row((value,))
+            return family
+
+        self._events = counter("events", "Records read, accepted or not.", "stream", _STREAMS)
+        self._rejected = counter("rejected", "Records sent to the dead letters.", "stream", _STREAMS, reason=REASONS)
+        self._bad_confidences = counter(
+            "invalid_confidences", "Predictions that were paired without their confidence.", "stream", ["predictions"]
         )
-        self._bad_confidences = Family(
-            "divmon_invalid_confidences_total",
-            "Predictions that were paired without their confidence, which was invalid.",
-            stream,
-            known=["predictions"],
-        )
-        self._routed = Family(
-            "divmon_routed_total", "Records passed on to the shard that owns their session.", stream, known=_STREAMS
-        )
-        self._restarts = Family(
-            "divmon_shard_restarts_total", "Times that a shard was restored after a fault.", ("cause",), known=_CAUSES
-        )
-        self._gaps = Family(
-            "divmon_input_gaps_total",
-            "Times that a partition no longer held what a worker was to read next.",
-            ("topic",),
-            ("cause", ("retention", "recreated", "truncated")),
-            _READ,
-        )
-        self._lost = Family(
-            "divmon_lost_records_total", "Offsets that were deleted before they were read.", ("topic",), known=_READ
-        )
-        self._stray = Family(
-            "divmon_stray_records_total",
-            "Records on the monitor's own topics that it could not read, and skipped.",
-            ("topic",),
-            known=_INTERNAL,
-        )
-        self._spans = Family(
-            "divmon_spans_total",
-            "Spans received, by whether they report an action.",
-            ("result",),
-            known=("action", "other", "rejected"),
-        )
+        self._routed = counter("routed", "Records passed on to the shard that owns their session.", "stream", _STREAMS)
+        self._restarts = counter("shard_restarts", "Times that a shard was restored after a fault.", "cause", _CAUSES)
+        self._gaps = counter("input_gaps", "Times that the next record to read was gone.", "topic", _READ, cause=_GAPS)
+        self._lost = counter("lost_records", "Offsets that were deleted before they were read.", "topic", _READ)
+        self._stray = counter("stray_records", "Unreadable records on the monitor's own topics.", "topic", _INTERNAL)
+        self._spans = counter("spans", "Spans received, by whether they report an action.", "result", _SPANS)
         self._counted = {
-            "receipt": Family("divmon_receipts_total", "Receipts accepted.", ("type",), known=_RECEIPTS),
-            "out_of_order": Family(
-                "divmon_out_of_order_total", "Records that came too late to be taken in order.", stream, known=_STREAMS
-            ),
+            "receipt": counter("receipts", "Receipts accepted.", "type", _RECEIPTS),
+            "out_of_order": counter("out_of_order", "Records too late to be taken in order.", "stream", _STREAMS),
         }
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -133,17 +113,8 @@ class Metrics:
         self._spans.add((result,), count)
 
     def render(self) -> bytes:
-        own = (self._events, self._rejected, self._bad_confidences, self._routed, self._restarts)
-        families = [
-            *own,
-            self._gaps,
-            self._lost,
-            self._stray,
-            self._spans,
-            *self._counted.values(),
-            *self._behavior.families(),
-        ]
-        return b"".join(chain([generate_latest(self._registry)], *(family.text() for family in families)))
+        self._behavior.catch_up()
+        return b"".join(chain([generate_latest(self._registry)], *(family.text() for family in self._families)))
 
     def collect(self) -> Iterator[Metric]:
         """What is not a counter."""
@@ -179,7 +150,7 @@ class Metrics:
 
         episodes = GaugeMetricFamily(
             "divmon_drift_open_episodes",
-            "Drift episodes that have started and not ended. An empty domain stands for the whole agent.",
+            f"Drift episodes that have started and not ended. {WHOLE_AGENT}",
             labels=["agent", "domain", "signal", "direction"],
         )
         series = self._behavior.agents.series
