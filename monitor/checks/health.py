@@ -4,11 +4,13 @@ import time
 from math import inf
 from typing import NamedTuple
 
-from monitor.kafka.progress import WorkerProgress
+from monitor.kafka.progress import WorkerProgress, read_progress
+from monitor.kafka.reader import KafkaRecord, Reader
 from monitor.wording import duration
 
+# A worker reports at least once a second, though a large step can delay that.
 LISTEN_SECONDS = 4.0
-SILENT_SECONDS = 10.0  # a worker reports at least once a second
+SILENT_SECONDS = 10.0
 BEHIND_SECONDS = 30.0
 
 
@@ -28,11 +30,32 @@ class Health:
         self.shard_count = 0
         self._heard_at: float | None = None
         self._shards: dict[int, tuple[float, float | None]] = {}  # when each was reported on, and its lag if known
-        self.earlier_report: float | None = None  # the time of the last one from before `now`
+        self._first_offset: int | None = None  # of the reports that come while it listens
+        self._earlier_report: float | None = None  # the time of the one before those
 
     @property
     def heard_all(self) -> bool:
         return 0 < self.shard_count == len(self._shards)
+
+    def poll(self, reader: Reader) -> list[tuple[KafkaRecord, WorkerProgress]]:
+        """Hear and return the next reports. `reader` was opened at the end of the progress topic.
+
+        A worker is alive only if a report arrives while we listen, which takes no clock on trust.
+        """
+        if self._first_offset is None:
+            self._first_offset = reader.positions().get(("progress", 0), 0)
+            if self._first_offset:
+                reader.seek("progress", 0, self._first_offset - 1)
+        heard = []
+        for record in reader.poll():
+            if (progress := read_progress(record.value)) is None:
+                continue
+            if record.offset < self._first_offset:
+                self.shard_count, self._earlier_report = progress.shard_count, record.time
+            else:
+                self.hear(progress, record.time, time.monotonic())
+                heard.append((record, progress))
+        return heard
 
     def hear(self, progress: WorkerProgress, stamped: float, now: float) -> None:
         self.shard_count, self._heard_at = progress.shard_count, now
@@ -46,7 +69,7 @@ class Health:
         if self._heard_at is not None:
             silence = now - self._heard_at
         else:
-            silence = inf if self.earlier_report is None else time.time() - self.earlier_report
+            silence = inf if self._earlier_report is None else time.time() - self._earlier_report
         if self._heard_at is None or silence > self._silent_seconds:
             since = "" if silence == inf else f" for {duration(silence)}"
             detail = f"No worker has reported{since}, so what agents do now is not being checked. Start divmon run."

@@ -50,7 +50,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
             yield from _attempt("workers", workers.listen(cluster, heard))
         reports = list(heard.reports.values())
         yield from workers.same_rules(reports)
-        shard_count = heard.shard_count or counts.get("state")
+        shard_count = heard.shard_count or counts.get("state", 0)
         yield from topics.suitability(described, shard_count)
         yield from topics.replication(described, len(addresses))
         if counts.keys() == CONFIGS.keys():

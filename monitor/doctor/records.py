@@ -28,7 +28,7 @@ class _Stamped(msgspec.Struct):
 
 
 def check(
-    sample: Sample, cluster: Cluster, shard_count: int | None, clock_offset: float, needs_predictions: bool = True
+    sample: Sample, cluster: Cluster, shard_count: int, clock_offset: float, needs_predictions: bool = True
 ) -> Iterator[Finding]:
     names = {stream: cluster.topic(stream) for stream in sample.records}
     read = sample.results.read
@@ -102,7 +102,7 @@ def _format(sample: Sample, names: dict[Stream, str]) -> Iterator[Finding]:
         yield Finding("warn", "format", message, "check whether the two topics are swapped")
 
 
-def _keys(sample: Sample, stream: Stream, name: str, shard_count: int | None) -> Iterator[Finding]:
+def _keys(sample: Sample, stream: Stream, name: str, shard_count: int) -> Iterator[Finding]:
     records = sample.records[stream]
     faults: Counter[str] = Counter()
     for record in records:

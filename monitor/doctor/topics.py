@@ -54,12 +54,12 @@ def presence(topics: Topics) -> Iterator[Finding]:
         yield Finding("ok", "topics", f"all {len(topics)} exist")
 
 
-def suitability(topics: Topics, shard_count: int | None) -> Iterator[Finding]:
+def suitability(topics: Topics, shard_count: int) -> Iterator[Finding]:
     existing = {role: topic for role, topic in topics.items() if topic.partitions}
     found = []
     for role, topic in existing.items():
         setup = TopicSetup(role, topic.name, len(topic.partitions), topic.configs)
-        found += [*setup.unusable(shard_count or 0), *setup.unwise(shard_count or 0)]
+        found += [*setup.unusable(shard_count), *setup.unwise(shard_count)]
     if hidden := [topic.name for topic in existing.values() if not topic.configs]:
         message = f"not allowed to see the settings of {', '.join(hidden)}"
         found.append(Finding("skip", "retention", message, "grant DescribeConfigs on them"))

@@ -8,44 +8,32 @@ from dataclasses import dataclass, field
 from kafka import KafkaAdminClient, OffsetSpec, TopicPartition
 
 from monitor.checks.finding import Finding, span
-from monitor.checks.health import Health
+from monitor.checks.health import LISTEN_SECONDS, Health
 from monitor.config.cluster import Cluster, Role
 from monitor.kafka.admin import patiently
-from monitor.kafka.progress import WorkerProgress, read_progress
+from monitor.kafka.progress import WorkerProgress
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS
 from monitor.wording import counted
 
-# A worker reports at least once a second, though a large step can delay that.
-LISTEN_SECONDS = 4.0
 OPEN_SECONDS = 2.0
 _CLOCK_SECONDS = 5.0
 
 
 @dataclass
 class Heard:
-    shard_count: int | None = None
+    shard_count: int = 0
     reports: dict[bytes | None, WorkerProgress] = field(default_factory=dict)  # each live worker's last
     clock_offset: float = 0.0  # how far the broker's clock is ahead of this machine's, if a worker showed it
 
 
 def listen(cluster: Cluster, heard: Heard) -> Iterator[Finding]:
-    """A worker is alive if a report arrives while we listen, which takes no clock on trust."""
     with Reader(cluster, ["progress"], "end") as reader:
-        end, began = reader.positions()["progress", 0], time.monotonic()
-        reader.seek("progress", 0, max(0, end - 1))
-        health = Health(began, LISTEN_SECONDS)
+        health = Health(began := time.monotonic(), LISTEN_SECONDS)
         while time.monotonic() < began + LISTEN_SECONDS and not health.heard_all:
-            for record in reader.poll():
-                if (progress := read_progress(record.value)) is None:
-                    continue
-                heard.shard_count = progress.shard_count
-                if record.offset < end:
-                    health.earlier_report = record.time
-                else:
-                    health.hear(progress, record.time, time.monotonic())
-                    heard.reports[record.key], heard.clock_offset = progress, record.time - time.time()
-        found = health.condition(time.monotonic())
+            for record, progress in health.poll(reader):
+                heard.reports[record.key], heard.clock_offset = progress, record.time - time.time()
+        heard.shard_count, found = health.shard_count, health.condition(time.monotonic())
     running = f"{counted(len(heard.reports), 'worker')} on {counted(health.shard_count, 'shard')}. "
     message = (running if heard.reports else "") + found.headline
     yield Finding("fail" if found.down else "warn" if found.warning else "ok", "workers", message, found.detail or None)

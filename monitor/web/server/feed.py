@@ -19,7 +19,6 @@ from monitor.config.cluster import Cluster, Role
 from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.kafka.flags import read_flag, supersedes
-from monitor.kafka.progress import read_progress
 from monitor.kafka.reader import KafkaRecord, Reader
 from monitor.kafka.tolerant import tolerant_decoder
 from monitor.stats.drift.record import Drift
@@ -65,9 +64,6 @@ class Feed:
             self._skip_old_sessions()
             self._readers = stack.pop_all()
         self.history = History(cluster, since, self._present.positions())
-        self._first_report = self._progress.positions().get(("progress", 0), 0)
-        if self._first_report:
-            self._progress.seek("progress", 0, self._first_report - 1)
         self._threads = [self._repeat(step) for step in (self._listen, self._follow)]
         self._repeat(self._fill)
         self._repeat(self._note_baselines)
@@ -142,11 +138,7 @@ class Feed:
         return thread
 
     def _listen(self) -> bool:
-        for record in self._progress.poll():
-            if record.offset < self._first_report:
-                self._health.earlier_report = record.time
-            elif progress := read_progress(record.value):
-                self._health.hear(progress, record.time, time.monotonic())
+        self._health.poll(self._progress)
         return True
 
     def _follow(self) -> bool:
