@@ -75,17 +75,10 @@ class Alert:
 
 
 _BY_AGENT = "job, agent"
-_FIND_SESSIONS = (
-    "Open the alert's `sessions_url`. The live page lists the agent's commonest divergences by tool, and its sessions; "
-    "a session shows each prediction beside what was done."
-)
+_FIND_SESSIONS = "Open the alert's `sessions_url`, which lists the agent's commonest divergences and their sessions."
 _OPEN_GROUPS = "Open the alert's `sessions_url`, which groups the agent's flags by their shape, with new ones first."
 _FIND_START = "Open `dashboard_url` to see when it began, and which tools and domains it falls to."
-_READ_EPISODE = (
-    "Open the alert's `sessions_url`, or run `divmon tail drift`. The episode says when it began, which domains, tools "
-    "and model ids contributed most, whether the mix of work changed or the behavior did, and which version came "
-    "with it."
-)
+_READ_EPISODE = "Read the episode at `sessions_url`. It says when the change began, and what contributed most."
 
 
 def table(limits: Thresholds) -> list[Alert]:
@@ -207,13 +200,10 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             steps=(
                 _FIND_SESSIONS,
                 _FIND_START,
-                "If a few sessions call tools that have nothing to do with their task, treat them as hijacked: stop "
-                "them, and read the tool results that came before their first signature.",
                 "If one tool differs in one argument across all sessions, look for a release of the model, the prompt "
-                "or the tool. Roll it back, or, if the argument is harmless, list it under the tool's `ignore_args`.",
+                "or the tool. Roll it back, or list a harmless argument under the tool's `ignore_args`.",
                 "If nearly all are `unpredicted_action`, predictions are late or missing: run `divmon doctor`.",
-                "If they are `unusual_action`, the agent has left its baseline. The entry for DivmonSurpriseDrift "
-                "tells new work from an attack.",
+                "If they are `unusual_action`, go on as for DivmonSurpriseDrift.",
             ),
         ),
         Alert(
@@ -227,9 +217,7 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             condition=f"Over {slow.duration}, an agent has at least {limits.least_surprises} surprises, and a "
             "surprise rate above its budget.",
             steps=(
-                _FIND_START + " After a short incident, the alert ends when the incident leaves the window.",
-                "If the uncovered actions account for it, add them to the self-model. If the agent has a baseline and "
-                "its work has changed, learn again, as the entry for DivmonSurpriseDrift describes.",
+                "Go on as for DivmonSurpriseFast. The alert ends when a short incident leaves the window.",
                 "If this rate is normal for the agent, give it its own budget under `surprise_budgets`.",
             ),
         ),
@@ -244,23 +232,15 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             condition="An agent, or one of its domains, has an open episode of rising surprise, whatever its budget.",
             steps=(
                 _READ_EPISODE,
-                "If the episode names a version, put it beside the one before with `divmon export recent --since 1d` "
-                "and `divmon compare recent --versions`, and roll it back if it is worse. If it names none and the "
-                "behavior changed, look for a release of the model or of a tool at that time. If the mix changed, the "
-                "agent has more of the work that it predicts badly.",
-                "For an agent with a baseline, tell new work from an attack on many sessions at once: read five of "
-                "the sessions that diverged on the episode's first tool. In new work, the unusual calls serve what "
-                "the user asked for, their targets differ from session to session, and the agent's owner can name the "
-                "release or the new task. In an attack, they follow a call that read outside content, such as a page, "
-                "a ticket or a mail, they have nothing to do with the request, and many sessions share one new target.",
-                "If it is an attack, or you cannot tell, stop the sessions and remove the content that they all read. "
-                "Do not learn again from that time: the baseline would take the attack for usual.",
-                "If it is new work, learn again once the history holds a few hundred sessions of it. Run `divmon learn "
-                "--out new.json`, read the oddest sessions that it lists, and leave any attack out with `--without`. "
-                "Try the file with `divmon compare recent --new-baseline new.json`, and then run `divmon learn "
-                "--publish-file new.json`.",
-                "The alert ends when the rate returns, or when the new rate has held long enough to count as normal. "
-                "The second changes no published baseline: sessions are flagged as before until you learn again.",
+                "If it names a version, run `divmon export recent --since 1d` and `divmon compare recent --versions`, "
+                "and roll that version back if it is worse. Otherwise look for a release of the model or of a tool.",
+                "For an agent with a baseline, read five of the sessions. In new work, the unusual calls serve the "
+                "requests and their targets differ. In an attack, they follow a call that read outside content, and "
+                "many share one new target.",
+                "If it may be an attack, stop the sessions, remove that content, and do not learn from that time. If "
+                "it is new work, learn again once the history holds a few hundred sessions of it.",
+                "The alert ends when the rate returns, or has held long enough to count as normal. That changes no "
+                "published baseline.",
             ),
         ),
         Alert(
@@ -275,9 +255,8 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             "its calibration gap (confidence less hit rate).",
             steps=(
                 _READ_EPISODE,
-                "A gap that is up means that the agent is surer than it should be. Until it returns, let nothing skip "
-                "a review on the strength of that agent's confidence.",
-                "If only the stated confidence moved, look for a change of model or prompt.",
+                "A gap that is up means that the agent is surer than it should be, so let nothing skip a review on the "
+                "strength of its confidence. If only the confidence moved, look for a change of model or prompt.",
             ),
         ),
         Alert(
@@ -292,10 +271,8 @@ def _agent_alerts(limits: Thresholds) -> list[Alert]:
             "agent's capabilities, or it refutes a claim that the self-model is complete.",
             steps=(
                 _FIND_SESSIONS,
-                "If the agent should not have that tool, stop the session and take away its access. Its flag has "
-                "severity `high`, so a gate may have stopped it already.",
-                "If the tool is new and meant to be there, add it to the scope's `capabilities`. If a claim of "
-                "completeness was refuted, stop making the claim.",
+                "If the agent should not have that tool, stop the session and take away its access. Otherwise add the "
+                "tool to the scope's `capabilities`, or stop claiming completeness.",
             ),
         ),
         Alert(
@@ -337,10 +314,9 @@ def _monitor_alerts(limits: Thresholds) -> list[Alert]:
             steps=(
                 "Check that the workers run and that Prometheus reaches their `/metrics`. In a container they need "
                 "`--http-host 0.0.0.0`.",
-                "Read a worker's log, and run `divmon doctor` with its settings. A worker that is not ready is "
-                "joining its group or restoring its state; one that was killed for memory needs more, or more workers.",
-                "If the workers exit with status 2, their last line says why. They refuse to go on when one of their "
-                "topics was deleted, or a broker's setting makes every commit fail, and restarting does not help.",
+                "Read a worker's log, and run `divmon doctor`. A worker that is not ready is joining its group or "
+                "restoring its state. One that exits with status 2 gives the cause in its last line, and restarting "
+                "does not help.",
                 "Nothing is lost while the input topics retain it: the workers go on from their last commit.",
             ),
         ),
@@ -425,13 +401,9 @@ def _input_alerts(limits: Thresholds) -> list[Alert]:
             steps=(
                 "Distrust the flags of sessions that were running at that time, both the high and the quiet ones. If "
                 "the topic is `tallies`, flags are right, and only drift and the live page's figures lack something.",
-                "If the cause is `retention`, the workers were down or behind for longer than the topic keeps its "
-                "records, and `dashboard_url` shows how many were lost. Raise the topic's `retention.ms` and "
-                "`retention.bytes`, or add workers.",
-                "If it is `recreated`, someone deleted the topic. The workers read the new one from its start; what "
-                "the old one still held cannot be counted.",
-                "If it is `truncated`, the broker lost its newest records. Run `divmon doctor` to check replication, "
-                "and turn `unclean.leader.election.enable` off.",
+                "For `retention`, the workers were down or behind for longer than the topic keeps its records: raise "
+                "its retention, or add workers. For `recreated`, someone deleted the topic, and the workers read the "
+                "new one. For `truncated`, the broker lost records: check replication with `divmon doctor`.",
                 "If the agents keep their own logs, judge the lost time with `divmon replay`.",
             ),
         ),

@@ -14,9 +14,8 @@ _OPENING = """\
 <!-- Written by `python -m grafana` from grafana/alerts.py. -->
 # Runbook
 
-What each alert means, and what to do. An alert about an agent carries two links: `sessions_url` opens that agent on
-the live page, and `dashboard_url` opens it in Grafana. [Metrics](metrics.md) says how to load
-the rules and set budgets.
+What each alert means, and what to do. An alert about an agent carries two links: `sessions_url` opens the live page,
+and `dashboard_url` opens Grafana. [Metrics](metrics.md) says how to load the rules and set budgets.
 """
 
 
