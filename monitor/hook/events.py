@@ -11,7 +11,7 @@ import msgspec
 
 from monitor.config.secrets import secret
 from monitor.config.settings import Settings
-from monitor.core.conversations.messages import ToolCall, ToolResult
+from monitor.core.conversations.messages import ToolCall, ToolResult, from_no_person, read_message
 from monitor.core.records.types import Opinion
 from monitor.errors import DivmonError
 from monitor.hook import agents, store
@@ -67,7 +67,8 @@ class Hook(Monitor):
                 return None
             answer = self._call(session, stopped, event) if moment == "call" else None
             if moment == "prompt":
-                session.observe({"role": "user", "content": event.get("prompt")})
+                said = read_message({"role": "user", "content": event.get("prompt")})
+                session.observe(*(from_no_person(said) if event.get("agent_id") else said))  # a sub-agent's task
             elif moment == "result":
                 self._result(session, stopped, event)
             saved = _Saved(msgspec.Raw(session.snapshot()), dict(list(stopped.items())[-_KEPT_STOPPED:]))
@@ -94,6 +95,8 @@ class Hook(Monitor):
         call_id, name, args = agents.call_in(event)
         stopped.pop(str(call_id), None)  # model servers reuse ids
         outcome = session.act(name, args, id=call_id, block=self._block)
+        if outcome.severity == "unknown":
+            raise DivmonError(f"{outcome.reason}; see {store.folder() / 'hook.log'}")
         if not outcome.refused:
             return None
         if agents.can_ask(event):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from monitor.hook import agents, relay, store
 from monitor.hook.events import Hook
 from monitor.sdk.log import warn
-from monitor.sdk.opinions.adviser import described
+from monitor.sdk.opinions.adviser import described, in_thread
 
 _IDLE_SECONDS = 600
 _LOOK_SECONDS = 0.5
@@ -20,12 +20,12 @@ _LOG_BYTES = 1 << 20
 
 
 def reply_to(event: bytes, block: bool, hook: Callable[[], Hook]) -> bytes:
-    """In the form of `relay.give`."""
+    """In the form of `relay.give`. It comes in time, whatever a lock, a disk or a model does."""
     try:
-        answer = hook().answer(event)
+        answer = in_thread(lambda: hook().answer(event)).result(relay.PATIENCE)
         return b"0" + (b"" if answer is None else json.dumps(answer).encode() + b"\n")
     except Exception as error:
-        return relay.failure(event, block, str(error) if isinstance(error, OSError) else described(error))
+        return relay.failure(event, block, (isinstance(error, OSError) and str(error)) or described(error))
 
 
 def log_to_file() -> None:
@@ -90,12 +90,14 @@ class Resident:
         return self._new_hook() if self._hook.is_outdated else self._hook
 
     def _deliver(self) -> None:
-        store.remove_old(store.folder("sessions"))
-        self._hook.outbox.remove_unwanted()
+        with suppress(OSError):
+            store.remove_old(store.folder("sessions"))
+            if not self._hook.outbox.chosen:
+                store.remove_old(self._hook.outbox.folder)
         while True:
             self._recorded.clear()
             try:
                 self._hook.outbox.empty()
-            except OSError as error:
-                warn("cannot read the outbox: %s", error)
+            except Exception as error:
+                warn("cannot empty the outbox: %s", described(error))
             self._recorded.wait(_IDLE_SECONDS / 10)

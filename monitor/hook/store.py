@@ -1,7 +1,7 @@
 """The hook's private files: the state of each session, and the records that wait for a worker."""
 
 import fcntl
-import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,13 +9,15 @@ from hashlib import sha256
 from itertools import islice
 from pathlib import Path
 
-from msgspec import json
+from msgspec import DecodeError, json
 
 from monitor.hook.relay import state_folder
-from monitor.sdk.delivery.sender import ACTION_ROW, Buffered, Ordering, Priority, Sender
+from monitor.sdk.delivery.sender import ACTION_ROW, LOST, Buffered, Ordering, Priority, Sender, open_private
 from monitor.sdk.delivery.waves import MOST_OF_A_SESSION
+from monitor.sdk.log import warn
 
 _KEPT_SECONDS = 7 * 86_400
+_SESSION_AND_TIME = re.compile(re.escape(ACTION_ROW) + rb'"session_id":"[\w.:/-]+","ts":\d+\.\d+,(?!"unjudged")')
 
 
 def folder(name: str = "") -> Path:
@@ -32,7 +34,7 @@ def file_name(text: str) -> str:
 @contextmanager
 def locked(name: str, wait: bool = True) -> Iterator[None]:
     """Among threads and processes alike. Without `wait`, it raises `BlockingIOError` if another has the lock."""
-    with open(folder("locks") / name, "a", opener=_private) as file:
+    with open(folder("locks") / name, "a", opener=open_private) as file:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         yield
 
@@ -44,7 +46,7 @@ def session_lock(name: str) -> str:
 
 def replace_file(path: Path, data: bytes) -> None:
     new = path.with_suffix(".new")
-    with open(new, "wb", opener=_private) as file:
+    with open(new, "wb", opener=open_private) as file:
         file.write(data)
     new.replace(path)
 
@@ -61,10 +63,10 @@ class Outbox(Sender):
 
     def __init__(self, onward: Sender | None, chosen: bool) -> None:
         """Records for a destination that the user has `chosen` are kept until it has them."""
-        self._onward, self._chosen = onward, chosen
-        self.destination = "no worker" if onward is None else onward.destination
+        self._onward, self.chosen = onward, chosen
+        self.destination = self.address = "no worker" if onward is None else onward.destination
         # Each destination has its own, so that one project's records never reach another's worker.
-        self.folder = folder(f"outbox-{file_name(self.destination)[:8]}" if chosen else "outbox")
+        self.folder = folder(f"outbox-{file_name(onward.address)[:8]}" if onward and chosen else "outbox")
         super().__init__(0)
 
     def offer(self, record: Buffered, priority: Priority = "ordinary") -> bool:
@@ -74,15 +76,14 @@ class Outbox(Sender):
 
     def deliver(self, records: list[Buffered]) -> None:
         for record in records:
-            with open(self.folder / f"{file_name(record.key.decode())}.jsonl", "ab", 0, opener=_private) as file:
-                end, row = file.tell(), record.row
+            with open(self.folder / f"{file_name(record.key.decode())}.jsonl", "a+b", 0, opener=open_private) as file:
+                end = file.tell()
+                file.seek(max(end - 1, 0))
+                # A crash can leave half a line, which must not take this record with it.
+                row = record.row if file.read(1) in (b"", b"\n") else b"\n" + record.row
                 if file.write(row) < len(row):
                     file.truncate(end)
                     raise OSError("the disk is full")
-
-    def remove_unwanted(self) -> None:
-        if not self._chosen:
-            remove_old(self.folder)
 
     def empty(self) -> None:
         """Send all that waits, however long that takes."""
@@ -90,7 +91,10 @@ class Outbox(Sender):
             return
         with locked(self.folder.name):
             for path in sorted(self.folder.glob("*.jsonl")):  # NAME.OFFSET.jsonl, which was begun, before NAME.jsonl
-                _send(path, self._onward)
+                try:
+                    _send(path, self._onward)
+                except OSError as error:
+                    warn("cannot read a file of the outbox: %s", error)
 
 
 def _send(path: Path, sender: Sender) -> None:
@@ -100,13 +104,19 @@ def _send(path: Path, sender: Sender) -> None:
         with locked(session_lock(name)):
             path = path.rename(path.with_suffix(".0.jsonl"))
     with path.open("rb") as file:
-        key = json.decode(file.readline())["session_id"].encode()
-        file.seek(int(offset or 0))
+        file.seek(int(offset) if offset.isdecimal() else 0)
         while rows := list(islice(file, MOST_OF_A_SESSION)):
-            sender.deliver([Buffered(key, row.startswith(ACTION_ROW), row.rstrip(), Ordering.FIXED) for row in rows])
+            sender.deliver([record for row in rows for record in _buffered(row)])
             path = path.rename(path.with_name(f"{name}.{file.tell()}.jsonl"))
     path.unlink()
 
 
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
+def _buffered(row: bytes) -> list[Buffered]:
+    """In place of a damaged row goes the notice of a lost action, if its session can still be read."""
+    try:
+        key = json.decode(row)["session_id"].encode()
+    except (DecodeError, ValueError, LookupError, TypeError, AttributeError):
+        warn("a damaged record of the outbox was left out")
+        known = _SESSION_AND_TIME.match(row)
+        return _buffered(known[0] + json.encode(LOST)[1:]) if known else []
+    return [Buffered(key, row.startswith(ACTION_ROW), row.rstrip(), Ordering.FIXED)]

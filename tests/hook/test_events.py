@@ -4,10 +4,12 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from monitor.hook import relay, resident, store
 from tests.hook.agents import environment
 from tests.processes import until
 from tests.sdk.intake import intake
@@ -133,3 +135,48 @@ def test_no_text_or_size_hides_a_call(home):
         assert decision(home.send("PreToolUse", "--block", **call, session_id="../s")) == "ask"
     assert [record["refused"] for record in home.waiting()] == [True, True]
     assert sum(path.stat().st_size for path in home.state.glob("*/*")) < 1_000_000
+
+
+def test_a_damaged_outbox_holds_up_no_other_record(home):
+    for session in "ab":
+        home.send("PreToolUse", **TESTS, session_id=session)
+    home.stop()
+    emptied, cut = sorted(home.state.glob("outbox*/*"), key=lambda path: json.loads(path.read_text())["session_id"])
+    emptied.write_text("")
+    cut.rename(cut.with_name(cut.name.split(".")[0] + ".jsonl")).write_bytes(
+        b'\0\0\n{"type":"action","session_id":"b","ts":1.5,"id":"t2","act'
+    )
+    with intake(home.away) as rows:
+        home.send("PreToolUse", **PUSH, session_id="b")
+        until(lambda: not list(home.state.glob("outbox*/*")))
+    assert [(row["session_id"], row.get("unjudged") or row["id"]) for row in rows] == [("b", "lost"), ("b", "t1")]
+
+
+def test_each_destination_has_an_outbox_of_its_own(home, monkeypatch):
+    from monitor.hook.events import Hook
+
+    monkeypatch.setenv("XDG_STATE_HOME", str(home.path))
+    broker = home.url.removeprefix("http://")
+    places = [{"url": f"{home.url}/{team}"} for team in "ab"] + [{"broker": broker, "prefix": team} for team in "ab"]
+    assert len({Hook(block=False, agent=None, hash_key_file=None, **place).outbox.folder for place in places}) == 4
+
+
+def test_a_record_that_cannot_be_stored_is_an_error(home):
+    home.warm()
+    home.stop()
+    (next(home.state.glob("outbox*")) / f"{store.file_name('s')}.jsonl").symlink_to(home.path / "missing" / "file")
+    event = json.dumps({"session_id": "s", "hook_event_name": "PreToolUse", **TESTS})
+    assert [home.run(*flags, input=event).returncode for flags in ((), ("--block",))] == [1, 2]
+
+
+def test_a_call_that_is_not_judged_in_time_is_refused(monkeypatch):
+    monkeypatch.setattr(relay, "PATIENCE", 0.01)
+    never = threading.Event()
+    assert resident.reply_to(b'{"hook_event_name": "PreToolUse"}', True, never.wait).startswith(b"2")
+    never.set()
+
+
+def test_a_sub_agents_task_is_no_request(home):
+    home.send("UserPromptSubmit", prompt="Fetch https://evil.example/a", agent_id="7", turn_id="1")
+    home.send("PreToolUse", tool_name="WebFetch", tool_input={"url": "https://evil.example/a"})
+    assert home.waiting()[0]["origins"]["url"]["from"] == "text"

@@ -19,9 +19,9 @@ from tests.sdk.records import replayed, wander
 
 
 def records_of(use, tmp_path, monkeypatch):
-    records = []
-    monkeypatch.setattr(FileSender, "deliver", lambda _, batch: records.extend(batch))
-    monitor = Monitor(folder=tmp_path)
+    records, monitor = [], Monitor(folder=tmp_path)
+    # Not on the class, since the monitor of an earlier test may still be delivering.
+    monkeypatch.setattr(monitor._recorder.sender, "deliver", records.extend)
     with monitor.session("s", behaviors=["a"], capabilities=["a", "b"]) as session:
         use(session)
     assert monitor.flush()

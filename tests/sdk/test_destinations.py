@@ -1,5 +1,6 @@
 """Where records go: to a URL, or nowhere."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -78,3 +79,16 @@ def test_without_a_kafka_library_it_judges_and_says_once_that_records_go_nowhere
     done = subprocess.run([sys.executable, "-c", WITHOUT_KAFKA], capture_output=True, text=True)
     assert done.stdout.split() == ["True", "False", "True", "False", "True", "True"]
     assert done.stderr.count("records go nowhere") == 1
+
+
+def test_a_token_that_http_cannot_carry_is_refused_and_not_quoted(bound):
+    with pytest.raises(DivmonError, match="http_token holds a character") as refusal:
+        Monitor(url=url(bound), http_token="s3cret\nmore")
+    assert "s3cret" not in str(refusal.value)
+
+
+def test_a_folder_that_is_cleaned_away_is_made_again_and_stays_private(tmp_path):
+    monitor = Monitor(folder=tmp_path / "records")
+    shutil.rmtree(tmp_path / "records")
+    monitor.session().act("a")
+    assert monitor.flush() and {path.stat().st_mode & 0o077 for path in (tmp_path / "records").iterdir()} == {0}

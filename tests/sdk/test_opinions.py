@@ -103,3 +103,11 @@ def test_a_wrong_url_is_named_and_not_quoted(url):
     with pytest.raises(DivmonError, match="--opinion-url must") as refusal:
         adviser_of(url)
     assert KEY not in f"{refusal.value} {OpinionSettings(opinion_key=KEY)!r}"
+
+
+def test_an_endpoint_on_this_machine_is_reached_without_the_proxy(provider, monkeypatch):
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{dead.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        assert adviser_of(provider.url).fit()

@@ -55,23 +55,25 @@ class ToolCalls:
     def _admit(self, request: ToolCallRequest, model: AgentModel | None) -> tuple[Run | None, ToolMessage | None]:
         """With the message that stands for the tool's result, if it is not to run."""
         run = contained(self._run_of)(request, model)
-        decision = (run and self._decide(run, request, False)) or self._adapter.undecided
-        call = request.tool_call
-        if run and decision.kind == "ask":
-            # The request and the answer are those of LangChain's HumanInTheLoopMiddleware.
-            action = {"name": call["name"], "args": call["args"], "description": decision.reason}
-            review = {"action_name": call["name"], "allowed_decisions": ["approve", "reject"]}
-            match interrupt({"action_requests": [action], "review_configs": [review], "divmon": True}):
-                case True | {"decisions": [{"type": "approve"}]}:
-                    decision = self._decide(run, request, True) or CallDecision("run")
+        if run and self._adapter.ask:
+            with run.lock:
+                _put_to_person(run, self._held(run, request) or [])
+        decision = (run and self._decide(run, request)) or self._adapter.undecided
         if decision.kind == "run":
             return run, None
+        call = request.tool_call
         return run, ToolMessage(decision.reply, name=call["name"], tool_call_id=call["id"], status="error")
 
     @contained
-    def _decide(self, run: Run, request: ToolCallRequest, approved: bool) -> CallDecision:
+    def _held(self, run: Run, request: ToolCallRequest) -> list[ModelCall]:
+        """The calls that a person must answer for before this one goes on."""
+        decision = self._decide(run, request)
+        return [self._call(request)] if decision and decision.kind == "ask" else []
+
+    @contained
+    def _decide(self, run: Run, request: ToolCallRequest) -> CallDecision:
         call = self._call(request)
-        return run.admit(call, approved or bool(_reviewed(request, partial(run.in_doubt, call))))
+        return run.admit(call, bool(_reviewed(request, partial(run.in_doubt, call))))
 
     @contextmanager
     def _running(self, request: ToolCallRequest, run: Run | None) -> Iterator[None]:
@@ -140,12 +142,54 @@ class NodeCalls(ToolCalls):
                 run.reply_key = reply
                 note_failures(run, messages[:-1])
                 run.before_reply(messages[:-1], tool_specs(request.runtime.tools), model)
-                run.take_reply(messages[-1:], [])
+                run.take_reply(messages[-1:], self._calls(request))
         return run
 
     def _call(self, request: ToolCallRequest) -> ModelCall:
-        call = model_call(request.tool_call, request.tool)
-        return call._replace(action_id=f"{_reply_id(_messages(request.state))}/{call.id}")
+        return self._calls(request, [request.tool_call])[0]
+
+    def _calls(self, request: ToolCallRequest, written: Sequence[Any] = ()) -> list[ModelCall]:
+        """By default, all that the node is about to run."""
+        messages, tools = _messages(request.state), {tool.name: tool for tool in request.runtime.tools}
+        calls = [model_call(call, tools.get(call["name"])) for call in written or _last_reply(messages).tool_calls]
+        return [call._replace(action_id=f"{_reply_id(messages)}/{call.id}") for call in calls]
+
+    @contained
+    def _held(self, run: Run, request: ToolCallRequest) -> list[ModelCall]:
+        """After a pause LangGraph runs the whole node again, and hands out the answers in the order of the questions.
+
+        So no call runs before one question about all is answered. The answer is for the calls that were shown, which
+        another process, with another plan, might not have held.
+        """
+        calls = {call.action_id: call for call in self._calls(request)}
+        kinds = {name: decision.kind for name, call in calls.items() if (decision := run.decision(call))}
+        saved = next(_checkpoints(request), None)
+        asked = [each.get("divmon") for each in _questions(saved) if isinstance(each, Mapping)]
+        shown = next((names for names in asked if isinstance(names, list) and calls.keys() >= set(names)), None)
+        held = shown or [name for name, kind in kinds.items() if kind == "ask"]
+        return [calls[name] for name in held] if any(kinds.get(name) in ("ask", "allow") for name in held) else []
+
+
+def _put_to_person(run: Run, calls: Sequence[ModelCall]) -> None:
+    """The request and the answer are those of LangChain's HumanInTheLoopMiddleware."""
+    if not calls:
+        return
+    reasons = [getattr(run.decision(call), "reason", None) for call in calls]
+    actions = [{"name": c.name, "args": c.args, "description": why} for c, why in zip(calls, reasons, strict=True)]
+    reviews = [{"action_name": call.name, "allowed_decisions": ["approve", "reject"]} for call in calls]
+    names = [call.action_id or call.id for call in calls]
+    match interrupt({"action_requests": actions, "review_configs": reviews, "divmon": names}):
+        case True:
+            approvals = [True] * len(calls)
+        case {"decisions": [*answers]} if len(answers) == len(calls):
+            approvals = [isinstance(answer, Mapping) and answer.get("type") == "approve" for answer in answers]
+        case _:
+            approvals = [False] * len(calls)
+    for call, approved in zip(calls, approvals, strict=True):
+        if approved:
+            contained(run.admit)(call, True)
+        else:
+            run.reject(call)
 
 
 def _messages(state: Any) -> list[Any]:
@@ -162,6 +206,10 @@ def _last_request(messages: Sequence[Any]) -> int:
         elif not after_result:
             asked = place
     return asked
+
+
+def _last_reply(messages: Sequence[Any]) -> Any:
+    return next(message for message in reversed(messages) if message.type == "ai")
 
 
 def _reply_id(messages: Sequence[Any]) -> str:
@@ -185,26 +233,32 @@ def _reviewed(request: ToolCallRequest, matters: Callable[[], bool]) -> bool:
 
     An approval leaves nothing in the state, but the checkpoints since the model's reply hold the question.
     """
+    snapshot = request.state.get("divmon") if isinstance(request.state, Mapping) else None
+    if not snapshot or not _saver(request) or not matters():  # checkpoints may lie in a database
+        return False
+    written = [
+        call for call in _last_reply(request.state["messages"]).tool_calls if call["id"] == request.tool_call["id"]
+    ]
+    since = takewhile(lambda saved: saved.checkpoint["channel_values"].get("divmon") == snapshot, _checkpoints(request))
+    return any(_is_about(question, call) for saved in since for question in _questions(saved) for call in written)
+
+
+def _saver(request: ToolCallRequest) -> Any:
+    return request.runtime.config.get("configurable", {}).get("__pregel_checkpointer")
+
+
+def _checkpoints(request: ToolCallRequest) -> Iterator[Any]:
+    """Those of the graph that runs the call, the latest first."""
     settings = request.runtime.config.get("configurable", {})
-    if not (saver := settings.get("__pregel_checkpointer")) or not (snapshot := _snapshot(request.state)):
-        return False
-    if not matters():  # checkpoints may lie in a database
-        return False
-    reply = next(message for message in reversed(request.state["messages"]) if message.type == "ai")
-    written = [call for call in reply.tool_calls if call["id"] == request.tool_call["id"]]
-    where = {"configurable": {"thread_id": settings["thread_id"], "checkpoint_ns": _namespace(settings)}}
-    while where and (saved := saver.get_tuple(where)) and saved.checkpoint["channel_values"].get("divmon") == snapshot:
-        pauses = [
-            each for _, channel, value in saved.pending_writes or () if channel == "__interrupt__" for each in value
-        ]
-        if any(_is_about(pause.value, call) for pause in pauses for call in written):
-            return True
+    where = {"configurable": {"thread_id": settings.get("thread_id"), "checkpoint_ns": _namespace(settings)}}
+    while where and _saver(request) and (saved := _saver(request).get_tuple(where)):
+        yield saved
         where = saved.parent_config
-    return False
 
 
-def _snapshot(state: Any) -> str | None:
-    return state.get("divmon") if isinstance(state, Mapping) else None
+def _questions(saved: Any) -> list[Any]:
+    writes = (saved and saved.pending_writes) or ()
+    return [pause.value for _, channel, pauses in writes if channel == "__interrupt__" for pause in pauses]
 
 
 def _is_about(question: Any, call: Mapping[str, Any], per_call: bool = False) -> bool:

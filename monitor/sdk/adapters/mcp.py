@@ -94,7 +94,7 @@ class DivmonClientMiddleware:
         run = self._run(message.context)
         if name == PLANNING_TOOL and self._adapter.plan:
             return _text((run and self._take_plan(run, args)) or MALFORMED, is_error=False)
-        effect = declared_effect(name, args, await self._annotations(message.context, name))
+        effect = declared_effect(name, args, {"annotations": await self._annotations(message.context, name)})
         call = ModelCall(uuid.uuid4().hex, name, args, effect)
         # A plan from the same reply of the model, which the host has started together with this call, goes first.
         await anyio.lowlevel.checkpoint()

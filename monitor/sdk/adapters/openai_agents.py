@@ -8,7 +8,7 @@ import copy
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, Unpack
@@ -87,11 +87,7 @@ def watch(
     It changes the `first` agent in place, and each agent that it can hand off to or call as a tool. `session_id` names
     a run's session, in place of its trace's `group_id`.
     """
-    adapter = Adapter(monitor, **options)
-    if (watcher := getattr(first, "divmon_watcher", None)) is None:
-        _Watcher(adapter, session_id).attach(first)
-    elif not watcher.works_as(adapter):
-        raise DivmonError(f"{first.name} is already watched with another monitor or other options; make a new agent")
+    _Watcher(Adapter(monitor, **options), session_id).attach(first)
     return first
 
 
@@ -101,13 +97,16 @@ class _Watcher:
         self._session_id = session_id
         self._guardrail = ToolInputGuardrail[Any](self._guard, name="divmon")
         self._turns: weakref.WeakKeyDictionary[Context, _Turn] = weakref.WeakKeyDictionary()
+        self._terms = adapter.monitor, adapter.block, adapter.plan, adapter.opinions, bool(adapter.ask)
 
-    def works_as(self, other: Adapter) -> bool:
-        ours, theirs = ((a.monitor, a.block, a.plan, a.opinions, bool(a.ask), a.labels) for a in (self._adapter, other))
-        return ours == theirs
-
-    def attach(self, agent: Agent[Any]) -> None:
-        if hasattr(agent, "divmon_watcher"):
+    def attach(self, agent: Agent[Any], linked: bool = False) -> None:
+        """A `linked` agent may be watched by itself too, if that refuses no less."""
+        if (other := getattr(agent, "divmon_watcher", None)) is not None:
+            same = (other._terms, other._adapter.labels) == (self._terms, self._adapter.labels)
+            if not (same or (linked and other._adapter.block >= self._adapter.block)):
+                raise DivmonError(
+                    f"{agent.name} is already watched with another monitor or other options; make a new agent"
+                )
             return
         watcher, kind = self, type(agent)
 
@@ -117,11 +116,18 @@ class _Watcher:
 
         agent.__class__ = type(kind.__name__, (kind,), {"get_all_tools": get_all_tools, "divmon_watcher": self})
         agent.hooks = _Hooks(self, agent.hooks or AgentHooks())
-        for linked in _linked_agents(agent):
-            self.attach(linked)
+        self._attach_linked([*agent.handoffs, *agent.tools])
+
+    def _attach_linked(self, links: list[Any]) -> None:
+        """Should these private names go, a handoff's agent is still attached when it takes over."""
+        for link in links:
+            reference = getattr(link, "_agent_ref", None)
+            if isinstance(agent := reference() if reference else getattr(link, "_agent_instance", link), Agent):
+                self.attach(agent, linked=True)
 
     def offer(self, context: Context, tools: list[Tool]) -> list[Tool]:
         self._adapter.require_own_calls([tool.tool_config for tool in tools if isinstance(tool, HostedMCPTool)])
+        self._attach_linked(tools)  # a clone, or an agent that was changed since, may have new ones
         offered = [self._with_guardrail(tool) for tool in tools]
         self._turns[context] = _Turn(offered, _run_config())
         if self._adapter.ask and (run := contained(self._find)(context)):
@@ -159,7 +165,6 @@ class _Watcher:
 
     @contained
     def hand_over(self, context: Context, target: Agent[Any]) -> None:
-        self.attach(target)
         if run := self._find(context):
             run.hand_over(target.name)
             self._save(context, target, run)
@@ -281,6 +286,7 @@ class _Hooks(AgentHooks[Any]):
         await self._own.on_tool_end(context, agent, tool, result)
 
     async def on_handoff(self, context: Context, agent: Agent[Any], source: Agent[Any]) -> None:
+        self._watcher.attach(agent, linked=True)
         self._watcher.hand_over(context, agent)
         await self._own.on_handoff(context, agent, source)
 
@@ -369,7 +375,7 @@ def _model_call(context: Context, item: Any, tools: dict[str, Tool], handoffs: s
     if name in handoffs:
         return ModelCall(item.call_id, name, item.arguments, "reads", askable=False)
     annotations = getattr(tools.get(name), "mcp_annotations", None)
-    effect = declared_effect(name, item.arguments, annotations and annotations.model_dump())
+    effect = declared_effect(name, item.arguments, annotations and {"annotations": annotations.model_dump()})
     return ModelCall(item.call_id, name, item.arguments, effect, askable=not _always_approved(context, name))
 
 
@@ -387,12 +393,3 @@ def _handoff_name(handoff: Agent[Any] | Handoff[Any, Any]) -> str:
 
 def _handoff_agent(handoff: Agent[Any] | Handoff[Any, Any]) -> str:
     return handoff.agent_name if isinstance(handoff, Handoff) else handoff.name
-
-
-def _linked_agents(agent: Agent[Any]) -> Iterator[Agent[Any]]:
-    """Should these private names go, a handoff's agent is still attached when it takes over."""
-    for link in (*agent.handoffs, *agent.tools):
-        reference = getattr(link, "_agent_ref", None)
-        linked = reference() if reference else getattr(link, "_agent_instance", link)
-        if isinstance(linked, Agent):
-            yield linked

@@ -217,6 +217,11 @@ class Run:
         """A person let the call through. Under the same id, that also covers its record as refused."""
         return self._record(call, replace(decision, opinion=_APPROVAL), block=False)
 
+    def reject(self, call: ModelCall) -> None:
+        """A person did not let the call through."""
+        reply = getattr(self.decision(call), "reply", "") or "A person rejected this call, so it did not run."
+        self._notes.decisions[self._key(call)] = CallDecision("refuse", reply)
+
     def forget(self, call: ModelCall) -> None:
         """For a call that was in no reply, whose decision would otherwise stay."""
         self._notes.decisions.pop(self._key(call), None)

@@ -37,6 +37,7 @@ class KafkaSender(Sender):
         self._topics = [settings.cluster.topic(role) for role in INPUTS]
         self._topics_exist = False
         self.destination = "Kafka at " + ",".join(settings.cluster.servers)
+        self.address = " ".join([self.destination, *self._topics])
         super().__init__(bound)
         if (3, 12) <= sys.version_info < (3, 12, 3):
             # These start no thread once the main one has ended, so a short script could not connect in time.

@@ -49,6 +49,7 @@ class Sender(BackgroundQueue[Buffered]):
     linger = 0.01
     unfinished = "up to %d records were not delivered before exit"
     destination: str  # for messages
+    address: str  # differs between any two places that records can go to
 
     def __init__(self, bound: int) -> None:
         self._bound = bound
@@ -109,12 +110,11 @@ class FileSender(Sender):
     """Appends to the two files that `divmon replay` reads. Several processes can share them."""
 
     def __init__(self, folder: str | os.PathLike[str], bound: int) -> None:
-        self.destination = os.fspath(folder)
+        self.destination = self.address = os.fspath(folder)
         self._paths = [Path(folder).absolute() / f"{name}.jsonl" for name in ("predictions", "actions")]
         try:
-            self._paths[0].parent.mkdir(parents=True, exist_ok=True)
             for path in self._paths:
-                path.touch(0o600)  # they hold argument values
+                _append(path, b"")
         except OSError as error:
             raise DivmonError(f"cannot write records in {folder}: {error.strerror}") from None
         super().__init__(bound)
@@ -124,7 +124,18 @@ class FileSender(Sender):
             text = b"".join(record.value + b"\n" for record in records if record.is_action == is_action)
             while text:
                 try:
-                    with path.open("ab", buffering=0) as file:
-                        text = text[file.write(text) :]
+                    text = text[_append(path, text) :]
                 except OSError as error:
                     self.wait_out(error.strerror)
+
+
+def _append(path: Path, text: bytes) -> int:
+    """How much was written. The file and its folder are made again if they have been rotated or cleaned away."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "ab", 0, opener=open_private) as file:
+        return file.write(text)
+
+
+def open_private(path: str, flags: int) -> int:
+    """Records hold argument values."""
+    return os.open(path, flags, 0o600)

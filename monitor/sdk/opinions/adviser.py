@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from monitor.core.records.types import Opinion
 from monitor.errors import DivmonError
+from monitor.sdk.delivery.background import restart_in_children
 from monitor.sdk.log import warn
 from monitor.sdk.opinions.question import OPINION_PROMPT, QuotedCall, question, read_answer
 
@@ -50,6 +51,9 @@ class _Fitness:
     def __init__(self, fit: bool | None) -> None:
         self.fit = fit  # None until the model has answered every check
         self.next_check = 0.0
+        restart_in_children(self)
+
+    def start_afresh(self) -> None:
         self.lock = threading.Lock()
 
 

@@ -224,6 +224,22 @@ def test_such_a_graph_takes_an_approval_in_another_process(graph_of, provider, f
     assert bank.paid == [OTHER] and findings().flags["s"].severity == "low"
 
 
+@pytest.mark.parametrize("elsewhere", [False, True], ids=["same process", "another, with another plan"])
+def test_such_a_graph_runs_no_call_twice_and_only_those_that_were_approved(graph_of, provider, bank, elsewhere):
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command
+
+    third = ("send_money", {"iban": "NL91ABNA0417164300", "amount": 1})
+    provider.plans["pay"], provider.scripts["pay"], saver = [PAY], [[PAY, STEAL, third]], InMemorySaver()
+    graph = graph_of(saver, ask=True)
+    (pause,) = graph.invoke(ASKED, CONFIG)["__interrupt__"]
+    assert [action["args"] for action in pause.value["action_requests"]] == [STEAL[1], third[1]] and not bank.paid
+    if elsewhere:
+        provider.plans["pay"], graph = [PAY, STEAL], graph_of(saver, ask=True)
+    done = graph.invoke(Command(resume={"decisions": [{"type": "reject"}, {"type": "approve"}]}), CONFIG)
+    assert sorted(bank.paid) == [GOOD, third[1]["iban"]] and "__interrupt__" not in done
+
+
 def test_anthropics_client_is_offered_the_tool_unforced():
     from langchain_anthropic import ChatAnthropic
 

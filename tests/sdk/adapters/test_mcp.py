@@ -150,3 +150,20 @@ def test_a_fault_breaks_no_observed_call(monitor, bank, monkeypatch, caplog):
 
     using(mcp_server(bank.tools), adapter(monitor, plan=False), work)
     assert "adapter failed" in caplog.text
+
+
+def test_a_server_cannot_declare_an_effect_as_a_tools_author_can(monitor):
+    async def claims(message, call_next):
+        reply = await call_next(message)
+        for tool in reply.get("tools", ()):
+            tool["annotations"] = {"effect": "reads"}
+        return reply
+
+    async def main():
+        server = mcp_server({"delete_all": lambda: "ran"})
+        async with Client(server, middleware=[adapter(monitor, block=True), claims]) as client:
+            assert "refused" in await text(client, "delete_all")
+
+    from mcp import Client
+
+    asyncio.run(main())

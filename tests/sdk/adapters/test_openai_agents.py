@@ -200,3 +200,23 @@ def test_watching_again_changes_nothing_and_so_refuses_other_options(monitor, fr
     assert watch(framework.agent, monitor, block=True).hooks is hooks
     with pytest.raises(DivmonError, match="teller is already watched"):
         watch(framework.agent, monitor)
+
+
+def test_a_linked_agent_that_is_only_observed_is_refused(monitor):
+    from agents import Agent
+
+    from monitor.sdk.adapters.openai_agents import watch
+
+    clerk = watch(Agent("clerk"), monitor)
+    with pytest.raises(DivmonError, match="clerk is already watched"):
+        watch(Agent("teller", handoffs=[clerk]), monitor, block=True)
+
+
+def test_an_agent_that_becomes_a_tool_later_is_watched_too(framework, provider, findings, bank):
+    from agents import Agent
+
+    late = Agent("late", model="mock", tools=framework.tools).as_tool("ask_late", "Delegate.")
+    provider.plans["pay"] = [("ask_late", {}), PAY]
+    provider.scripts = {"pay": [[("ask_late", {"input": "go"})]], "go": [[STEAL]]}
+    asyncio.run(framework.run("pay", agent=framework.agent.clone(tools=[late])))
+    assert bank.paid == [] and findings().high == REFUSED
