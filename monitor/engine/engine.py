@@ -18,12 +18,12 @@ from monitor.core.judging.baseline import Baselines
 from monitor.core.pairing.labels import relabel
 from monitor.core.profiles import Profiles
 from monitor.core.records.flags import Flag, ReviewRecord
-from monitor.core.records.types import Event, Record, time_of
+from monitor.core.records.types import Event, Record, UnjudgedAction, time_of
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.core.session import HALTING, SessionState
 from monitor.engine.entries import Entries
-from monitor.engine.journal import LONGEST_WAIT, Journal, keys_in_format_2, take_format_2
+from monitor.engine.journal import LONGEST_WAIT, Journal
 from monitor.engine.reorder import Order, Reorderer, is_keyed, keep_alive, receive, take_first
 from monitor.engine.store import Store
 from monitor.engine.timers import Timers, slot_width
@@ -63,7 +63,6 @@ class Engine:
         self._baselines = baselines
         self._reorderer = Reorderer(rules, span_wait)
         self._journal = Journal(self.entries, rules.lateness)
-        self._old_journal = keys_in_format_2(self.entries)
         self._timers = Timers()
         for session_id, wake in self.store.restore():
             self._timers.add(session_id, wake)
@@ -77,7 +76,7 @@ class Engine:
 
     def next_wake(self) -> float:
         """`process` has work to do, even without records, once the watermark is past this."""
-        return 0.0 if self._old_journal else min(self._timers.next(), self._journal.next_due())
+        return min(self._timers.next(), self._journal.next_due())
 
     def judged_before(self, watermark: float) -> float:
         """Every action that was handed over with a `now` below this has been applied."""
@@ -98,27 +97,44 @@ class Engine:
         call = self._begin(now, watermark, order, results)
         journal, stored, urgent = self._journal, self.entries.stored, self.store.urgent
         # In a backlog the watermark trails far behind, and the records would only pile up.
-        live = order is not Order.COMPLETE and now - watermark < LONGEST_WAIT
+        live = order is not Order.COMPLETE and 0 <= now - watermark < LONGEST_WAIT
         for session_id, records in batch:
             # A prediction could be for an action that waits, but another action gains nothing by haste.
             calm = session_id not in urgent or (records[0].is_action and session_id in self.waiting)
             if not (live and calm and session_id in stored and journal.add(session_id, records, now)):
                 self._visit(call, session_id, records)
         for session_id in journal.due(watermark):
-            self._visit(call, session_id, [])
+            self._visit(call, session_id, [], repeatable=True)
         for session_id in self._timers.take(watermark, MOST_WOKEN):
             self._visit(call, session_id, [])
-        journal.store()
+        journal.store(now)
+
+    def wants_checkpoint(self, now: float) -> bool:
+        return self._journal.wants_checkpoint(now)
+
+    def checkpoint(self, now: float, results: Results) -> None:
+        """Store every session that has changed, so that a restore has no visit to repeat."""
+        if self._journal.to_repeat:  # nothing has happened since the restore, and the baselines may not be known yet
+            return
+        call = self._begin(now, 0.0, Order.NONE, results)
+        while self._journal.unstored:
+            _, session = self._journal.unstored.popitem()
+            try:
+                self.store.put(session)
+            except Exception as error:
+                self._give_up(call, session, [], error)
+        self._journal.restart(now)
 
     def review(self, record: ReviewRecord, now: float, results: Results) -> None:
         """Apply an operator's review, whether or not its session is over."""
         call = self._begin(now, 0.0, Order.NONE, results)
-        session = self.store.take(record.flag.session_id)
+        session = self._journal.unstored.get(record.flag.session_id) or self.store.take(record.flag.session_id)
         if call.analyzer.flagger.review(session, record):
             if session.wake is None:
                 self._keep_flag(session, now)
             else:
-                self.store.put(session)
+                self._store(session)
+        self._journal.store(now)
 
     def finish(self, results: Results) -> bool:
         """There is no more input: end some of the sessions. Call it again, with new results, until it returns True."""
@@ -127,21 +143,26 @@ class Engine:
 
     def _begin(self, now: float, watermark: float, order: Order, results: Results) -> _Call:
         call = _Call(self._analyzer(results), now, watermark, order, results)
-        if self._old_journal:
-            self._take_old_journal(call)
+        if self._journal.to_repeat:
+            self._repeat_visits(call)
         return call
 
     def _analyzer(self, results: Results) -> Analyzer:
         return Analyzer(self._rules, self._profiles, results, self._baselines)
 
-    def _visit(self, call: _Call, session_id: str, records: list[Record]) -> None:
-        """Give a session its new records, apply those that can be, fire its deadlines, and store it."""
-        session, arrived = None, call.now
-        if session_id in self._journal.records:
-            earlier = self._journal.take(session_id)
+    def _visit(self, call: _Call, session_id: str, records: list[Record], repeatable: bool = False) -> None:
+        """Give a session its new records, apply those that can be, fire its deadlines, and store it.
+
+        A visit is `repeatable` if the journal has all its records. If it does no more than apply some and write nothing,
+        the session is stored only at the next checkpoint.
+        """
+        journal, results, session, arrived = self._journal, call.results, None, call.now
+        if session_id in journal.records:
+            earlier = journal.take(session_id)
             arrived, records = (arrived, earlier + records) if records else (earlier[-1].arrived_at, earlier)
+        written, released = len(results.signatures) + len(results.flags), []
         try:
-            session = self.store.take(session_id)
+            session = journal.unstored.get(session_id) or self.store.take(session_id)
             records = receive(session, records, arrived) if records else session.buffer.records
             if records and (released := self._reorderer.release(session, call.watermark, call.order)):
                 call.analyzer.apply(session, released, call.now)
@@ -150,36 +171,46 @@ class Engine:
                 wake = self._reorderer.hold(session, call.now)
                 if session.standing.verdict is None and session.standing.announced is None:
                     self._announce(call, session)
-            else:
-                wake = self._pass_time(call, session)
+                # A notice without a time could take another place among the records.
+                repeatable = repeatable and UnjudgedAction not in map(type, session.buffer.records)
+            elif (wake := self._next_deadline(session)) <= call.watermark:
+                wake, repeatable = self._pass_time(call, session), False
             if wake == inf:
                 self._drop(session)
+            elif repeatable and written == len(results.signatures) + len(results.flags):
+                self._timers.set(session, wake, call.now)
+                self.store.count(session)
+                journal.defer(session, len(released))
             else:
                 self._put(session, wake, call.now)
         except Exception as error:
             self._give_up(call, session or SessionState(id=session_id), records, error)
 
+    def _next_deadline(self, session: SessionState) -> float:
+        """The arrival time at which the session's clock reaches it."""
+        clock, lateness, ttl = session.clock, self._rules.lateness, self._rules.session_ttl
+        unheard = session.buffer.last_arrival + lateness + ttl
+        if clock.newest == -inf:  # it is over, and only its flag is kept
+            return unheard
+        wake = clock.newest_arrival + lateness + (clock.due - clock.newest)
+        # A repeated delivery does not move the clock, but it keeps the session from ending in silence.
+        return unheard if wake < unheard and clock.due >= clock.silent_at(ttl) else wake
+
     def _pass_time(self, call: _Call, session: SessionState) -> float:
         """Fire the deadlines that the session's clock has passed. Returns when the next is due; inf to drop it."""
         clock, watermark, lateness, ttl = session.clock, call.watermark, self._rules.lateness, self._rules.session_ttl
-        unheard = session.buffer.last_arrival + lateness + ttl
-        if clock.newest == -inf:  # it is over, and only its flag is kept
-            return inf if watermark > unheard else unheard
-        start = clock.newest_arrival + lateness
+        start, is_unheard = clock.newest_arrival + lateness, watermark > session.buffer.last_arrival + lateness + ttl
+        if clock.newest == -inf:
+            return inf if is_unheard else watermark
         present = clock.newest + (watermark - start)
-        # A repeated delivery does not move the clock, but it keeps the session from ending in silence.
-        silent = clock.silent_at(ttl)
-        is_due = present > clock.due and watermark > start
-        if is_due and not call.analyzer.advance(session, present if watermark > unheard else min(present, silent)):
+        until = present if is_unheard else min(present, clock.silent_at(ttl))
+        if watermark > start and not call.analyzer.advance(session, until):
             if session.standing.severity not in HALTING:
                 return inf
             session.forget()
             keep_alive(session.buffer, watermark)
             return watermark + lateness + ttl
-        wake = start + (clock.due - clock.newest)
-        if clock.due >= silent and wake < unheard:
-            wake = unheard
-        return wake if wake > watermark else watermark  # rounding must not leave a session due for ever
+        return max(self._next_deadline(session), watermark)  # rounding must not leave a session due for ever
 
     def _announce(self, call: _Call, session: SessionState) -> None:
         """Write a session's first flag now, though its first prediction may be buffered for a whole grace."""
@@ -197,11 +228,16 @@ class Engine:
 
     def _put(self, session: SessionState, wake: float, now: float) -> None:
         self._timers.set(session, wake, now)
+        self._store(session)
+
+    def _store(self, session: SessionState) -> None:
         self.store.put(session)
+        self._journal.stored(session.id)
 
     def _drop(self, session: SessionState) -> None:
         self._timers.cancel(session)
         self.store.drop(session)
+        self._journal.stored(session.id)
 
     def _keep_flag(self, session: SessionState, now: float) -> None:
         keep_alive(session.buffer, now)
@@ -225,20 +261,22 @@ class Engine:
         if call.now < inf:
             self._keep_flag(SessionState(standing=failed.standing, id=failed.id), call.now)
 
-    def _take_old_journal(self, call: _Call) -> None:
-        """Bring sessions of state format 2 up to date. The outcomes of these visits have been counted already.
+    def _repeat_visits(self, call: _Call) -> None:
+        """Bring restored sessions up to date. The outcomes of these visits have been counted already.
 
         No signature or flag came of them. If one does now, under other rules, it is written.
         """
         analyzer = self._analyzer(Results(call.results.signatures, call.results.flags))
-        keys, self._old_journal = self._old_journal, []
-        for session_id, visits in take_format_2(self.entries, keys).items():
-            session = self.store.take(session_id)
+        while self._journal.to_repeat:
+            session_id, visits = self._journal.to_repeat.popitem()
+            session = None
             try:
+                session = self.store.take(session_id)
                 for fresh, count in visits:
                     receive(session, fresh, fresh[-1].arrived_at)
                     analyzer.apply(session, take_first(session.buffer, count), call.now)
-                    self._reorderer.hold(session, call.now)
-                self._put(session, 0.0, 0.0)
+                    wake = self._reorderer.hold(session, call.now)
+                self._put(session, wake if session.buffer.records else self._next_deadline(session), call.now)
             except Exception as error:
-                self._give_up(call, session, [], error)
+                self._give_up(call, session or SessionState(id=session_id), [], error)
+        self._journal.restart(call.now)

@@ -114,7 +114,7 @@ class Store:
 
     def put(self, session: SessionState) -> None:
         session_id, parts, buffer = session.id, pack_parts(session), self._buffer
-        open_events, status, unreviewed = summary = _summary(session)
+        open_events, status, unreviewed = self.count(session)
         if small := session_id not in self._large:
             _encode_into((session.wake, open_events, parts, pack_collections(session), (), status, unreviewed), buffer)
         if not small or len(buffer) > PAGED_ABOVE:
@@ -129,9 +129,13 @@ class Store:
                 self._recent, self._earlier = {}, self._recent
 
         self._sessions += self._entries.write(session_id, bytes(buffer))
-        if summary != session.summary:
-            self._recount(session_id, session.summary or _UNSTORED, summary)
+
+    def count(self, session: SessionState) -> _Summary:
+        """Bring the counts up to date for a session that has changed."""
+        if (summary := _summary(session)) != session.summary:
+            self._recount(session.id, session.summary or _UNSTORED, summary)
             session.summary = summary
+        return summary
 
     def drop(self, session: SessionState) -> None:
         session_id = session.id

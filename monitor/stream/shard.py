@@ -165,6 +165,10 @@ class Shard:
         clock.settle(settled)
         if self.overdue:
             self.engine.process((), clock.now, clock.watermark, self._order(settled), work.results)
+        # The shards take turns, so that no commit is late for holding all their sessions.
+        if not work.has_checkpoint and self.engine.wants_checkpoint(clock.now):
+            self.engine.checkpoint(clock.now, work.results)
+            work.has_checkpoint = True
         return settled
 
     def committed(self, now: float, position: float, read: float, settled: float, *, tallied: bool) -> None:
@@ -200,8 +204,9 @@ class Shard:
             records.add("state", self.number, key, value)
         self._head_changed, self._stored_at = False, now
 
-    def release(self) -> None:
+    def release(self, work: Uncommitted) -> None:
         """Its next commit is its last, and tells the next owner that this worker need not be fenced."""
+        self.engine.checkpoint(self._head.clock.now, work.results)
         self.fleet_stage.save(monotonic())
         self._set_offset(self.fleet_stage.reader.place, self.fleet_stage.saved)
         self._head.writer = ""

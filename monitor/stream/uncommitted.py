@@ -88,6 +88,7 @@ class Uncommitted:
 
     records: TransactionRecords
     results: Results = field(default_factory=Results)
+    has_checkpoint: bool = False
     drifts: list[Drift] = field(default_factory=list)
     routed: Counter[Stream] = field(default_factory=Counter)
     strays: Counter[Role] = field(default_factory=Counter)  # unreadable records on internal topics

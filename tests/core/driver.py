@@ -61,6 +61,8 @@ class Driver:
         self.engine.process(
             Engine.by_session(*streams).items(), now, now if watermark is None else watermark, order, results
         )
+        if self.engine.wants_checkpoint(now):
+            self.engine.checkpoint(now, results)
         self.keep(results)
         return self
 

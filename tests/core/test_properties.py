@@ -117,12 +117,13 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
 
 def test_a_restart_changes_nothing_in_steady_traffic_in_any_order(monkeypatch):
     """Most records here wait in the journal, from which a restart has to take them."""
-    restored = 0
+    restored = repeated = 0
     for seed in range(30):
         random = Random(seed)
         monkeypatch.setattr(state, "RECENT", random.choice([1, 2048]))
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([600, 8192]))
         monkeypatch.setattr(journal, "MOST_BYTES", random.choice([8000, 1 << 20]))
+        monkeypatch.setattr(journal, "CHECKPOINT_BYTES", random.choice([0, 2000, 1 << 20]))
         ticks = [[] for _ in range(400)]
         for session_id in "stuv":
             at = 0
@@ -139,10 +140,11 @@ def test_a_restart_changes_nothing_in_steady_traffic_in_any_order(monkeypatch):
             steady.push(records, tick / 4), restarted.push(records, tick / 4)
             if random.random() < 0.05:
                 restored += len(restarted.restart().engine._journal.records)
+                repeated += len(restarted.engine._journal.to_repeat)
         by_id = attrgetter("id")
         assert sorted(restarted.signatures, key=by_id) == sorted(steady.signatures, key=by_id), seed
         assert (restarted.outcomes, last_flags(restarted)) == (steady.outcomes, last_flags(steady)), seed
-    assert restored > 100
+    assert restored > 100 and repeated > 100
 
 
 def test_every_event_is_accounted_for_in_any_order_at_all():

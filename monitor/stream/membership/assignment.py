@@ -115,9 +115,10 @@ class ShardAssignment:
         """Commit all that these shards have held back, and give them up."""
         if numbers and self.committer is not None:
             shards = [self.shards[number] for number in numbers]
+            work = Uncommitted(TransactionRecords(self._layout))
             for shard in shards:
-                shard.release()
-            await self.committer.commit(Uncommitted(TransactionRecords(self._layout)), shards, final=True)
+                shard.release(work)
+            await self.committer.commit(work, shards, final=True)
             for number in numbers:
                 del self.shards[number]
 
