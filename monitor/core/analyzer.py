@@ -113,9 +113,12 @@ class Analyzer:
             # The halves of a stepped pair may come in either order.
             stepped = partner is not None and event.step is not None and partner.step == event.step
             self._note_order(session, event, arrived, late=event.ts < newest, excused=stepped)
-        if event.ordinal == 1 or brings_new_label(session.labels, event):
+        if brings_new_label(session.labels, event):
+            self._relabel(session, event)
             self._introduce(session, event)
             previewed = None
+        elif event.ordinal == 1:
+            self._introduce(session, event)
 
         if partner is not None:
             prediction, action = (partner, event) if event.is_action else (event, partner)
@@ -171,8 +174,6 @@ class Analyzer:
 
     def _introduce(self, session: SessionState, event: Event) -> None:
         """The first event of a stream, or one with a new label, may change the flag."""
-        if brings_new_label(session.labels, event):
-            self._relabel(session, event)
         if session.pairing.predictions + session.pairing.actions == 1:
             self._results.counts[Count("session", session.labels.agent or UNKNOWN)] += 1
         self.flagger.update(session, event.ts)

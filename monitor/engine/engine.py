@@ -153,7 +153,7 @@ class Engine:
     def _visit(self, call: _Call, session_id: str, records: list[Record], repeatable: bool = False) -> None:
         """Give a session its new records, apply those that can be, fire its deadlines, and store it.
 
-        A visit is `repeatable` if the journal has all its records. If it does no more than apply some and write nothing,
+        A visit is `repeatable` if the journal has all its records. If it only applies some, and writes nothing,
         the session is stored only at the next checkpoint.
         """
         journal, results, session, arrived = self._journal, call.results, None, call.now
