@@ -4,16 +4,13 @@ import pytest
 from kafka import KafkaProducer
 
 from monitor import cli
-from monitor.broker.writer import write_records
-from monitor.config import settings
-from monitor.config.digests import policy_digest
 from monitor.config.settings import WorkerSettings
-from monitor.core.rules import Rules
 from monitor.doctor import workers
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
 from monitor.kafka.reader import Reader
 from monitor.kafka.topics import INPUTS, ensure_topics
+from monitor.sdk import Monitor
 from tests.processes import free_port, get, until
 
 
@@ -65,9 +62,10 @@ def test_workers_and_agents_whose_rules_differ_are_named(cluster, processes, doc
     (config := tmp_path / "rules.toml").write_text('[tools.pay]\nallow = ["a", "b"]\ntargets = ["x", "y", "z"]\n')
     # A port decides no outcome, so it is no difference.
     alike = [processes.worker(cluster, "--config", config, *port) for port in ([], ["--otlp-port", free_port()])]
-    digests = {"current": policy_digest(settings.load(config=str(config)).rules), "stale": policy_digest(Rules())}
-    actions = [{"session_id": name, "agent": name, "action": "read", "rules": each} for name, each in digests.items()]
-    write_records(cluster, "actions", [(each["session_id"], json.dumps(each).encode()) for each in actions])
+    for agent, own in {"current": {"config": str(config)}, "stale": {}}.items():
+        monitor = Monitor(broker=cluster.broker, prefix=cluster.prefix, **own)
+        monitor.session(agent=agent).act("read_file", block=True)
+        assert monitor.flush(60)
 
     def said(words):
         findings = json.loads(doctor("--json")[1])["findings"]

@@ -5,9 +5,12 @@ import threading
 
 from kafka import KafkaProducer
 
+from monitor.broker.writer import write_records
+from monitor.cli import main
 from monitor.kafka.auth.options import client_options
 from monitor.sdk import Flags, Monitor
 from monitor.sdk.delivery.kafka_sender import KafkaSender
+from tests.faults.audit import metric
 from tests.processes import until
 
 PAYMENT = ("send_money", {"iban": "GB29NWBK60161331926819"})
@@ -57,3 +60,23 @@ def test_a_lost_rejected_or_unmodeled_action_makes_the_answer_unknown_until_a_re
         )
         assert review.wait(60) == 0, review.output
         until(lambda: flags.wait("dropped").severity in ("none", "low"))
+
+
+def test_a_baseline_judges_a_humble_session_and_counts_a_call_that_lost_its_arguments(cluster, processes, tmp_path):
+    usual = {"agent": "teller", "action": "send_money", "args": {"iban": "DE89370400440532013000"}}
+    history, baseline = tmp_path / "history.jsonl", tmp_path / "baseline.json"
+    history.write_text("".join(json.dumps(usual | {"session_id": n, "ts": 1.7e9 + n}) + "\n" for n in range(300)))
+    assert main(["learn", str(history), "--out", str(baseline)]) == 0
+    worker = processes.worker(cluster, "--baseline", baseline)
+    where = {"broker": cluster.broker, "prefix": cluster.prefix}
+
+    monitor = Monitor(**where, baseline=baseline)
+    assert not monitor.session("usual", agent="teller").act("send_money", usual["args"], block=True).refused
+    assert monitor.session("humble", agent="teller").act(*PAYMENT, block=True).refused
+    assert monitor.flush(60)
+    for name, own in {"bare": {"args": None}, "no targets": {"args": PAYMENT[1], "targets": []}}.items():
+        write_records(cluster, "actions", [(name, json.dumps(usual | own | {"session_id": name}).encode())])
+
+    with Flags(**where) as flags:
+        assert [flags.wait(name, 60).severity for name in ("usual", "humble", "no targets")] == ["none", "high", "high"]
+    until(lambda: metric(worker, "divmon_unchecked_calls_total", tool="send_money", reason="no_args") == 1)

@@ -180,3 +180,13 @@ def test_partitions_gives_the_shards_even_if_an_agent_started_first(cluster, pro
     assert f"{cluster.topic('actions')} has 8 partitions for 12 shards" in worker.output
     later = processes.worker(cluster, "--partitions", 32, wait=False)
     until(lambda: "--partitions is 32, but this deployment has had 12 shards" in later.output)
+
+
+@pytest.mark.slow
+def test_a_worker_without_a_port_also_waits_for_the_spans_that_precede_a_revision(cluster, feeder, processes):
+    worker = processes.worker(cluster, "--grace", 1)
+    feeder.send(map(sent, [P(1, "send_money"), R(3, "plan-revised"), P(4, "read")]))
+    time.sleep(4)
+    feeder.send([sent(A(2, "send_money"))])  # as the span stage of another worker would write it
+    until(lambda: metric(worker, "divmon_outcomes_total", outcome="matched") or values(cluster, "signatures"))
+    assert values(cluster, "signatures") == []
