@@ -65,7 +65,7 @@ def test_names_stay_text(busy):
 def test_the_manual_lists_every_metric(busy):
     exported = set(re.findall(r"^# TYPE (divmon_\w+)", busy.text(), re.MULTILINE))
     assert exported == set(
-        re.findall(r"^\| `(divmon_\w+)`", (ROOT / "docs/operations/metrics.md").read_text(), re.MULTILINE)
+        re.findall(r"^\| `(divmon_\w+)", (ROOT / "docs/operations/metrics.md").read_text(), re.MULTILINE)
     )
 
 
