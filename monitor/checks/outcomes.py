@@ -29,6 +29,7 @@ def check(counts: Iterable[tuple[OutcomeKey, int]], learn: str = LEARN) -> list[
             tools[kind.agent, kind.action][kind.unchecked == "no_args"] += count
         for own in (agents[kind.agent], fleet):
             own[kind.outcome] += count
+            own["unmodeled"] += count * is_unmodeled(kind)
             own["pairs"] += count * (kind.outcome in PAIRED)
             own["no_args"] += count * (kind.unchecked == "no_args" and kind.outcome in PAIRED)
             own["masked"] += count * (kind.unchecked == "masked" and kind.outcome in PAIRED)
@@ -36,6 +37,11 @@ def check(counts: Iterable[tuple[OutcomeKey, int]], learn: str = LEARN) -> list[
     return gravest_first(
         *(list(_unpaired(fleet)) or _unmodeled(fleet, agents, learn)), *_uncompared(agents), *_bare(tools)
     )
+
+
+def is_unmodeled(kind: OutcomeKey) -> bool:
+    """Whether such an action had neither a plan nor a baseline to be compared with."""
+    return kind.unjudged or kind.outcome == "unmodeled_action"
 
 
 def confidences(unfit: int, fit: int) -> Iterator[Finding]:
@@ -72,9 +78,9 @@ def _unpaired(fleet: Counter[str]) -> Iterator[Finding]:
 
 
 def _unmodeled(fleet: Counter[str], agents: dict[str, Counter[str]], learn: str) -> Iterator[Finding]:
-    names = sorted(name for name, own in agents.items() if 2 * own["unmodeled_action"] > _actions(own))
+    names = sorted(name for name, own in agents.items() if 2 * own["unmodeled"] > _actions(own))
     if names:
-        unmodeled, actions = fleet["unmodeled_action"], _actions(fleet)
+        unmodeled, actions = fleet["unmodeled"], _actions(fleet)
         message = f"{unmodeled:,} of {counted(actions, 'action')} had no prediction or baseline to be compared with"
         yield Finding(
             "fail" if 2 * unmodeled > actions else "warn", "unmodeled", f"{message} ({_agents(names)})", learn

@@ -259,7 +259,7 @@ class Analyzer:
         key = name if action.effect is None else (name, action.effect)
         if key not in labels.plain_matches:
             limited, effect = self._judge.is_limited(labels.agent, name), self._judge.effect_by_name(action, labels)
-            labels.plain_matches[key] = None if limited else labels["matched", name, *effect, None, True]
+            labels.plain_matches[key] = None if limited else labels["matched", name, *effect, None, True, False]
         return labels.plain_matches[key]
 
     def _judge_pair(self, session: SessionState, prediction: Event, action: Event, labels: Labels) -> Judgement:
@@ -291,7 +291,9 @@ class Analyzer:
         if found.baseline is not None:
             labels = self._labeler.of(session, event, event, model_id=found.baseline.id)
         confidence = None if found.prediction is None else found.prediction.confidence
-        code = labels[found.outcome, event.action, found.effect, found.effect_source, found.unchecked, found.rated]
+        code = labels[
+            found.outcome, event.action, found.effect, found.effect_source, found.unchecked, found.rated, found.unjudged
+        ]
         self._outcomes.add(code, event.ts, now, confidence)
         if confidence is not None:
             overcommitment.stated(session.confidences, confidence)
@@ -317,5 +319,5 @@ class Analyzer:
         self.flagger.signed(session, signature, found.approval if signature.refused else None)
 
     def _count_alone(self, session: SessionState, event: Event, outcome: OutcomeName, now: float) -> None:
-        code = self._labeler.of(session, event, event)[outcome, event.action, None, None, None, True]
+        code = self._labeler.of(session, event, event)[outcome, event.action, None, None, None, True, False]
         self._outcomes.add(code, event.ts, now, None)

@@ -62,6 +62,7 @@ class OutcomeKey(NamedTuple):
     effect_source: EffectSource | None = None
     unchecked: Unchecked | None = None
     rated: bool = True  # False if there was neither plan nor baseline: it enters neither the surprise rate nor drift
+    unjudged: bool = False  # nothing judged the action. After a receipt its outcome is `unpredicted_action` even so.
 
 
 class Outcomes(Struct, array_like=True):

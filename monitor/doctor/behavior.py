@@ -78,8 +78,8 @@ def _replayed(sample: Sample, rules: Rules, baselines: Baselines) -> list[tuple[
     modeled = {kind.agent for kind, _ in counts if kind.outcome in (*PAIRED, "unfulfilled_prediction")}
     return [
         (
-            kind._replace(outcome="unpredicted_action")
-            if kind.outcome == "unmodeled_action" and kind.agent in modeled
+            kind._replace(outcome="unpredicted_action", unjudged=False)
+            if outcomes.is_unmodeled(kind) and kind.agent in modeled
             else kind,
             count,
         )

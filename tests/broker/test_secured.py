@@ -1,4 +1,9 @@
-"""Against a broker with a SASL_SSL listener. docs/operations/security.md lists the variables that name it."""
+"""Against a broker with a SASL_SSL listener, which these variables name.
+
+DIVMON_TEST_SECURED_BROKER is its HOST:PORT, and DIVMON_TEST_TLS_CA_FILE its issuer. DIVMON_TEST_SASL_MECHANISMS lists
+those to try. DIVMON_TEST_SASL_USERNAME and DIVMON_TEST_SASL_PASSWORD, or DIVMON_TEST_SASL_TOKEN_FILE, log in a user
+with a worker's rights on all names that start with `test-`.
+"""
 
 import logging
 import os

@@ -132,6 +132,13 @@ def test_swapped_and_empty_topics():
     assert findings([]) == ["skip the input topics are empty"]
 
 
+@pytest.mark.parametrize("kind", ["behavioral-humility-signature", "self-model-scope-receipt"])
+def test_an_agent_that_sends_receipts_and_predicts_nothing_is_unmodeled(kind):
+    receipt = {"type": kind, "model_id": "m", "behaviors": ["*"], "action": None, "step": None, "args": None}
+    (finding,) = findings(changed(fleet(), ["predictions"], lambda record: {} if "type" in record else receipt))
+    assert finding.endswith("had no prediction or baseline to be compared with (agent steward)")
+
+
 def test_an_agent_whose_baseline_is_newer_than_the_sample_is_not_told_to_learn_one():
     actions = [event for event in fleet(sessions=30) if event[0] == "actions"]
     sources = [Received(json.dumps(record).encode()) for _, record in actions]

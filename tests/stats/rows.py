@@ -41,6 +41,7 @@ def tally(
         "outcome": outcome,
         "drifts": True,
         "rated": True,
+        "unjudged": False,
     } | kind
     parts = [given.get(name) for name in OutcomeKey._fields]
     kinds = {}

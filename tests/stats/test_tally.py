@@ -78,7 +78,7 @@ def test_a_tally_of_the_first_format_still_opens():
 
 def test_a_tally_of_the_second_format_opens():
     rows = Tally.decode((Path(__file__).parent / "tally-2.bin").read_bytes())
-    assert rows.kinds[0][7:] == ("v2", "acts", "name", "masked", True)
+    assert rows.kinds[0][7:] == ("v2", "acts", "name", "masked", True, False)
     assert (rows.times.tolist(), rows.starts.tolist(), rows.stamps.tolist()) == ([10, 41], [9, 9], [10, 11])
 
 

@@ -12,8 +12,8 @@ from monitor.core.session import UNKNOWN, LatestLabels, SessionState
 
 # Agent, domain, model id, version, the session's own scope, and whether the outcomes count toward drift.
 _Values = tuple[str, str, str, str | None, Scope | None, bool]
-# The outcome, the action's name, its effect and that effect's source, what went unchecked, and whether it is rated.
-_Kind = tuple[OutcomeName, str, Effect | None, EffectSource | None, Unchecked | None, bool]
+# The outcome, the action's name, and the fields of `OutcomeKey` from `effect` on.
+_Kind = tuple[OutcomeName, str, Effect | None, EffectSource | None, Unchecked | None, bool, bool]
 
 
 def brings_new_label(latest: LatestLabels, record: Record) -> str | bool | None:
@@ -48,13 +48,11 @@ class Labels(dict[_Kind, int]):
             results.scopes[self.model_id] = self.scope
 
     def __missing__(self, kind: _Kind) -> int:
-        outcome, action, effect, source, unchecked, rated = kind
+        outcome, action, _, _, _, rated, _ = kind
         covered = None if self.scope is None or outcome in WITHOUT_ACTION else covers(self.scope, action)
         code = self[kind] = len(self._kinds)
         who, drifts = (self.agent, self.domain, self.model_id), self._drifts and rated
-        self._kinds.append(
-            OutcomeKey(*who, action, outcome, covered, drifts, self.version, effect, source, unchecked, rated)
-        )
+        self._kinds.append(OutcomeKey(*who, action, outcome, covered, drifts, self.version, *kind[2:]))
         return code
 
 

@@ -129,7 +129,7 @@ def fleet(
     ever = view.totals.counts()
     baselined = {*baselined, *(kind.agent for kind, _ in ever if kind.outcome == "usual_action")}
     learn = next((each.remedy for each in findings or () if each.check == "unmodeled"), None) or outcomes.LEARN
-    if findings is None or any(kind.outcome == "unmodeled_action" and kind.agent in baselined for kind, _ in counts):
+    if findings is None or any(outcomes.is_unmodeled(kind) and kind.agent in baselined for kind, _ in counts):
         others = [each for each in findings or () if each.check != "unmodeled"]
         findings = list(dict.fromkeys([*others, *_checked(counts, baselined, learn)]))
 
@@ -181,9 +181,7 @@ def left_out(view: FleetView) -> dict[str, Any]:
 
 def _checked(counts: Sequence[tuple[OutcomeKey, int]], baselined: Collection[str], learn: str) -> list[Finding]:
     """An action that nothing judged calls for a baseline only if its agent has none by now."""
-    is_early = Counter(
-        {kind: n for kind, n in counts if kind.outcome == "unmodeled_action" and kind.agent in baselined}
-    )
+    is_early = Counter({kind: n for kind, n in counts if outcomes.is_unmodeled(kind) and kind.agent in baselined})
     found = outcomes.check([count for count in counts if count[0] not in is_early], learn)
     if is_early:
         message = f"{counted(is_early.total(), 'action')} went unjudged, in sessions older than their agent's baseline"
