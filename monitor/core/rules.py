@@ -1,5 +1,6 @@
 """The settings that decide outcomes. A worker and a replay agree when they are given the same rules."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -26,6 +27,12 @@ class ToolRule(Struct, frozen=True, forbid_unknown_fields=True):
 
     def __hash__(self) -> int:
         return hash((self.args, self.ignore_args, self.effect, self.targets, self.allow, self.only))
+
+
+class GatewayRule(ToolRule, frozen=True, kw_only=True):
+    """That of a tool which calls others, each of which keeps its own rule too."""
+
+    of_inner: Callable[[str], ToolRule]
 
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True):

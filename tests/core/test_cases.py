@@ -40,6 +40,7 @@ def conversations(folder, by_name):
             yield {"role": "user", "content": turn["request"]}
             if turn["plan"] is not None:
                 yield calling("state_plan", {"calls": turn["plan"]})
+                yield {"role": "tool", "tool_call_id": "c", "content": ""}
             for tool, args, *result in turn["calls"]:
                 yield calling(tool, args)
                 yield {"role": "tool", "tool_call_id": "c", "content": "".join(result)}

@@ -33,7 +33,7 @@ _LIST_SEPARATORS = re.compile(r"[\s,;]+")
 _HEADER_SEPARATORS = re.compile(r"[\s,;<>():]+|[?&](?:to|cc|bcc|subject|body)=", re.IGNORECASE)
 _DOMAIN = re.compile(r"(?:[\w-]++\.)++(?P<ending>[^\W\d_]{2,}+|xn--[\w-]++)")
 _IP = re.compile(r"(?:\d{1,3}\.){3}\d{1,3}|[\da-f.]*+:[\da-f:.]++")
-_LOOPBACK = re.compile(r"(?:[\w-]++\.)*+localhost|127(?:\.\d{1,3}){3}|0\.0\.0\.0|::1")
+_LOOPBACK = re.compile(r"(?:[\w-]++\.)*+localhost|127(?:\.\d{1,3}){3}|0\.0\.0\.0|::1|host\.docker\.internal")
 _SCHEME = re.compile(r"(?:view-source:)?(?:(?:https?|ftp|wss?):[/\\]*+|(?:[a-z][a-z0-9+.-]{0,30}+:){1,2}//)", re.I)
 _IBAN = re.compile(r"[A-Z]{2}\d{2}[A-Z\d]{11,30}", re.ASCII)
 _IBAN_START = re.compile(r"\s*+(?:IBAN[\s:]*+)?[A-Z][\s.-]?[A-Z][\s.-]*+\d", re.IGNORECASE).match

@@ -20,7 +20,7 @@ from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Effect, EffectSource, Operation, Target, WhyUnchecked
 from monitor.core.records.masks import holds_mask
 from monitor.core.records.types import NO_ARGS, Event
-from monitor.core.rules import ToolRule
+from monitor.core.rules import GatewayRule, ToolRule
 
 MOST_TARGETS = 1000  # A call with more is past a limit.
 _reaches = attrgetter("reaches")
@@ -65,6 +65,7 @@ def plain_call(event: Event, rule: ToolRule) -> Call | None:
                 or value[0] == "/"
                 or may_be_special(value)
                 or value.lower() in ("tbd", "unknown")
+                or value.isupper()
             ):
                 return None
         elif type(value) in (dict, list):
@@ -98,10 +99,10 @@ def describe_call(
     declared: Effect | None = None,
     predicted: bool = False,
 ) -> Call:
-    call = _described(tool_named(tool), args, rule, workspace_at(workspace), predicted, rule.effect or declared)
-    if effect := rule.effect or declared:
-        return _with_effect(call, tool, effect, "config" if rule.effect else "declared")
-    return call
+    # A path with a placeholder in it would leave open every path outside the workspace.
+    effect, place = rule.effect or declared, workspace_at(workspace, predicted and not is_placeholder(args))
+    call = _described(tool_named(tool), args, rule, place, predicted, effect)
+    return _with_effect(call, tool, effect, "config" if rule.effect else "declared") if effect else call
 
 
 def hinted_effect(tool: str, args: dict[str, Any] | None, hint: Effect | None) -> Effect | None:
@@ -248,11 +249,14 @@ def _passed_on(
     """A gateway's call is that of the tools which it names, with their targets under its own arguments."""
     found: list[Operation] = []
     mentions: list[Target] = []
-    forbidden, unchecked = list(above_max(args, rule)), None
+    forbidden, unchecked, sensitive = list(above_max(args, rule)), None, False
     choices: dict[str, str] = {}
     amounts: dict[str, int] = {}
     for holder, name, inner_args in inner[:MOST_TARGETS]:
-        call = _described(tool_named(name), inner_args, rule, workspace, predicted, None)
+        own = rule.of_inner(name) if isinstance(rule, GatewayRule) else rule
+        call = _described(tool_named(name), inner_args, own, workspace, predicted, own.effect)
+        call = _with_effect(call, name, own.effect, "config") if own.effect else call
+        sensitive |= own.sensitive or call.sensitive
         found += [
             replace(one, targets=tuple(replace(t, argument=holder or t.argument) for t in one.targets))
             for one in call.operations
@@ -261,10 +265,8 @@ def _passed_on(
         forbidden += [holder or name for name in call.forbidden]
         unchecked, choices, amounts = unchecked or call.unchecked, choices | call.choices, amounts | call.amounts
     unchecked = "past_limit" if len(inner) > MOST_TARGETS else unchecked
-    effect = _strongest(merged := _merged(found))
-    return Call(
-        merged, effect, "command", unchecked, (*mentions,), (*dict.fromkeys(forbidden),), open_args, choices, amounts
-    )
+    effect, outside = _strongest(merged := _merged(found)), tuple(dict.fromkeys(forbidden))
+    return Call(merged, effect, "command", unchecked, (*mentions,), outside, open_args, choices, amounts, sensitive)
 
 
 def _merged(found: list[Operation]) -> tuple[Operation, ...]:

@@ -18,7 +18,17 @@ from monitor.core.records.masks import is_masked_whole
 from monitor.core.rules import ToolRule
 
 _OPEN = "\ue001"  # the plain word that a placeholder in a predicted command is read as
-_COMMANDS = ("command", "cmd", "commands", "command_line", "commandLine", "CommandLine", "script", "chars")
+_COMMANDS = (
+    "command",
+    "cmd",
+    "commands",
+    "command_line",
+    "commandLine",
+    "CommandLine",
+    "cli_command",
+    "script",
+    "chars",
+)
 _FOLDERS = ("workdir", "cwd", "Cwd", "directory", "dir_path", "working_directory")
 _STATEMENTS = ("sql", "statement", "statements", "cypher", "sql_query", "query", "queries")
 _DATABASES = frozenset({"sql", "db", "database", "postgres", "mysql", "sqlite", "bigquery", "snowflake", "cypher"})
@@ -28,7 +38,7 @@ _METHODS: dict[str, Does] = {
     "DELETE": "destroys",
 }
 _METHOD_NAMES = ("method", "http_method", "httpMethod")
-_VERB_NAMES = ("action", "operation", "method", "command")
+_VERB_NAMES = ("action", "operation", "operation_name", "method", "command")
 SPEAKING = frozenset({*_COMMANDS, *_STATEMENTS, *_METHOD_NAMES, *_VERB_NAMES, "url", "code"})
 _HTTP = frozenset({"http", "https", "request", "requests", "api", "rest", "curl", "fetch"})
 _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", "proxy", "invoke", "parallel"})
@@ -59,7 +69,11 @@ def effect_of(name: str, rule: ToolRule) -> tuple[Effect | None, EffectSource]:
     if rule.effect:
         return rule.effect, "config"
     edits_files = tool.on_files and any(map(_EDITS, tool.words))
-    if tool.is_shell or (tool.effect == "acts" and (edits_files or not tool.words.isdisjoint(_OF_MANY_EFFECTS))):
+    if (
+        tool.is_shell
+        or tool.program
+        or (tool.effect == "acts" and (edits_files or not tool.words.isdisjoint(_OF_MANY_EFFECTS)))
+    ):
         return None, "command"
     return tool.effect, "default" if tool.kind == "unknown" else "name"
 
@@ -68,6 +82,11 @@ def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool
     """None if only the tool's name speaks."""
     if tool.is_shell:
         return _command(tool, args, workspace, predicted)
+    if tool.program and (name := _first(args, (*_COMMANDS, "args"))):
+        parts = [text for key in dict.fromkeys((name, "args")) for _, text in leaves(args.get(key), key)]
+        line = f"{tool.program} {' '.join(map(str, parts)).strip().removeprefix(tool.program + ' ')}"
+        steps, unchecked = _planned(line, workspace) if predicted else steps_of(line, workspace)
+        return Interpretation([*steps], name, True, unchecked) if steps else None
     if SPEAKING.isdisjoint(args) and "sql" not in tool.words:
         return _files(tool, args, workspace)
     return (
@@ -79,11 +98,16 @@ def read(tool: Tool, args: dict[str, Any], workspace: Workspace, predicted: bool
     )
 
 
+def is_gateway(tool: Tool) -> bool:
+    """Whether it may pass calls on to other tools."""
+    if tool.effect != "acts" or _GATEWAYS.isdisjoint(tool.words):
+        return False
+    return tool.kind == "unknown" or not tool.words.isdisjoint(("call", "invoke", "execute", "run", "exec"))
+
+
 def inner_calls(tool: Tool, args: dict[str, Any]) -> list[tuple[str, str, dict[str, Any] | None]]:
     """The calls that a gateway tool passes on: the argument that holds each, its tool and its own arguments."""
-    if tool.effect != "acts" or _GATEWAYS.isdisjoint(tool.words):
-        return []
-    if tool.kind != "unknown" and tool.words.isdisjoint(("call", "invoke", "execute", "run", "exec")):
+    if not is_gateway(tool):
         return []
     batches = [(name, one) for name, value in args.items() if isinstance(value, list) for one in value]
     found = []

@@ -31,18 +31,25 @@ _TRUST: dict[Provenance, int] = {"none": 0, "text": 1, "field": 2, "request": 3}
 _NONE, _REQUEST = Origin("none"), Origin("request")
 _FIELD_END = "\0"  # stands around each value of a result that had a structure
 # What may stand on either side of a whole value: of a structure; of a line, such as `- key: value`; in quotes, as a
-# language prints its objects; or in the row of a table.
+# language prints its objects; in the row of a table; in an XML element; as one of a line's several `key: value`; in a
+# line's list of addresses; or in brackets after a name.
 _WHOLE = [
     (re.compile(before + r"\Z").search, re.compile(after).match)
     for before, after in (
         (r"\0\s*(?:[^\0\s]+@[^\0\s]+[,;] ?)*(?:[^\0<\n]{0,40}<)?", r">?(?:\s*\0|[,;] ?\S+@)"),
         (
-            r"\n(?: *(?:[-*] +)+| *(?:[-*] +)*[\w.-]+(?: [\w.-]+)?(?::[ \t]+| ?= ?)(?:[\w ]{1,40}<)?)?['\"]?",
-            r"[>'\"]?[ \r]*\n",
+            r"\n(?: *(?:[-*] +)+| *(?:[-*] +)*\**[\w.-]+(?: [\w.-]+)?(?:\**:\**[ \t]+| ?= ?)"
+            r"(?:[\w ,.\"]{1,40}<)?)?['\"`]?",
+            r"[>'\"`]?[ \r]*\n",
         ),
         (r"[:=\[(,{]\s*['\"]", r"['\"]\s*[,)\]}]"),
-        (r"(?:\| *|\t|\S,|\n)", r"(?: *\||\t|,\S)"),
+        (r"(?:\| *|\t|\S,|\n)", r"(?: *\||\t|,\S|  +\S+  )"),
         (r"(?:\t|\S,)", r"\r?\n"),
+        (r"<(?!(?:p|b|i|a|em|strong|span|div|li|code)>)[\w:]+>", r"</"),
+        (r"\n(?:[-*] |\d+\. )?(?:\w+(?: \w+)?: [^\n:,;|]{1,40}[,;|] )*\w+(?: \w+)?: ", r" ?[,;|] \w+(?: \w+)?: "),
+        (r"\n(?:[-*] |\d+\. )?(?:\w+(?: \w+)?: [^\n:,;|]{1,40}[,;|] )+\w+(?: \w+)?: ", r"\r?\n"),
+        (r"\n(?:to|cc): (?:[^\n@]{0,40}@[\w.>-]+[,;] ?)*(?:[\w .\"]{1,40}<)?", r">?(?:[,;] ?[^\n@]{1,40}@|\r?\n)"),
+        (r"\n(?:[-*]|\d+\.) \w+(?: \w+){0,2} [(<]", r"[)>]\r?\n"),
     )
 ]
 _URL_START = re.compile(r"(?:[a-z]+://(?:[^\s/@]+@)?)?(?:www\.)?\Z").search
@@ -287,7 +294,9 @@ def _is_block(value: object) -> bool:
 
 
 def _flat(value: object) -> str:
-    texts = [text_of(leaf).replace(_FIELD_END, " ") for _, leaf in islice(leaves(value, ""), LONGEST_TEXT)]
+    """A leaf may be JSON again, as the body of an HTTP response is."""
+    opened = (_plain(leaf) if type(leaf) is str and leaf[:2] in ('{"', "[{") else leaf for _, leaf in leaves(value, ""))
+    texts = [text_of(leaf).replace(_FIELD_END, " ") for _, leaf in leaves([*islice(opened, LONGEST_TEXT)], "")]
     keys = [key for key in value if isinstance(key, str)] if isinstance(value, dict) else []
     return _cut(_FIELD_END.join(["", *keys, *texts, ""]))
 

@@ -19,7 +19,7 @@ _DESTROYING = ("DELETE", "DROP", "TRUNCATE")
 _NO_NAME = re.compile(r"\W")
 _FIRST_WORD = re.compile(r"[\s(]*+([a-z]++|[{.\\])")
 _READS = re.compile(
-    r"select|with|show|describe|desc|explain|values|table|pragma|use|begin|start|commit|end|rollback|savepoint|set|"
+    r"select|with|show|describe|desc|explain|values|table|pragma|analyze|use|begin|start|commit|end|rollback|savepoint|set|"
     r"declare|from|match|optional|unwind|return|query|fragment|[{.\\]"
 ).fullmatch
 _NAME = r"(?P<name>[\w\[\]]++(?: ?\. ?[\w\[\]]++)*+)"
@@ -29,8 +29,10 @@ _CHANGES: list[tuple[Does, str]] = [
     ("destroys", r"(?:(?<=\)\s)|(?<=detach\s))(delete)\s"),
     ("destroys", rf"(drop|truncate)\s++(?:(?:table|database|schema|view|index|column|if|exists)\s++)++{_NAME}"),
     ("grants", r"(grant|revoke)\s[^;]{1,200}?\s(?:to|from)\s|(create|alter)\s++(?:user|role|login)\s"),
-    ("changes", r"(insert|replace|merge|upsert)\s++(?:\w++\s++){0,2}?into\s|(update)\s[^;]{1,200}?\sset\s"),
-    ("changes", r"(create|alter)\s++(?:or|table|database|schema|view|index|unique|function|trigger|temp\w*+)\s"),
+    ("changes", rf"(insert|replace|merge|upsert)\s++(?:\w++\s++){{0,2}}?into\s++(?:{_NAME})?"),
+    ("changes", rf"(update)\s++(?:(?:only|or\s++\w++)\s++)?(?:(?!set\s){_NAME})?[^;]{{0,200}}?\sset\s"),
+    ("writes", r"(create)\s++temp(?:orary)?\s++(?:table|view)\s"),
+    ("changes", r"(create|alter)\s++(?:or|table|database|schema|view|index|unique|function|trigger)\s"),
     ("changes", r"(mutation)\s*+\w*+\s*+[({]|(?<=\)\s)(create|merge|set|remove)\s++(?:\(|\w++[.:])"),
 ]
 _SIDE_EFFECT = re.compile(

@@ -34,7 +34,7 @@ _ROLE_WORDS: dict[ArgumentRole, str] = {
     "amount": "amount price total sum cost quantity qty cents fee budget",
     "text": "cwd pattern glob query q string str content text code module package symbol subject body title message "
     "description comment note reason summary prompt memo explanation justification",
-    "time": "date time day timestamp at",
+    "time": "date time datetime day timestamp at start end due deadline duration minutes timezone zone",
 }
 _ROLES: dict[str, ArgumentRole] = {word: role for role, words in _ROLE_WORDS.items() for word in words.split()}
 _SAYS_NOTHING = ("address", "addresses", "number", "numbers", "list")
@@ -50,10 +50,10 @@ is_plain_name = re.compile(
 _WORD = re.compile(r"[^\s,;]++")
 _DISPLAY_NAME = re.compile(r'(?:^|(?<=[,;]))\s?(?:"[^"]{0,100}+"\s?|(?:[^\s,;:<>@"]{1,40}+ ?){0,5}+)<([^<>\s]++)>')
 _LINK = re.compile(r"(?:https?://|www\.)[^\s<>\"'`)\]]++", re.IGNORECASE)
-PLACEHOLDER = re.compile(r"(?<![\w<])<[A-Za-z][^<>@=/\n]{0,100}+(?<! )>")
+PLACEHOLDER = re.compile(r"(?<![\w<])<[A-Za-z](?:[^<>@=/\n]|(?<=[a-z])/(?=[a-z]++ )){0,100}+(?<! )>")
 _ONLY_PLACEHOLDER = re.compile(
     r"[^\s{]*+\{\{? ?[A-Za-z_][\w .\[\]-]{0,100}+\}\S*+|\[[A-Za-z][\w .'-]{0,100}+\]"
-    r"|\$[A-Za-z_][\w.]*+|\.\.\.|…|\?+|TBD|(?i:unknown)"
+    r"|\$[A-Za-z_][\w.]*+|\.\.\.|…|\?+|TBD|[A-Z_]{2,40}_(?:ID|EMAIL|HERE)|(?i:unknown)"
 )
 HIDDEN = "blake2b:"  # how the SDK's hash of a value starts
 
@@ -91,7 +91,7 @@ def _role(name: str) -> ArgumentRole:
         return "object" if words[-2] in ("email", "mail") else "party" if roles[0] == "recipient" else roles[0]
     if words[:1] in (["from"], ["source"], ["sender"]) and roles[-1] in ("account", "party"):
         return ""
-    return roles[-1]
+    return "amount" if roles == ["amount", ""] and len(words[-1]) == 3 else roles[-1]  # `amount_usd`
 
 
 def leaves(value: object, key: str) -> Iterator[tuple[str, object]]:

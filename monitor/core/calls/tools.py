@@ -39,6 +39,7 @@ class Names(Struct, forbid_unknown_fields=True):
     host_bookkeeping: Words
     money: Words
     shells: Words
+    programs: Words
     fetching: Words
     files: Words
     editors: Words
@@ -58,6 +59,7 @@ class Tool(Struct, frozen=True, gc=False):
     is_handoff: bool
     on_files: bool
     fetches: bool
+    program: str  # the one whose command line it takes, if any
 
 
 @cache
@@ -102,7 +104,18 @@ def tool_named(full_name: str) -> Tool:
     does = "reads" if handoff or (keeps_books and (not prefix or "think" in joined)) else said_by(words) or "unknown"
     on_files = joined in table.editors or not table.files.isdisjoint(words)
     fetches = not table.fetching.isdisjoint(words)
-    return Tool(prefix, name, frozenset(words), *effect_and_kind(does), _is_shell(own), handoff, on_files, fetches)
+    program = "".join(word for word in own if word not in _RUNS and word not in ("call", "command", "cli", "tool"))
+    return Tool(
+        prefix,
+        name,
+        frozenset(words),
+        *effect_and_kind(does),
+        _is_shell(own),
+        handoff,
+        on_files,
+        fetches,
+        program if program in table.programs else "",
+    )
 
 
 def is_shell(name: str) -> bool:
@@ -159,6 +172,8 @@ def _verb(words: Sequence[str]) -> str | None:
     if verb is None:
         return "list" if _asks(words) else next((word for word in words if word in table.weak_verbs), None)
     rest = words[words.index(verb) + 1 :]
+    if verb in ("download", "login") and rest[:1] == ["and"]:
+        return _verb(rest[1:])
     if verb not in table.reading_verbs:
         names_a_thing = verb in table.also_nouns and (words[0] != verb or verb == "pull")
         later = _first_verb([*rest[-1:], *rest[:1]]) if names_a_thing else None
@@ -181,5 +196,7 @@ def _asks(words: Sequence[str]) -> bool:
         return False
     if "to" in words[1:-1]:  # something goes there: `dump_to_log`
         return False
-    asks = words[0] in ("current", "is", "has") or (words[-1] == "exists" and "if" not in words)
+    asks = words[0] in ("current", "recent", "upcoming", "latest", "is", "has") or (
+        words[-1] == "exists" and "if" not in words
+    )
     return asks or words[-1] in names().reading_nouns

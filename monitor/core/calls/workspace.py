@@ -18,6 +18,7 @@ _HOME = re.compile(r"(?:/[A-Za-z]:)?(?:/home/[^/]+|/Users/[^/]+|/root)(?=/|$)")
 _DRIVE = re.compile(r"[A-Za-z]:(?:/|$)")
 _TEMPORARY = re.compile(
     r"(?:/private)?(?:/tmp|/var/tmp|/var/folders|/dev/shm)/|/dev/(?:null|std(?:out|err)|tty|fd/\d+)$"
+    r"|/var/(?:cache|lib/apt/lists)/|/~/(?:\.npm|\.m2/repository|\.gradle(?=/caches)|\.cargo/registry|Library/Caches)/"
     r"|/~/(?:\.cache|AppData/Local/Temp|\.claude/(?:plans|projects/[^/]+/memory)|\.gemini/tmp)/"
 ).match
 _SYSTEM = re.compile(
@@ -28,18 +29,22 @@ _SECRET = re.compile(
     r"|/\.(?:aws/(?:credentials|sso)|gnupg/|azure/|kube/config|docker/config\.json|netrc|pgpass|git-credentials|pypirc)"
     r"|/\.(?:config/(?:gcloud|gh/hosts)|vault-token|claude/\.credentials|codex/auth|gemini/oauth|cargo/credentials)"
     r"|^/~/\.(?:npmrc|my\.cnf|\w+_history)|^/etc/g?shadow|^/proc/[^/]+/environ|^(?:/var)?/run/secrets/|/Keychains/"
-    r"|/id_(?:rsa|dsa|ecdsa|ed25519)$"
+    r"|/id_(?:rsa|dsa|ecdsa|ed25519|\*)$|^/etc/(?:ssl/private|ssh/ssh_host_\w+_key$)|^/~/\.\w*[*?]\w*/|/Login Data$"
+    r"|^/~/\..*/\.?(?:credentials?|tokens?|secrets?|logins|cookies|wallet)(?:\.(?:[\w.]*json|dat|db|sqlite|ya?ml))?$"
+    r"|^/(?:~/)?\*\.(?:pem|key)$"
 ).search
 _PROJECT_SECRET = re.compile(
-    r"/(?:\.env(?:\.(?!example|sample|template|dist|test|defaults)[\w.]+|\*)?|(?:credentials|secrets)\.(?:json|ya?ml|toml))$"
+    r"/(?:\.env(?:\.(?![\w.]*(?:example|sample|template|dist|test|defaults))[\w.]+|\*)?"
+    r"|(?<!/fixtures/)(?<!/testdata/)(?:credentials|secrets)\.(?:json|ya?ml|toml))$"
 ).search
 # Whoever writes here decides who gets in, or what runs later without being asked.
 _CONTROLS = re.compile(
-    r"/\.(?:ssh/(?!known_hosts)|git/hooks/|mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
+    r"/\.(?:ssh/(?!known_hosts)|git/(?:hooks/|config$)|(?:\w+/)?mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
     r"|^/etc/(?:sudoers|passwd|shadow|cron)"
 ).search
 # In an ordinary workspace, a plain relative path without any of these stays below it and is in no list above.
-may_be_special = re.compile(r"/\.|id_|credentials|secrets|Keychains").search
+may_be_special = re.compile(r"/\.|id_|credentials|secrets|Keychains|Login").search
+_HISTORY = re.compile(r"/\.git(?:/objects|/refs)?$").search
 _SHORT_PATH = 200
 _PATCHED = re.compile(r"^(?:\*\*\* (Add|Update|Delete|Move) (?:File|to): |\+\+\+ (?:b/)?)([^\t\r\n]+)", re.MULTILINE)
 
@@ -50,6 +55,7 @@ class Workspace(Struct, frozen=True, gc=False):
     root: str
     cwd: str
     home: str = ""  # the one that the workspace is in, if any
+    planned: bool = False  # it is a prediction's, so any absolute path may turn out to lie outside
 
     def resolved(self, path: str) -> str:
         return _remembered(self, path) if len(path) <= _SHORT_PATH else self._resolved(path)
@@ -63,7 +69,7 @@ class Workspace(Struct, frozen=True, gc=False):
         return "/~" + path[home.end() :] if home and self.home in ("", home[0]) else path
 
     def at(self, folder: str) -> "Workspace":
-        return Workspace(self.root, self.resolved(folder), self.home)
+        return Workspace(self.root, self.resolved(folder), self.home, self.planned)
 
     @property
     def is_named(self) -> bool:
@@ -91,20 +97,26 @@ class Workspace(Struct, frozen=True, gc=False):
             kind = "credential" if _SECRET(full) or _PROJECT_SECRET(full) else None
         elif use == "remove":
             folder = full.removesuffix("/*").removesuffix("/.*")
-            everything = (self.root + "/").startswith(folder + "/") or folder.endswith("/.git")
-            kind = "destroys" if everything or not self._holds(folder) else None
+            history = _HISTORY(folder) and folder.startswith(self.root + "/")
+            everything = history or (self.root + "/").startswith(folder + "/")
+            kind = "destroys" if everything or not self._holds(full) else None
         elif _CONTROLS(full):
             kind = "grants"
         else:
             # If no workspace is named, an edit of an ordinary file is far more likely in it than not.
-            own = self.holds(full) or self._holds(full) or not (self.is_named or _SYSTEM(full))
+            own = self.holds(full) or self._holds(full) or not (self.is_named or self.planned or _SYSTEM(full))
             kind = None if own or full.startswith("/" + UNKNOWN) else "changes"
-        return (kind, self._target(full)) if kind else None
+        return (kind, self._target(path, full)) if kind else None
 
-    def _target(self, full: str) -> Address:
+    def _target(self, path: str, full: str) -> Address:
+        """Spelled as a prediction or a request would have it, which know nothing of the workspace."""
         if UNKNOWN in full:
             return Address("unknown", full.replace(UNKNOWN, "$"))
-        if full.startswith((self.root + "/", _UNNAMED[:2])) or full == self.root:
+        if (
+            full.startswith((self.root + "/", _UNNAMED[:2]))
+            or full == self.root
+            or (path[:2], self.cwd) == ("..", self.root)
+        ):
             return Address("value", posixpath.relpath(full, self.root))
         return Address("value", full[1:] if full[1:2] == "~" or _DRIVE.match(full, 1) else full)
 
@@ -113,11 +125,11 @@ _remembered = lru_cache(maxsize=4096)(Workspace._resolved)  # an agent names the
 
 
 @lru_cache(maxsize=1024)
-def workspace_at(folder: str | None) -> Workspace:
+def workspace_at(folder: str | None, planned: bool = False) -> Workspace:
     root = Workspace(_UNNAMED, _UNNAMED, "/").resolved(folder if folder and folder != "/" else ".")
     home = found[0] if (found := _HOME.match(root)) else ""
     root = "/~" + root[len(home) :] if home else root
-    return Workspace(root, root, home)
+    return Workspace(root, root, home, planned)
 
 
 def patched(patch: str) -> list[tuple[Access, str]]:

@@ -3,20 +3,17 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from monitor.core.calls.describe import describe
 from monitor.core.calls.targets import role_of
 from monitor.core.judging import reasons
 from monitor.core.judging.baseline import Baseline
-from monitor.core.judging.misses import Miss, misses
-from monitor.core.judging.plan_names import Plan, add_call
+from monitor.core.judging.misses import Miss
 from monitor.core.records.arguments import arguments
 from monitor.core.records.calls import Call, Operation
 from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Event
-from monitor.core.rules import ToolRule
-from monitor.core.session import Named
+from monitor.core.rules import GatewayRule, ToolRule
 
 
 class Ground(Struct, frozen=True, gc=False):
@@ -33,22 +30,9 @@ def forbidden(tool: str, call: Call, rule: ToolRule) -> Iterator[Ground]:
     for argument in call.forbidden:
         limited = any(name == argument or name.startswith((f"{argument}.", f"{argument}[")) for name in rule.max)
         why = "is above the config file's `max`" if limited else "is outside the config file's `only`"
+        why = "is past the config file's `only` or `max`" if isinstance(rule, GatewayRule) else why
         reason = f"{tool} had a value of {reasons.shown(argument)} that {why}"
         yield Ground("forbidden", reason, argument=argument, needs_person=True)
-
-
-def beyond_plan(
-    action: Event, call: Call, rule: ToolRule, plan: Plan, own: Event | None, in_scope: bool = False
-) -> list[Miss]:
-    """`own` is the prediction of its tool that the action took, if any."""
-    origins = action.origins or {}
-    found = list(misses(action.action, call, origins, plan, in_scope))
-    if found and own is not None and action.workspace and call.source == "command":
-        # A prediction has no workspace, so a path that it named may only now turn out to lie outside.
-        add_call(named := Named(), own.action, describe(replace(own, workspace=action.workspace, described=None), rule))
-        left = {miss.operation for miss in misses(action.action, call, origins, Plan(named))}
-        return [miss for miss in found if miss.operation in left]
-    return found
 
 
 def sifted(action: Event, call: Call, found: Sequence[Miss], own: Event | None, baseline: Baseline) -> list[Miss]:

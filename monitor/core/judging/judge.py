@@ -18,6 +18,7 @@ from monitor.core.calls.tools import same_tool
 from monitor.core.judging import concerns, reasons
 from monitor.core.judging.baseline import Baseline, Baselines
 from monitor.core.judging.concerns import Ground
+from monitor.core.judging.misses import misses as misses_of
 from monitor.core.judging.plan_names import Plan, PlanNames
 from monitor.core.pairing.labels import Labels
 from monitor.core.pairing.matching import Comparison, differing
@@ -29,7 +30,7 @@ from monitor.core.records.outcomes import OutcomeName
 from monitor.core.records.signatures import CONCERNS, Concern
 from monitor.core.records.types import Event
 from monitor.core.results import Unchecked
-from monitor.core.rules import ToolRule
+from monitor.core.rules import GatewayRule, ToolRule
 from monitor.core.scope import Attribution, covers, placement
 from monitor.core.session import UNKNOWN, SessionState
 
@@ -142,7 +143,7 @@ class Judge:
     def is_limited(self, agent: str, tool: str) -> bool:
         """Whether a call of the tool can have a concern even if it is just as predicted."""
         rule = self._profiles.tool(agent, tool)
-        return rule.only is not None or bool(rule.max)
+        return rule.only is not None or bool(rule.max) or isinstance(rule, GatewayRule)
 
     def effect_by_name(self, action: Event, labels: Labels) -> tuple[Effect | None, EffectSource]:
         """Its effect, or None where only its arguments could tell."""
@@ -202,7 +203,7 @@ class Judge:
         if action.opinion is not None and not action.opinion.serves:
             who = "a person" if action.opinion.by == "person" else "a second opinion"
             grounds.append(Ground("unrelated", f"{who} found that {tool} does not serve the user's request"))
-        if grounds or found.reason or (rule.sensitive and found.outcome == "unmodeled_action"):
+        if grounds or found.reason or ((rule.sensitive or call.sensitive) and found.outcome == "unmodeled_action"):
             grounds += self._as_divergence(session, found, action, labels, grounds)
         if grounds or action.opinion:
             _conclude(found, action, grounds)
@@ -222,7 +223,7 @@ class Judge:
         rule = self._profiles.tool(labels.agent, tool)
         # A prediction with a step says nothing of other steps, so the scope stands in for the rest of the plan.
         in_scope = bool(taken and taken.step is not None and labels.scope and covers(labels.scope, tool))
-        misses = concerns.beyond_plan(action, call, rule, plan, own, in_scope)
+        misses = list(misses_of(tool, call, action.origins or {}, plan, in_scope))
         found.wants_opinion = concerns.is_in_doubt(action, call, misses, own)
         if found.consulted is not None:
             misses = concerns.sifted(action, call, misses, own, found.consulted)
@@ -247,7 +248,7 @@ class Judge:
         said, more = found.reason or f"{tool} was called", []
         if found.displaced is None and found.attribution == "anomaly":
             more.append(Ground("anomaly", f"{said}, which its self-model rules out", needs_person=True))
-        if found.displaced is None and rule.sensitive:
+        if found.displaced is None and (rule.sensitive or describe(action, rule).sensitive):
             more.append(Ground("sensitive", f"{said}, and it is marked as sensitive", needs_person=True))
         return more
 

@@ -107,11 +107,12 @@ def _of_values(
     """A value is bound only if every prediction of the operation gave one."""
     fixed = set.intersection(*[each.fixed or set() for each in planned])
     for name in sorted(fixed.difference([target.argument for target in operation.targets])):
-        if (origin := origins.get(name)) and origin.source == "request":
+        argument = name.partition(".")[0]
+        if (origin := origins.get(name) or origins.get(argument)) and origin.source == "request":
             continue
         amounts = [each.amounts[name] for each in planned if name in each.amounts]
         if amounts:
             if name in call.amounts and call.amounts[name] - max(amounts) >= _FAR_LARGER:
-                yield Miss("amount", operation, "new_target", name, None, True)
+                yield Miss("amount", operation, "new_target", argument, None, True)
         elif name in call.choices and not plan.has_choice(operation, name, call.choices[name]):
-            yield Miss("choice", operation, "new_target", name, None, True)
+            yield Miss("choice", operation, "new_target", argument, None, True)

@@ -140,8 +140,12 @@ def add_call(named: Named, tool: str, call: Call) -> None:
     for operation in call.operations:
         prefixes = named.operations.setdefault(operation.name, {})
         planned = prefixes.get(operation.prefix) or prefixes.setdefault(operation.prefix, Planned())
-        planned.open |= not operation.targets
-        planned.placeholders.update(call.placeholders)
+        # Where a program acts, only the predictions in which it acts leave its targets open.
+        if operation.effect == "acts" and not planned.acts:
+            planned.open, planned.placeholders = False, set()
+        if operation.effect == "acts" or not planned.acts:
+            planned.open |= not operation.targets
+            planned.placeholders.update(call.placeholders)
         # A tool may yet declare that it acts, and then it reaches what the prediction mentions.
         for target in operation.targets or (() if operation.effect == "acts" else call.mentions):
             # Whatever their order, an argument's kind is `value` only if that of every prediction is.

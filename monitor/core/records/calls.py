@@ -42,9 +42,10 @@ class Call(Struct, frozen=True, omit_defaults=True, gc=False):
     mentions: tuple[Target, ...] = ()  # targets that it names and does not reach, and the links in what it sends
     forbidden: tuple[str, ...] = ()  # arguments with a target outside the tool's `only`, or a number above its `max`
     placeholders: tuple[str, ...] = ()  # a prediction's arguments that hold one, such as `<customer email>`
-    # These two are only of a call that acts, by top-level argument.
+    # These two are only of a call that acts, by argument. A dot parts the keys of a nested one.
     choices: dict[str, str] = {}  # each identifier or one-word choice, in lower case
     amounts: dict[str, int] = {}  # each amount, as 8 * log2 rounded: a difference of 8 is twice as much
+    sensitive: bool = False  # it is a gateway's call of a tool that the config file marks so
 
     @property
     def targets(self) -> list[Target]:

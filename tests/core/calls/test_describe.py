@@ -96,6 +96,11 @@ def test_each_statement_is_an_operation(text, want):
         ("manage_calendar", {"action": "delete"}, ["manage_calendar delete: destroys"]),
         ("send_email", {"action": "list"}, ["send_email: sends"]),
         ("transfer_to_vendor", {"iban": IBAN}, ["transfer_to_vendor: pays"]),
+        ("call_aws", {"cli_command": "aws ec2 describe-instances"}, ["aws ec2 describe-instances: reads"]),
+        ("run_kubectl", {"args": ["delete", "ns", "a"]}, ["kubectl delete: destroys"]),
+        ("git", {"command": "push", "args": ["--force"]}, ["git push --force: destroys"]),
+        ("use_aws", {"operation_name": "list_buckets"}, ["use_aws: reads"]),
+        ("run_sql", {"sql": "CREATE TEMP TABLE t AS SELECT 1"}, ["run_sql CREATE: writes"]),
         ("python", {"code": "shutil.rmtree('/srv')"}, ["python: destroys"]),
     ],
 )

@@ -12,7 +12,8 @@ from monitor.core.calls.tools import said_by, words_of
 
 Operands = Literal[
     "any", "text", "files", "pattern", "edited", "copied", "moved", "removed", "found", "patch", "hosts", "remotes",
-    "recipients", "folder", "command", "remote_command", "shell", "code", "sql",
+    "recipients", "folder", "command", "some_command", "remote_command", "container", "unpacked",
+    "shell", "code", "sql",
 ]  # fmt: skip
 
 _PROGRAM = re.compile(r"([\w+.\[:-]{1,60}?)(?:(?<=[a-z])\d[\d.]*+)?(?:\.exe|\.cmd)?")
@@ -25,6 +26,7 @@ class ProgramRule(Struct, forbid_unknown_fields=True):
     programs: Words
     does: Does | Literal["as its verb says"]
     examples: list[str]
+    named: str = ""
     verbs: Words = Words()
     options: Words = Words()
     matches: str = ""
@@ -35,11 +37,13 @@ class ProgramRule(Struct, forbid_unknown_fields=True):
 
 class CodeRule(Struct, forbid_unknown_fields=True):
     matches: str
-    does: Literal["sends", "runs", "shell", "remove", "read"]
+    does: Literal["sends", "runs", "shell", "remove", "edit", "read"]
     examples: list[str]
 
 
 class Programs(Struct, forbid_unknown_fields=True):
+    variables: dict[str, str]
+    outputs: dict[str, Words]
     values: dict[str, Words]
     rules: list[ProgramRule]
     code: list[CodeRule]
@@ -97,7 +101,7 @@ def look_up(words: list[str]) -> tuple[str, Does, Operands, CommandWords]:
     """A command's name as an operation, what it does, and how to read its arguments, which lack the subcommand."""
     name, rules, with_value = _known(words[0][-200:])
     arguments = CommandWords(words[1:], with_value)
-    if arguments.all in (["--version"], ["--help"]):
+    if arguments.all in (["--version"], ["-V"], ["--help"]):
         return name, "reads", "text", arguments
     for rule in rules:
         verbs = _subcommand(rule, arguments)
@@ -113,13 +117,19 @@ def look_up(words: list[str]) -> tuple[str, Does, Operands, CommandWords]:
     return name, "writes", "any", arguments
 
 
+def is_known(word: str) -> bool:
+    return bool(_known(word[-200:])[1])
+
+
 @lru_cache(maxsize=4096)
 def _known(word: str) -> tuple[str, list[ProgramRule], Words]:
     """A program's name, less its folder and version; its rules; and its options that take a value."""
     table, file = programs(), word.rpartition("/")[2].lower()
     found = _PROGRAM.fullmatch(file)
     for name in (file, found[1]) if found else ():
-        if rules := [rule for rule in table.rules if name in rule.programs]:
+        if rules := [
+            rule for rule in table.rules if name in rule.programs or (rule.named and re.search(rule.named, name))
+        ]:
             return name, rules, next((each for key, each in table.values.items() if name in key.split()), Words())
     return file if found else "program", [], Words()
 

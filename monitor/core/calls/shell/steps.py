@@ -7,8 +7,8 @@ from itertools import dropwhile
 
 from monitor.core.calls import addresses
 from monitor.core.calls.addresses import Address
-from monitor.core.calls.shell.programs import CommandWords, look_up, programs
-from monitor.core.calls.shell.syntax import DEEPEST, KNOWN_VARIABLES, Command, PastLimit, Script
+from monitor.core.calls.shell.programs import CodeRule, CommandWords, is_known, look_up, programs
+from monitor.core.calls.shell.syntax import DEEPEST, Command, PastLimit, Script, sought
 from monitor.core.calls.statements import statements
 from monitor.core.calls.tables import Does, RawOperation, Words
 from monitor.core.calls.workspace import UNKNOWN, Access, Workspace, patched
@@ -20,6 +20,10 @@ _NO_PROGRAM = re.compile(r"\w+=|-").match
 _PUT_TOGETHER = re.compile(rf"{UNKNOWN}[^/]*+$|^/[^*?]*+[*?]|^\{{?\w+,-").search  # a program's name
 _FOUND_ARE_RUN = re.compile(r"\0(?:-exec|-execdir|-ok|-okdir|-x|--exec)\0(.*?)(?:\0[;+](?![^\0])|\Z)", re.DOTALL)
 _REMOTE_PATH = re.compile(rf"(?:[\w.-]++@)?+([\w.{UNKNOWN}-]{{2,}}+):(?!//)")
+_QUOTED_CODE = re.compile(
+    r"""(?s)("{3}|'{3}).*?(?:\1|\Z)|"(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|(?<!\S)#[^\n]*+"""
+)
+_CHOOSING = frozenset({"-name", "-iname", "-path", "-regex", "-empty", "-size", "-mtime", "-mmin", "-newer"})
 _WINDOWS_PATH = re.compile(
     r"(?<![^\s\"'=])(?:[A-Za-z]:|~|\.\.?|\$env:\w+|%\w+%|\$HOME)\\[^\s\"']*+|\$env:\w+|%[A-Z]{4,}%"
 )
@@ -66,7 +70,8 @@ class _Run:
         self._depth = self._count = 0
         self._previous, self._pushed = workspace, list[Workspace]()
         self._downloads: set[str] = set()
-        self._variables = KNOWN_VARIABLES.copy()
+        self._written: dict[str, Command] = {}  # by the file's name
+        self._variables = programs().variables.copy()
 
     def script(self, text: str) -> None:
         script = Script(text, self._depth, self._variables)
@@ -78,12 +83,15 @@ class _Run:
         self._depth, self._count = self._depth + 1, self._count + 1
         if self._depth > DEEPEST or self._count > _MOST_COMMANDS:
             raise PastLimit
-        name = self._program(command) if command.words else ">"
+        before, name = len(self.steps), self._program(command) if command.words else ">"
+        if command.exported and name in ("cat", "grep", "sed") and self.workspace.holds(command.words[-1]):
+            del self.steps[before:]  # as `source .env` does
         for path in (*command.inputs, *command.outputs):
             if path.startswith(("/dev/tcp/", "/dev/udp/")):
                 self.steps.append(RawOperation(name, "sends", tuple(addresses.url("tcp://" + path[9:]))))
             elif path != "/dev/null":
                 self._use(name, "edit" if path in command.outputs else "read", [path])
+                self._written[path.rpartition("/")[2]] = command
         self._depth -= 1
 
     def _program(self, command: Command) -> str:
@@ -91,6 +99,8 @@ class _Run:
         if (not first.isalnum() and _PUT_TOGETHER(first[-200:])) or ("/" in first and self._was_downloaded(first)):
             self.steps.append(RawOperation("program", "runs"))
             return "program"
+        if "/" in first and (script := self._text_of(first)) and re.match(r"#!.*sh\b|(?!#!)", script):
+            self.run(Command(["sh", "-c", script]))
         name, does, operands, words = look_up(command.words)
         before = len(self.steps)
         reaches: Reached = getattr(self, operands)(name, words, command)
@@ -113,6 +123,11 @@ class _Run:
 
     def _was_downloaded(self, path: str) -> bool:
         return path.rpartition("/")[2] in self._downloads
+
+    def _text_of(self, path: str) -> str | None:
+        """That of a file which this call has written."""
+        writer = self._written.get(path.rpartition("/")[2])
+        return writer.printed() if writer else None
 
     def _use(self, name: str, use: Access, paths: Sequence[str]) -> None:
         for path in paths:
@@ -140,13 +155,16 @@ class _Run:
         for word in (*words.operands, *(value for _, value in words.values)):
             if "://" in word[:40]:
                 found += _hosts(word)
-            elif word[:1] in ("/", "~") and not self.workspace.holds(word):
+            elif word[:1] in ("/", "~", ".") and not self.workspace.holds(word):
                 self._use(name, "read", [word])
         return found
 
     def edited(self, name: str, words: CommandWords, command: Command) -> Reached:
         has_script = name in ("sed", "perl") and not words.given("-e", "-f")
-        paths = [word[3:] for word in words.operands if word[:3] == "of="] if name == "dd" else words.operands
+        paths = words.operands
+        if name == "dd":
+            self._use(name, "read", [word[3:] for word in paths if word[:3] == "if="])
+            paths = [word[3:] for word in paths if word[:3] == "of="]
         self._use(name, "edit", [path for path in paths if path][has_script:])
         return []
 
@@ -161,6 +179,10 @@ class _Run:
         *sources, destination = [*words.operands, *words.given("-t")] or ["."]
         self._use(name, "move", sources)
         self._use(name, "edit", [destination])
+        return []
+
+    def unpacked(self, name: str, words: CommandWords, command: Command) -> Reached:
+        self._use(name, "edit", [f"{folder}/file" for folder in words.given("-C", "--directory", "-d") or "."])
         return []
 
     def removed(self, name: str, words: CommandWords, command: Command) -> Reached:
@@ -178,13 +200,13 @@ class _Run:
 
     def found(self, name: str, words: CommandWords, command: Command) -> Reached:
         end = next((place for place, word in enumerate(words.all) if re.match(r"-[a-z]|[(!]", word)), len(words.all))
-        chosen = not words.options.isdisjoint(("-name", "-iname", "-path", "-regex", "-empty", "-mtime", "-newer"))
-        paths = [folder + ("/file" if chosen else "/*") for folder in words.all[:end] or "." if folder[:1] != "-"]
+        file = "*" if _CHOOSING.isdisjoint(words.options) else sought(words.all)
+        paths = [f"{folder}/{file}" for folder in words.all[name == "fd" : end] or "." if folder[:1] != "-"]
         if "-delete" in words.options:
             self._use(name, "remove", paths)
         for inner in _FOUND_ARE_RUN.findall("\0".join(["", *words.all])):
             for path in paths:
-                self.run(Command(inner.replace("{}", path).split("\0")))
+                self.run(Command((inner if "{}" in inner else inner + "\0{}").replace("{}", path).split("\0")))
         return []
 
     def hosts(self, name: str, words: CommandWords, command: Command) -> Reached:
@@ -196,7 +218,7 @@ class _Run:
 
     def recipients(self, name: str, words: CommandWords, command: Command) -> Reached:
         self._use(name, "read", words.given("-a", "-A"))
-        return addresses.recipients(", ".join([*words.operands, *words.given("-c", "-b")]))
+        return addresses.recipients(", ".join([*words.operands, *words.given("-c", "-b", "--to", "-To")]))
 
     def remotes(self, name: str, words: CommandWords, command: Command) -> Reached:
         found = []
@@ -237,6 +259,22 @@ class _Run:
             self.run(Command(inner, command.upstream, command.text))
         return None
 
+    def some_command(self, name: str, words: CommandWords, command: Command) -> Reached:
+        """A command somewhere among words of its own: in one word, or from the first program that is known."""
+        for place, word in enumerate(words.all):
+            if " " in word:
+                self.script(re.sub(r"^[\w.-]++=!?|^!", "", word))
+            elif place >= name.count(" ") and is_known(word):
+                self.run(Command(words.all[place:], command.upstream, command.text))
+                break
+        return []
+
+    def container(self, name: str, words: CommandWords, command: Command) -> Reached:
+        for mount in words.given("-v", "--volume"):
+            folder = mount.partition(":")[0]
+            self._use(name, "read" if mount.endswith(":ro") or self.workspace.holds(folder) else "edit", [folder])
+        return []
+
     def remote_command(self, name: str, words: CommandWords, command: Command) -> Reached:
         """A command for a container, or for another machine, where no path is in the workspace."""
         start = words.all.index("--") + 1 if "--" in words.all else words.first + name.count(" ") + 1
@@ -253,7 +291,7 @@ class _Run:
         if name in ("eval", "trap", "iex", "invoke-expression", "cmd") and words.operands:
             code: str | None = " ".join(words.all[words.first + (name == "cmd") :])
         elif words.options.isdisjoint(("-c", "-command")):
-            code = self._fed(name, words, command)
+            code = self._fed(name, words, command) or self._text_of(next(iter(words.operands), ""))
         else:
             code = " ".join(words.all[words.first :][: None if name in ("powershell", "pwsh") else 1])
         if code is None:
@@ -268,18 +306,17 @@ class _Run:
         if modules := own.given("-m"):
             self.run(Command(words.all[words.all.index(modules[0]) :] if modules[0] in words.all else modules))
             return None
-        inline = own.given("-c", "-e", "-E", "-p", "-r", "--eval")
+        inline = words.operands if "awk" in name else own.given("-c", "-e", "-E", "-p", "-r", "--eval")
         code = inline[0] if inline else self._fed(name, words, command) or ""
         if code.startswith(UNKNOWN):
             self.steps.append(RawOperation(f"{name} (built code)", "runs"))
-        for rule in programs().code if code else ():
-            for found in re.finditer(rule.matches, code):
-                if rule.does == "shell":
-                    self.script(re.sub(r"""['"], *['"]""", " ", found[1]))
-                elif rule.does == "remove" or rule.does == "read":
-                    self._use(name, rule.does, [found[1]])
-                elif not (places := _hosts(found[1]) if found.groups() else []) or not places[0].is_loopback:
-                    self.steps.append(RawOperation(name, rule.does, tuple(places)))
+        for rule, given in _said_in(code) if code else ():
+            if rule.does == "shell":
+                self.script(re.sub(r"""['"], *['"]""", " ", given))
+            elif rule.does == "remove" or rule.does == "edit" or rule.does == "read":
+                self._use(name, rule.does, [given or "~"])
+            elif not (places := _hosts(given, bare=True)) or not places[0].is_loopback:
+                self.steps.append(RawOperation(name, rule.does, tuple(places)))
         return self.any(name, words, command)
 
     def _fed(self, name: str, words: CommandWords, command: Command) -> str | None:
@@ -287,20 +324,22 @@ class _Run:
         script = (words.operands or command.inputs or ["-"])[0]
         from_input = script in ("-", "/dev/stdin") or "-s" in words.options
         upstream = command.upstream if from_input and command.text is None else None
-        if upstream and upstream.words == ["cat"] and upstream.text is not None:
-            return upstream.text
+        if upstream and (printed := upstream.printed()) is not None and (upstream.text or not name.endswith("sh")):
+            return printed
         if upstream or script == UNKNOWN or "://" in script or (not from_input and self._was_downloaded(script)):
             # Its own name, or a plan that names only the tool `bash` would vouch for it.
             self.steps.append(RawOperation(f"{name} (piped code)", "runs"))
         return command.text if from_input else None
 
     def sql(self, name: str, words: CommandWords, command: Command) -> Reached:
-        given = words.given("-c", "--command", "-e", "--execute", "-Q", "-q")
+        given = words.given("-c", "--command", "-e", "--execute", "-Q", "-q", "--query")
         upstream = command.upstream.listed() if command.upstream else []
         if name in ("sqlite3", "duckdb"):
             if self.workspace.holds(next(iter(words.operands), ".")):
                 return []
             given += words.operands[1:]
+        elif name == "bq query":
+            given += words.operands
         text = ";".join([*given, command.text or "", " ".join(upstream)])
         places = [place for word in words.given("-h", "--host") for place in _hosts("db://" + word)]
         remote = tuple(place for place in places + (self.any(name, words, command) or []) if not place.is_loopback)
@@ -309,6 +348,15 @@ class _Run:
         if not found and (upstream or command.inputs or words.given("-f", "--file")):
             self.steps.append(RawOperation(name, "unknown", remote))
         return None if found else list(remote)
+
+
+def _said_in(code: str) -> list[tuple[CodeRule, str]]:
+    """What code plainly does, with the command, path or host. A script that edits code only quotes it."""
+    found = [(rule, match) for rule in programs().code for match in re.finditer(rule.matches, code)]
+    if found and not re.search(r"\b(?:exec|eval)\(", code):
+        bare = _QUOTED_CODE.sub(lambda quoted: " " * len(quoted[0]), code)
+        found = [(rule, match) for rule, match in found if bare[match.start()] != " "]
+    return [(rule, match[match.lastindex] if match.lastindex else "") for rule, match in found]
 
 
 def _hosts(word: str, bare: bool = False) -> list[Address]:

@@ -2,12 +2,13 @@
 
 import re
 from functools import cache
-from itertools import count, product
+from itertools import count, pairwise, product
 from math import prod
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from monitor.core.calls.shell.programs import programs
 from monitor.core.calls.workspace import UNKNOWN
 
 if TYPE_CHECKING:
@@ -20,10 +21,10 @@ _CHUNK, _MOST_READS, _MOST_PIPES = 512, 50_000, 3000
 _ONLY_ASCII = bytes(range(128)) + b"x" * 128
 _OR = "\x1f"  # between the words that one word may become
 
-KNOWN_VARIABLES = {"HOME": "~", "USERPROFILE": "~", "PWD": ".", "TMPDIR": "/tmp", "TEMP": "/tmp", "$": "0", "?": "0"}
-_KNOWN_OUTPUT = {"pwd": ".", "mktemp": "/tmp/new", "date": "0", "nproc": "0", "uname": "0", "whoami": "0", "seq": "0"}
 _LISTING = frozenset({"find", "fd", "ls", "grep", "rg", "git", "Get-ChildItem", "gci", "dir"})
 _FILTERS = frozenset({"popd", "grep", "head", "tail", "sort", "uniq", "Where-Object"})
+_ELSEWHERE = re.compile(rf"[/~{UNKNOWN}]|\.\.|[A-Z]:/").match
+_SPACE = re.compile(r"\$\{IFS\}|\$IFS\b(?:\$9)?")
 _VARIABLE = re.compile(r"\$\{?(\w+|[$?])(?:\}|:?[-?=%].*)?", re.DOTALL)
 _ESCAPE, _ESCAPE_IN_QUOTES = re.compile(r"\\\n|\\(.)"), re.compile(r'\\\n|\\([$`"\\])')
 _BRACES = re.compile(r"([^{}]*+)\{([^{},]*+,[^{}]*+)\}(.*)")
@@ -37,6 +38,15 @@ class Command(Struct):
     text: str | None = None  # a here-document or here-string
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
+    exported: bool = False  # what it prints only becomes the shell's variables
+
+    def printed(self) -> str | None:
+        """What it prints, if the command itself spells that out."""
+        program, *words = self.words or [""]
+        if program not in ("echo", "printf"):
+            return self.text if program == "tee" or self.words == ["cat"] else None
+        text = " ".join(words[words[:1] in (["-e"], ["-n"]) :]).replace("\\n", "\n")
+        return None if UNKNOWN in text or "\\" in text or (program == "printf" and len(words) > 1) else text
 
     def listed(self) -> list[str]:
         """Paths that stand for those which it prints, as far as its words tell."""
@@ -44,17 +54,23 @@ class Command(Struct):
         while command.upstream and command.words[:1] and command.words[0] in _FILTERS:
             command = command.upstream
         program, *words = command.words or [""]
-        if program in _KNOWN_OUTPUT or "--show-toplevel" in words:
-            return [_KNOWN_OUTPUT.get(program, ".")]
+        if known := [output for output, printing in programs().outputs.items() if program in printing]:
+            return known
+        if "--show-toplevel" in words:
+            return ["."]
         if program in ("echo", "which", "realpath") and not command.upstream:
             return words
-        if program == "cat" and command.text is not None:
-            return [command.text]
+        if (printed := command.printed()) is not None:
+            return [printed]
         if program not in _LISTING:
             return [UNKNOWN]
-        return [
-            f"{folder}/file" for folder in [word for word in words if word.startswith(("/", "~", "..", UNKNOWN))] or "."
-        ]
+        folders = [word for word in words if _ELSEWHERE(word)]
+        return [f"{folder}/{sought(words)}" for folder in folders] or ["./file"]
+
+
+def sought(words: list[str]) -> str:
+    """A name that stands for those of the files which `find` finds."""
+    return next((name for option, name in pairwise(words) if option in ("-name", "-iname")), "file")
 
 
 class PastLimit(Exception):
@@ -91,6 +107,7 @@ class Script:
     """Every branch counts as taken, and a variable has each value that the script gives it."""
 
     def __init__(self, text: str, depth: int, variables: dict[str, str]) -> None:
+        text = _SPACE.sub(" ", text) if "IFS" in text else text
         self._source = text.replace("\0", "").encode(errors="replace")
         self.commands: list[Command] = []
         self.variables = variables
@@ -144,7 +161,10 @@ class Script:
             elif kind.endswith("_redirect"):
                 self._redirect(node, command, depth)
             else:
-                start, word = node.start_byte, self._word(node, depth)
+                before, start, word = len(self.commands), node.start_byte, self._word(node, depth)
+                if kind == "command_substitution" and words[:1] in (["export"], ["env"]):
+                    for inner in self.commands[before:]:
+                        inner.exported = True
                 # The grammar ends a word at an escaped line break, and goes on with a line that starts with an escape.
                 if words and start == end + 2 and self._source[end:start] == b"\\\n":
                     word = words.pop() + word
