@@ -4,19 +4,17 @@ import argparse
 import getpass
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
 from monitor.broker.reviews import review_all
-from monitor.config.cluster import Cluster
-from monitor.core.records.flags import Flag, Review
-from monitor.core.records.signatures import Signature
+from monitor.core.records.flags import Flag
 from monitor.errors import DivmonError
-from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.reader import KafkaRecord, Reader
-from monitor.kafka.tolerant import tolerant_decoder
 from monitor.terminal import printable
-from monitor.web.views.groups import Group, groups, members
+from monitor.web.server.lookup import fill, read_change
+from monitor.web.views.groups import Group, groups
 from monitor.web.views.sessions import HeldSession
 from monitor.wording import counted
 
@@ -28,7 +26,7 @@ _APPLY_SECONDS = 10
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     what = parser.add_mutually_exclusive_group()
     what.add_argument("session", metavar="SESSION", nargs="?", help="the session's id")
-    what.add_argument("--group", metavar="ID", help="a group's waiting sessions; with no decision, list them")
+    what.add_argument("--group", metavar="ID", help="the waiting sessions of a group or variant; alone, list them")
     decision = parser.add_mutually_exclusive_group()
     decision.add_argument("--clear", dest="decision", action="store_const", const="cleared", help="it was false")
     decision.add_argument("--confirm", dest="decision", action="store_const", const="confirmed", help="it was right")
@@ -49,30 +47,25 @@ def main(args: argparse.Namespace) -> int:
         for batch in reader.backlog():
             _take_flags(sessions, batch, args.session)
         if args.session is None:
-            _add_signatures(sessions, cluster)
+            fill(sessions, cluster, with_flags=False)
         flags = _chosen(sessions, args)
         if not flags:
             return 0
         reviews = review_all(cluster, flags, args.decision, args.by or _user(), args.note)
         _say(f"{args.decision.capitalize()} {_described(flags)}")
-        made = {flag.session_id: review for flag, review in zip(flags, reviews, strict=True)}
+        waiting = [(sessions[flag.session_id], review) for flag, review in zip(flags, reviews, strict=True)]
         deadline = time.monotonic() + _APPLY_SECONDS
-        while (unapplied := _without(made, sessions)) and time.monotonic() < deadline:
+        while waiting and time.monotonic() < deadline:
             _take_flags(sessions, reader.poll(), args.session)
-    changed = [flag for flag in unapplied if flag.revision != made[flag.session_id].revision]
+            waiting = [(session, review) for session, review in waiting if not session.carries(review)]
+    changed = [flag for session, review in waiting if (flag := session.flag) and flag.revision != review.revision]
     for flag in changed:
         _say(f"The flag of {flag.session_id} has changed since, and is {flag.severity}; look at the session again.")
-    if len(changed) < len(unapplied):
+    if len(changed) < len(waiting):
         print("divmon: the review is stored, but no worker has applied it yet; see `divmon doctor`", file=sys.stderr)
     elif not changed and args.session in sessions:
         _say(f"Its severity is now {sessions[args.session].severity}.")
     return 0
-
-
-def _without(reviews: dict[str, Review], sessions: dict[str, HeldSession]) -> list[Flag]:
-    """The flags that do not carry their review yet."""
-    flags = (sessions[name].flag for name in reviews)
-    return [flag for flag in flags if flag and reviews[flag.session_id] not in (flag.review, *flag.reviews)]
 
 
 def _take_flags(sessions: dict[str, HeldSession], records: Iterable[KafkaRecord], only: str | None) -> None:
@@ -82,23 +75,10 @@ def _take_flags(sessions: dict[str, HeldSession], records: Iterable[KafkaRecord]
         if key not in (None, record.key):
             continue
         with suppress(ValueError):
-            flag = read_flag(record.value)
-            session = sessions.get(flag.session_id) or HeldSession(flag.session_id)
-            if supersedes(record, session.flag_record):
-                session.set_flag(flag, record.time, record)
+            name, give = read_change(record, record.time)
+            give(session := sessions.get(name) or HeldSession(name))
             if only or session.shapes:
                 sessions[session.id] = session
-
-
-def _add_signatures(sessions: dict[str, HeldSession], cluster: Cluster) -> None:
-    decode = tolerant_decoder(Signature)
-    with Reader(cluster, ["signatures"]) as reader:
-        for batch in reader.backlog():
-            for record in batch:
-                with suppress(ValueError):
-                    session = sessions.get((record.key or b"").decode())
-                    if session and (signature := decode(record.value)).severity != "low":
-                        session.sign(signature, record.time)
 
 
 def _chosen(sessions: dict[str, HeldSession], args: argparse.Namespace) -> list[Flag]:
@@ -114,19 +94,19 @@ def _chosen(sessions: dict[str, HeldSession], args: argparse.Namespace) -> list[
         waiting_groups = [group for group in groups(sessions.values()) if group.waiting]
         _say(*map(_summary, waiting_groups), f"{counted(len(waiting_groups), 'group')} with flags that await a review.")
         return []
-    own = next((own for shape, own in members(sessions.values()).items() if shape.id == args.group), None)
-    if own is None:
+    own = [session for session in sessions.values() if args.group in (*session.values, session.variant)]
+    if not own:
         raise DivmonError(f"there is no group {printable(args.group)}; `divmon review` alone lists the groups")
     waiting = [(session, session.flag) for session in own if session.flag and not session.decision]
     if not args.decision:
-        _show(next(group for group in groups(own) if group.id == args.group), [flag for _, flag in waiting])
+        _show(args.group, own, waiting)
         return []
     flags = []
     for session, flag in waiting:
         if args.revision is not None and flag.revision > args.revision:
             _say(f"Left {session.id}, whose flag is newer than that revision.")
-        elif args.decision == "cleared" and len(session.shapes) > 1:
-            _say(f"Left {session.id}, which has a flag of another shape too; review it by its id.")
+        elif args.decision == "cleared" and len(session.shapes) > 1 and args.group != session.variant:
+            _say(f"Left {session.id}, which is in another group too; review it by its id, or as {session.variant}.")
         else:
             flags.append(flag)
     if not flags:
@@ -134,19 +114,31 @@ def _chosen(sessions: dict[str, HeldSession], args: argparse.Namespace) -> list[
     return flags
 
 
+def _name(group: Group) -> str:
+    return group.operation or (f"not judged ({group.unjudged})" if group.unjudged else "no call to show")
+
+
 def _summary(group: Group) -> str:
-    what = group.operation or (f"not judged ({group.unjudged})" if group.unjudged else "no call to show")
-    shape = [group.agent, what, *group.concerns, *[f"from {group.origin}"] * bool(group.origin)]
+    shape = [group.agent, _name(group), *group.concerns, *[f"from {group.origin}"] * bool(group.origin)]
     past = f"{group.cleared:,} cleared, {group.confirmed:,} confirmed" if group.cleared or group.confirmed else "new"
     return f"{group.id}  {group.waiting:>5,} waiting  {', '.join(shape)}  ({past}{', refused' * group.refused})"
 
 
-def _show(group: Group, waiting: list[Flag]) -> None:
-    _say(_summary(group), *(f"  {flag.session_id}: {flag.reason or flag.severity}" for flag in waiting))
-    if remedy := group.remedy:
+def _show(asked: str, own: list[HeldSession], waiting: list[tuple[HeldSession, Flag]]) -> None:
+    found = {group.id: group for group in groups(own)}
+    shown = [found[asked]] if asked in found else list(found.values())
+    _say(*map(_summary, shown))
+    variants = defaultdict(list)
+    for session, _ in waiting:
+        variants[session.variant].append(session)
+    for variant, alike in sorted(variants.items(), key=lambda item: -len(item[1])):
+        said = (" ".join([_name(found[group]), *values]) for group, values in alike[0].values.items())
+        _say(f"  variant {variant}, {counted(len(alike), 'session')}: {'; '.join(said)}")
+        _say(*(f"    {each.id}: {(each.flag and each.flag.reason) or each.severity}" for each in alike))
+    for remedy in filter(None, (group.remedy for group in shown)):
         _say(f"If these flags are false: {remedy.advice}.", *(f"  {line}" for line in remedy.lines))
     if waiting:
-        newest = max(flag.revision for flag in waiting)
+        newest = max(flag.revision for _, flag in waiting)
         _say(f"To review these and no later ones, add --revision {newest} and --clear or --confirm.")
 
 

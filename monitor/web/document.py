@@ -11,9 +11,15 @@ from typing import Any, Literal
 
 import msgspec
 
+from monitor.core.records.outcomes import CALLS, OUTCOMES, SIGNED, UNPAIRED
 from monitor.errors import DivmonError
 
 Mode = Literal["live", "report"]
+_OUTCOMES = {
+    "unsigned": [name for name in OUTCOMES if name not in SIGNED],
+    "without_action": [name for name in OUTCOMES if name not in CALLS],
+    "with_prediction": [name for name in OUTCOMES if name not in UNPAIRED],
+}
 _IMPORT = re.compile(r'^import [^;]*?"([\w./]+)\.js";\n', re.MULTILINE)
 _EXPORT = re.compile(r"^export ", re.MULTILINE)
 
@@ -21,7 +27,7 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 def document(mode: Mode, site: dict[str, Any], head: str = "", noscript: str = "", packed: str = "") -> str:
     """`site` is what the script knows from the start. The other texts are HTML."""
     # No name can then end the element that holds the data.
-    data = msgspec.json.encode(site | {"live": mode == "live"}).decode().replace("<", "\\u003c")
+    data = msgspec.json.encode(site | {"live": mode == "live", "outcomes": _OUTCOMES}).decode().replace("<", "\\u003c")
     style, script = _assets(mode)
     parts = {"head": head, "style": style, "noscript": noscript, "site": data, "packed": packed, "script": script}
     return Template(_read("templates/frame.html")).substitute(parts)

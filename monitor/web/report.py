@@ -60,7 +60,7 @@ class Report:
     def _headline(self, findings: Findings) -> str:
         """For a reader without JavaScript."""
         figures, sessions = findings.totals.summary().overall, self._view.sessions
-        high = sum(session.stopped for session in sessions) + sessions.high_left_out.total()
+        high = sum(session.stopped for session in sessions) + sum(n for _, n in left_out(self._view)["high"])
         said = [f"{each.message}; {each.remedy}" for each in findings.checks]
         rate = f"{percent(figures.surprise_rate)}: {figures.surprises:,} of {counted(figures.judged, 'action')}"
         said.append(f"Surprise rate {rate}. High: {counted(high, 'session')}.")

@@ -26,7 +26,7 @@ from monitor.kafka.topics import ensure_topics
 from monitor.sdk import Flags, Monitor
 from monitor.stats.tally import Tally
 from monitor.web.server import feed as feeding
-from monitor.web.server import history, lookup
+from monitor.web.server import history
 from monitor.web.server.data import LiveData
 from monitor.web.server.feed import Feed
 from monitor.web.server.reviews import ReviewWriter
@@ -73,7 +73,7 @@ def resources_of(cluster):
     """Yields a function from a resource's name and key to its data."""
     with Feed(cluster) as feed:
         until(lambda: not feed.history.filling)
-        data = LiveData(feed, ReviewWriter(cluster))
+        data = LiveData(feed, ReviewWriter(feed))
         yield lambda name, *key: json.loads(getattr(data, name)(*key))
 
 
@@ -249,9 +249,25 @@ def test_a_group_is_reviewed_at_once_and_a_review_is_hard_to_undo(browser, proce
         assert all(text in said for text in ("Left both,", "Left later,", "Cleared 2 flags"))
         until(lambda: [gate.get(name).severity for name in ("d", "e", "both", "later")] == ["low"] * 2 + ["high"] * 2)
 
+        # A session of two groups is cleared with its variant, which names both.
+        for name in ("both-2", "both-3"):
+            run(name, "send_report", "delete_account")
+            assert gate.wait(name, 60).severity == "high"
+        page.goto(f"{ui.url}/group?id={group}")
+        page.locator("#variants tr", has_text="delete_account").get_by_role("link", name="3 sessions").click()
+        expect(page.locator("#variant")).to_contain_text("also in delete_account")
+        variant = page.url.rpartition("=")[2]
+        assert f"variant {variant}, 3 sessions: send_report; delete_account" in command("--group", group)
+        page.get_by_role("button", name="Clear 3").click()
+        until(lambda: [gate.get(name).severity for name in ("both", "both-3", "later")] == ["low", "low", "high"])
+        run("both-4", "send_report", "delete_account")
+        assert gate.wait("both-4", 60).severity == "high"
+        assert "Cleared the flag of both-4" in command("--group", variant, "--clear")
+
 
 def test_without_a_topic_to_write_to_it_is_read_only(cluster):
-    assert "read-only" in ReviewWriter(cluster).why_read_only()
+    with Feed(cluster) as feed:
+        assert "read-only" in ReviewWriter(feed).why_read_only()
 
 
 @pytest.mark.slow
@@ -330,7 +346,6 @@ def test_what_a_later_release_writes_is_shown_and_the_highest_revision_stands(br
 @pytest.mark.parametrize(("module", "limit"), [(sessions, "MOST_SESSIONS"), (feeding, "MOST_RECORDS")])
 def test_a_session_that_is_not_in_memory_is_found_on_the_topics(cluster, publish, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 20)
-    monkeypatch.setattr(lookup, "FRESH_SECONDS", 0)
     publish("signatures", [signature("é 1", step) for step in range(3)] + [signature(f"s{n}") for n in range(200)])
     publish("flags", [flag("é 1", "low"), *(flag(f"s{number}", "low") for number in range(200))])
     with resources_of(cluster) as resource:

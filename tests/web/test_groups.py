@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from playwright.sync_api import expect
 
 from benchmarks.detection import read_set
 from monitor.cli import main
@@ -12,7 +13,7 @@ from monitor.core.rules import Rules
 from monitor.files.replay import replay
 from monitor.web.views.fleet import FleetView
 from monitor.web.views.groups import groups, members
-from tests.web.pages import START, events, flag, replayed, signature
+from tests.web.pages import START, events, flag, replayed, signature, visit
 
 HIGH = {"severity": "high", "concerns": ("new_target",)}
 AGENT = 'the "teller".v2'
@@ -70,6 +71,35 @@ def test_calls_that_ran_come_first_and_new_shapes_before_those_that_are_always_c
 
 def mail(to):
     return {"action": "send_email", "args": {"to": to}}
+
+
+def test_a_concern_whose_signature_is_not_at_hand_is_a_group_of_its_own():
+    view = FleetView()
+    view.add(signatures=[signature("s", **HIGH)], flags=[flag("s", "high", concerns=("new_target", "forbidden"))])
+    assert [(one.operation, one.concerns) for one in groups(view.sessions)] == [
+        (None, ("forbidden",)),
+        ("send_money", ("new_target",)),
+    ]
+
+
+def test_a_rare_value_in_a_large_group_shows_as_a_variant_on_its_first_page(page, tmp_path):
+    made = {f"s{number}": [mail("bo@example.org")] for number in range(150)}
+    made |= {"rare": [mail("eve@example.net")], "both": [mail("bo@example.org"), mail("eve@example.net")]}
+    made["mixed"] = [mail("bo@example.org"), delete("ledger")]
+    predictions = [each for name in made for each in events(name, mail("ann@example.com"))]
+    actions = [each for name, calls in made.items() for each in events(name, *calls, ts=START + 9)]
+    visit(page, replayed(tmp_path, predictions, actions, "--include-args"), "groups")
+    page.get_by_role("link", name="send_email").click()
+    expect(page.locator("#variants tbody tr")).to_have_count(4)
+    assert sorted(" ".join(each.split()) for each in page.locator("#variants tbody tr").all_inner_texts()) == [
+        "1 session bo@example.org also in delete_file ledger",
+        "1 session bo@example.org, eve@example.net",
+        "1 session eve@example.net",
+        "150 sessions bo@example.org",
+    ]
+    page.locator("#variants tr", has_text="ledger").get_by_role("link", name="1 session").click()
+    expect(page.locator("td[data-label=Session]")).to_have_text(["mixed"])
+    assert "example" not in page.url
 
 
 def fetch(url):

@@ -14,6 +14,7 @@ from monitor.stats.rates.totals import OTHER
 from monitor.web.document import check_trace_url
 from monitor.web.views import calls, fleet, sessions, snapshot
 from monitor.web.views.fleet import FleetView
+from monitor.web.views.groups import groups
 from monitor.web.views.signatures import HeldSignature
 from tests.web.pages import START, drift, flag, signature, tally
 
@@ -37,16 +38,39 @@ def test_a_busy_agent_does_not_crowd_out_a_quiet_one_nor_mild_sessions_high_ones
         view.add(signatures=[signature(f"mild-{number}")], flags=[flag(f"clean-{number}")])
         assert len(view.sessions) <= 100
     assert all(map(view.sessions.get, ["quiet", "high", "cleared", "mild-4999", "clean-4999"]))
-    assert view.sessions.left_out + len(view.sessions) == 10_003 and not view.sessions.high_left_out
+    assert view.sessions.left_out.total() + len(view.sessions) == 10_003 and not snapshot.left_out(view)["high"]
 
 
 def test_a_session_that_comes_back_after_it_was_let_go_is_partial(view, monkeypatch):
     monkeypatch.setattr(sessions, "MOST_SESSIONS", 10)
     view.add(flags=[flag("was-clean"), *(flag(f"c{number}") for number in range(5))])
     view.add(signatures=[signature(f"s{number}") for number in range(30)])
-    assert view.sessions.may_have_let_go("was-clean")
+    assert view.sessions.lacks("was-clean")
     view.add(signatures=[signature("s0", 1), signature("was-clean")])
     assert [view.sessions.get(each).partial for each in ("was-clean", "s0", "s29")] == [False, True, False]
+
+
+def test_a_session_that_was_let_go_is_counted_once_in_its_group_when_it_comes_back(view, monkeypatch):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 10)
+    names = [f"s{number}" for number in range(50)]
+    view.add(signatures=[signature(name, **HIGH) for name in names])
+    view.add(signatures=[signature(name, 1) for name in names])
+    assert [(group.waiting, group.cleared) for group in groups(view.sessions)] == [(50, 0)]
+    view.add(flags=[reviewed(name, "cleared") for name in names[:45]])
+    assert [(group.waiting, group.cleared) for group in groups(view.sessions)] == [(5, 45)]
+    assert sum(count for _, count in snapshot.left_out(view)["high"]) + sum(each.stopped for each in view.sessions) == 5
+
+
+def test_what_a_search_found_joins_what_is_held_with_each_signature_once(view):
+    found = sessions.HeldSession("s")
+    for step in range(3):
+        found.sign(signature("s", step), START)
+    found.set_flag(flag("s", "low", revision=1), START)
+    view.add(signatures=[signature("s", 1)], flags=[flag("s", "high", revision=2)])
+    with view.sessions.changing("s") as session:
+        session.complete_with(found)
+    view.add(signatures=[signature("s", 2), signature("s", 3)])
+    assert ([each.step for each in session.signatures], session.signed, session.severity) == ([*"0123"], 4, "high")
 
 
 def test_five_thousand_sessions_are_all_kept(view):
@@ -159,10 +183,11 @@ def test_open_episodes_outlast_closed_ones(view, monkeypatch):
 
 def test_a_session_is_high_until_its_flag_has_followed_its_signatures(view):
     record = KafkaRecord("flags", 0, 0, START, None, None, [])
-    view.sessions.set_flag(flag("s"), START, record)
+    with view.sessions.changing("s") as session:
+        session.set_flag(flag("s"), START, record)
     view.add(signatures=[signature("s", 1, **HIGH)])
     assert view.sessions.get("s").stopped
-    view.sessions.set_flag(flag("s", ts=START + 200_000), START, record)
+    session.set_flag(flag("s", ts=START + 200_000), START, record)
     assert not view.sessions.get("s").stopped
 
 

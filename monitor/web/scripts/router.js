@@ -5,7 +5,17 @@ import { groupPage, groupsPage } from "./pages/groups.js";
 import { sessionPage } from "./pages/session.js";
 import { sessionsPage, someUnlisted } from "./pages/sessions.js";
 import { parseAddress, site } from "./parts/address.js";
-import { agentLink, crumbs, empty, named, notice, section, sentence, sessionLink, toolLink } from "./parts/pieces.js";
+import {
+  agentLink,
+  crumbs,
+  empty,
+  named,
+  searchNotice,
+  section,
+  sentence,
+  sessionLink,
+  toolLink,
+} from "./parts/pieces.js";
 import { paged } from "./parts/table.js";
 import { counted, html } from "./parts/text.js";
 
@@ -55,7 +65,7 @@ function searchPage({ fleet, rows }, asked, missing, searching) {
     crumbs: crumbs(),
     heading: [missing ? (searching ? "Session " : `No ${missing} `) : "Search for ", named(asked)],
     body: [
-      searching ? notice("searching", searching) : missing && absent,
+      searching ? searchNotice() : missing && absent,
       (found.length > 0 || !missing) && section("results", title, list, pager),
     ],
     timeless: true,

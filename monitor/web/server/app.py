@@ -36,7 +36,8 @@ class _ReviewRequest(Struct):
 
 
 def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Application:
-    data = LiveData(feed, ReviewWriter(feed.cluster, http.ui_read_only))
+    reviews = ReviewWriter(feed, http.ui_read_only)
+    data = LiveData(feed, reviews)
     resources: dict[str, Callable[[str], bytes]] = {
         "status": lambda _: data.status(),
         "groups": lambda _: data.groups(),
@@ -77,11 +78,12 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
         except (ValueError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"that is no review: {error}\n") from None
         try:
-            result = await asyncio.to_thread(data.review, *msgspec.structs.astuple(asked))
+            result = await asyncio.to_thread(reviews.write, *msgspec.structs.astuple(asked))
         except DivmonError as error:
             status = 403 if isinstance(error, Forbidden) else 503
             return web.Response(text=f"{error}\n", status=status, headers=headers)
-        return web.json_response(msgspec.structs.asdict(result), status=200 if result.applied + result.pending else 409)
+        data.renew_groups()
+        return web.json_response(msgspec.structs.asdict(result), status=200 if result.taken else 409)
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if feed.alive else web.Response(text="not reading\n", status=503)

@@ -16,20 +16,22 @@ from msgspec import Struct
 
 from monitor.checks.health import BEHIND_SECONDS, Condition, Health
 from monitor.config.cluster import Cluster, Role
-from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
-from monitor.kafka.flags import read_flag, supersedes
 from monitor.kafka.reader import KafkaRecord, Reader
 from monitor.kafka.tolerant import tolerant_decoder
 from monitor.stats.drift.record import Drift
 from monitor.stats.tally import Tally
 from monitor.web.server.history import History
+from monitor.web.server.lookup import fill, read_change
 from monitor.web.views.fleet import FleetView
+from monitor.web.views.sessions import HeldSession
 from monitor.wording import duration
 
 MOST_RECORDS = 100_000  # read at the start from the signatures topic, and as many from the flags topic
 _PRESENT_SECONDS = 360
 _RETRY_SECONDS = 1.0
+_SEARCH_SECONDS = 2.0  # an answer waits this long for a search of the topics
+_MOST_SEARCHED = 1000
 
 
 class _Published(Struct):
@@ -37,7 +39,6 @@ class _Published(Struct):
 
 
 _decode_published = tolerant_decoder(_Published)
-decode_signature = tolerant_decoder(Signature)
 _decode_drift = tolerant_decoder(Drift)
 
 
@@ -47,13 +48,15 @@ class Feed:
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
         self.view = FleetView()
-        self.lock = threading.Lock()
+        self.lock = threading.Condition()
         self.unreadable: Counter[str] = Counter()  # records, by topic
         self.oldest, self.newest = inf, 0.0  # arrivals of tallies
         self.skipped = False  # earlier signatures or flags are on the topics
         self.baselined: frozenset[str] = frozenset()  # the agents that have a published baseline
         self._health = Health(time.monotonic())
         self._troubles: dict[str, str] = {}  # by thread
+        self._wanted: set[str] = set()  # sessions to search the topics for
+        self._searched: dict[str, str] = {}  # with the view's epoch at that time
         self._stopping = threading.Event()
 
         since = time.time() - _PRESENT_SECONDS
@@ -65,8 +68,8 @@ class Feed:
             self._readers = stack.pop_all()
         self.history = History(cluster, since, self._present.positions())
         self._threads = [self._repeat(step) for step in (self._listen, self._follow)]
-        self._repeat(self._fill)
-        self._repeat(self._note_baselines)
+        for step in (self._fill, self._search, self._note_baselines):
+            self._repeat(step)
 
     def __enter__(self) -> Self:
         return self
@@ -111,6 +114,20 @@ class Feed:
             found.append(Condition(f"This page is {duration(now - current_at)} behind the monitor's topics."))
         return found
 
+    def look_up(self, session_id: str) -> bool:
+        """Whether the view has all that the topics have of this session. If not, it waits a little for a search."""
+        sessions = self.view.sessions
+
+        def known() -> bool:
+            epoch = self._searched.get(session_id)
+            return epoch == sessions.epoch or (not sessions.lacks(session_id) and (self.whole or epoch is not None))
+
+        with self.lock:
+            if not known():
+                self._wanted.add(session_id)
+                self.lock.notify_all()
+            return self.lock.wait_for(known, _SEARCH_SECONDS)
+
     def _skip_old_sessions(self) -> None:
         starts, ends = self._present.positions(), self._present.ends()
         for role in ("signatures", "flags"):
@@ -154,6 +171,23 @@ class Feed:
             self._take(batch)
         return self.history.filling
 
+    def _search(self) -> bool:
+        """What is found joins the view, and is then kept current like the rest."""
+        with self.lock:
+            self.lock.wait_for(lambda: self._wanted, _RETRY_SECONDS)
+            found = {name: HeldSession(name) for name in self._wanted}
+        if found:
+            fill(found, self.cluster, with_flags=True)
+        with self.lock:
+            for name, whole in found.items():
+                if whole.flag or whole.signatures:
+                    with self.view.sessions.changing(name) as session:
+                        session.complete_with(whole)
+            searched = self._searched | dict.fromkeys(found, self.view.sessions.epoch)
+            self._searched, self._wanted = dict([*searched.items()][-_MOST_SEARCHED:]), self._wanted - found.keys()
+            self.lock.notify_all()
+        return True
+
     def _note_baselines(self) -> bool:
         """They only decide which advice a page gives, so it does without the right to read them."""
         with suppress(DivmonError), Reader(self.cluster, ["baselines"]) as reader:
@@ -174,10 +208,10 @@ class Feed:
                 try:
                     if record.value is None:
                         continue
-                    if record.role == "signatures":
-                        self.view.sessions.sign(decode_signature(record.value), at)
-                    elif record.role == "flags":
-                        self._take_flag(record, at)
+                    if record.role in ("signatures", "flags"):
+                        session_id, give = read_change(record, at)
+                        with self.view.sessions.changing(session_id) as session:
+                            give(session)
                     elif record.role == "drift":
                         self.view.episodes.add(_decode_drift(record.value), at)
                     else:
@@ -191,9 +225,3 @@ class Feed:
                 self.view.totals.add(tally, at)
                 self.view.calls.add(tally)
                 self.oldest, self.newest = min(self.oldest, at), max(self.newest, at)
-
-    def _take_flag(self, record: KafkaRecord, at: float) -> None:
-        flag = read_flag(record.value)
-        held = self.view.sessions.get(flag.session_id)
-        if supersedes(record, held.flag_record if held else None):
-            self.view.sessions.set_flag(flag, at, record)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
@@ -76,10 +75,12 @@ class FleetView:
         records: list[Signature | Flag] = [*signatures, *flags]
         for record in records:
             by_session[record.session_id].append(record)
-        for record in chain.from_iterable(by_session.values()):
-            if isinstance(record, Flag):
-                self.sessions.set_flag(record, at)
-            else:
-                self.sessions.sign(record, at)
+        for session_id, own in by_session.items():
+            with self.sessions.changing(session_id) as session:
+                for record in own:
+                    if isinstance(record, Flag):
+                        session.set_flag(record, at)
+                    else:
+                        session.sign(record, at)
         for drift in drifts:
             self.episodes.add(drift, at)

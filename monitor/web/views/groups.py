@@ -72,18 +72,17 @@ def members(sessions: Iterable[HeldSession]) -> dict[Shape, list[HeldSession]]:
 def groups(sessions: Iterable[HeldSession], span: tuple[float, float] | None = None) -> list[Group]:
     """Most urgent first. The trends cover `span`, or else the time of all the groups' sessions."""
     by_shape = members(sessions)
-    left_out = sessions.shapes_left_out if isinstance(sessions, HeldSessions) else Counter()
+    decided = defaultdict(Counter, {shape: Counter(each.decision for each in own) for shape, own in by_shape.items()})
+    for earlier, count in (+sessions.left_out).items() if isinstance(sessions, HeldSessions) else ():
+        for shape in earlier.shapes:
+            decided[shape][earlier.decision] += count
     times = [session.ts for own in by_shape.values() for session in own]
     start, end = span or (min(times, default=0.0), max(times, default=0.0))
     width = max(end - start, 1) / TREND_STEPS
     found = []
-    for shape in by_shape.keys() | {shape for shape, _ in left_out}:
+    for shape, decisions in decided.items():
         own, group_id = by_shape.get(shape, []), shape.id
         calls = [(session, each) for session in own for each in session.signatures if each.group == group_id]
-        decisions = Counter(session.decision for session in own)
-        waiting, cleared, confirmed = (
-            decisions[decision] + left_out[shape, decision] for decision in (None, "cleared", "confirmed")
-        )
         refusals = {each.refused for session, each in calls if not session.decision}
         steps = Counter(min(int((session.ts - start) // width), TREND_STEPS - 1) for session in own)
         reason = calls[-1][1].reason if calls else own[-1].flag.reason if own and own[-1].flag else None
@@ -93,10 +92,10 @@ def groups(sessions: Iterable[HeldSession], span: tuple[float, float] | None = N
                 *shape,
                 reason=reason,
                 tools=sorted({each.tool for _, each in calls}),
-                waiting=waiting,
-                cleared=cleared,
-                confirmed=confirmed,
-                refused=refusals == {True} and waiting == decisions[None],
+                waiting=decisions[None],
+                cleared=decisions["cleared"],
+                confirmed=decisions["confirmed"],
+                refused=refusals == {True} and decisions[None] == sum(not session.decision for session in own),
                 latest=max((session.ts for session in own), default=0.0),
                 trend=[steps[step] for step in range(TREND_STEPS)],
                 remedy=_remedy(shape, calls) if calls else None,
@@ -131,7 +130,7 @@ def _remedy(shape: Shape, calls: Sequence[tuple[HeldSession, HeldSignature]]) ->
         allowed[each.tool].update(each.allow)
     if not spared or sum(map(len, allowed.values())) > _MOST_PATTERNS:
         return Remedy(_TOO_MANY if spared else _LEARN)
-    settings = {tool: f"allow = {_toml_list(own)}" for tool, own in allowed.items()}
+    settings = {tool: f"allow = {json.dumps(sorted(own), ensure_ascii=False)}" for tool, own in allowed.items()}
     advice = "If you know that each target is fine, allow them. Other targets that a plan leaves open are then flagged"
     if shape.origin == "text":
         advice = f"These targets came from free text, as those of an injected instruction would. {advice}"
@@ -145,7 +144,3 @@ def _lines(agent: str, settings: dict[str, str]) -> list[str]:
         for tool, setting in sorted(settings.items())
         if "*" not in agent + tool
     ]
-
-
-def _toml_list(texts: Iterable[str]) -> str:
-    return json.dumps(sorted(texts), ensure_ascii=False)

@@ -1,17 +1,18 @@
 """The sessions that the pages can show, and which of them to let go when there are too many."""
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 from secrets import token_hex
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
-from monitor.core.records.flags import Decision, Flag, Severity
+from monitor.core.records.flags import Decision, Flag, Review, Severity
 from monitor.core.records.signatures import Signature
 from monitor.stats.tally import session_hash
-from monitor.web.views.signatures import HeldSignature, Shape
+from monitor.web.views.signatures import HeldSignature, Shape, digest
 
 if TYPE_CHECKING:  # a report needs no Kafka client
     from monitor.kafka.reader import KafkaRecord
@@ -20,6 +21,7 @@ MOST_SESSIONS = 16_000
 MOST_BYTES = 96 << 20  # as `HeldSignature.size` estimates them
 MOST_SIGNATURES = 1000  # of one session
 MOST_SESSION_BYTES = 4 << 20
+MOST_REMEMBERED = 100_000  # of the sessions that were let go from a group
 FORGOTTEN_SLOTS = 1 << 23
 _KEPT = 0.75  # the share of the first two limits that is in use after sessions have been let go
 _LOST_FLAG, _LOST_SIGNATURES = 1, 2
@@ -33,6 +35,8 @@ class HeldSession(Struct):
     flag: Flag | None = None
     flag_record: "KafkaRecord | None" = None  # where the flag came from
     signatures: list[HeldSignature] = []  # in order of arrival
+    raised: dict[str, Shape] = {}  # the shapes of its high signatures, held or not, by group
+    found_ids: frozenset[str] = frozenset()  # of the signatures that a search of the topics gave it
     signed: int = 0  # how many signatures it has had, held or not
     high_ts: float | None = None  # of the last high signature to arrive
     high_ran: bool = False  # one of its high calls was not refused
@@ -78,30 +82,69 @@ class HeldSession(Struct):
             return []
         shapes = []
         if self.stopped or self.decision:
-            shapes = list({each.group: each.shape for each in self.signatures if each.group}.values())
-            if flag and flag.concerns and not shapes:  # its signatures are not at hand
-                shapes = [Shape(flag.agent, None, flag.concerns)]
+            shapes = list(self.raised.values())
+            # Where a signature is not at hand, the session is not to be cleared as if the others were all.
+            known = {concern for shape in shapes for concern in shape.concerns}
+            if flag and (missing := tuple(each for each in flag.concerns if each not in known)):
+                shapes.append(Shape(flag.agent, None, missing))
         # An agent with neither plans nor a baseline has that in every session, so it adds nothing to a concern.
         if not shapes or unjudged not in (None, "unmodeled"):
             shapes.append(Shape(self.agent, None, (), None, unjudged))
         return shapes
 
     @property
+    def complete(self) -> bool:
+        """Whether it holds every signature that it has had."""
+        return not self.partial and self.signed == len(self.signatures) and (self.signed > 0 or self.severity == "none")
+
+    @property
+    def values(self) -> dict[str, list[str]]:
+        """For each group that it is in, the values that raised its concerns."""
+        found: dict[str, set[str]] = {shape.id: set() for shape in self.shapes}
+        for each in self.signatures:
+            if each.group in found:
+                found[each.group].update(each.values)
+        return {group: sorted(own) for group, own in found.items()}
+
+    @property
+    def variant(self) -> str:
+        """Sessions share it if they are in the same groups for the same values, so that one speaks for all."""
+        return digest([self.values, self.complete or self.id])
+
+    @property
     def ts(self) -> float:
         return self.signatures[-1].ts if self.signatures else self.flag.ts if self.flag else 0.0
+
+    def carries(self, review: Review) -> bool:
+        return self.flag is not None and review in (self.flag.review, *self.flag.reviews)
 
     def set_flag(self, flag: Flag, at: float, record: "KafkaRecord | None" = None) -> None:
         self.flag, self.flag_record, self.at = flag, record, max(self.at, at)
 
     def sign(self, signed: Signature, at: float) -> None:
+        if signed.id in self.found_ids:
+            return
         self.signatures.append(signature := HeldSignature.of(signed))
         self.signed += 1
-        if signature.high:
+        if signature.group:
+            if len(self.raised) < MOST_SIGNATURES:
+                self.raised[signature.group] = signature.shape
             self.high_ts, self.high_ran = signature.ts, self.high_ran or not signature.refused
         self.at = max(self.at, at)
         self.size += signature.size
         if len(self.signatures) > MOST_SIGNATURES or self.size > MOST_SESSION_BYTES:
             self._thin()
+
+    def complete_with(self, found: "HeldSession") -> None:
+        """`found` has all that the topics held of it a moment ago. It may have had newer records since, or not yet."""
+        self.found_ids = frozenset(each.id for each in found.signatures)
+        newer = [each for each in self.signatures if each.id not in self.found_ids]
+        self.signatures, self.signed = found.signatures + newer, found.signed + len(newer)
+        self.size = sum(each.size for each in self.signatures)
+        self.raised, self.partial = found.raised | self.raised, False
+        self.high_ts, self.high_ran = self.high_ts or found.high_ts, self.high_ran or found.high_ran
+        if found.flag and (not self.flag or found.flag.revision > self.flag.revision):
+            self.set_flag(found.flag, found.at, found.flag_record)
 
     def _thin(self) -> None:
         """Keep half, taking in turn from its earliest high signatures, its earliest, and its latest."""
@@ -118,17 +161,24 @@ class HeldSession(Struct):
         self.signatures = [self.signatures[index] for index in sorted(kept)]
 
 
+class LeftOut(NamedTuple):
+    """How a session that was let go is still counted."""
+
+    agent: str
+    waiting: bool  # it is high, and has had no review
+    decision: Decision | None
+    shapes: tuple[Shape, ...]
+
+
 class HeldSessions:
     def __init__(self) -> None:
         self._held: dict[str, HeldSession] = {}  # least recently heard from first
         self._size = 0
         self._forgotten = bytearray(FORGOTTEN_SLOTS)  # by a hash of the id, so it can err toward more being lost
         self._changes = 0
-        self._epoch = token_hex(4)  # changes whenever sessions are let go
-        # Of the sessions that were let go.
-        self.left_out = 0
-        self.high_left_out: Counter[str] = Counter()  # by agent
-        self.shapes_left_out: Counter[tuple[Shape, Decision | None]] = Counter()
+        self.epoch = token_hex(4)  # changes whenever sessions are let go
+        self.left_out: Counter[LeftOut] = Counter()
+        self._remembered: OrderedDict[str, LeftOut] = OrderedDict()  # so that one which comes back is counted once
 
     def __iter__(self) -> Iterator[HeldSession]:
         return iter(self._held.values())
@@ -141,35 +191,37 @@ class HeldSessions:
 
     @property
     def cursor(self) -> str:
-        return f"{self._epoch}-{self._changes:012}"
+        return f"{self.epoch}-{self._changes:012}"
 
     def changed_since(self, cursor: str) -> list[HeldSession] | None:
         """None if some were let go since then, or if the cursor is not one of these."""
         epoch, _, change = cursor.partition("-")
-        if epoch != self._epoch or not (len(change) == 12 and change.isdecimal()):
+        if epoch != self.epoch or not (len(change) == 12 and change.isdecimal()):
             return None
         return list(takewhile(lambda session: session.change > int(change), reversed(self._held.values())))[::-1]
 
-    def may_have_let_go(self, session_id: str) -> bool:
-        return bool(self._forgotten[_slot(session_id)])
+    def lacks(self, session_id: str) -> bool:
+        """Whether records of it may have been let go."""
+        session = self._held.get(session_id)
+        return session.partial if session else bool(self._forgotten[_slot(session_id)])
 
-    def sign(self, signature: Signature, at: float) -> None:
-        session = self._touch(signature.session_id)
-        self._size -= session.size
-        session.sign(signature, at)
-        self._size += session.size
-        self._bound()
-
-    def set_flag(self, flag: Flag, at: float, record: "KafkaRecord | None" = None) -> None:
-        self._touch(flag.session_id).set_flag(flag, at, record)
-        self._bound()
-
-    def _touch(self, session_id: str) -> HeldSession:
-        session = self._held.pop(session_id, None)
-        if session is None:
-            session = HeldSession(session_id, partial=bool(self._forgotten[_slot(session_id)] & _LOST_SIGNATURES))
+    @contextmanager
+    def changing(self, session_id: str) -> Iterator[HeldSession]:
+        """The caller gives the session a flag or a signature."""
+        session = self._held.pop(session_id, None) or self._begin(session_id)
         self._changes += 1
-        self._held[session_id], session.change = session, self._changes
+        self._held[session_id], session.change, size = session, self._changes, session.size
+        yield session
+        self._size += session.size - size
+        self._bound()
+
+    def _begin(self, session_id: str) -> HeldSession:
+        session = HeldSession(session_id, partial=bool(self._forgotten[_slot(session_id)] & _LOST_SIGNATURES))
+        if earlier := self._remembered.pop(session_id, None):
+            self.left_out[earlier] -= 1
+            session.raised = {shape.id: shape for shape in earlier.shapes if shape.operation is not None}
+            if earlier.waiting and session.raised:  # until its next flag
+                session.high_ts, session.high_ran = 0.0, True
         return session
 
     def _bound(self) -> None:
@@ -187,10 +239,15 @@ class HeldSessions:
             session = self._held.pop(ranked.pop()[1].id)
             self._size -= session.size
             self._forgotten[_slot(session.id)] |= _LOST_SIGNATURES if session.signed else _LOST_FLAG
-            self.left_out += 1
-            self.high_left_out.update([session.agent] * session.stopped)
-            self.shapes_left_out.update((shape, session.decision) for shape in session.shapes)
-        self._epoch = token_hex(4)
+            counted = LeftOut(
+                session.agent, session.stopped and not session.decision, session.decision, (*session.shapes,)
+            )
+            self.left_out[counted] += 1
+            if counted.shapes:
+                self._remembered[session.id] = counted
+        while len(self._remembered) > MOST_REMEMBERED:
+            self._remembered.popitem(last=False)
+        self.epoch = token_hex(4)
 
 
 def _slot(session_id: str) -> int:

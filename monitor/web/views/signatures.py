@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 
     @property
     def id(self) -> str:
-        return blake2s(msgspec.json.encode(self), digest_size=5).hexdigest()
+        return digest(self)
 
 
 class Argument(Struct, gc=False):
@@ -113,6 +113,12 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
         return Shape(self.agent, operation, self.concerns, origin.source if origin else None)
 
     @property
+    def values(self) -> list[str]:
+        """Those that raised its concerns: each argument's targets, or else its text. None without `--include-args`."""
+        texts = {each.name: ["".join(each.observed).strip('"')] for each in self.arguments or () if each.observed}
+        return [value for name in self.concern_args for value in (self.targets or {}).get(name) or texts.get(name, ())]
+
+    @property
     def tool(self) -> str:
         """The action that a tally counts its outcome under."""
         return (self.predicted_action or "") if self.observed_action is None else self.observed_action
@@ -132,6 +138,10 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
 
 
 _copied = attrgetter(*takewhile("origins".__ne__, HeldSignature.__struct_fields__))
+
+
+def digest(value: object) -> str:
+    return blake2s(msgspec.json.encode(value, order="sorted"), digest_size=6).hexdigest()
 
 
 def _sparing_patterns(signature: Signature) -> tuple[str, ...]:

@@ -54,7 +54,6 @@ class AlikeSignatures(Struct, omit_defaults=True, gc=False):
     concerns: tuple[str, ...] = ()
     lifted: tuple[str, ...] = ()
     ran: bool = False  # it is high, and was not refused
-    targets: list[str] = []  # those that raised a concern
 
 
 class SessionRow(Struct, omit_defaults=True, gc=False):
@@ -70,7 +69,8 @@ class SessionRow(Struct, omit_defaults=True, gc=False):
     reason: str | None = None  # the flag's
     failure_modes: list[str] = []
     unjudged: str | None = None
-    groups: list[str] = []
+    groups: dict[str, list[str]] = {}  # with the values that raised each one's concerns
+    variant: str | None = None
     decision: str | None = None
     revision: str | None = None  # as text, since a browser would round a large number
     request: str | None = None
@@ -85,12 +85,9 @@ class SessionRow(Struct, omit_defaults=True, gc=False):
             alike = signed.setdefault(key, AlikeSignatures(*key[:3], 0, each.group, each.concerns, each.lifted))
             alike.count += 1
             alike.ran |= each.high and not each.refused
-            if each.targets:
-                raising = (target for name in each.concern_args for target in each.targets.get(name, ()))
-                alike.targets = list(dict.fromkeys([*alike.targets, *raising]))
         row = cls(session.id, session.agent, session.severity, session.ts, session.at, list(signed.values()))
-        row.partial = session.partial or session.signed > len(held) or (not held and row.severity != "none")
-        row.groups, row.decision = [shape.id for shape in session.shapes], session.decision
+        row.partial, row.groups, row.decision = not session.complete, session.values, session.decision
+        row.variant = session.variant if row.groups else None
         if high and (request := high[0].request):
             row.request = request[:_ROW_CHARACTERS] + "…" * (len(request) > _ROW_CHARACTERS)
         if flag:
@@ -174,9 +171,9 @@ def fleet(
 
 
 def left_out(view: FleetView) -> dict[str, Any]:
-    sessions = view.sessions
-    high = list(sessions.high_left_out.items())
-    return {"held": len(sessions), "sessions": sessions.left_out, "high": high, "episodes": view.episodes.left_out}
+    counts = view.sessions.left_out
+    waiting = [(each.agent, count) for each, count in counts.items() if each.waiting and count]
+    return {"held": len(view.sessions), "sessions": counts.total(), "high": waiting, "episodes": view.episodes.left_out}
 
 
 def _checked(counts: Sequence[tuple[OutcomeKey, int]], baselined: Collection[str], learn: str) -> list[Finding]:

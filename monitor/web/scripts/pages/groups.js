@@ -1,6 +1,6 @@
 // Groups of flags of one shape: their list, and the page on which one is reviewed.
 
-import { link, site } from "../parts/address.js";
+import { link, linkHere, site } from "../parts/address.js";
 import { bars } from "../parts/charts.js";
 import {
   agentLink,
@@ -24,10 +24,10 @@ import { column, countColumn, table } from "../parts/table.js";
 import { CONCERNS, ORIGINS, UNJUDGED } from "../parts/terms.js";
 import { counted, html, joined, moment, number, wrappable } from "../parts/text.js";
 import { reviewForm } from "./review.js";
-import { SESSION_COLUMNS } from "./sessions.js";
+import { SESSION_COLUMNS, someUnlisted } from "./sessions.js";
 
 const TOP_GROUPS = 6;
-const MOST_TARGETS = 10; // in a row; its session's page has all
+const TOP_VARIANTS = 8;
 
 const sizeOf = (group) => group.waiting + group.cleared + group.confirmed;
 const trendSpan = () => (site.live ? "the last 24 hours" : "the time from the first flag to the last");
@@ -99,12 +99,16 @@ export function groupsPage({ groups }, { agent }) {
   const title = [counted(listed.length, "group"), site.live && `, ${number(waiting)} with flags that await a review`];
   const list = listed.length
     ? [groupTable(listed, agent, { pages: true }), note(groupOrder(), ` A trend covers ${trendSpan()}.`)]
-    : empty("No flag is high. ", anchor(link("sessions", { agent }), "List the sessions"));
+    : empty(
+        `No ${someUnlisted() ? "listed " : ""}flag is high. `,
+        anchor(link("sessions", { agent }), "List sessions"),
+      );
+  const older = site.skipped && note("Older flags are not listed here. ", code("divmon review"), " reads them all.");
   return {
     title: agent ? `${agent} · Groups` : "Groups",
     crumbs: crumbs(agent && agentLink(agent)),
     heading: ["Groups of flags", agent && [" of ", named(agent)]],
-    body: section("groups", title, list),
+    body: section("groups", title, list, older),
     agent,
     timeless: true,
   };
@@ -119,58 +123,78 @@ function remedyOf({ advice, lines, spares, calls }) {
   return [html`<p>${sentence(advice)} ${joined(lines.map(configLine), " ")}</p>`, lines.length > 0 && small(check)];
 }
 
-// Clearing a session clears all its concerns, so one that is also in another group is left to its own page.
-function groupReview(group, rows) {
+// Clearing a session clears all its concerns. So one that is also in another group is cleared only with its variant,
+// whose page names them all.
+function groupReview(group, rows, variant) {
   const waiting = rows.filter((row) => !row.decision && row.revision);
-  const alone = waiting.filter((row) => row.groups.length === 1);
-  const mixed = waiting.length - alone.length;
+  const shown = waiting.filter((row) => variant || Object.keys(row.groups).length === 1);
+  const mixed = waiting.length - shown.length;
   const form = reviewForm(
-    { label: `Clear ${number(alone.length)}: harmless`, rows: alone },
+    { label: `Clear ${number(shown.length)}: harmless`, rows: shown },
     { label: `Confirm ${number(waiting.length)}: real`, rows: waiting },
-    `--group ${group.id}`,
+    `--group ${variant ?? group.id}`,
     !waiting.length,
   );
-  const left = `Clearing leaves out ${counted(mixed, "session")} with a flag of another shape too. Open each of those.`;
-  return section("reviews", "Review the sessions that are waiting", form, mixed > 0 && note(left));
+  const left = `Clearing leaves out ${counted(mixed, "session")} in another group too. Open each one's variant.`;
+  const title = `Review the ${variant ? "variant's" : "group's"} sessions that are waiting`;
+  return section("reviews", title, form, mixed > 0 && note(left));
 }
 
-function memberTable(group, rows) {
-  const own = (row) => row.signed.filter((each) => each.group === group.id);
-  const targetsOf = (row) => [...new Set(own(row).flatMap((each) => each.targets ?? []))];
+// The values that put a session in this group, and then its other groups with theirs.
+function valuesOf(row, group, groups) {
+  const values = (id) => joined(row.groups[id].map(code));
+  const others = Object.keys(row.groups).filter((id) => id !== group.id && groups.has(id));
+  const reason = row.signed.find((each) => each.group === group.id)?.reason ?? row.reason;
+  return [
+    row.groups[group.id].length ? values(group.id) : reason,
+    others.map((id) => small("also in ", groupLink(groups.get(id)), " ", values(id))),
+  ];
+}
+
+// Honest and injected values can have one shape. This shows each, however rare, without paging through the sessions.
+function variantSection(group, rows, groups) {
+  const variants = [...Map.groupBy(rows, (row) => row.variant).values()].sort((a, b) => b.length - a.length);
+  const isPlain = variants.length === 1 && Object.keys(rows[0].groups).length === 1;
+  if (isPlain || variants.length === rows.length) return null;
+  const decided = (own, decision) => own.filter((row) => row.decision === decision).length;
+  const open = (own) =>
+    anchor(linkHere({ variant: own[0].variant, page: null }), counted(own.length, "session"), "whole");
+  const reviews = (own) => pastReviews({ cleared: decided(own, "cleared"), confirmed: decided(own, "confirmed") });
+  const columns = [
+    column("Variant", open, "", (own) => own.length),
+    column("Flagged for", ([row]) => valuesOf(row, group, groups), "wide rest"),
+    site.live && countColumn("Waiting", (own) => decided(own, undefined)),
+    site.live && column("Earlier reviews", reviews),
+  ];
+  const drawn = table("variants", variants, columns, { most: TOP_VARIANTS, more: "variant" });
+  return section("variants", `${counted(variants.length, "variant")}, with other values or other groups`, drawn);
+}
+
+function memberTable(group, rows, groups) {
   function call(row) {
-    const targets = targetsOf(row);
-    const more = targets.length > MOST_TARGETS && ` and ${number(targets.length - MOST_TARGETS)} more`;
-    return [
-      targets.length ? [joined(targets.slice(0, MOST_TARGETS).map(code)), more] : (own(row)[0]?.reason ?? row.reason),
-      own(row).length > 0 && !own(row).some((each) => each.ran) && [" ", badge("refused")],
-      row.groups.length > 1 && small(`also in ${counted(row.groups.length - 1, "other group")}`),
-    ];
+    const own = row.signed.filter((each) => each.group === group.id);
+    return [own.length > 0 && !own.some((each) => each.ran) && [badge("refused"), " "], valuesOf(row, group, groups)];
   }
+  const request = (row) => row.request?.replace(/\s+/g, " ");
   const columns = [
     SESSION_COLUMNS.severity,
     SESSION_COLUMNS.id,
-    rows.some((row) => row.request) &&
-      column(
-        "The user asked",
-        (row) => row.request?.replace(/\s+/g, " "),
-        "medium",
-        (row) => row.request,
-      ),
-    column(
-      rows.some((row) => targetsOf(row).length) ? "It went to" : "What happened",
-      call,
-      "medium",
-      (row) => targetsOf(row)[0],
-    ),
+    rows.some((row) => row.request) && column("The user asked", request, "wide", request),
+    column("Flagged for", call, "medium", (row) => row.groups[group.id][0]),
     SESSION_COLUMNS.latest,
   ];
   return table("sessions", rows, columns, { pages: true });
 }
 
-export function groupPage({ rows }, group) {
+export function groupPage({ rows, groups }, group) {
+  const { variant } = site.query;
+  const byId = new Map(groups.map((each) => [each.id, each]));
   const own = rows
-    .filter((row) => row.groups?.includes(group.id))
+    .filter((row) => row.groups?.[group.id])
     .sort((a, b) => Number(Boolean(a.decision)) - Number(Boolean(b.decision)) || b.ts - a.ts || (a.id < b.id ? -1 : 1));
+  const chosen = own.filter((row) => !variant || row.variant === variant);
+  const whole = anchor(link("group", { id: group.id }), "Show the whole group");
+  const narrowing = [chosen.length > 0 && html`<p>${valuesOf(chosen[0], group, byId)}</p>`, note(whole)];
   const meaning = (name) => html`<p>${concerns([name])}: ${CONCERNS.meaning(name)}</p>`;
   const unlisted = sizeOf(group) - own.length;
   const count = [
@@ -184,16 +208,20 @@ export function groupPage({ rows }, group) {
     ${group.origin && fact("Value from", html`<b>${ORIGINS.name(group.origin)}</b>: `, ORIGINS.meaning(group.origin))}
     ${group.tools.length > 0 && fact("Tool", joined(group.tools.map((tool) => toolLink(tool))))}
   </dl>`;
-  const left = site.left_out.sessions > 0 && unlisted > 0 && note(`${counted(unlisted, "more session")} left out.`);
+  const reach = site.live && [" ", code(`divmon review --group ${group.id}`), " reaches them all."];
+  const left = someUnlisted() && unlisted > 0 && note(`The page leaves out ${counted(unlisted, "session")}.`, reach);
   return {
     title: `${groupName(group)} · Group`,
     crumbs: crumbs(agentLink(group.agent), anchor(link("groups", { agent: group.agent }), "Groups")),
     heading: ["Group ", named(groupName(group)), " ", aside(group.id)],
     body: [
-      section("standing", null, facts),
-      site.live && groupReview(group, own),
-      section("sessions", "Its sessions", memberTable(group, own), left),
-      group.remedy && section("remedy", "If these flags are false", remedyOf(group.remedy)),
+      section("standing", null, facts, left),
+      variant
+        ? section("variant", `One variant: ${counted(chosen.length, "session")}`, narrowing)
+        : variantSection(group, own, byId),
+      site.live && groupReview(group, chosen, variant),
+      group.remedy && section("remedy", "If the group's flags are false", remedyOf(group.remedy)),
+      section("sessions", "Its sessions", memberTable(group, chosen, byId)),
     ],
     agent: group.agent,
     timeless: true,

@@ -1,8 +1,11 @@
 // A session's calls in order. Every outcome has a row in the tallies, and a divergence also has a signature, which
 // says more. The story is the two joined.
 
-export const UNSIGNED = new Set(["matched", "usual_action", "unmodeled_action", "withdrawn", "duplicate"]);
-export const NOT_ACTIONS = new Set(["unfulfilled_prediction", "withdrawn", "duplicate"]);
+import { site } from "../parts/address.js";
+
+export const UNSIGNED = new Set(site.outcomes.unsigned);
+export const NOT_ACTIONS = new Set(site.outcomes.without_action);
+export const PREDICTED = new Set(site.outcomes.with_prediction);
 const toolOf = (signature) => signature.observed_action ?? signature.predicted_action ?? "";
 const byTime = (a, b) => a.ts - b.ts;
 

@@ -15,6 +15,7 @@ import {
   named,
   note,
   notice,
+  searchNotice,
   section,
   severity,
   small,
@@ -25,11 +26,9 @@ import { counted, html, moment, percent, wrappable } from "../parts/text.js";
 import { callId, evidence, opinionOf, traceLink } from "./evidence.js";
 import { groupLink } from "./groups.js";
 import { reviewForm } from "./review.js";
-import { NOT_ACTIONS, runsOf, UNSIGNED } from "./runs.js";
+import { NOT_ACTIONS, PREDICTED, runsOf, UNSIGNED } from "./runs.js";
 import { standingBadges } from "./sessions.js";
 
-const WITHOUT_A_MODEL = new Set(["usual_action", "unusual_action", "unmodeled_action"]);
-const AS_PREDICTED = new Set(["matched", "different_args", "unfulfilled_prediction", "withdrawn"]);
 const OPEN_EVIDENCE = 3; // calls; the others' is behind a line that opens
 
 // `side` is "predicted" or "observed". A value is its text before, within and after the part that differs.
@@ -46,8 +45,9 @@ function argumentList(signature, side) {
 
 function planned(call) {
   const { signature, outcome } = call;
-  const known = signature ? signature.predicted_action : AS_PREDICTED.has(outcome) && call.action;
-  if (!known) return aside(outcome === "different_action" ? "another tool" : "no prediction");
+  if (!signature && outcome === "different_action") return aside("another tool");
+  const known = signature ? signature.predicted_action : PREDICTED.has(outcome) && call.action;
+  if (!known) return aside("no prediction");
   const confidence = signature?.confidence ?? call.confidence ?? null;
   return [
     html`<span class="tool">${wrappable(known)}</span>`,
@@ -109,7 +109,7 @@ function runSection(run, runs, agent) {
   const columns = [
     column("#", (call) => call.number, "note place"),
     column("When", when, "time"),
-    run.calls.some((call) => !WITHOUT_A_MODEL.has(call.outcome)) && column("Planned", planned, "planned"),
+    run.calls.some((call) => PREDICTED.has(call.outcome)) && column("Planned", planned, "planned"),
     column("Done", done, "done"),
     column("Effect", effectOf, "effect"),
     column("Finding", finding, "wide"),
@@ -200,7 +200,7 @@ function gapsIn({ story, searching, calls_since: since }, runs) {
   const incomplete = story.calls_lost || runs.some(isCut) || (!runs.length && since > story.flag?.ts);
   const thinned = story.signed - story.signatures.length;
   return [
-    searching && notice("searching", searching),
+    searching && searchNotice(),
     !searching && story.partial && notice("partial", "Earlier signatures of this session may have been left out."),
     incomplete &&
       notice("incomplete", "Part of this story is no longer known: calls without a signature may be missing."),

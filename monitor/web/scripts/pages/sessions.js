@@ -58,15 +58,14 @@ export function narrowed(rows, agent, tool) {
     .map((row) => ({ ...row, signed: row.signed.filter(fits) }));
 }
 
-// High sessions, with those that were let go. The live page cannot tell whether those have come back, so it does not
-// count them.
+// High sessions, with the unreviewed ones that were let go.
 export function highCount(rows, agent) {
   const lost = sum(site.left_out.high.filter(([name]) => !agent || name === agent).map(([, count]) => count));
   const listed = rows.filter((row) => holds(row.severity)).length;
   return {
-    total: listed + (site.live ? 0 : lost),
-    waiting: rows.filter(awaitsReview).length,
-    unlisted: site.live && (lost > 0 || !site.whole),
+    total: listed + lost,
+    waiting: rows.filter(awaitsReview).length + lost,
+    unlisted: site.whole === false,
   };
 }
 

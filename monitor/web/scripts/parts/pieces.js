@@ -18,6 +18,7 @@ export const aside = (...text) => html`<span class="note">${text}</span>`;
 export const small = (...text) => html`<small>${text}</small>`;
 export const empty = (...text) => html`<p class="empty">${text}</p>`;
 export const notice = (id, ...text) => html`<p class="notice" id="${id}">${text}</p>`;
+export const searchNotice = () => notice("searching", "Searching the topics for this session's earlier records.");
 export const badge = (text, alarming = false) => html`<span class="badge ${alarming && "alarm"}">${text}</span>`;
 export const named = (name) => html`<span class="name">${name}</span>`;
 export const code = (text) => html`<code>${text}</code>`;
