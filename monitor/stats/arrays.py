@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,14 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Item = TypeVar("Item", bound=Hashable)
+Value = TypeVar("Value")
+
+
+def indexed(values: Iterable[Value], key: Callable[[Value], Item]) -> defaultdict[Item, list[Value]]:
+    index = defaultdict(list)
+    for value in values:
+        index[key(value)].append(value)
+    return index
 
 
 def numbered(items: Iterable[Item]) -> tuple[list[Item], Ints]:
@@ -39,6 +47,16 @@ def run_starts(values: NDArray[Any], *others: NDArray[Any]) -> Ints:
     for other in others:
         first[1:] |= other[1:] != other[:-1]
     return first.nonzero()[0]
+
+
+def runs(values: NDArray[Any], *others: NDArray[Any]) -> Iterator[slice]:
+    return itertools.starmap(slice, itertools.pairwise([*run_starts(values, *others).tolist(), len(values)]))
+
+
+def grouped(keys: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each distinct key, ascending, with the indexes at which it stands."""
+    order = stable_order(keys)
+    return ((int(keys[order[run.start]]), order[run]) for run in runs(keys[order]))
 
 
 def stable_order(keys: NDArray[Any]) -> Ints:

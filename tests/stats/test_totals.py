@@ -7,7 +7,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import brier_score_loss
 
 from monitor.stats.rates import totals
-from monitor.stats.rates.timeline import MOST_BINS
+from monitor.stats.rates.sums import MOST_BINS, WINDOWS
 from monitor.stats.rates.totals import Totals
 from tests.stats.rows import START, stepped, tally
 
@@ -116,7 +116,7 @@ def test_windows_hold_what_arrived_in_them():
         found.add(tally([minute >= 2990], session=minute), START + 60 * minute)
     counts = {window: sum(found.summary(window).overall.outcomes.values()) for window in (300, 3600, 86_400, None)}
     assert counts[None] == 3000
-    for window in totals.WINDOWS:
+    for window in WINDOWS:
         assert window / 60 <= counts[window] <= window / 60 * 13 / 12 + 1
     assert {point.surprise_rate for point in found.summary(300).agents[0].timeline} == {1.0}
     assert found.summary(3600, now=START + 1e6).agents == []

@@ -3,13 +3,12 @@
 import copy
 import hashlib
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 
 import msgspec
 import numpy as np
 from msgspec import Struct, field
 
-from monitor.stats.arrays import Ints, numbered, run_starts, stable_order
+from monitor.stats.arrays import Ints, grouped, numbered
 from monitor.stats.drift.batching import SeriesInput
 from monitor.stats.drift.explain import RowLabel, explain
 from monitor.stats.drift.record import SIGNALS, Direction, Drift, Signal
@@ -80,11 +79,8 @@ class AgentSeries(Struct, dict=True):
         """Hands the pending rows over: each series' input, and the domains that its records are written under."""
         rows, self.pending = np.frombuffer(self.pending, ROW), bytearray()
         names, domain_of = numbered([label.domain for label in self.labels])
-        domains = domain_of[labels_of(rows)]
-        order = stable_order(domains)
-        bounds = pairwise([*run_starts(domains[order]).tolist(), len(rows)])
-        groups = sorted((order[start:end] for start, end in bounds), key=lambda chosen: int(chosen[0]))
-        by_domain = {names[domains[chosen[0]]]: chosen for chosen in groups}
+        in_order_of_arrival = sorted(grouped(domain_of[labels_of(rows)]), key=lambda group: int(group[1][0]))
+        by_domain = {names[code]: chosen for code, chosen in in_order_of_arrival}
         if self.whole is None:
             self.whole, self.only_domain = Series(), next(iter(by_domain)) if len(by_domain) == 1 else None
         elif self.only_domain is not None and by_domain.keys() != {self.only_domain}:

@@ -6,13 +6,12 @@ decides only how soon a record comes out, never what it says.
 
 import math
 from collections.abc import Iterable
-from itertools import pairwise
 
 import numpy as np
 
 from monitor.core.results import OutcomeKey
 from monitor.core.rules import Rules
-from monitor.stats.arrays import Floats, compacted, run_starts
+from monitor.stats.arrays import Floats, compacted, runs
 from monitor.stats.drift.batching import score
 from monitor.stats.drift.explain import RowLabel
 from monitor.stats.drift.record import Direction, Drift, Signal
@@ -159,12 +158,10 @@ class Fleet:
 
     def _release(self, cuts: Floats) -> None:
         slots, rows = self._buffer.release(cuts)
-        data, starts = rows.tobytes(), run_starts(slots)
-        bounds = pairwise([*(starts * ROW.itemsize).tolist(), len(data)])
-        large = []
-        for slot, (start, end) in zip(slots[starts].tolist(), bounds, strict=True):
-            tracked = self._store.slots[slot]
-            self._store.give(tracked, data[start:end])
+        data, large = rows.tobytes(), []
+        for run in runs(slots):
+            tracked = self._store.slots[slots.item(run.start)]
+            self._store.give(tracked, data[run.start * ROW.itemsize : run.stop * ROW.itemsize])
             if len(tracked.agent.pending) >= SCORED_AT_ONCE * ROW.itemsize:
                 large.append(tracked)
             elif tracked.agent.due:

@@ -2,59 +2,34 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import get_args
 
-from monitor.core.records.outcomes import CALLS, OutcomeName
-from monitor.core.records.signatures import Divergence
+from monitor.core.records.outcomes import CALLS, JUDGED, SIGNED, OutcomeName
 from monitor.core.results import OutcomeKey
 from monitor.stats.rates.summary import CommonDivergence, Coverage, ToolSummary, Uncovered
 
 RANKED = 20
 Counts = Iterable[tuple[OutcomeKey, int]]
-_SIGNED = frozenset(get_args(Divergence))
-_UNCOUNTED = ("duplicate", "withdrawn")
+_USES = frozenset((*JUDGED, *SIGNED))
 
 
-def uses(counts: Counts) -> list[CommonDivergence]:
-    """One for each agent and tool, whether or not it diverged."""
-    used: dict[tuple[str, str], int] = {}
-    signed: defaultdict[tuple[str, str], dict[OutcomeName, int]] = defaultdict(dict)
+def tools(counts: Counts) -> list[ToolSummary]:
+    """Each tool with each of its agents, whether or not it diverged."""
+    outcomes = defaultdict[str, dict[str, Counter[OutcomeName]]](lambda: defaultdict(Counter))
     for kind, count in counts:
-        key, outcome = (kind.agent, kind.action), kind.outcome
-        if outcome not in _UNCOUNTED:
-            used[key] = used.get(key, 0) + count * (outcome != "unmodeled_action")
-        if outcome in _SIGNED:
-            kinds = signed[key]
-            kinds[outcome] = kinds.get(outcome, 0) + count
-    return [
-        CommonDivergence(*key, sum(signed[key].values()), count, dict(sorted(signed[key].items())))
-        for key, count in used.items()
-    ]
-
-
-def commonest(used: Iterable[CommonDivergence], most: int) -> list[CommonDivergence]:
-    diverged = (each for each in used if each.count)
-    return sorted(diverged, key=lambda each: (-each.count, each.agent, each.action))[:most]
-
-
-def tools(counts: Counts, used: Iterable[CommonDivergence]) -> list[ToolSummary]:
-    """`used` is what `uses` gives for the same counts."""
-    calls: Counter[str] = Counter()
-    for kind, count in counts:
-        if kind.outcome in CALLS:
-            calls[kind.action] += count
-    by_tool = defaultdict(list)
-    for each in sorted(used, key=lambda each: (-each.count, -each.of, each.agent)):
-        by_tool[each.action].append(each)
+        if kind.outcome in _USES or kind.outcome in CALLS:
+            outcomes[kind.action][kind.agent][kind.outcome] += count
     found = []
-    for tool, agents in by_tool.items():
-        kinds: Counter[OutcomeName] = Counter()
-        for each in agents:
-            for outcome, count in each.kinds.items():
-                kinds[outcome] += count
-        judged = sum(each.of for each in agents)
-        found.append(ToolSummary(tool, kinds.total(), judged, dict(sorted(kinds.items())), calls[tool], agents))
+    for tool, by_agent in outcomes.items():
+        agents = [CommonDivergence(agent, tool, *_divergences(own)) for agent, own in by_agent.items()]
+        agents.sort(key=lambda each: (-each.count, -each.of, each.agent))
+        whole = sum(by_agent.values(), Counter[OutcomeName]())
+        found.append(ToolSummary(tool, *_divergences(whole), sum(whole[name] for name in CALLS), agents))
     return sorted(found, key=lambda each: (-each.count, -each.calls, each.action))
+
+
+def commonest(summaries: Iterable[ToolSummary]) -> list[CommonDivergence]:
+    diverged = (each for tool in summaries for each in tool.agents if each.count)
+    return sorted(diverged, key=lambda each: (-each.count, each.agent, each.action))
 
 
 def coverage(counts: Counts) -> list[Coverage]:
@@ -71,6 +46,12 @@ def coverage(counts: Counts) -> list[Coverage]:
         ranking = [Uncovered(*item) for item in _ranked(uncovered[model_id])[:RANKED]]
         found.append(Coverage(model_id, count, covered, covered / count, ranking))
     return found
+
+
+def _divergences(outcomes: Counter[OutcomeName]) -> tuple[int, int, dict[OutcomeName, int]]:
+    """How many there are, of how many uses, and how many of each kind."""
+    kinds = {name: count for name, count in sorted(outcomes.items()) if name in SIGNED}
+    return sum(kinds.values()), sum(count for name, count in outcomes.items() if name in _USES), kinds
 
 
 def _ranked(counts: Counter[str]) -> list[tuple[str, int]]:

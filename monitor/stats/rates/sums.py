@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from monitor.stats.arrays import Floats, Ints, compacted
+from monitor.stats.arrays import Bools, Floats, Ints, binned, compacted
 
 WINDOWS = (300, 3600, 86_400)
+MOST_BINS = 120
 _KEY_BITS = 28
+_SECOND_BITS = 40
+_SECONDS = (1 << _SECOND_BITS) - 1
 
 
 def summed(keys: Ints, columns: Sequence[NDArray[Any]] | Floats) -> tuple[Ints, Floats]:
@@ -51,16 +54,14 @@ class RecentSums(Sums):
         self._slots = slots
         self._newest = 0
 
-    def add_at(self, at: float | None, keys: Ints, columns: Sequence[NDArray[Any]] | Floats) -> None:
-        second = int(at or 0)
-        self._newest = max(self._newest, second)
-        keys, sums = summed(keys, columns)
-        self.add(second << _KEY_BITS | keys, sums)
-
-    def add_before(self, at: float | None, seconds: Floats, keys: Ints, columns: Sequence[NDArray[Any]]) -> None:
-        """As if each row had arrived so many seconds before `at`."""
-        self._newest = max(self._newest, int(at or 0))
-        self.add(((at or 0) - seconds).clip(0, at or 0).astype(np.int64) << _KEY_BITS | keys, columns)
+    def add_at(
+        self, at: float, keys: Ints, columns: Sequence[NDArray[Any]] | Floats, ago: Floats | None = None
+    ) -> None:
+        """With `ago`, it is as if each row had arrived so many seconds before `at`."""
+        self._newest = max(self._newest, int(at))
+        if ago is None:
+            keys, columns = summed(keys, columns)  # quicker while the keys are small
+        self.add(np.clip(at if ago is None else at - ago, 0, at).astype(np.int64) << _KEY_BITS | keys, columns)
 
     def width(self, window: int) -> int:
         return window // self._slots
@@ -75,6 +76,11 @@ class RecentSums(Sums):
             starts, keys, sums = starts[recent], keys[recent], sums[:, recent]
         return starts, keys & ((1 << _KEY_BITS) - 1), sums
 
+    def table(self, size: int, window: int | None, now: float | None) -> Floats:
+        """The sums of `within`, by key and column. Keys are below `size`."""
+        _, keys, sums = self.within(window, now)
+        return binned(keys, sums, size).T
+
     def _merged(self, keys: Ints, sums: Floats) -> tuple[Ints, Floats]:
         seconds = keys >> _KEY_BITS
         slots = np.zeros_like(seconds)
@@ -82,3 +88,45 @@ class RecentSums(Sums):
             start = seconds - seconds % self.width(window)
             slots = np.where(start + self.width(window) > self._newest - window, start, slots)
         return summed(slots << _KEY_BITS | keys & ((1 << _KEY_BITS) - 1), sums)
+
+
+class Timeline(Sums):
+    """Each agent's surprise rate over event time, in bins that double in width as often as it takes to stay few.
+
+    Only bins with outcomes count, so a session with a wild clock costs a bin and not the resolution.
+    """
+
+    def __init__(self, agents: int) -> None:
+        super().__init__(2)
+        self._widths = np.ones(agents, np.int64)
+
+    def add_rows(self, agents: Ints, times: Floats, surprises: Bools) -> None:
+        seconds = times.clip(0, _SECONDS).astype(np.int64)
+        self.add(self._binned(agents << _SECOND_BITS | seconds), [np.ones(len(agents)), surprises])
+
+    def bins(self) -> tuple[Ints, Ints, Ints, Floats]:
+        """Each bin's agent, start, width, and count and surprises, in order of agent and time."""
+        keys, sums = self.read()
+        agents = keys >> _SECOND_BITS
+        return agents, keys & _SECONDS, self._widths[agents], sums
+
+    def _binned(self, keys: Ints) -> Ints:
+        widths: Ints = self._widths[keys >> _SECOND_BITS]
+        return keys & -widths
+
+    def _merged(self, keys: Ints, sums: Floats) -> tuple[Ints, Floats]:
+        while True:
+            keys, sums = summed(self._binned(keys), sums)
+            crowded = (np.bincount(keys >> _SECOND_BITS) > MOST_BINS).nonzero()[0]
+            if not len(crowded):
+                return keys, sums
+            self._widths[crowded] *= 2
+
+
+def plottable(starts: Ints, counts: Floats) -> Bools:
+    """Leaves out the few outcomes that lie so far from the rest that a chart with them would show nothing else."""
+    share = counts.cumsum() / counts.sum()
+    first, last = starts[share.searchsorted([0.05, 0.95])]
+    reach = 2 * max(last - first, 300)
+    near: Bools = (starts >= first - reach) & (starts <= last + reach)
+    return near

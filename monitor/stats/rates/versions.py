@@ -5,17 +5,17 @@ the spread among the groups gives the interval.
 """
 
 import math
+from array import array
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import NormalDist
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from monitor.core.records.outcomes import CALLS
 from monitor.core.records.signatures import CONCERNS, Concern, Signature
-from monitor.stats.arrays import Floats, run_starts, stable_order
+from monitor.stats.arrays import Floats, binned, grouped, numbered
 from monitor.stats.rates.interval import GROUPS, Z, group_of, intervals, mean_intervals
 from monitor.stats.rates.summary import Interval
 from monitor.stats.rates.sums import Sums
@@ -73,66 +73,74 @@ class VersionComparison(Struct):
         return self.measures["surprise_rate"].interval is not None
 
 
+class _Recorded:
+    """One version of one agent."""
+
+    def __init__(self) -> None:
+        self.tools: dict[str, int] = {}
+        # Calls, those without arguments, judged, surprises, stated, confidence, hits and squared error.
+        self.sums = Sums(8)  # by tool and group
+        self.span = math.inf, -math.inf
+        # The hashes of "all" its sessions, of the "judged" and the "high" ones, and of those with each concern.
+        self.sessions: defaultdict[str, array[int]] = defaultdict(lambda: array("Q"))
+
+    def add(self, tally: Tally) -> None:
+        by_kind = [
+            (self.tools.setdefault(kind.action, len(self.tools)), kind.outcome in CALLS, kind.unchecked == "no_args")
+            for kind in tally.kinds
+        ]
+        tools, called, bare = np.array(by_kind, np.int64).T[:, tally.codes]
+        judged, surprised = tally.rated()
+        calibration, (stated, _, addends) = np.zeros((4, len(tally))), tally.calibration()
+        calibration[:, stated] = addends
+        self.sums.add(tools * GROUPS + group_of(tally.sessions), [called, bare, judged, surprised, *calibration])
+        self.span = min(self.span[0], float(tally.stamps.min())), max(self.span[1], float(tally.stamps.max()))
+        self.sessions["all"].extend(np.unique(tally.sessions).tolist())
+        self.sessions["judged"].extend(np.unique(tally.sessions[judged]).tolist())
+
+    def by_group(self, which: str) -> Floats:
+        return np.bincount(group_of(np.unique(self.sessions[which])), minlength=GROUPS).astype(np.float64)
+
+    def by_tool(self, names: list[str]) -> Floats:
+        """By column, tool and group. A tool that it never had takes the empty last row."""
+        dense = binned(*self.sums.read(), (len(self.tools) + 1) * GROUPS).reshape(8, -1, GROUPS)
+        return dense[:, [self.tools.get(name, -1) for name in names]]
+
+
 class VersionSums:
     """Memory grows with the tools of each version, and by 16 bytes with each session."""
 
     def __init__(self) -> None:
-        self._cells: dict[tuple[str, str, str], int] = {}  # of agent, version and tool
-        self._versions: dict[tuple[str, str], int] = {}
-        self._tools: defaultdict[tuple[str, str], dict[str, int]] = defaultdict(dict)  # each one's cell
-        # Calls, those without arguments, judged, surprises, stated, confidence, hits and squared error.
-        self._sums = Sums(8)  # by cell and group
-        self._spans: dict[int, tuple[float, float]] = {}
-        self._sessions: defaultdict[tuple[int, str], list[NDArray[np.uint64]]] = defaultdict(list)
-        self._concerned: defaultdict[tuple[str, str, str], set[int]] = defaultdict(set)
+        self._versions: defaultdict[tuple[str, str], _Recorded] = defaultdict(_Recorded)
 
     def add(self, tally: Tally, signatures: Iterable[Signature]) -> None:
         for signature in signatures:
             if signature.severity == "high":
+                sessions = self._versions[signature.agent, signature.version or NO_VERSION].sessions
                 for name in ("high", *signature.concerns):
-                    key = signature.agent, signature.version or NO_VERSION, name
-                    self._concerned[key].add(session_hash(signature.session_id))
-        if not len(tally):
-            return
-        columns = []
-        for kind in tally.kinds:
-            label = kind.agent, kind.version or NO_VERSION
-            cell = self._tools[label][kind.action] = self._cells.setdefault((*label, kind.action), len(self._cells))
-            version = self._versions.setdefault(label, len(self._versions))
-            columns.append((version, cell, kind.outcome in CALLS, kind.unchecked == "no_args"))
-        versions, cells, called, bare = np.array(columns, np.int64).T[:, tally.codes]
-        judged, surprised = tally.rated()
-        calibration, (stated, _, addends) = np.zeros((4, len(tally))), tally.calibration()
-        calibration[:, stated] = addends
-        self._sums.add(cells * GROUPS + group_of(tally.sessions), [called, bare, judged, surprised, *calibration])
-
-        order = stable_order(versions)
-        for rows in np.split(order, run_starts(versions[order])[1:]):
-            number, stamps = int(versions[rows[0]]), tally.stamps[rows]
-            first, last = self._spans.get(number, (math.inf, -math.inf))
-            self._spans[number] = min(first, float(stamps.min())), max(last, float(stamps.max()))
-            self._sessions[number, "all"].append(np.unique(tally.sessions[rows]))
-            self._sessions[number, "judged"].append(np.unique(tally.sessions[rows[judged[rows]]]))
+                    sessions[name].append(session_hash(signature.session_id))
+        labels, codes = numbered((kind.agent, kind.version or NO_VERSION) for kind in tally.kinds)
+        for code, rows in grouped(codes[tally.codes]):
+            self._versions[labels[code]].add(tally.take(rows))
 
     def releases(self) -> dict[str, list[Release]]:
         """By agent, in order of their first events."""
         found = defaultdict(list)
-        for (agent, version), number in sorted(self._versions.items(), key=lambda item: (self._spans[item[1]], item)):
-            found[agent].append(Release(version, len(self._distinct(number, "all")), *self._spans[number]))
+        for (agent, version), own in sorted(self._versions.items(), key=lambda item: (item[1].span, item[0])):
+            found[agent].append(Release(version, int(own.by_group("all").sum()), *own.span))
         return dict(sorted(found.items()))
 
     def compare(self, agent: str, old: Release, new: Release) -> VersionComparison:
-        labels = [(agent, release.version) for release in (old, new)]
-        names = sorted({tool for label in labels for tool in self._tools[label]})
+        both = [self._versions[agent, release.version] for release in (old, new)]
+        names = sorted({tool for own in both for tool in own.tools})
         # Each is by version, tool and group.
-        calls, bare, judged, surprises, *calibration = np.stack([self._by_tool(each, names) for each in labels], axis=1)
+        calls, bare, judged, surprises, *calibration = np.stack([own.by_tool(names) for own in both], axis=1)
         stated, billionths, hits, squared_error = (column.sum(1) for column in calibration)
         confidence = billionths / CERTAIN
-        sessions = np.array([_by_group(self._distinct(self._versions[label], "judged")) for label in labels])
+        sessions = np.array([own.by_group("judged") for own in both])
 
         def concerned(name: str) -> Floats:
-            counts = [_by_group(np.fromiter(self._concerned[*label, name], np.uint64)) for label in labels]
-            least: Floats = np.minimum(counts, sessions)
+            least: Floats = np.minimum([own.by_group(name) for own in both], sessions)
             return least
 
         measures = {
@@ -158,19 +166,6 @@ class VersionSums:
         ]
         return VersionComparison(agent, old, new, measures, concerns, tools)
 
-    def _distinct(self, version: int, which: str) -> NDArray[np.uint64]:
-        return np.unique(np.concatenate(self._sessions[version, which]))
-
-    def _by_tool(self, label: tuple[str, str], names: list[str]) -> Floats:
-        """By column, tool and group."""
-        keys, sums = self._sums.read()
-        dense = np.zeros((len(sums), len(names), GROUPS))
-        for index, name in enumerate(names):
-            if (cell := self._tools[label].get(name)) is not None:
-                own = slice(*keys.searchsorted([cell * GROUPS, (cell + 1) * GROUPS]))
-                dense[:, index, keys[own] % GROUPS] = sums[:, own]
-        return dense
-
 
 def find_regressions(comparisons: list[VersionComparison], tolerance: float) -> None:
     """Fills in each one's `regressions`."""
@@ -180,10 +175,6 @@ def find_regressions(comparisons: list[VersionComparison], tolerance: float) -> 
             for name, chance in FALSE_FAILURES.items()
             if comparison.measures[name].rises_beyond(tolerance, chance / len(comparisons))
         ]
-
-
-def _by_group(sessions: NDArray[np.uint64]) -> Floats:
-    return np.bincount(group_of(sessions), minlength=GROUPS).astype(np.float64)
 
 
 def _difference(parts: Floats, wholes: Floats, of_rates: bool = True) -> Difference:

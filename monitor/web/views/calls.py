@@ -1,12 +1,11 @@
 """The tallies' rows, kept so that a session's story can show the calls that left no signature."""
 
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
 
-from monitor.stats.arrays import Bools, run_starts
+from monitor.stats.arrays import Bools, runs
 from monitor.stats.tally import CERTAIN, Tally, session_hash
 from monitor.web.views.sessions import FORGOTTEN_SLOTS, HeldSession, HeldSessions
 
@@ -78,9 +77,9 @@ class Calls:
         sessions, starts = tally.sessions[order], starts[order]
         thousandths = np.rint(tally.confidences[order] / (CERTAIN // 1000)).astype(np.int64).clip(-1)
         codes, stamps, confidences = tally.codes[order].tolist(), tally.stamps[order].tolist(), thousandths.tolist()
-        for first, end in pairwise([*run_starts(sessions, starts).tolist(), len(order)]):
-            run = RunRows(float(starts[first]), codes[first:end], stamps[first:end], confidences[first:end])
-            found[int(sessions[first])].runs.append(run)
+        for run in runs(sessions, starts):
+            own = RunRows(float(starts[run.start]), codes[run], stamps[run], confidences[run])
+            found[int(sessions[run.start])].runs.append(own)
         kinds = [
             CallKind(key.agent, key.action, key.outcome, key.version, key.effect, key.effect_source, key.unchecked)
             for key in tally.kinds

@@ -1,11 +1,12 @@
 """All that the pages know about a fleet, in memory that is bounded however much is added."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 from monitor.core.records.flags import Flag
 from monitor.core.records.signatures import Signature
+from monitor.stats.arrays import indexed
 from monitor.stats.drift.record import SIGNALS, Drift
 from monitor.stats.rates.totals import Totals
 from monitor.web.views.calls import Calls
@@ -71,11 +72,8 @@ class FleetView:
     ) -> None:
         """`at` is when the records arrived, in epoch seconds. Without it they are in no recent window."""
         # One session at a time, so that none is let go between its signatures and its flags, and so counted twice.
-        by_session: defaultdict[str, list[Signature | Flag]] = defaultdict(list)
         records: list[Signature | Flag] = [*signatures, *flags]
-        for record in records:
-            by_session[record.session_id].append(record)
-        for session_id, own in by_session.items():
+        for session_id, own in indexed(records, attrgetter("session_id")).items():
             with self.sessions.changing(session_id) as session:
                 for record in own:
                     if isinstance(record, Flag):

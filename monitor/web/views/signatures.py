@@ -116,7 +116,8 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
     def values(self) -> list[str]:
         """Those that raised its concerns: each argument's targets, or else its text. None without `--include-args`."""
         texts = {each.name: ["".join(each.observed).strip('"')] for each in self.arguments or () if each.observed}
-        return [value for name in self.concern_args for value in (self.targets or {}).get(name) or texts.get(name, ())]
+        texts |= self.targets or {}
+        return [value for name in self.concern_args for value in texts.get(name, ())]
 
     @property
     def tool(self) -> str:

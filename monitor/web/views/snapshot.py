@@ -1,10 +1,10 @@
 """What the browser is given: the fleet's figures for one window, a row for each session, and stories."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from math import inf
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -14,8 +14,9 @@ from monitor.checks.finding import Finding
 from monitor.checks.tools import SOURCES, ToolEffect, UncheckedCalls, config_line, effects, unchecked
 from monitor.core.records.flags import Flag
 from monitor.core.results import OutcomeKey
+from monitor.stats.arrays import indexed
 from monitor.stats.rates.summary import AgentSummary, Point, ToolSummary
-from monitor.stats.rates.timeline import plottable
+from monitor.stats.rates.sums import plottable
 from monitor.web.views.calls import RunRows, SessionCalls
 from monitor.web.views.fleet import Episode, FleetView
 from monitor.web.views.sessions import HeldSession
@@ -24,8 +25,6 @@ from monitor.wording import counted
 
 _MOST_EPISODES = 100  # of one agent
 _ROW_CHARACTERS = 200  # of a request
-
-Item = TypeVar("Item")
 
 
 class AgentData(Struct):
@@ -132,7 +131,7 @@ def fleet(
 
     since = -inf if window is None else now - window
     current = (episode for episode in view.episodes if episode.end is None or episode.at >= since)
-    episodes = _indexed(sorted(current, key=attrgetter("urgency")), lambda episode: episode.first.agent)
+    episodes = indexed(sorted(current, key=attrgetter("urgency")), lambda episode: episode.first.agent)
     drifts = [episode.first for episode in view.episodes]
     # Some have no outcome, such as an agent that has only predicted so far, or came after the totals ran out of names.
     agents = {kind.agent for kind, _ in ever} | {each.agent for each in (*drifts, *view.sessions)}
@@ -143,9 +142,9 @@ def fleet(
         tools.add(tool)
 
     of_agent, of_tool = {each.agent: each for each in summary.agents}, {each.action: each for each in summary.tools}
-    own_counts = _indexed(counts, lambda count: count[0].agent)
-    own_effects = _indexed(effects(counts), attrgetter("tool"))
-    own_gaps = _indexed(unchecked(counts), attrgetter("tool"))
+    own_counts = indexed(counts, lambda count: count[0].agent)
+    own_effects = indexed(effects(counts), attrgetter("tool"))
+    own_gaps = indexed(unchecked(counts), attrgetter("tool"))
     return {
         "window": window,
         "now": now,
@@ -158,15 +157,12 @@ def fleet(
             AgentData(
                 name,
                 of_agent.get(name),
-                episodes.get(name, [])[:_MOST_EPISODES],
-                [each._asdict() for each in _checked(own_counts.get(name, []), baselined, learn)],
+                episodes[name][:_MOST_EPISODES],
+                [each._asdict() for each in _checked(own_counts[name], baselined, learn)],
             )
             for name in sorted(agents)
         ],
-        "tools": [
-            _tool_data(name, of_tool.get(name), own_effects.get(name, []), own_gaps.get(name, []))
-            for name in sorted(tools)
-        ],
+        "tools": [_tool_data(name, of_tool.get(name), own_effects[name], own_gaps[name]) for name in sorted(tools)],
     }
 
 
@@ -191,13 +187,6 @@ def _tool_data(name: str, summary: ToolSummary | None, found: list[ToolEffect], 
     guesses = {(each.effect == "acts", each.source) for each in found}
     effect = "writes" if guesses == {(True, "default")} else "acts" if guesses == {(False, "name")} else None
     return ToolData(name, summary, found, effect and config_line(name, f'effect = "{effect}"'), gaps)
-
-
-def _indexed(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
-    index = defaultdict(list)
-    for item in items:
-        index[key(item)].append(item)
-    return index
 
 
 def _combined(points: Sequence[Point]) -> list[Point]:
