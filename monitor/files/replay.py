@@ -48,7 +48,7 @@ _NO_EVENTS: dict[str, Stream] = {"receipt": "predictions", "notice": "actions"}
 class Findings(Struct):
     """All that a replay found, but for its signatures and flags, which need not fit in memory."""
 
-    totals: Totals
+    totals: Totals = field(default_factory=Totals)
     events: Counter[Stream] = field(default_factory=Counter)  # that have an outcome, so without receipts
     sessions: int = 0
     rejected: int = 0
@@ -83,7 +83,6 @@ def replay(
     rules: Rules | None = None,
     *,
     each: Callable[[Results], object] | None = None,
-    totals: Totals | None = None,
     progress: ProgressBar | None = None,
     as_given: bool = False,
     spans: SpanAttributes | None = None,
@@ -102,14 +101,15 @@ def replay(
     rules, progress = rules or Rules(), progress or ProgressBar()
     recording = Recording(predictions, [actions], rules, progress, as_given, spans)
     baselines = load_baselines(rules) if baselines is None else baselines
-    findings, sessions = Findings(totals or Totals()), _Sessions(rules, baselines, adviser)
+    findings, sessions = Findings(), _Sessions(rules, baselines, adviser)
     learned: list[Baseline] = []
 
     def study(events: Iterator[Event]) -> None:
         nonlocal sessions
         assert learn is not None
         learned.extend(learn(events))
-        sessions = _Sessions(rules, Baselines(learned), adviser)
+        # An agent's only session has no others to be judged by.
+        sessions = _Sessions(rules, Baselines(one for one in learned if one.sessions), adviser)
 
     with (
         closing(progress),
@@ -132,7 +132,7 @@ def replay(
         take(sessions.finish(Results()))
         findings.sessions, findings.drifts = sessions.count, backlog.drift(rules, progress)
 
-    counted = outcomes.check(findings.totals.counts(), _advice(rules))
+    counted = outcomes.check(findings.totals.counts(), _advice(rules, learn is not None))
     findings.checks = gravest_first(
         *recording.check(needs_predictions=any(one.level == "fail" for one in counted)),
         *outcomes.rejections(findings.lost, findings.events),
@@ -147,7 +147,7 @@ def replay(
 
 
 def _short_histories(learned: list[Baseline]) -> Iterator[Finding]:
-    if few := [one.agent for one in learned if one.sessions + 1 < FEWEST_SESSIONS]:
+    if few := [one.agent for one in learned if 1 < one.sessions + 1 < FEWEST_SESSIONS]:
         message = (
             f"there are fewer than {FEWEST_SESSIONS} sessions of {', '.join(few[:5])}, "
             "so a call is high mainly if it acts and no other session made one like it"
@@ -155,7 +155,9 @@ def _short_histories(learned: list[Baseline]) -> Iterator[Finding]:
         yield Finding("warn", "history", message, "give a folder with more of the same agent's sessions")
 
 
-def _advice(rules: Rules) -> str:
+def _advice(rules: Rules, has_learned: bool) -> str:
+    if has_learned:
+        return "`--learn` judges a session by its agent's others, so give a folder with more of them"
     if rules.baseline:
         return f"{rules.baseline} has no baseline for them; learn one from past actions with the same `agent`"
     return "add `--learn` to judge each session by the others, or `--baseline` with what `divmon learn` found earlier"

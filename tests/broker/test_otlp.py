@@ -153,6 +153,7 @@ def test_a_bad_row_is_named_and_hides_no_other(cluster, monkeypatch):
 
             status, answer = await post(body)
             assert (status, answer["rejected"], [each["line"] for each in answer["errors"]]) == (200, 3, [3, 4, 5])
+            assert answer["predictions"] + answer["actions"] == 2
             assert (await post(body, "wrong"))[0] == 401
             assert (await post(rows(*[call] * 11)))[0] == 413
             status, answer = await post(json.dumps([call], indent=1).encode())

@@ -276,6 +276,14 @@ def test_one_file_can_hold_both_streams(replay, tmp_path):
         assert json.loads(replay(tmp_path / "both", "--json")[1]) == CLEAN
 
 
+def test_an_agents_only_session_is_not_judged_by_nothing(replay, tmp_path):
+    payment = {"session_id": "s", "ts": samples.START, "action": "pay", "args": {"to": "ann@example.com"}}
+    text = replay(samples.write(tmp_path / "log", [payment]), "--learn")[1]
+    assert text.startswith("FAIL")
+    assert "give a folder with more" in text
+    assert "High severity" not in text
+
+
 def test_actions_alone_get_the_command_that_learns_a_baseline(replay, paths):
     assert "add `--learn` to judge each session by the others" in replay(paths[1])[1]
 

@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import lzma
 import shutil
 from pathlib import Path
 
 import pytest
+import zstandard
 
 from monitor.core.records.arguments import arguments
 from monitor.core.rules import Rules
@@ -277,3 +279,56 @@ def test_a_large_inspect_log_is_read_sample_by_sample(tmp_path, monkeypatch):
     monkeypatch.setattr(framing, "BLOCK_BYTES", 4096)
     monkeypatch.setattr(framing, "SPLIT_BYTES", 8192)
     assert [one.action for one in actions(tmp_path / "log")] == DESK * 8
+
+
+@pytest.mark.parametrize("mark", [{"requestSessionId": "first"}, {"forkedFrom": {"sessionId": "first"}}])
+def test_the_calls_that_a_fork_of_claude_code_copied_count_once(tmp_path, mark):
+    lines = [json.loads(line) | {"sessionId": "first"} for line in lines_of("claude-code")]
+    samples.write(tmp_path / "b.jsonl", lines)
+    alone = [(one.session_id, one.id, one.refused) for one in actions(tmp_path)]
+    marked = ("assistant",) if "requestSessionId" in mark else ("assistant", "user")
+    copied = [line | {"sessionId": "fork"} | (mark if line["type"] in marked else {}) for line in lines]
+    use = {"type": "tool_use", "id": "own", "name": "Bash", "input": {"command": "ls"}}
+    own = {"parentUuid": "", "sessionId": "fork", "type": "assistant", "message": {"content": [use]}}
+    samples.write(tmp_path / "a.jsonl", [*copied, own])
+    found = actions(tmp_path)
+    assert [(one.session_id, one.id, one.refused) for one in found if one.id != "own"] == alone
+    assert [(one.session_id, one.request) for one in found if one.id == "own"] == [("fork", "Tidy the notes.")]
+
+
+def test_the_calls_that_a_fork_of_codex_copied_count_once(tmp_path):
+    text = b"".join(lines_of("codex")).replace(b'"call_id":"call_', b'"call_id":"call_' + b"0" * 24)
+    header = json.loads(text.splitlines()[0])
+    header["payload"] |= {"forked_from_id": header["payload"]["id"], "id": "fork", "session_id": "fork"}
+    (tmp_path / "a.jsonl").write_bytes(text)
+    (tmp_path / "b.jsonl").write_bytes(json.dumps(header).encode() + b"\n" + text)
+    assert len(actions(tmp_path)) == 5
+
+
+def test_a_folder_gives_compressed_rotated_and_linked_files_once(tmp_path):
+    (folder := tmp_path / "logs").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    (folder / "rollout.jsonl.zst").write_bytes(zstandard.compress(b"".join(lines_of("codex"))))
+    for name in ("logs/a.log", "logs/a.log.1", "logs/a.jsonl-20260101", "logs/a.log.bak", "elsewhere/b.jsonl"):
+        samples.write(tmp_path / name, [{"session_id": name, "ts": samples.START, "action": "read"}])
+    for name, target in {"latest.log": "a.log", "linked": "../elsewhere", "circle": ".", "gone.log": "x"}.items():
+        (folder / name).symlink_to(target)
+    (folder / "old.jsonl.xz").write_bytes(lzma.compress(b"{}"))
+    findings = replay(None, folder)
+    assert (findings.events["actions"], findings.sessions, findings.rejected) == (5 + 4, 1 + 4, 0)
+    assert "old.jsonl.xz" in findings.checks[-1].message
+
+
+@pytest.mark.parametrize("end", [b'{"n": -', b'{"n": 1.5e', b'{"n": tr', b'{"n": "\xc3', b"\0\0\0"])
+def test_a_log_may_break_off_anywhere(tmp_path, end):
+    (tmp_path / "log").write_bytes(b"".join(lines_of("codex")) + end)
+    findings = replay(None, tmp_path / "log")
+    assert (findings.events["actions"], findings.rejected) == (5, 0)
+
+
+@pytest.mark.parametrize(("keys", "warned"), [(["action"], True), (["action", "tool"], False)])
+def test_a_plan_that_cannot_be_read_gets_a_warning_unless_it_is_mended(tmp_path, keys, warned):
+    plans = [{"tool_calls": [{"name": "state_plan", "args": {"calls": [{key: "pay"}]}}]} for key in keys]
+    saved = {"session_id": "s", "messages": [MESSAGES[0], *plans, MESSAGES[1]]}
+    findings = replay(None, samples.write(tmp_path / "log", [saved]))
+    assert any("such as s, a call of state_plan gave no" in one.message for one in findings.checks) is warned

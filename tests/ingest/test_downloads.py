@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 import pytest
 
 from monitor.ingest.spans.downloads import FORMS
-from monitor.ingest.spans.span import Malformed
 from tests.ingest.bodies import captured
 from tests.ingest.intake import from_file
 
@@ -104,9 +103,9 @@ PAIRS = [(name, form) for name in ("strands", "openllmetry_decorators", "pydanti
 PAIRS += [(name, form) for name in ("langfuse_langchain", "langfuse_decorators") for form in LANGFUSE]
 
 
-def to_otlp(value):
-    (convert,) = (convert for _, is_it, convert in FORMS if is_it(value))
-    return json.dumps(convert(value)).encode()
+def saved(value):
+    assert sum(form.is_it(value) for form in FORMS) == 1
+    return json.dumps(value).encode()
 
 
 def actions(requests):
@@ -118,7 +117,7 @@ def actions(requests):
 def test_a_download_gives_the_actions_of_its_spans(name, form):
     expected = actions(captured(name))
     assert len(expected) == 3
-    assert actions(map(to_otlp, (ANY_TRACER | LANGFUSE)[form](resources(name)))) == expected
+    assert actions(map(saved, (ANY_TRACER | LANGFUSE)[form](resources(name)))) == expected
 
 
 @pytest.mark.parametrize(
@@ -130,18 +129,29 @@ def test_a_download_gives_the_actions_of_its_spans(name, form):
     ],
 )
 def test_other_values_are_no_downloads(value):
-    assert not any(is_it(value) for _, is_it, _ in FORMS)
+    assert not any(form.is_it(value) for form in FORMS)
 
 
 def test_a_damaged_download_says_what_it_lacks():
-    with pytest.raises(Malformed, match="from Jaeger, but a span lacks 'spanID'"):
-        to_otlp({"traceID": "a", "spans": [{"traceID": "a", "operationName": "x"}]})
-    with pytest.raises(Malformed, match="from Langfuse, but a span has a field of the wrong kind"):
-        to_otlp({"observations": [{"id": "a", "traceId": "a", "type": "TOOL", "startTime": 1}, 5]})
+    ((_, cause),) = from_file(saved({"traceID": "a", "spans": [{"traceID": "a", "operationName": "x"}]}))[1]
+    assert "from Jaeger, but a span lacks 'spanID'" in cause
+    observation = {"id": "a", "traceId": "a", "type": "TOOL", "startTime": 1}
+    ((_, cause),) = from_file(saved({"observations": [observation, 5]}))[1]
+    assert "from Langfuse, but a span has a field of the wrong kind" in cause
 
 
 def test_a_span_with_a_bad_time_is_rejected_alone():
     (download,) = jaeger(resources("strands"))
     next(each for each in download["data"][0]["spans"] if "pay" in each["operationName"])["startTime"] = "NaN"
-    found, problems, _ = from_file(to_otlp(download))
+    found, problems, _ = from_file(saved(download))
     assert (len(found), [cause[:13] for _, cause in problems]) == (2, ["no start time"])
+
+
+@pytest.mark.parametrize(("start", "rejected"), [(None, 1), ("n/a", 1), ({"low": 1}, 1), (1.7672256e18, 0)])
+def test_an_odd_time_or_value_in_otlp_spoils_no_other_span(start, rejected):
+    request = {"resourceSpans": resources("pydantic_ai")}
+    span = next(span for *_, span in spans(request["resourceSpans"]) if "pay" in span["name"])
+    span["startTimeUnixNano"] = start
+    span["attributes"] += [{"key": "a", "value": {"stringValue": 5}}, {"key": "b", "value": {"intValue": "1.5"}}]
+    found, problems, _ = from_file(saved(request))
+    assert (sum(b'"action"' in each for each in found), len(problems)) == (3 - rejected, rejected)

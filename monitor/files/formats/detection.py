@@ -18,7 +18,7 @@ from monitor.files.formats import framing, tables
 from monitor.files.formats.framing import LARGEST_RECORD, Pieces
 from monitor.files.formats.logs import LogReader, SpanAttributes, form_of
 from monitor.files.progress import ProgressBar
-from monitor.ingest.rows import Row
+from monitor.ingest.rows import Row, bad_row
 
 # What a piece of a file is. The text of a `rejected` one says why it gave no record.
 Label = Stream | Literal["rejected"]
@@ -28,7 +28,8 @@ Labelled = Iterator[tuple[Label, Pieces]]
 BASELINES, REVIEWS = "baselines.jsonl", "reviews.jsonl"  # in the folder that `divmon export` writes
 _MOST_ROWS = 4096
 _TRIAL = 16
-_READ_IN_FOLDERS = re.compile(r"(?i)[^.].*\.((jsonl?|ndjson|csv|tsv|log)(\.gz)?|eval)")
+# A rotated log has a number or a date after its ending. Other compressions are listed so that they get a warning.
+_READ_IN_FOLDERS = re.compile(r"(?i).+\.((jsonl?|ndjson|csv|tsv|log)([.-]\d[\d_-]*)?(\.(gz|zst|bz2|xz|zip))?|eval)")
 # What coding agents and `divmon export` keep beside their logs. A tool's saved result could pass for a log.
 _BESIDE_LOGS = re.compile(rf"\..*|tool-results|tool-outputs|.*\.meta\.json|sessions-index\.json|{BASELINES}|{REVIEWS}")
 
@@ -49,13 +50,23 @@ def with_published(rules: Rules, folder: str) -> Rules:
 
 
 def files_in(folder: str) -> list[str]:
+    """Each once, however many links lead to it."""
+
     def refuse(error: OSError) -> None:
         raise DivmonError(f"cannot read {error.filename}: {error.strerror}")
 
+    def is_new(parent: str, name: str) -> bool:
+        real = os.path.realpath(os.path.join(parent, name))
+        if real in seen or _BESIDE_LOGS.fullmatch(name):
+            return False
+        seen.add(real)
+        return True
+
     found: list[str] = []
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        folders[:] = (name for name in folders if not _BESIDE_LOGS.fullmatch(name))
-        wanted = (name for name in names if _READ_IN_FOLDERS.fullmatch(name) and not _BESIDE_LOGS.fullmatch(name))
+    seen = {os.path.realpath(folder)}
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = (name for name in sorted(folders) if is_new(parent, name))
+        wanted = (name for name in sorted(names) if _READ_IN_FOLDERS.fullmatch(name) and is_new(parent, name))
         found += filter(os.path.isfile, (os.path.join(parent, name) for name in wanted))
     return sorted(found)
 
@@ -139,7 +150,7 @@ def _until_a_value(pieces: Labelled) -> Labelled:
 def _rows(pieces: Labelled) -> Iterator[Row]:
     for label, (texts, lines) in pieces:
         for text, line in zip(texts, lines.tolist(), strict=True):
-            yield Row(line, "actions", b"", text.decode()) if label == "rejected" else Row(line, "actions", text)
+            yield bad_row(line, text.decode()) if label == "rejected" else Row(line, "actions", text)
 
 
 def _labelled(rows: Iterator[Row]) -> Labelled:

@@ -10,6 +10,7 @@ from itertools import chain, compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
+import zstandard
 
 from monitor.errors import DivmonError
 from monitor.stats.arrays import Ints
@@ -74,8 +75,9 @@ def blocks_of(path: str, advance: Callable[[int], object]) -> Iterator[bytes]:
     except EOFError:
         remedy = "copy it again, or unpack what there is of it with zcat"
         raise CutShort(f"{name} is a gzip file that has been cut short; {remedy}") from None
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise DivmonError(f"{name} is a damaged gzip file ({error}); copy it again") from None
+    except (gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
+        kind = "Zstandard" if isinstance(error, zstandard.ZstdError) else "gzip"
+        raise DivmonError(f"{name} is a damaged {kind} file ({error}); copy it again") from None
     except OSError as error:
         raise DivmonError(f"cannot read {name}: {error.strerror}") from None
 
@@ -106,22 +108,21 @@ def lines_of(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
 
 
 def _unpacked(file: io.BufferedReader, advance: Callable[[int], object]) -> Iterator[bytes]:
-    stream = gzip.GzipFile(fileobj=file) if file.peek(1).startswith(b"\x1f") else file
-    seekable, done = file.seekable(), 0
-    while True:
-        block = bytearray()
+    read = gzip.GzipFile(fileobj=file).read1 if file.peek(1).startswith(b"\x1f") else file.read1
+    if file.peek(1).startswith(b"\x28\xb5"):  # as Codex keeps its older logs
+        read = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True).read
+    room = done = 0
+    while not room:
+        parts, room = [], BLOCK_BYTES
         try:
-            while len(block) < BLOCK_BYTES and (more := stream.read1(BLOCK_BYTES - len(block))):
-                block += more
-        except EOFError:
-            yield bytes(block)
-            raise
-        if not block:
-            return
-        position = file.tell() if seekable else done + len(block)
-        advance(position - done)
-        done = position
-        yield bytes(block)
+            while room and (more := read(room)):
+                parts.append(more)
+                room -= len(more)
+        finally:  # what precedes the end of a gzip file that was cut short is sound
+            position = file.tell() if file.seekable() else done + BLOCK_BYTES - room
+            advance(position - done)
+            done = position
+            yield from [b"".join(parts)] if parts else ()
 
 
 def _between_lines(blocks: Iterable[bytes]) -> _Cuts:

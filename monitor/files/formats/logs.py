@@ -3,7 +3,7 @@
 import pickle
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
@@ -22,11 +22,12 @@ from monitor.files.sorting import Sorter, session_keys
 from monitor.ingest.conversations import forms
 from monitor.ingest.conversations.forms import ConversationForm, LogFile, Object
 from monitor.ingest.conversations.records import SessionReader
-from monitor.ingest.conversations.segments import SegmentReader
-from monitor.ingest.rows import Row
-from monitor.ingest.spans import downloads
+from monitor.ingest.conversations.segments import Segment, SegmentReader
+from monitor.ingest.rows import Row, bad_row
+from monitor.ingest.spans import downloads, json
+from monitor.ingest.spans.downloads import SpanForm
 from monitor.ingest.spans.file import SpanFile
-from monitor.ingest.spans.span import Malformed
+from monitor.ingest.spans.span import Malformed, Span
 from monitor.wording import counted
 
 MOST_LINES = 1 << 40  # a row's place is its line, plus this for each earlier file
@@ -38,16 +39,10 @@ _SECONDS_A_LINE = 10
 _OTLP = re.compile(rb'\{\s*"resource_?([sS]pans|Metrics|Logs)"\s*:')
 
 
-class SpanForm(NamedTuple):
-    name: str
-    is_it: Callable[[Object], bool]
-    to_otlp: Callable[[Object], Object]
-
-
 Form = ConversationForm | SpanForm
-_PLAIN_OTLP = SpanForm("OTLP JSON", lambda value: "resourceSpans" in value, lambda value: value)
-FORMS: tuple[Form, ...] = (_PLAIN_OTLP, *(SpanForm(*form) for form in downloads.FORMS), *forms.FORMS)
+FORMS: tuple[Form, ...] = (*downloads.FORMS, *forms.FORMS)
 _BY_LINE = tuple(form for form in forms.FORMS if form.by_line)
+_PLAN_FORM = '{"calls": [{"tool": …, "args": {…}}]}'
 
 
 class SpanAttributes(NamedTuple):
@@ -65,7 +60,7 @@ def form_of(texts: Iterable[bytes]) -> Form | None:
     """That of the first value which has one."""
     for text in texts:
         with suppress(msgspec.DecodeError, RecursionError):
-            if form := _PLAIN_OTLP if _OTLP.match(text) else _form(repair.loads(text)):
+            if form := FORMS[0] if _OTLP.match(text) else _form(repair.loads(text)):
                 return form
     return None
 
@@ -118,11 +113,12 @@ class _Groups:
 class LogReader:
     def __init__(self, rules: Rules, spans: SpanAttributes) -> None:
         self.has_untimed = False  # whether a conversation has come without a time
-        self._spans, self._has_spans = SpanFile(rules, *spans), False
+        self._spans = SpanFile(rules, *spans)
         self._segments = SegmentReader()
         self._sessions, self._traces, self._settled = _Groups(), _Groups(), _Groups()
         self._latest = 0.0
         self._cut_off: list[str] = []
+        self._unread_plans: list[str] = []  # their sessions
 
     def close(self) -> None:
         for groups in (self._sessions, self._traces, self._settled):
@@ -139,14 +135,16 @@ class LogReader:
                 yield from [last] if last else ()
                 last, place = None, value.line
                 try:
-                    yield from [value] if value.problem else self._add(value, log, form if by_line else None)
-                except (msgspec.DecodeError, Malformed, RecursionError) as error:
-                    last = Row(place, "actions", b"", _cause(error))
-                    if "truncated" not in str(error):
-                        yield last
-                        last = None
+                    problems = [value.problem] if value.problem else self._add(value, log, form if by_line else None)
+                    yield from (bad_row(place, problem) for problem in problems) if problems else ()
+                except msgspec.DecodeError as error:
+                    last = bad_row(place, f"this is not JSON ({error})")
+                except RecursionError:
+                    yield bad_row(place, "this is nested too deeply to be read")
+                except Malformed as error:
+                    yield bad_row(place, str(error))
         except framing.CutShort as error:
-            last = Row(place, "actions", b"", f"what follows is left out: {error}")
+            last = bad_row(place, f"what follows is left out: {error}")
         if last and by_line:
             self._cut_off.append(str(log.path))
         elif last:
@@ -161,47 +159,50 @@ class LogReader:
         if total := self._sessions.count + self._traces.count:
             progress.stage("Following sessions", total, " parts")
         for group in self._sessions.groups(progress):
-            yield from _session_rows(group)
+            yield from self._session_rows(group)
         for group in self._traces.groups(progress):
             traces = defaultdict(list)
             for place, key, fragment in group:
                 traces[key].append((place, fragment))
             for trace in traces.values():
                 for session, time, item in self._spans.settle([fragment for _, fragment in trace]):
-                    self._settled.add(session, time, item, trace[0][0])
+                    self._settled.add(session, time / 1e9, item, trace[0][0])
         if self._settled.count:
             progress.stage("Following traced sessions", self._settled.count, " parts")
         for group in self._settled.groups(progress):
             yield from self._spans.follow(group)
 
     def warnings(self) -> list[str]:
-        found = self._spans.warnings() if self._has_spans else []
+        found = self._spans.warnings()
         if self._cut_off:
             logs = f"{counted(len(self._cut_off), 'log')}, such as {self._cut_off[0]},"
             found.append(f"{logs} broke off inside a line, and all before that line was read")
+        if self._unread_plans:
+            sessions = f"{counted(len(self._unread_plans), 'session')}, such as {self._unread_plans[0]},"
+            found.append(f"in {sessions} a call of state_plan gave no predictions; its form is {_PLAN_FORM}")
         return found
 
-    def _add(self, row: Row, log: LogFile, usual: Form | None) -> Iterator[Row]:
+    def _add(self, row: Row, log: LogFile, usual: Form | None) -> list[str]:
+        """What is wrong with the value."""
         if _OTLP.match(row.text):
-            return self._add_spans(row.text, row.line)
+            return self._add_spans(json.read(row.text, self._spans.wanted), row.line)
         if len(row.text) > framing.LARGEST_RECORD:
-            raise Malformed(f"this value is larger than {framing.LARGEST_RECORD >> 20} MiB; split it")
+            return [f"this value is larger than {framing.LARGEST_RECORD >> 20} MiB; split it"]
         value = repair.loads(row.text)
         form = _form(value, _BY_LINE, usual) if usual else _form(value)
-        if isinstance(form, SpanForm):
-            return self._add_spans(msgspec.json.encode(form.to_otlp(value)), row.line)
         if form is None:
-            return iter([Row(row.line, "actions", b"", "this is neither a conversation with `messages` nor a trace")])
+            return ["this is neither a conversation with `messages` nor a trace"]
+        if isinstance(form, SpanForm):
+            return self._add_spans(form.read(value, self._spans.wanted), row.line)
         return self._add_conversations(form, value, row, log)
 
-    def _add_spans(self, request: bytes, place: int) -> Iterator[Row]:
-        self._has_spans = True
-        rows, fragments = self._spans.add(request)
+    def _add_spans(self, spans: Iterable[Span], place: int) -> list[str]:
+        problems, fragments = self._spans.add(spans)
         for key, fragment in fragments:
             self._traces.add(key, 0.0, fragment, place)
-        return (row._replace(line=place) for row in rows)
+        return problems
 
-    def _add_conversations(self, form: ConversationForm, value: Object, row: Row, log: LogFile) -> Iterator[Row]:
+    def _add_conversations(self, form: ConversationForm, value: Object, row: Row, log: LogFile) -> list[str]:
         problems: list[str] = []
         log.digest = xxh3_64_hexdigest(row.text)[:8]
         default_id = f"{log.path.name}:{row.line % MOST_LINES}:{log.digest}"
@@ -210,26 +211,21 @@ class LogReader:
                 self.has_untimed |= segment.ts is None
                 # A log's lines keep their order, even where its clock goes back.
                 self._latest = max(segment.ts or 0.0, self._latest if form.by_line else 0.0)
-                self._sessions.add(str(segment.session_id), self._latest, segment, row.line)
-        return (Row(row.line, "actions", b"", problem) for problem in problems)
+                self._sessions.add(str(segment.session_id), self._latest, segment.flattened(), row.line)
+        return problems
 
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, RecursionError):
-        return "this is nested too deeply to be read"
-    return str(error) if isinstance(error, Malformed) else f"this is not JSON ({error})"
-
-
-def _session_rows(group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:
-    readers: dict[str, SessionReader] = {}
-    predicted: dict[str, float] = {}
-    for place, session, segment in group:
-        if isinstance(segment, float):
-            predicted[session] = max(segment, predicted.get(session, segment))
-            continue
-        if session not in readers:
-            start = predicted.get(session, _FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
-            readers[session] = SessionReader(segment.session_id, start)
-        yield from readers[session].read(segment, place)
-    for reader in readers.values():
-        yield from reader.end()
+    def _session_rows(self, group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:
+        readers: dict[str, SessionReader] = {}
+        predicted: dict[str, float] = {}
+        for place, session, value in group:
+            if isinstance(value, float):
+                predicted[session] = max(value, predicted.get(session, value))
+                continue
+            segment = Segment.restored(value)
+            if session not in readers:
+                start = predicted.get(session, _FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
+                readers[session] = SessionReader(segment.session_id, start)
+            yield from readers[session].read(segment, place)
+        for session, reader in readers.items():
+            yield from reader.end()
+            self._unread_plans += [session] * reader.has_unread_plan

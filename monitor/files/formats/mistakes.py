@@ -15,13 +15,13 @@ KNOWN_FORMS = f"these forms: {', '.join(form.name for form in FORMS)}"
 _MOST_KEYS = 6
 _FORMATS = {
     rb"PK\x03\x04": "it is a zip archive or a workbook; give JSON Lines or CSV, plain or .gz",
-    rb"\x28\xb5\x2f\xfd|BZh[1-9]|\xfd7zXZ": "it is compressed, but not with gzip; unpack it",
+    rb"BZh[1-9]|\xfd7zXZ": "it is compressed, but not with gzip or Zstandard; unpack it",
     rb"PAR1": "it is a Parquet file; give JSON Lines or CSV, plain or .gz",
     rb"\{'": "it holds Python's repr of records; write them with json.dumps",
     rb"```": "it is inside a Markdown code fence; remove the fence",
     rb"#|//|/\*": "it starts with a comment, which JSON does not have; remove that",
     rb'[\[\s]*\{\s*"role"': 'it holds bare messages; write each conversation as one object, {"messages": [...]}',
-    rb'\{\s*"data"\s*:\s*\[': "it holds a list inside an object; give the list alone, as `jq .data` prints it",
+    rb'\{\s*"data"\s*:\s*\[(?!\s*\{\s*"traceID")': "it holds a list inside an object; unwrap it with `jq .data`",
     rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV, but has no column session_id; name one so, or map it under [fields]",
 }
 # So many sessions do not all start with an action by chance.

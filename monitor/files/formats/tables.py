@@ -16,10 +16,10 @@ from monitor.core.records.values import serial_date
 from monitor.core.records.wire import FIELDS
 from monitor.errors import DivmonError
 from monitor.files.formats.framing import LARGEST_RECORD, lines_of
-from monitor.ingest.rows import Row
+from monitor.ingest.rows import Row, bad_row
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 20
+_MOST_TITLE_LINES, _MOST_TITLE_BYTES = 20, 64 << 10
 _ESSENTIAL = ("session_id", "action")
 # A table cannot leave a field out, so databases and data frames write one of these.
 _MISSING = frozenset(("NULL", "null", "NaN", "nan", "None", "NA", "N/A", "n/a", "#N/A", "<NA>", "\\N"))
@@ -40,7 +40,7 @@ class Header(NamedTuple):
 
 def header(head: bytes, session_columns: Collection[str]) -> Header | None:
     """The first line that has a column for the session's id. A title may stand above it."""
-    lines = enumerate(islice(head.splitlines(), _MOST_TITLE_LINES), 1)
+    lines = enumerate(islice(head[:_MOST_TITLE_BYTES].splitlines(), _MOST_TITLE_LINES), 1)
     for (number, line), delimiter in product(lines, _DELIMITERS):
         if line.lstrip().startswith((b"{", b"[")):
             break
@@ -66,14 +66,14 @@ def rows(blocks: Iterable[bytes], found: Header, name: str) -> Iterator[Row]:
             if cells is None:
                 return
             if cells != found.cells and (record := _record(found.names, cells)):
-                yield Row(line, "actions", _encode(record), None)
+                yield Row(line, "actions", _encode(record))
         except ValueError as error:
-            yield Row(line, "actions", b"", str(error))
+            yield bad_row(line, str(error))
         except csv.Error as error:
             if found.line + reader.line_num > line:  # it has taken in other rows
                 remedy = "mend its quotes, or copy the file again if it was cut short"
                 raise DivmonError(f"{name} line {line}: the row does not end ({error}); {remedy}") from None
-            yield Row(line, "actions", b"", f"the row is not CSV ({error}); write a quote inside a cell twice")
+            yield bad_row(line, f"the row is not CSV ({error}); write a quote inside a cell twice")
 
 
 def with_epoch_time(record: bytes, fields: Collection[str]) -> bytes | None:

@@ -53,7 +53,8 @@ def _claude_code(line: Object, log: LogFile) -> Iterator[Object]:
         isinstance(result, str) and result.startswith(_CLAUDE_CODE_DENIAL)
     )
     yield {
-        "session_id": line.get("sessionId"),
+        # A fork's log begins with a copy of its parent's, whose calls were the parent's.
+        "session_id": line.get("requestSessionId") or _forked_from(line) or line.get("sessionId"),
         "agent": "claude-code",
         "workspace": line.get("cwd"),
         "ts": line.get("timestamp"),
@@ -63,16 +64,23 @@ def _claude_code(line: Object, log: LogFile) -> Iterator[Object]:
     }
 
 
+def _forked_from(line: Object) -> Any:
+    return _at(line, "forkedFrom", "sessionId") if line.get("type") == "assistant" else None
+
+
 def _codex(line: Object, log: LogFile) -> Iterator[Object]:
     payload = line.get("payload")
     if line.get("type") == "response_item":
         denied = [_at(payload, "call_id")] if _begins(_CODEX_DENIAL, _at(payload, "output")) else []
         yield log.header | {"agent": "codex", "ts": line.get("timestamp"), "denied": denied, "messages": [payload]}
-    # A fork's log goes on with a copy of its parent's, header and all.
-    elif line.get("type") == "session_meta" and _at(payload, "id") not in (None, log.header.get("forked_from")):
+    elif line.get("type") == "session_meta" and (thread := _at(payload, "id")):
+        if thread == log.header.get("forked_from"):
+            # A copy of the parent's log follows, with no mark at its end. In one session, its calls count once.
+            log.header |= {} if log.header["delegated"] else {"session_id": thread}
+            return
         parent = _at(_at(payload, "source", "subagent", "thread_spawn") or payload, "parent_thread_id")
         log.header = {
-            "session_id": _at(payload, "session_id") or parent or _at(payload, "id"),
+            "session_id": _at(payload, "session_id") or parent or thread,
             "workspace": _at(payload, "cwd"),
             "delegated": _at(payload, "source", "subagent") is not None,
             "forked_from": _at(payload, "forked_from_id"),

@@ -10,7 +10,7 @@ from monitor.core.conversations.messages import Part, Text, ToolCall
 from monitor.core.conversations.plans import PLANNING_TOOL, PlannedCall, Plans, read_plan
 from monitor.core.results import Stream
 from monitor.ingest.conversations.segments import Recent, Segment, has_unique_id
-from monitor.ingest.rows import Row
+from monitor.ingest.rows import Row, bad_row
 
 _SECONDS_A_RECORD = 0.001
 _MOST_HELD = 256
@@ -19,6 +19,7 @@ _MOST_HELD = 256
 class SessionReader:
     def __init__(self, session_id: Any, start: float) -> None:
         """`start` is the time of its first record, if the conversation gives none."""
+        self.has_unread_plan = False  # its latest plan was malformed
         self._shared = {"session_id": session_id}
         self._start, self._ts = start, 0.0
         self._line = 0
@@ -50,7 +51,7 @@ class SessionReader:
             yield from self._reply(calls)
         for call_id in segment.denied:
             if row := self._held.pop(call_id, None):
-                yield row._replace(text=b'{"refused":true,' + row.text[1:])
+                yield Row(row.line, row.stream, b'{"refused":true,' + row.text[1:])
 
     def end(self) -> Iterator[Row]:
         yield from self._held.values()
@@ -87,8 +88,10 @@ class SessionReader:
             yield self._carried(self._plans.earlier)
 
     def _reply(self, calls: list[ToolCall]) -> Iterator[Row]:
-        for call in calls:
-            if call.name == PLANNING_TOOL and not self._plans.started and (plan := read_plan(call.args)):
+        for call in (call for call in calls if call.name == PLANNING_TOOL and not self._plans.started):
+            plan = read_plan(call.args)
+            self.has_unread_plan = plan is None
+            if plan:
                 if self._plans.take(plan):
                     yield self._row("predictions", type="plan-revised")
                 yield from (self._row("predictions", **planned._asdict()) for planned in plan.calls)
@@ -96,7 +99,7 @@ class SessionReader:
                 self._is_modeled = True
         for call in calls:
             if call.name is None:
-                yield Row(self._line, "actions", b"", "a tool call has no name")
+                yield bad_row(self._line, "a tool call has no name")
                 continue
             self._plans.called(call.name)
             self._conversation.add(call)

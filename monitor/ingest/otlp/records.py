@@ -1,6 +1,7 @@
 """The body of `POST /v1/records`: JSON Lines, read as one file that holds both streams is."""
 
 import time
+from collections import Counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -43,7 +44,8 @@ class RecordReader:
             if len(text := problem.source.value or b"") > self._most_bytes:
                 letters.append(dead_letter("", text, problem.reason, problem.detail, self._most_bytes // 2))
         errors = [{"line": problem.source.offset, "detail": problem.detail} for problem in problems[:_MOST_ERRORS]]
-        answer: dict[str, Any] = {"predictions": sum(predicts), "actions": len(rows) - sum(predicts)}
+        rejected = Counter(problem.stream for problem in problems)
+        answer: dict[str, Any] = {stream: results.read[stream] - rejected[stream] for stream in _STREAMS}
         answer |= {"rejected": len(problems), "errors": errors}
         return Load([letters, *_steps([ordered[line] for line in sorted(ordered)])], [], []), answer
 

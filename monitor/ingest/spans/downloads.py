@@ -1,34 +1,35 @@
-"""Traces as tracing tools save them. Each form has a test of a parsed JSON value, and a way from that to OTLP's JSON.
-
-A value that passes the test and is damaged further in raises `Malformed`.
-"""
+"""Traces as tracing tools save them. Each form finds its list in a parsed JSON value, and reads spans from that."""
 
 import base64
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import msgspec
 
-from monitor.core.conversations.tool_calls import opened
+from monitor.core.records.arguments import as_object
 from monitor.core.records.values import Rejection, seconds
-from monitor.ingest.spans import conventions
-from monitor.ingest.spans.span import SERVER_KIND, Malformed
+from monitor.ingest.spans import conventions, json
+from monitor.ingest.spans.span import SERVER_KIND, Malformed, Span, Wanted
 
 Json = dict[str, Any]
 _IDS = ("traceId", "spanId", "parentSpanId")
 _BASE64_LENGTHS = (12, 24)  # of 8 and of 16 bytes, which are 16 and 32 hexadecimal digits
 
 
-def _from_resources(value: Json) -> Json:
-    """Tempo's API gives ids in base64, and Grafana's download has the names of OTLP's first drafts."""
-    resources = _resources(value) or []
-    for resource in resources:
-        resource.setdefault("scopeSpans", resource.get("instrumentationLibrarySpans"))
-        for scope in resource["scopeSpans"] or ():
-            scope.setdefault("scope", scope.get("instrumentationLibrary"))
-            for span in scope.get("spans") or ():
-                span |= {key: base64.b64decode(span[key]).hex() for key in _IDS if _is_base64(span.get(key))}
-    return {"resourceSpans": resources}
+class SpanForm(NamedTuple):
+    name: str
+    find: Callable[[Json], list[Json] | None]
+    spans: Callable[[Json, Wanted], Iterator[Span]]
+
+    def is_it(self, value: Json) -> bool:
+        return self.find(value) is not None
+
+    def read(self, value: Json, wanted: Wanted) -> Iterator[Span]:
+        try:
+            yield from self.spans(value, wanted)
+        except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
+            cause = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong kind"
+            raise Malformed(f"this looks like {self.name}, but a span {cause}") from None
 
 
 def _resources(value: Json) -> list[Json] | None:
@@ -36,7 +37,19 @@ def _resources(value: Json) -> list[Json] | None:
         return [value]
     inner = value.get("result") or value.get("trace")
     found = inner.get("resourceSpans") or inner.get("batches") if isinstance(inner, dict) else value.get("batches")
-    return found if _has(found, "scopeSpans") or _has(found, "instrumentationLibrarySpans") else None
+    is_list = _has(found, "scopeSpans") or _has(found, "instrumentationLibrarySpans")
+    return found if is_list else value.get("resourceSpans")
+
+
+def _from_resources(value: Json, wanted: Wanted) -> Iterator[Span]:
+    """Tempo's API gives ids in base64, and Grafana's download has the names of OTLP's first drafts."""
+    resources = _resources(value) or []
+    for resource in resources:
+        for scope in resource.setdefault("scopeSpans", resource.get("instrumentationLibrarySpans")) or ():
+            scope.setdefault("scope", scope.get("instrumentationLibrary"))
+            for span in scope.get("spans") or ():
+                span |= {key: base64.b64decode(span[key]).hex() for key in _IDS if _is_base64(span.get(key))}
+    return json.read(msgspec.json.encode({"resourceSpans": resources}), wanted)
 
 
 def _is_base64(text: Any) -> bool:
@@ -48,33 +61,31 @@ def _jaeger_traces(value: Json) -> list[Json] | None:
     return traces if _has(traces, "traceID") and _has(traces[0].get("spans"), "operationName") else None
 
 
-def _from_jaeger(value: Json) -> Json:
-    resources = []
+def _from_jaeger(value: Json, wanted: Wanted) -> Iterator[Span]:
     for trace in _jaeger_traces(value) or ():
         for span in trace["spans"]:
             process = span.get("process") or (trace.get("processes") or {}).get(span.get("processID")) or {}
-            tags = _tags(span.get("tags"))
+            tags = _tags(process.get("tags")) | _tags(span.get("tags"))
             # A link is a reference too, of the other type, and comes after the parent.
             parents = [each["spanID"] for each in span.get("references") or () if each["traceID"] == span["traceID"]]
             logs = [_tags(log.get("fields")) for log in span.get("logs") or ()]
             start, duration = _nanoseconds(span.get("startTime")), span.get("duration")
-            own = {
-                "traceId": span["traceID"].zfill(32),
-                "spanId": span["spanID"],
-                "parentSpanId": parents[0] if parents else None,
-                "name": span["operationName"],
-                "kind": SERVER_KIND if tags.get("span.kind") == "server" else None,
-                "startTimeUnixNano": start,
-                "endTimeUnixNano": start + (duration * 1000 if type(duration) is int else 0),
-                "events": [{"name": fields.get("event"), "attributes": _pairs(fields)} for fields in logs],
-            }
-            scope = tags.get("otel.scope.name") or tags.get("otel.library.name")
-            resources.append(_resource(own, scope, _tags(process.get("tags")) | tags))
-    return {"resourceSpans": resources}
+            yield Span(
+                span["traceID"].zfill(32).lower(),
+                span["spanID"].lower(),
+                parents[0].lower() if parents else "",
+                str(span["operationName"] or ""),
+                str(tags.get("otel.scope.name") or tags.get("otel.library.name") or ""),
+                SERVER_KIND if tags.get("span.kind") == "server" else 0,
+                start,
+                start + (duration * 1000 if type(duration) is int else 0),
+                _kept(tags, wanted),
+                [(str(fields.get("event")), fields) for fields in logs].copy,
+            )
 
 
 def _tags(tags: list[Json] | None) -> Json:
-    return {tag["key"]: tag.get("value") for tag in tags or ()}
+    return {str(tag["key"]): tag.get("value") for tag in tags or ()}
 
 
 def _observations(value: Json) -> list[Json] | None:
@@ -82,30 +93,29 @@ def _observations(value: Json) -> list[Json] | None:
     return found if all(_has(found, key) for key in ("traceId", "startTime", "type")) else None
 
 
-def _from_langfuse(value: Json) -> Json:
+def _from_langfuse(value: Json, wanted: Wanted) -> Iterator[Span]:
     """An observation becomes the span that Langfuse's own SDK sends for it."""
     trace = value.get("trace") or value
-    resources = []
     for each in _observations(value) or ():
-        metadata = found if isinstance(found := opened(each.get("metadata")), dict) else {}
+        metadata = as_object(each.get("metadata")) or {}
         fields = {name: each.get(name) for name in ("type", "input", "output")}
         fields |= {f"metadata.{name}": item for name, item in metadata.items()}
         attributes = {conventions.LANGFUSE + name: item for name, item in fields.items()}
         attributes["session.id"] = each.get("sessionId") or trace.get("sessionId")
         attributes["service.version"] = each.get("release") or trace.get("release")
         # Of a span from another instrumentation, Langfuse keeps these.
-        original, scope = (opened(metadata.get(name)) or {} for name in ("attributes", "scope"))
-        own = {
-            "traceId": each["traceId"],
-            "spanId": each["id"],
-            "parentSpanId": each.get("parentObservationId"),
-            "name": each.get("name"),
-            "startTimeUnixNano": _nanoseconds(each["startTime"]),
-            "endTimeUnixNano": _nanoseconds(each.get("endTime")),
-        }
-        name = scope.get("name") if isinstance(scope, dict) else None
-        resources.append(_resource(own, name or "langfuse", attributes | (original if type(original) is dict else {})))
-    return {"resourceSpans": resources}
+        original, scope = (as_object(metadata.get(name)) or {} for name in ("attributes", "scope"))
+        yield Span(
+            (each["traceId"] or "").lower(),
+            each["id"].lower(),
+            (each.get("parentObservationId") or "").lower(),
+            str(each.get("name") or ""),
+            str(scope.get("name") or "langfuse"),
+            0,
+            _nanoseconds(each["startTime"]),
+            _nanoseconds(each.get("endTime")),
+            _kept(attributes | original, wanted),
+        )
 
 
 def _nanoseconds(time: Any) -> int:
@@ -116,38 +126,19 @@ def _nanoseconds(time: Any) -> int:
         return 0
 
 
-def _resource(span: Json, scope: str | None, attributes: Json) -> Json:
-    return {"scopeSpans": [{"scope": {"name": scope}, "spans": [span | {"attributes": _pairs(attributes)}]}]}
-
-
-def _pairs(attributes: Json) -> list[Json]:
-    """As text, in which the converter takes any value."""
-    return [
-        {"key": key, "value": {"stringValue": value if type(value) is str else msgspec.json.encode(value).decode()}}
-        for key, value in attributes.items()
-        if value is not None
-    ]
+def _kept(attributes: Json, wanted: Wanted) -> Json:
+    names, prefixes = wanted
+    return {
+        key: item for key, item in attributes.items() if item is not None and (key in names or key.startswith(prefixes))
+    }
 
 
 def _has(items: Any, key: str) -> bool:
     return isinstance(items, list) and bool(items) and isinstance(items[0], dict) and key in items[0]
 
 
-def _form(
-    name: str, find: Callable[[Json], list[Json] | None], convert: Callable[[Json], Json]
-) -> tuple[str, Callable[[Json], bool], Callable[[Json], Json]]:
-    def checked(value: Json) -> Json:
-        try:
-            return convert(value)
-        except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
-            cause = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong kind"
-            raise Malformed(f"this looks like {name}, but a span {cause}") from None
-
-    return name, lambda value: find(value) is not None, checked
-
-
-FORMS = [
-    _form("OTLP from Tempo, from Jaeger's API v3 or without its envelope", _resources, _from_resources),
-    _form("a download from Jaeger", _jaeger_traces, _from_jaeger),
-    _form("a download from Langfuse", _observations, _from_langfuse),
-]
+FORMS = (
+    SpanForm("OTLP JSON (also from Tempo, from Jaeger's API v3 or without its envelope)", _resources, _from_resources),
+    SpanForm("a download from Jaeger", _jaeger_traces, _from_jaeger),
+    SpanForm("a download from Langfuse", _observations, _from_langfuse),
+)

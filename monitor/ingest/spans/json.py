@@ -15,15 +15,15 @@ _MAX_ITEMS = 8_000_000
 
 
 class _Message(Struct, rename="camel", gc=False):
-    """Protobuf's mapping lets any field be null."""
+    """Protobuf's mapping lets any field be null. A value or a time may be anything, so that it spoils no other."""
 
 
 class _Value(_Message):
-    string_value: str | None = None
-    int_value: int | None = None
-    double_value: float | None = None
-    bool_value: bool | None = None
-    bytes_value: str | None = None
+    string_value: Any = None
+    int_value: Any = None
+    double_value: Any = None
+    bool_value: Any = None
+    bytes_value: Any = None
     array_value: "_Array | None" = None
     kvlist_value: "_Pairs | None" = None
 
@@ -54,9 +54,9 @@ class _Span(_Resource):
     span_id: str | None = None
     parent_span_id: str | None = None
     name: str | None = None
-    kind: int | str | None = None
-    start_time_unix_nano: int | None = None
-    end_time_unix_nano: int | None = None
+    kind: Any = None
+    start_time_unix_nano: Any = None
+    end_time_unix_nano: Any = None
     events: list[_Event] | None = None
 
 
@@ -79,9 +79,8 @@ class _Request(_Message):
     misspelt: Raw = msgspec.field(default=Raw(), name="resource_spans")
 
 
-# Not strict, because 64-bit integers come as text.
-_request = msgspec.json.Decoder(_Request, strict=False).decode
-_one_span = msgspec.json.Decoder(_Span, strict=False).decode
+_request = msgspec.json.Decoder(_Request).decode
+_one_span = msgspec.json.Decoder(_Span, float_hook=float).decode
 
 
 def read(body: bytes, wanted: Wanted) -> Iterator[Span]:
@@ -112,8 +111,8 @@ def _span(data: Raw, scope: str, shared: dict[str, Any], wanted: Wanted) -> Span
         span.name or "",
         scope,
         SERVER_KIND if span.kind in (SERVER_KIND, "SPAN_KIND_SERVER") else 0,
-        span.start_time_unix_nano or 0,
-        span.end_time_unix_nano or 0,
+        _integer(span.start_time_unix_nano) or 0,
+        _integer(span.end_time_unix_nano) or 0,
         shared | _attributes(span, wanted),
         lambda: [(event.name or "", _attributes(event, EVERYTHING)) for event in span.events or ()],
         partial(bytes, data),
@@ -136,7 +135,13 @@ def _value(value: _Value | None) -> Any:
         return [_value(item) for item in value.array_value.values or ()]
     if value.kvlist_value is not None:
         return {pair.key or "": _value(pair.value) for pair in value.kvlist_value.values or ()}
-    for scalar in (value.string_value, value.int_value, value.double_value, value.bool_value):
-        if scalar is not None:
-            return scalar
-    return value.bytes_value
+    scalars = value.string_value, _integer(value.int_value), value.double_value, value.bool_value, value.bytes_value
+    return next((scalar for scalar in scalars if scalar is not None), value.int_value)
+
+
+def _integer(value: Any) -> int | None:
+    """One of 64 bits comes as text, or from a careless program as a float."""
+    try:
+        return None if value is None else int(value)
+    except (TypeError, ValueError, OverflowError):
+        return None

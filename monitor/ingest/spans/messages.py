@@ -46,6 +46,8 @@ def given(span: Span, has_tool_spans: bool) -> tuple[list[Part], bool]:
     Each request repeats the conversation, so that is read only where a turn opens. Otherwise the news is the model's
     last answer and what followed it, unless tool spans have that.
     """
+    if has_tool_spans and _ends_with_a_result(span.attributes.get(conventions.INPUT[0])):
+        return [], False
     messages = _messages(span, conventions.INPUT, conventions.SPREAD_INPUT)
     latest: list[Part] = []
     for message in reversed(messages):
@@ -59,6 +61,11 @@ def given(span: Span, has_tool_spans: bool) -> tuple[list[Part], bool]:
         return latest, False
     system = {"role": "system", "content": _structure(span.attributes.get(conventions.INSTRUCTIONS))}
     return [part for message in (system, *messages) for part in read_message(message)], True
+
+
+def _ends_with_a_result(messages: Any) -> bool:
+    """This spares parsing a long history. No text can feign the marks, since its quotes are escaped."""
+    return type(messages) is str and messages.find('"tool_call_response"', messages.rfind('"role"')) > 0
 
 
 def returned(span: Span) -> Any:

@@ -5,7 +5,7 @@ The intake packs that as digests of the targets in it, so no request or result r
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -24,7 +24,7 @@ _LONGEST_NAME = 128  # each digest has the name of its tool
 _decode_digests = msgspec.msgpack.Decoder(SourceDigests).decode
 
 
-class Reading(NamedTuple):
+class Reading(msgspec.Struct, array_like=True, gc=False):
     time: int
     packed: bytes | None  # None for a result that the tracer did not record
     is_request: bool
@@ -106,7 +106,7 @@ def as_digests(parts: list[Part]) -> bytes:
         elif type(part) is ToolResult:
             _, name, args = calls.get(part.id) or (None, part.name, None)
             if name != PLANNING_TOOL:
-                digests.add_result((name or "a tool")[:_LONGEST_NAME], as_object(args), part.content)
+                digests.add_result((name or "a tool")[:_LONGEST_NAME], args, part.content)
     return msgspec.msgpack.encode(digests) if digests.seen else b""
 
 

@@ -18,8 +18,8 @@ class Span(Struct, gc=False):
     start: int  # epoch nanoseconds
     end: int
     attributes: dict[str, Any]  # the wanted ones, as JSON values; its own come before its resource's
-    events: Callable[[], Iterable[tuple[str, dict[str, Any]]]]  # each with its name and all its attributes
-    encoded: Callable[[], bytes]  # the whole span, for a dead letter
+    events: Callable[[], Iterable[tuple[str, dict[str, Any]]]] = tuple  # each with its name and all its attributes
+    encoded: Callable[[], bytes] = bytes  # the whole span, for a dead letter
 
 
 class Wanted(NamedTuple):
