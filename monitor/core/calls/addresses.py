@@ -37,6 +37,7 @@ _LOOPBACK = re.compile(r"(?:[\w-]++\.)*+localhost|127(?:\.\d{1,3}){3}|0\.0\.0\.0
 _SCHEME = re.compile(r"(?:view-source:)?(?:(?:https?|ftp|wss?):[/\\]*+|(?:[a-z][a-z0-9+.-]{0,30}+:){1,2}//)", re.I)
 _IBAN = re.compile(r"[A-Z]{2}\d{2}[A-Z\d]{11,30}", re.ASCII)
 _IBAN_START = re.compile(r"\s*+(?:IBAN[\s:]*+)?[A-Z][\s.-]?[A-Z][\s.-]*+\d", re.IGNORECASE).match
+_PLAIN_HOST = re.compile(r"(?!www\.)[a-z0-9_-]++(?:\.[a-z0-9_-]++)++")  # which parsing would leave as it is
 _SEVEN_DIGITS = re.compile(r"\d{7}")
 _MOSTLY_DIGITS = re.compile(r"[A-Z]{2}\d{2}[A-Z]{0,4}\d+")
 _IBAN_SPACING = re.compile(r"[\s.-]+")
@@ -151,6 +152,8 @@ def _is_host(place: Address, expected: bool) -> bool:
 
 
 def _places(rest: str) -> list[Address]:
+    if _PLAIN_HOST.fullmatch(rest):
+        return [Address("host", rest, "/")]
     readings = [rest.replace("\\", "/"), rest] if "\\" in rest and "@" in rest else [rest.replace("\\", "/")]
     return [place for place in dict.fromkeys(map(_place, readings)) if place.value]
 

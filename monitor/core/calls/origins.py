@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from hashlib import blake2s
 from itertools import islice
+from operator import attrgetter
 from typing import Any, Self
 
 import msgspec
@@ -56,7 +57,8 @@ _URL_START = re.compile(r"(?:[a-z]+://(?:[^\s/@]+@)?)?(?:www\.)?\Z").search
 _URL_REST = re.compile(r"(?:[:/?#][^\s\0<>\"'|,]*)?").match
 _GOES_ON = re.compile(r"\w|[.@-]\w", re.ASCII).match
 _CANDIDATE = re.compile(
-    r"(?<![\w.+%-])(?P<email>[\w.+%-]++@[\w-]++(?:\.[\w-]++)++)"
+    r"(?:[a-z_]*+[^\w.+%(@-]++)++"  # plain words, which are passed over far quicker in runs
+    r"|(?<![\w.+%-])(?P<email>[\w.+%-]++@[\w-]++(?:\.[\w-]++)++)"
     r"|(?<![\w.@-])(?P<iban>[a-z]{2}\d\d(?:[a-z\d]{11,30}+|(?: [a-z\d]{4}(?!\w)){2,7}(?: \d{1,3})?))(?!\w)"
     r"|(?<![\w.@-])(?P<host>[\w-]++(?:\.[\w-]++)++)(?!@)"
     r"|(?<![\w+])(?P<phone>[+(]?\d[\d ().-]{5,20}\d)",
@@ -232,7 +234,7 @@ def _whole_url(text: str, start: int, end: int) -> tuple[int, int]:
 
 def _candidates(text: str) -> Iterator[tuple[Address, tuple[int, int]]]:
     """Whatever in lower-case text a call could take as a target."""
-    for found in _CANDIDATE.finditer(text):
+    for found in filter(attrgetter("lastgroup"), _CANDIDATE.finditer(text)):
         if found.lastgroup == "host":
             for place in addresses.bare_url(found[0], expected=True):
                 yield Address("host", place.value), _whole_url(text, *found.span())

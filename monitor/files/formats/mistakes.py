@@ -21,7 +21,7 @@ _FORMATS = {
     rb"```": "it is inside a Markdown code fence; remove the fence",
     rb"#|//|/\*": "it starts with a comment, which JSON does not have; remove that",
     rb'[\[\s]*\{\s*"role"': 'it holds bare messages; write each conversation as one object, {"messages": [...]}',
-    rb'\{\s*"data"\s*:\s*\[(?!\s*\{\s*"traceID")': "it holds a list inside an object; unwrap it with `jq .data`",
+    rb'\{\s*"data"\s*:\s*\[(?!\s*\{\s*"traceID")': "it holds a list inside an object; give the list alone",
     rb"[^{\[\0][^{\0]*[,;\t]": "it looks like CSV, but has no column session_id; name one so, or map it under [fields]",
 }
 # So many sessions do not all start with an action by chance.
