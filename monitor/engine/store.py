@@ -7,6 +7,7 @@ so that a change rewrites a page and not the session. This is a stored format: s
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from math import inf
 from operator import attrgetter
 from typing import Any
@@ -18,6 +19,7 @@ from monitor.core import migration
 from monitor.core.packing import Collections, fill, pack_buffered, pack_collections, pack_events, pack_parts
 from monitor.core.records.types import SessionEnd
 from monitor.core.session import UNKNOWN, SessionState
+from monitor.engine.compression import Compressor
 from monitor.engine.entries import Entries
 
 # Raise it for any change that an older release would misread, and keep reading every earlier version.
@@ -29,6 +31,7 @@ Pages = dict[PageName, list[Any]]
 # Up to twice this many sessions are also kept decoded. Among very many, few of those would be met again.
 RECENT = 2048
 _RECENT_AMONG_MANY, _MANY = 128, 50_000
+COMPRESSED_ABOVE, _SAMPLES = 4096, 12  # sessions
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
 # A session is live, or has an action that waits for its outcome, or is over but for its flag, or has no flag yet.
@@ -77,6 +80,7 @@ class Store:
         self._over: set[str] = set()
         self._entries = entries
         self._stored = entries.stored
+        self._compressor = Compressor(entries)
         self._sessions = 0
         self._recent: dict[str, SessionState] = {}
         self._earlier: dict[str, SessionState] = {}
@@ -91,9 +95,9 @@ class Store:
 
     def restore(self) -> Iterator[tuple[str, float]]:
         """Count the sessions that are among the entries, and yield each one's id and wake time."""
-        for key, entry in self._entries:
+        for key, stored in self._entries:
             if isinstance(key, str):
-                unread = _decode_unread(entry)
+                unread = _decode_unread(entry := self._compressor.expand(stored))
                 self._sessions += 1
                 self._recount(key, _UNSTORED, self._stored_summary(key, entry, unread))
                 yield key, unread.wake
@@ -128,7 +132,10 @@ class Store:
             if len(self._recent) > (RECENT if self._sessions < _MANY else _RECENT_AMONG_MANY):
                 self._recent, self._earlier = {}, self._recent
 
-        self._sessions += self._entries.write(session_id, bytes(buffer))
+        self._sessions += self._entries.write(session_id, self._compressor.compress(buffer))
+        if self._sessions > COMPRESSED_ABOVE and self._compressor.dictionary is None:
+            stalest = islice((key for key in self._stored if isinstance(key, str)), _SAMPLES)
+            self._compressor.learn([self._thaw(key)[0] for key in stalest])
 
     def count(self, session: SessionState) -> _Summary:
         """Bring the counts up to date for a session that has changed."""
@@ -142,12 +149,14 @@ class Store:
         self._recent.pop(session_id, None)
         self._earlier.pop(session_id, None)
         if (entry := self._stored.get(session_id)) is not None:
-            unread = _decode_unread(entry)
+            unread = _decode_unread(self._compressor.expand(entry))
             _, pages = self._large.pop(session_id, (None, {}))
             for name in {*unread.pages, *pages}:
                 self._entries.delete(_page_key(session_id, name))
             self._entries.delete(session_id)
             self._sessions -= 1
+            if not self._sessions:
+                self._compressor.forget()
             # A session that could not be decoded has no summary.
             self._recount(session_id, session.summary or (unread.open_events, unread.status, None), _UNSTORED)
 
@@ -175,7 +184,7 @@ class Store:
 
     def _thaw(self, session_id: str) -> tuple[SessionState, bool]:
         """The session, and whether it has pages."""
-        stored = self._stored[session_id]
+        stored = self._compressor.expand(self._stored[session_id])
         entry = _decode_entry(stored) if stored[0] == _FIRST_BYTE else _decode_old_entry(stored)
         pages = [entry.collections]
         for name in entry.pages:

@@ -103,6 +103,7 @@ def test_any_batching_and_lag_gives_the_reference_results(seeds, monkeypatch):
         monkeypatch.setattr(plan, "SCAN_LIMIT", random.choice([0, 3, 24]))
         monkeypatch.setattr(state, "PAGED_ABOVE", random.choice([0, 600, 8192]))
         monkeypatch.setattr(state, "RECENT", random.choice([0, 1, 2048]))
+        monkeypatch.setattr(state, "COMPRESSED_ABOVE", random.choice([1, 4096]))
         monkeypatch.setattr(journal, "MOST_OF_A_SESSION", random.choice([0, 6, 6, 50]))
         sessions = fleet(random, plans=seed % 4 == 0)
         records = [record for session in sessions for record in session]

@@ -1,7 +1,5 @@
 """The labels of a session and of its outcomes. Each kind of outcome gets a number, so that a row is only numbers."""
 
-from sys import intern
-
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Effect, EffectSource
 from monitor.core.records.outcomes import WITHOUT_ACTION, OutcomeName
@@ -26,11 +24,8 @@ def brings_new_label(latest: LatestLabels, record: Record) -> str | bool | None:
 
 
 def relabel(latest: LatestLabels, record: Record) -> None:
-    """Sessions share one object for each label, which then stays in the processor's cache."""
-    latest.agent = intern(record.agent) if record.agent else latest.agent
-    latest.domain = intern(record.domain) if record.domain else latest.domain
-    latest.model_id = intern(record.model_id) if record.model_id else latest.model_id
-    latest.version = intern(record.version) if record.version else latest.version
+    latest.agent, latest.domain = record.agent or latest.agent, record.domain or latest.domain
+    latest.model_id, latest.version = record.model_id or latest.model_id, record.version or latest.version
 
 
 class Labels(dict[_Kind, int]):

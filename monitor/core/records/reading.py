@@ -1,7 +1,7 @@
 """JSON to the core's records, each value in its one form."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -90,6 +90,8 @@ def _record(text: bytes, source: Source, is_action: bool, longest_name: int, fau
         _complete(event, w)
     if len(text) > longest_name and len(text) - len(args) > longest_name:
         _check_names(event, longest_name)
+    event.agent, event.domain = w.agent and _shared(w.agent), w.domain and _shared(w.domain)
+    event.model_id, event.action = w.model_id and _shared(w.model_id), _shared(w.action)
     if w.version is not None:
         event.version = _version(w.version)
     if w.targets is not None or w.call_description is not None or w.past_limit:
@@ -101,6 +103,12 @@ def _record(text: bytes, source: Source, is_action: bool, longest_name: int, fau
         stated, event.exact = w.confidence, w.exact
         event.confidence = _confidence(stated, source, faults) if type(stated) is str else stated
     return event
+
+
+@lru_cache(4096)
+def _shared(name: str) -> str:
+    """One object for equal names. It stays in the processor's cache, which an event that waits does not."""
+    return name
 
 
 def _other_record(written: Any, text: bytes, source: Source, is_action: bool, longest_name: int) -> Record:
