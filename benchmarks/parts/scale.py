@@ -11,6 +11,7 @@ from contextlib import suppress
 from itertools import count, islice
 
 from aiokafka import AIOKafkaProducer
+from msgspec.structs import replace
 
 from benchmarks import report
 from benchmarks.inputs import Sent, live_sessions
@@ -21,6 +22,8 @@ from monitor.broker.protocol.fetcher import Fetcher
 from monitor.config.cluster import Cluster
 from monitor.core.results import Received
 from monitor.core.rules import Rules
+from monitor.core.session import SessionState
+from monitor.engine.engine import Engine
 from monitor.kafka.auth.options import client_options
 from monitor.stream.state import changelog
 
@@ -115,12 +118,21 @@ async def _copy(cluster: Cluster, shard: int, keys: list[bytes], copies: dict[by
     topic = cluster.topic("state")
     async with Fetcher.connected(cluster) as fetcher:
         state = await changelog.restore(fetcher, (topic, shard), PARTITIONS)
+    store = Engine(Rules(), state.entries).store
     originals = [key for key in copies if murmur2(key) == shard]
     async with AIOKafkaProducer(**client_options(cluster, asynchronous=True), compression_type="zstd") as producer:
         for start in range(0, len(keys), _COMMIT_SESSIONS):
             for number, key in enumerate(keys[start : start + _COMMIT_SESSIONS], start):
                 original = originals[number % len(originals)]
                 copies[original].append(key)
-                state.entries.write(key.decode(), state.entries.stored[original.decode()].replace(original, key))
+                store.put(_renamed(store.take(original.decode()), key))
             records = [Received(value and bytes(value), 0, key) for key, value in state.write()]
             await publish(producer, topic, records, lambda _: shard)
+
+
+def _renamed(session: SessionState, key: bytes) -> SessionState:
+    held = []
+    for record in session.buffer.records:
+        source = replace(record.source, value=record.source.value.replace(record.source.key, key), key=key)
+        held.append(replace(record, source=source))
+    return replace(session, id=key.decode(), buffer=replace(session.buffer, records=held), summary=None)

@@ -82,7 +82,8 @@ class Named(Struct, array_like=True, gc=False):
     # each, its agent, tool and arguments as MessagePack.
     unread: bytearray = field(default_factory=bytearray)
     unread_count: int = 0
-    operations: dict[str, dict[str, Planned]] = {}  # by name, then by the host's prefix
+    # By name, then by the host's prefix. Most are only `open`, and None says so in a tenth of the memory.
+    operations: dict[str, dict[str, Planned | None]] = {}
 
 
 class Diverged(Struct, frozen=True, array_like=True, gc=False):

@@ -162,7 +162,10 @@ class Engine:
             arrived, records = (arrived, earlier + records) if records else (earlier[-1].arrived_at, earlier)
         written, released = len(results.signatures) + len(results.flags), []
         try:
-            session = journal.unstored.get(session_id) or self.store.take(session_id)
+            if (session := journal.unstored.get(session_id)) is None:
+                # One that is seldom met would stay decoded for nothing.
+                repeatable = repeatable and self.store.is_recent(session_id)
+                session = self.store.take(session_id)
             records = receive(session, records, arrived) if records else session.buffer.records
             if records and (released := self._reorderer.release(session, call.watermark, call.order)):
                 call.analyzer.apply(session, released, call.now)

@@ -30,7 +30,7 @@ Pages = dict[PageName, list[Any]]
 
 # Up to twice this many sessions are also kept decoded. Among very many, few of those would be met again.
 RECENT = 2048
-_RECENT_AMONG_MANY, _MANY = 128, 50_000
+_RECENT_AMONG_MANY, _MANY = 256, 16_000
 COMPRESSED_ABOVE, _SAMPLES = 4096, 12  # sessions
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
@@ -101,6 +101,9 @@ class Store:
                 self._sessions += 1
                 self._recount(key, _UNSTORED, self._stored_summary(key, entry, unread))
                 yield key, unread.wake
+
+    def is_recent(self, session_id: str) -> bool:
+        return session_id in self._recent or session_id in self._earlier or session_id in self._large
 
     def take(self, session_id: str) -> SessionState:
         """A session, or a new one. If the caller changes it, it must `put` or `drop` it."""

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import msgspec
 
-from monitor.core.rules import Rules
+from monitor.core.results import Results
+from monitor.core.rules import Rules, ToolRule
+from monitor.engine import store
 from monitor.engine.reorder import Order
 from tests.core.driver import A, Driver, P, R, attribution, scope
 
@@ -89,3 +91,45 @@ def test_a_waiting_action_keeps_every_field():
     assert after is not before and msgspec.structs.replace(after, packed=before.packed) == before
     unset = {name for name, value in msgspec.structs.asdict(after).items() if value is None}
     assert unset == {"source", "text", "exact", "confidence", "refused", "parsed", "described"}
+
+
+def live_pairs(driver, steps, **fields):
+    for step in steps:
+        driver.push([P(step, step=step, **fields)], step).push([A(step + 0.1, step=step, **fields)], step + 0.1)
+        driver.wait(step + 0.9)
+    return driver
+
+
+def test_matches_are_stored_at_a_checkpoint_and_counted_once_through_a_restart():
+    driver = live_pairs(Driver(), [1])
+    before = driver.stored["s"]
+    assert live_pairs(driver, range(2, 10)).stored["s"] is before
+    live_pairs(driver.restart(), range(10, 12))
+    driver.engine.checkpoint(12, results := Results())
+    driver.keep(results)
+    assert list(driver.stored) == ["s"]
+    assert driver.restart().push([A(5.1, step=5)], 13).finish().outcomes == {"matched": 11, "duplicate": 1}
+
+
+def test_a_repeated_visit_writes_what_other_rules_make_of_it():
+    driver = live_pairs(live_pairs(Driver(), [1]), [2], args={"amount": 9}, action="pay")
+    assert not driver.signatures
+    driver.restart(Rules(tools={"pay": ToolRule(max={"amount": 5})})).wait(4)
+    assert (driver.flag.concerns, driver.outcomes) == (("forbidden",), {"matched": 2})
+
+
+def test_many_sessions_are_compressed_by_a_dictionary_without_their_values(monkeypatch):
+    def stored(compressed_above):
+        monkeypatch.setattr(store, "COMPRESSED_ABOVE", compressed_above)
+        fields = {"agent": "steward", "domain": "billing", "args": {"to": "kept-private"}}
+        records = [kind(n, step=n, session_id=f"s{s}", **fields) for s in range(100) for n in (1, 2) for kind in (P, A)]
+        return Driver().push(records, 1, order=Order.COMPLETE)
+
+    plain, driver = stored(1000), stored(10)
+    assert len(driver.stored["s99"]) < 0.6 * len(plain.stored["s99"])
+    assert b"steward" in driver.stored[b"dictionary"] and b"kept-private" not in driver.stored[b"dictionary"]
+    assert driver.restart().push([A(2, step=2, session_id="s99", agent="other")], 2).finish().outcomes == {
+        "matched": 200,
+        "unpredicted_action": 1,
+    }
+    assert not driver.stored

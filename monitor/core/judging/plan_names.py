@@ -18,6 +18,7 @@ from monitor.core.session import UNKNOWN, Named, Planned, SessionState
 MOST_NAMED = 2000
 UNREAD_BYTES = 600
 _DIGEST_BYTES = 8
+_ONLY_OPEN = Planned(open=True)
 
 _encode = msgpack.Encoder().encode
 _decode_unread = msgpack.Decoder(list[tuple[str, str, bytes]]).decode
@@ -34,12 +35,13 @@ class Plan:
 
     @property
     def acts(self) -> bool:
-        return any(one.acts for part in self._parts for each in part.operations.values() for one in each.values())
+        by_prefix = (each for part in self._parts for each in part.operations.values())
+        return any(one and one.acts for each in by_prefix for one in each.values())
 
     def of(self, operation: Operation) -> list[Planned]:
         """A name without a host's prefix is the same tool as with any. Two different prefixes are two tools."""
         return [
-            planned
+            planned or _ONLY_OPEN
             for part in self._parts
             for prefix, planned in part.operations.get(operation.name, {}).items()
             if prefix == operation.prefix or not (prefix and operation.prefix)
@@ -121,8 +123,8 @@ class PlanNames:
 
 
 def _is_open(named: Named, operation: Operation) -> bool:
-    planned = named.operations.get(operation.name, {}).get(operation.prefix)
-    return planned is not None and planned.open
+    prefixes = named.operations.get(operation.name)
+    return prefixes is not None and operation.prefix in prefixes and (prefixes[operation.prefix] or _ONLY_OPEN).open
 
 
 def _keep_unread(named: Named, call: Sequence[Any]) -> None:
@@ -135,11 +137,12 @@ def add_call(named: Named, tool: str, call: Call) -> None:
     prefix, name = split_prefix(tool)
     if call.source == "command" and all(operation.name != name for operation in call.operations):
         # If the tool declares that it acts, then what reads or writes in it is an operation of the tool's own name.
-        named.operations.setdefault(name, {}).setdefault(prefix, Planned()).open = True
+        if (own := named.operations.setdefault(name, {}).setdefault(prefix, None)) is not None:
+            own.open = True
     digests = [_digest(target.value, None) for target in call.mentions]
     for operation in call.operations:
         prefixes = named.operations.setdefault(operation.name, {})
-        planned = prefixes.get(operation.prefix) or prefixes.setdefault(operation.prefix, Planned())
+        planned = prefixes.get(operation.prefix) or Planned(open=operation.prefix in prefixes)
         # Where a program acts, only the predictions in which it acts leave its targets open.
         if operation.effect == "acts" and not planned.acts:
             planned.open, planned.placeholders = False, set()
@@ -157,6 +160,7 @@ def add_call(named: Named, tool: str, call: Call) -> None:
             rising = sorted([*planned.amounts.items(), *call.amounts.items()])
             planned.amounts = {name: amount for name, amount in rising if name in planned.fixed}
             digests += [_digest(value, operation.name, name) for name, value in call.choices.items()]
+        prefixes[operation.prefix] = None if planned == _ONLY_OPEN else planned
     for digest in digests:
         if digest not in named.digests:
             named.digests += digest
