@@ -5,6 +5,8 @@ So LZ4 is given a dictionary, which is made once from a few of the shard's sessi
 """
 
 from collections.abc import Iterable
+from heapq import nlargest
+from operator import attrgetter
 
 import lz4.block
 import msgspec
@@ -14,7 +16,7 @@ from monitor.engine.entries import Entries
 
 _KEY = b"dictionary"
 _MARK = b"\xc1"  # no MessagePack starts with it
-_MOST_BYTES = 4096  # LZ4 reads the dictionary anew for each entry
+_SAMPLES, _MOST_BYTES = 12, 4096  # LZ4 reads the dictionary anew for each entry
 _RECORD = (
     b'{"session_id":"","agent":"","domain":"","step":0,"action":"","args":{"":""},"model_id":"","confidence":0.,"ts":'
 )
@@ -28,7 +30,8 @@ class Compressor:
     def learn(self, sessions: Iterable[SessionState]) -> None:
         """The dictionary outlives these sessions, so it holds neither their arguments nor their reviews."""
         parts = [
-            (s.clock, s.labels, s.standing.causes, s.standing.shown, s.named and s.named.operations) for s in sessions
+            (each.clock, each.labels, each.standing.causes, each.standing.shown, each.named and each.named.operations)
+            for each in nlargest(_SAMPLES, sessions, key=attrgetter("pairing.actions"))
         ]
         self.dictionary = _RECORD + msgspec.msgpack.encode(parts)[:_MOST_BYTES]
         self._entries.write(_KEY, self.dictionary)

@@ -7,7 +7,6 @@ so that a change rewrites a page and not the session. This is a stored format: s
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from math import inf
 from operator import attrgetter
 from typing import Any
@@ -31,7 +30,7 @@ Pages = dict[PageName, list[Any]]
 # Up to twice this many sessions are also kept decoded. Among very many, few of those would be met again.
 RECENT = 2048
 _RECENT_AMONG_MANY, _MANY = 256, 16_000
-COMPRESSED_ABOVE, _SAMPLES = 4096, 12  # sessions
+COMPRESSED_ABOVE = 4096  # sessions
 PAGED_ABOVE = 8192
 _PAGE_ITEMS = 32
 # A session is live, or has an action that waits for its outcome, or is over but for its flag, or has no flag yet.
@@ -137,8 +136,7 @@ class Store:
 
         self._sessions += self._entries.write(session_id, self._compressor.compress(buffer))
         if self._sessions > COMPRESSED_ABOVE and self._compressor.dictionary is None:
-            stalest = islice((key for key in self._stored if isinstance(key, str)), _SAMPLES)
-            self._compressor.learn([self._thaw(key)[0] for key in stalest])
+            self._compressor.learn([session, *self._recent.values(), *self._earlier.values()])
 
     def count(self, session: SessionState) -> _Summary:
         """Bring the counts up to date for a session that has changed."""

@@ -135,10 +135,10 @@ def _keep_unread(named: Named, call: Sequence[Any]) -> None:
 
 def add_call(named: Named, tool: str, call: Call) -> None:
     prefix, name = split_prefix(tool)
-    if call.source == "command" and all(operation.name != name for operation in call.operations):
-        # If the tool declares that it acts, then what reads or writes in it is an operation of the tool's own name.
-        if (own := named.operations.setdefault(name, {}).setdefault(prefix, None)) is not None:
-            own.open = True
+    # If the tool declares that it acts, then what reads or writes in it is an operation of the tool's own name.
+    lacks_own = call.source == "command" and all(operation.name != name for operation in call.operations)
+    if lacks_own and (own := named.operations.setdefault(name, {}).setdefault(prefix, None)) is not None:
+        own.open = True
     digests = [_digest(target.value, None) for target in call.mentions]
     for operation in call.operations:
         prefixes = named.operations.setdefault(operation.name, {})
