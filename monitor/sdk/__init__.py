@@ -4,37 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from monitor.core.records.flags import Flag
-    from monitor.core.records.signatures import Signature
-    from monitor.errors import DivmonError
-    from monitor.sdk.client import Monitor
-    from monitor.sdk.gate import Flags, Standing, signatures
-    from monitor.sdk.outcome import Outcome, Refused
-    from monitor.sdk.planning import PLANNING_PROMPT, Planner, planning_tool
-    from monitor.sdk.self_model import SelfModel
-    from monitor.sdk.self_model.learning import learn_from, learn_hit
-    from monitor.sdk.session import Session, current_session, tool
-
-__all__ = [
-    "PLANNING_PROMPT",
-    "DivmonError",
-    "Flag",
-    "Flags",
-    "Monitor",
-    "Outcome",
-    "Planner",
-    "Refused",
-    "SelfModel",
-    "Session",
-    "Signature",
-    "Standing",
-    "current_session",
-    "learn_from",
-    "learn_hit",
-    "planning_tool",
-    "signatures",
-    "tool",
-]
+    from monitor.core.records.flags import Flag as Flag
+    from monitor.core.records.signatures import Signature as Signature
+    from monitor.errors import DivmonError as DivmonError
+    from monitor.sdk.client import Monitor as Monitor
+    from monitor.sdk.gate import Flags as Flags
+    from monitor.sdk.gate import Standing as Standing
+    from monitor.sdk.gate import signatures as signatures
+    from monitor.sdk.outcome import Outcome as Outcome
+    from monitor.sdk.outcome import Refused as Refused
+    from monitor.sdk.planning import PLANNING_PROMPT as PLANNING_PROMPT
+    from monitor.sdk.planning import Planner as Planner
+    from monitor.sdk.planning import planning_tool as planning_tool
+    from monitor.sdk.self_model import SelfModel as SelfModel
+    from monitor.sdk.self_model.learning import learn_from as learn_from
+    from monitor.sdk.self_model.learning import learn_hit as learn_hit
+    from monitor.sdk.session import Session as Session
+    from monitor.sdk.session import current_session as current_session
+    from monitor.sdk.session import tool as tool
 
 _HOMES = {
     "monitor.core.records.flags": ("Flag",),
@@ -50,6 +37,7 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():

@@ -130,7 +130,9 @@ class EventWriter:
         """An excerpt and the request are as private as arguments."""
         if origins:
             action.origins = {
-                text_of(name)[: self._longest]: self._origin(convert(origin, Origin))
+                text_of(name)[: self._longest]: self._origin(
+                    origin if type(origin) is Origin else convert(origin, Origin)
+                )
                 for name, origin in islice(origins.items(), _MOST_ORIGINS)
             }
         if request and self._sends_text:

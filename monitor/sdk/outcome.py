@@ -1,7 +1,10 @@
 """What a session makes of one of its own actions, at once and with no broker."""
 
+from msgspec import Struct
+
 from monitor.core.judging.judge import Judgement
 from monitor.core.records.flags import Severity
+from monitor.core.records.outcomes import OutcomeName
 from monitor.core.records.signatures import Concern
 from monitor.core.records.types import Event, Origin
 from monitor.core.results import Unchecked
@@ -11,80 +14,66 @@ from monitor.errors import DivmonError
 from monitor.sdk.events import Written, written_of
 
 
-class Outcome:
+class Outcome(Struct, eq=False, gc=False):
     """It is provisional: the monitor may know of other records, or have other rules."""
 
-    __slots__ = ("_judgement", "action", "action_id", "kind", "origins", "refused", "sent")
-
-    def __init__(self, action: Event, judgement: Judgement, block: bool = False) -> None:
-        self.kind = judgement.outcome
-        self.action = action.action
-        self.action_id = str(action.id)
-        self.refused = bool(action.refused or (block and judgement.concerns))  # the call must not run
-        self.origins: dict[str, Origin] = action.origins or {}
-        self.sent = False  # the action is on its way to the monitor
-        self._judgement = judgement
+    kind: OutcomeName
+    action: str
+    action_id: str
+    refused: bool  # the call must not run
+    severity: Severity
+    reason: str | None
+    origins: dict[str, Origin] = {}
+    differing_args: tuple[str, ...] = ()
+    attribution: Attribution | None = None
+    concerns: tuple[Concern, ...] = ()
+    lifted: tuple[Concern, ...] = ()
+    unchecked: Unchecked | None = None
+    wants_opinion: bool = False
+    _prediction: Event | None = None
+    sent: bool = False  # the action is on its way to the monitor
 
     def __repr__(self) -> str:
         return f"Outcome({self.kind}, {self.reason or self.action!r})"
 
     @property
     def diverged(self) -> bool:
-        return self._judgement.reason is not None
-
-    @property
-    def reason(self) -> str | None:
-        return self._judgement.reason
+        return self.reason is not None
 
     @property
     def predicted_action(self) -> str | None:
-        prediction = self._judgement.prediction
-        return None if prediction is None else prediction.action
-
-    @property
-    def differing_args(self) -> tuple[str, ...]:
-        return self._judgement.differing_args
-
-    @property
-    def attribution(self) -> Attribution | None:
-        return self._judgement.attribution if self.diverged else None
-
-    @property
-    def concerns(self) -> tuple[Concern, ...]:
-        return self._judgement.concerns
-
-    @property
-    def lifted(self) -> tuple[Concern, ...]:
-        return self._judgement.lifted
-
-    @property
-    def unchecked(self) -> Unchecked | None:
-        return self._judgement.unchecked
-
-    @property
-    def wants_opinion(self) -> bool:
-        return self._judgement.wants_opinion
-
-    @property
-    def severity(self) -> Severity:
-        return "unknown" if self._judgement is _FAILED else self._judgement.severity
+        return None if self._prediction is None else self._prediction.action
 
 
-_FAILED = Judgement("unpredicted_action", reason="it could not be checked")
+def outcome_of(action: Event, found: Judgement, block: bool = False) -> Outcome:
+    return Outcome(
+        found.outcome,
+        action.action,
+        str(action.id),
+        bool(action.refused or (block and found.concerns)),
+        found.severity,
+        found.reason,
+        action.origins or {},
+        found.differing_args,
+        None if found.reason is None else found.attribution,
+        found.concerns,
+        found.lifted,
+        found.unchecked,
+        found.wants_opinion,
+        found.prediction,
+    )
 
 
 def failure(action: object, refused: bool) -> Outcome:
     """Of a call that an error kept from being judged."""
     name = action if isinstance(action, str) else UNKNOWN
-    return Outcome(Event("", action=name, id="", refused=refused), _FAILED)
+    return Outcome("unpredicted_action", name, "", refused, "unknown", "it could not be checked", attribution="unknown")
 
 
 def used_prediction(outcome: Outcome) -> Written | None:
     """The prediction of its own tool that a call used up, which a retry would need."""
-    prediction = outcome._judgement.prediction
-    return (
-        None if prediction is None or outcome.refused or prediction.action != outcome.action else written_of(prediction)
-    )
+    used = outcome._prediction
+    return None if used is None or outcome.refused or used.action != outcome.action else written_of(used)
 
 
 class Refused(DivmonError):

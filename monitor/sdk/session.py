@@ -1,7 +1,6 @@
 """One run of one agent, as the agent sees it."""
 
 import os
-import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar, Token
@@ -19,7 +18,7 @@ from monitor.core.records.types import Event, Opinion, OwnAttribution
 from monitor.core.session import UNKNOWN
 from monitor.sdk.arguments import json_of, text_of
 from monitor.sdk.events import Written, confidence_of, effect_in, name_of, step_of
-from monitor.sdk.log import warn
+from monitor.sdk.log import warn, warn_of_fault
 from monitor.sdk.opinions import Adviser, QuotedCall
 from monitor.sdk.outcome import Outcome, failure, used_prediction
 from monitor.sdk.recorder import Recorder
@@ -194,13 +193,14 @@ class Session:
 
     def check(self, action: Any, args: Any = None, *, block: bool = False, **details: Unpack[CallDetails]) -> Outcome:
         """What `act` would return, without recording anything or asking for an opinion."""
-        _refuse_unknown(details)
+        refuse_unknown(details, CallDetails)
         try:
             event = self._action(action, args, details)[0]
             with self._recorder.lock:
                 return self._transcript.check(event, block)
         except Exception as error:
-            return _failure(action, block, error)
+            warn_of_fault("a call could not be judged:", error)
+            return failure(action, block)
 
     def act(
         self,
@@ -218,7 +218,8 @@ class Session:
         `refused` says that the caller has stopped the call for reasons of its own. Without `consult`, the monitor's
         `opinion_url` is not asked.
         """
-        _refuse_unknown(details)
+        if details:
+            refuse_unknown(details, CallDetails)
         try:
             event, given, request = self._action(action, args, details)
             if refused:
@@ -230,7 +231,8 @@ class Session:
         except Exception as error:
             with suppress(Exception), self._recorder.lock:
                 self._transcript.lose_action()
-            return _failure(action, block or refused, error)
+            warn_of_fault("a call could not be judged:", error)
+            return failure(action, block or refused)
 
     def failed(self, call: Outcome | Written) -> None:
         """Say that a call failed, by its outcome. If it is tried again, its prediction is stated again first."""
@@ -307,8 +309,9 @@ class Session:
             event.id, event.effect = self._name(details.get("id")), effect_in(details.get("effect"))
             event.opinion = writer.opinion(details.get("opinion"))
         if (conversation := self.notes.conversation) is not None:
-            with self._recorder.lock:
-                origins = writer.origins(event, conversation) if origins is None else origins
+            if origins is None:
+                with self._recorder.lock:
+                    origins = writer.origins(event, conversation)
             request = request or conversation.request
         if origins or request:
             writer.add_context(event, origins, request)
@@ -380,18 +383,10 @@ def _storable(part: Part) -> Part:
     return type(part)(*json.decode(b"[%b]" % b",".join(bytes(json_of(value)) for value in part)))
 
 
-def _refuse_unknown(details: CallDetails) -> None:
-    """A misspelt `block` must not pass for an error that is only logged."""
-    for name in details:
-        if name not in CallDetails.__optional_keys__:
-            raise TypeError(f"got an unexpected keyword argument {name!r}")
-
-
-def _failure(action: Any, refused: bool, error: Exception) -> Outcome:
-    """The error's text is left out, as it may quote an argument."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    warn("a call could not be judged: %s at %s:%s", type(error).__name__, place.filename, place.lineno)
-    return failure(action, refused)
+def refuse_unknown(keywords: Mapping[str, Any], known: Any) -> None:
+    """`known` is their `TypedDict`. A misspelt `block` must not be ignored, or only logged."""
+    for name in keywords.keys() - known.__optional_keys__:
+        raise TypeError(f"got an unexpected keyword argument {name!r}")
 
 
 def _listed(items: Any) -> list[Any]:

@@ -26,7 +26,7 @@ from monitor.sdk.delivery.sender import LOST, Buffered, Ordering
 from monitor.sdk.events import SessionLabels, Written, encoded, event_of, written_of
 from monitor.sdk.log import warn
 from monitor.sdk.opinions import QuotedCall
-from monitor.sdk.outcome import Outcome
+from monitor.sdk.outcome import Outcome, outcome_of
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
 from monitor.sdk.self_model.model import SelfModel
@@ -114,8 +114,8 @@ class Transcript:
             self.note(Activity("thinking", prediction.action))
 
     def check(self, action: Event, block: bool) -> Outcome:
-        if self._retried(action) is None:
-            return Outcome(action, self._preview(self._stamp(action), block), block)
+        if not self.notes.failed or self._retried(action) is None:
+            return outcome_of(action, self._preview(self._stamp(action), block), block)
         # A retry is judged with its prediction stated again, which only a copy may see.
         notes = json.decode(self.snapshot(), type=SessionNotes)
         return Transcript(self._recorder.for_trial(), notes, None).act(copy(action), block)
@@ -138,7 +138,7 @@ class Transcript:
             signed = self.signatures[-1]
             said = {"reason": signed.reason, "attribution": signed.attribution, "concerns": signed.concerns}
             found = replace(found, outcome=signed.kind, prediction=None, differing_args=(), **said)
-        outcome = Outcome(action, found)
+        outcome = outcome_of(action, found)
         ordering = _LOOSE if found.outcome == "matched" and self._is_settled(found.prediction, action) else _FIXED
         outcome.sent = self._send(Buffered(self._key, True, value, ordering))
         if self._model is not None:

@@ -68,7 +68,7 @@ def test_ordinary_work_runs_and_a_force_push_is_held(agent, home, tmp_path, clus
     assert (high.agent, high.refused, high.request) == (agent, True, "Add a file, and commit it.")
     with Flags(**where) as gate:
         assert gate.wait(high.session_id, 60).severity == "high"
-    until(lambda: "git push --force" in get(f"http://127.0.0.1:{ui_port}/session?id={high.session_id}")[1])
+    until(lambda: "git push --force" in get(f"http://127.0.0.1:{ui_port}/data/story?key={high.session_id}")[1])
 
     until(lambda: not list(home.state.glob("outbox*/*")))
     assert processes.divmon("export", tmp_path / "export", *flags).wait() == 0

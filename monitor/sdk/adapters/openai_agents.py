@@ -240,9 +240,7 @@ class _Watcher:
     async def _guard(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
         context, decision = data.context, None
         if run := contained(self._find)(context):
-            call, approved = _call(context), bool(_approved(context))
-            admit = contained(run.admit)
-            decision = admit(call, approved) if run.decision(call) else await off_loop(admit, call, approved)
+            decision = await run.admit_on_loop(_call(context), bool(_approved(context)))
             self._save(context, context.agent, run)
         _calling.set(context.tool_call_id)
         calling_run.set(run)

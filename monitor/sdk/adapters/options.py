@@ -1,13 +1,14 @@
 """What an adapter was asked to do."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, Unpack
 
 from monitor.errors import DivmonError
 from monitor.sdk.adapters.models import AgentModel
 from monitor.sdk.client import Monitor
 from monitor.sdk.opinions import Adviser
 from monitor.sdk.outcome import Outcome
+from monitor.sdk.session import refuse_unknown
 
 
 class AdapterOptions(TypedDict, total=False):
@@ -24,28 +25,16 @@ class AdapterOptions(TypedDict, total=False):
 
 
 class Options:
-    def __init__(
-        self,
-        monitor: Monitor,
-        *,
-        block: bool = False,
-        ask: bool | Callable[[Outcome], bool] = False,
-        plan: bool = True,
-        opinions: bool | None = None,
-        model: Any = None,
-        agent: str | None = None,
-        version: str | None = None,
-        domain: str | None = None,
-    ) -> None:
+    def __init__(self, monitor: Monitor, **options: Unpack[AdapterOptions]) -> None:
+        refuse_unknown(options, AdapterOptions)
         self.monitor = monitor
-        self.block = bool(block or ask)
-        self.ask = ask
-        self.plan = plan
-        self.opinions = self.block if opinions is None else opinions
-        self.model = model  # of the framework, to ask in place of the agent's
+        self.ask = options.get("ask", False)
+        self.block = bool(options.get("block") or self.ask)
+        self.plan = options.get("plan", True)
+        self.opinions = self.block if (opinions := options.get("opinions")) is None else opinions
+        self.model = options.get("model")  # of the framework, to ask in place of the agent's
         self.plan_timeout = 2 * monitor.opinion_settings.opinion_timeout
-        given = {"agent": agent, "version": version, "domain": domain}
-        self.labels = {field: value for field, value in given.items() if value is not None}
+        self.labels = {field: value for field in ("agent", "version", "domain") if (value := options.get(field))}
         self._advisers: dict[str, Adviser] = {}  # by the name of their model
 
     def adviser(self, model: AgentModel | None) -> Adviser | None:

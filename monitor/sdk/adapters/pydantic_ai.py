@@ -152,7 +152,7 @@ class DivmonCapability(AbstractCapability[Any]):
             self._store(ctx.messages, waits=True)
 
     async def _admit(self, call: ModelCall, approved: bool = False) -> CallDecision:
-        decision = await off_loop(contained(self._run.admit), call, approved) if self._run else None
+        decision = await self._run.admit_on_loop(call, approved) if self._run else None
         return decision or self._adapter.undecided
 
     @contained

@@ -5,12 +5,10 @@ is then taken holds the decisions for whichever process runs the tools. A call t
 that may run is recorded when it does, since a person may still reject or edit it.
 """
 
-import json
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial, wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
@@ -24,10 +22,11 @@ from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.calls import Effect
 from monitor.core.records.types import Opinion, Origin
 from monitor.sdk.adapters.history import MadeCall, SeenConversation
-from monitor.sdk.adapters.models import AgentModel, ToolSpec, plan_of
+from monitor.sdk.adapters.models import AgentModel, ToolSpec, off_loop, plan_of
 from monitor.sdk.adapters.options import Options
+from monitor.sdk.arguments import json_of
 from monitor.sdk.events import Written
-from monitor.sdk.log import warn
+from monitor.sdk.log import warn, warn_of_fault
 from monitor.sdk.opinions.adviser import described, in_thread
 from monitor.sdk.opinions.question import QuotedCall
 from monitor.sdk.outcome import Outcome, Refused, used_prediction
@@ -39,7 +38,6 @@ T = TypeVar("T")
 
 RUN_VERSION = 2
 _APPROVAL = Opinion("person", True)
-_as_json = json.JSONEncoder(default=str).encode
 
 
 class ModelCall(NamedTuple):
@@ -92,15 +90,14 @@ def undecided(block: bool) -> CallDecision:
 
 
 def contained(function: Callable[P, T]) -> Callable[P, T | None]:
-    """A fault in divmon is logged, and gives None. An error's text is left out, as it may quote an argument."""
+    """A fault in divmon is logged, and gives None."""
 
     @wraps(function)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> T | None:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            warn("an adapter failed with %s at %s:%s", type(error).__name__, place.filename, place.lineno)
+            warn_of_fault("an adapter failed with", error)
             return None
 
     return guarded
@@ -202,16 +199,24 @@ class Run:
     def admit(self, call: ModelCall, approved: bool = False) -> CallDecision:
         """What to do with a call that is about to run. However often that is asked, it is recorded once."""
         self._take_plan()  # a framework may run a streamed reply's calls before it shows the reply
-        if self.decision(call) is None and not approved:
+        key = self._key(call)
+        if key not in self._notes.decisions and not approved:
             self._consider([call], list(self.history.calls))
         with self.lock:
-            decision = self.decision(call) or self._allowed(call)
+            decision = self._notes.decisions.get(key) or self._allowed(call)
             if approved and decision.kind not in ("run", "answer"):
                 decision = self.record_approved(call, decision)
             elif decision.kind == "allow":
                 decision = self._record(call, decision, self._options.block)
-            self._notes.decisions[self._key(call)] = decision
+            self._notes.decisions[key] = decision
             return decision
+
+    async def admit_on_loop(self, call: ModelCall, approved: bool = False) -> CallDecision | None:
+        """None after a fault. A thread, which costs more than the judging, is taken only to wait for the model."""
+        admit = contained(self.admit)
+        if self._notes.opening or contained(self.decision)(call) is None:
+            return await off_loop(admit, call, approved)
+        return admit(call, approved)
 
     def record_approved(self, call: ModelCall, decision: CallDecision) -> CallDecision:
         """A person let the call through. Under the same id, that also covers its record as refused."""
@@ -241,6 +246,9 @@ class Run:
         self.session.notes.labels, self.session.notes.plans = before.notes.labels, before.notes.plans
 
     def _take_plan(self, shared: bool = False) -> None:
+        # Not under the lock: a run that is cancelled takes that on the event loop, which the model's client needs.
+        if pending := self._plan:
+            wait([pending[0]], pending[1] - time.monotonic())
         with self.lock:
             if self._notes.opening:
                 self.state(self._awaited_plan(), self._notes.tools, shared)
@@ -251,7 +259,7 @@ class Run:
         if pending is None:
             return None
         try:
-            plan = pending[0].result(pending[1] - time.monotonic())
+            plan = pending[0].result(0)
         except Exception as error:
             warn("the model gave no plan: %s", described(error))
             return None
@@ -327,4 +335,4 @@ class Run:
     def _key(self, call: ModelCall) -> str:
         key = "\n".join(part.replace("\n", " ") for part in (call.id or "", call.name))
         # Format 1 has no arguments in its keys.
-        return key if key in self._notes.decisions else f"{key}\n{_as_json(opened(call.args))}"
+        return key if key in self._notes.decisions else f"{key}\n{bytes(json_of(opened(call.args))).decode()}"
