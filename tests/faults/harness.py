@@ -63,8 +63,7 @@ class Storm:
             Feeder(self._cluster, self._folder / "traced") as second_feeder,
         ):
             self._workers = [self._start() for _ in range(self._size)]
-            for worker in self._workers:
-                until(worker.ready)
+            self._await_workers()
             self.traced = traced = TracedAgent(second_feeder, self._otlp_ports, self._seed)
             struck, exported = threading.Event(), threading.Event()
             striker = self._in_background(self._strike_all, faults, pause)
