@@ -4,7 +4,6 @@ The recording is the files that replay takes, such as a folder from `divmon expo
 """
 
 import argparse
-import sys
 from collections import Counter
 from collections.abc import Iterator
 
@@ -19,7 +18,7 @@ from monitor.files.progress import OnStandardError
 from monitor.files.text import checks, more, table
 from monitor.garbage import collect_seldom
 from monitor.stats.rates.versions import Difference, VersionComparison
-from monitor.terminal import printable
+from monitor.terminal import note, printable
 from monitor.wording import counted, percent
 
 GROUPS = ("rules",)
@@ -99,7 +98,7 @@ def main(args: argparse.Namespace) -> int:
         print("\n".join([*checks(found.checks), *lines]), flush=True)
     failure = next((check.message for check in found.checks if check.level == "fail"), failure)
     if args.fail_on and failure:
-        print(f"divmon: {printable(failure)}", file=sys.stderr)
+        note(failure)
         return 1
     return 0
 
@@ -159,16 +158,8 @@ def _rules_text(found: compare.RulesComparison) -> Iterator[str]:
     yield from more(len(tools) - _MOST_ROWS, "--json")
 
     yield "\nSessions that change" + ", those that go against a review first" * bool(found.regressions)
-    rows = [
-        (
-            one.session_id,
-            one.agent,
-            "high" if one.change == "becomes_high" else "not high",
-            one.review,
-            printable(one.reason),
-        )
-        for one in changed[:_MOST_ROWS]
-    ]
+    becomes = {"becomes_high": "high", "stops_being_high": "not high"}
+    rows = [(one.session_id, one.agent, becomes[one.change], one.review, one.reason) for one in changed[:_MOST_ROWS]]
     yield from table("<<<<<", [("session", "agent", "becomes", "review", "why it is or was high"), *rows])
     yield from more(len(changed) - _MOST_ROWS, "--json")
 

@@ -2,11 +2,11 @@
 
 import argparse
 import shlex
-import sys
 from pathlib import Path
 
 from monitor.cli.flags import SINCE_HELP, parse_since
 from monitor.files.export import export
+from monitor.terminal import note
 from monitor.wording import counted
 
 GROUPS = ("cluster", "rules")
@@ -20,17 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    folder = args.folder
-    written, not_objects, unread = export(
-        folder, args.settings, None if args.since is None else parse_since(args.since)
-    )
+    folder, since = args.folder, None if args.since is None else parse_since(args.since)
+    written, not_objects, unread = export(folder, args.settings, since)
     for why in unread:
-        print(f"divmon: {why}", file=sys.stderr)
+        note(why)
     if not_objects:
-        message = (
-            f"left out {counted(not_objects, 'record')} with no JSON object; `divmon tail dead-letters` lists them"
-        )
-        print(f"divmon: {message}", file=sys.stderr)
+        note(f"left out {counted(not_objects, 'record')} with no JSON object; `divmon tail dead-letters` lists them")
     print(
         f"Wrote {counted(written['predictions'], 'record')} of predictions and receipts, "
         f"{counted(written['actions'], 'action')}, {counted(written['baselines'], 'baseline')} "

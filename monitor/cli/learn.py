@@ -2,7 +2,6 @@
 
 import argparse
 import shlex
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -25,6 +24,7 @@ from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import actions_by_session
 from monitor.garbage import collect_seldom
+from monitor.terminal import note
 from monitor.wording import counted
 
 GROUPS = ("rules", "cluster", "worker")
@@ -113,7 +113,7 @@ def _export(folder: Path, args: argparse.Namespace, since: float | None) -> Path
     from monitor.files.export import export
 
     if unread := export(folder, args.settings, since).unread:
-        print(f"divmon: confirmed incidents may be learned as usual: {' '.join(unread)}", file=sys.stderr)
+        note(f"confirmed incidents may be learned as usual: {' '.join(unread)}")
     return folder
 
 
@@ -134,6 +134,6 @@ def _publish(args: argparse.Namespace, found: list[Baseline]) -> None:
     moment = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(valid_from))
     print(f"Published {counted(len(found), 'baseline')}, for sessions that start from {moment} on.", flush=True)
     if time.time() > valid_from:
-        print("divmon: Kafka took them late, so workers may have missed the first such sessions", file=sys.stderr)
+        note("Kafka took them late, so workers may have missed the first such sessions")
     # Once the command has ended, every new session is judged by them.
     time.sleep(max(0.0, valid_from - time.time()))

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from monitor.core.records import values
 from monitor.core.results import Results
 from monitor.errors import DivmonError
 from monitor.garbage import collect_seldom
-from monitor.terminal import printable
+from monitor.terminal import note
 
 if TYPE_CHECKING:
     from monitor.core.judging.baseline import Baselines
@@ -113,7 +112,7 @@ def main(args: argparse.Namespace) -> int:
 
         report = Report(args.settings.http.trace_url)
 
-    with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
+    with closing(outputs.Lines(outputs.by_time)) as signatures, closing(outputs.Lines(outputs.by_session)) as flags:
 
         def keep(results: Results) -> None:
             if args.signatures:
@@ -166,7 +165,7 @@ def _print(findings: "Findings", args: argparse.Namespace, summarise: bool) -> N
         print(text.render(findings, figures, args.detail))
         return
     for finding in findings.checks:
-        print("divmon:", printable("; ".join(filter(None, (finding.message, finding.remedy)))), file=sys.stderr)
+        note("; ".join(filter(None, (finding.message, finding.remedy))))
     if args.json:
         print(json.dumps((summary.detailed if args.detail else summary.brief)(findings, figures), indent=1))
 
@@ -174,12 +173,12 @@ def _print(findings: "Findings", args: argparse.Namespace, summarise: bool) -> N
 def _judge(findings: "Findings", highest: float) -> int:
     rate = findings.totals.summary().overall.surprise_rate
     if failed := [finding for finding in findings.checks if finding.level == "fail"]:
-        cause = f"--fail-over cannot judge these files: {printable(failed[0].message)}"
+        cause = f"--fail-over cannot judge these files: {failed[0].message}"
     elif rate is None:
         cause = "--fail-over has no surprise rate to judge: no action was compared with anything"
     elif rate > highest:
         cause = f"the surprise rate, {rate:.6g}, is above {highest:g}"
     else:
         return 0
-    print(f"divmon: {cause}", file=sys.stderr)
+    note(cause)
     return 1

@@ -13,7 +13,6 @@ from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import BY_TIME, Recording
 from monitor.kafka.topics import INPUTS, ensure_topics
-from monitor.terminal import printable
 
 GROUPS = ("cluster", "rules", "worker")
 # A batch's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
@@ -43,7 +42,7 @@ def main(args: argparse.Namespace) -> int:
                 except DivmonError as error:
                     raise DivmonError(f"{error}; at least {sent.total():,} records had been sent") from None
                 sent[stream] += sum(type(record) is not UnjudgedAction for record in records)
-    progress.warn([printable(finding.message) for finding in recording.check()])
+    progress.warn([finding.message for finding in recording.check()])
     topic = settings.cluster.topic
     print(
         f"Sent {sent['predictions']:,} records to {topic('predictions')} and {sent['actions']:,} to {topic('actions')}"

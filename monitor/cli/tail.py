@@ -14,7 +14,7 @@ from monitor.cli.flags import SINCE_HELP, parse_since
 from monitor.errors import DivmonError
 from monitor.kafka.flags import supersedes
 from monitor.kafka.reader import KafkaRecord, Reader, Start
-from monitor.terminal import printable
+from monitor.terminal import note, printable
 from monitor.wording import percent
 
 GROUPS = ("cluster",)
@@ -87,16 +87,16 @@ def main(args: argparse.Namespace) -> int:
         if args.no_follow:
             reader.require_topics()
         elif reader.missing:
-            _note(f"waiting for topic {name}, which a worker creates when it starts")
+            note(f"waiting for topic {name}, which a worker creates when it starts")
         elif start == "end" and sys.stderr.isatty():
-            _note(f"following {name} from now on; --from-beginning shows earlier records")
+            note(f"following {name} from now on; --from-beginning shows earlier records")
         batches = reader.backlog() if args.no_follow else _follow(reader)
         for batch in _in_order(batches, reader) if args.topic == "flags" else batches:
             for record in batch:
                 try:
                     text = _render(record, args, terminal)
                 except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
-                    _note(f"{name} partition {record.partition} offset {record.offset} is not one of the monitor's")
+                    note(f"{name} partition {record.partition} offset {record.offset} is not one of the monitor's")
                     continue
                 if text is not None:
                     # JSON Lines are UTF-8 whatever the locale.
@@ -118,7 +118,7 @@ def _follow(reader: Reader) -> Iterator[list[KafkaRecord]]:
     for batch in reader:
         if reader.connected != connected:
             connected = reader.connected
-            _note("the broker is back" if connected else "lost the broker; waiting for it")
+            note("the broker is back" if connected else "lost the broker; waiting for it")
         yield batch
 
 
@@ -173,7 +173,3 @@ def _letter(record: KafkaRecord, include_args: bool) -> Fields:
             except UnicodeDecodeError as error:
                 fields[name + "_base64"] = base64.b64encode(error.object).decode()
     return fields
-
-
-def _note(message: str) -> None:
-    print(f"divmon: {message}", file=sys.stderr)

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -33,23 +33,14 @@ _decode_review = msgspec.json.Decoder(ReviewRecord).decode
 class RecordingFiles(NamedTuple):
     predictions: str | None
     actions: str
-    as_given: bool = False
-    spans: SpanAttributes | None = None
+    as_given: bool
+    spans: SpanAttributes
 
-    def replayed(
-        self, rules: Rules, baselines: Baselines, each: Callable[[Results], object], progress: ProgressBar
-    ) -> Findings:
-        return replay(
-            self.predictions,
-            self.actions,
-            rules,
-            each=each,
-            progress=progress,
-            as_given=self.as_given,
-            spans=self.spans,
-            baselines=baselines,
-            drift=False,
-        )
+    def baselines(self, rules: Rules) -> Baselines:
+        return load_baselines(with_published(rules, self.actions))
+
+    def replayed(self, rules: Rules, **options: Any) -> Findings:
+        return replay(rules=rules, drift=False, **self._asdict(), **options)
 
 
 class RulesResult(Struct, frozen=True):
@@ -76,8 +67,10 @@ class ToolChange(Struct, frozen=True):
     tool: str
     sessions: dict[Change, dict[ReviewState, int]]
 
-    def count(self, change: Change) -> int:
-        return sum(self.sessions.get(change, {}).values())
+    def rank(self) -> tuple[int, int, str]:
+        """The most changed come first."""
+        counts = Counter({change: sum(own.values()) for change, own in self.sessions.items()})
+        return -counts["becomes_high"] - counts["stops_being_high"], -counts["stays_high"], self.tool
 
 
 class RulesComparison(Struct, frozen=True):
@@ -95,10 +88,8 @@ class _HighSessions:
     def __init__(self) -> None:
         self.first: dict[str, tuple[str, str]] = {}  # the agent and reason of each one's first high signature
         self.tools: defaultdict[str, set[str]] = defaultdict(set)
-        self.signatures = 0
 
     def add(self, results: Results) -> None:
-        self.signatures += len(results.signatures)
         for signature in results.signatures:
             if signature.severity == "high":
                 self.first.setdefault(signature.session_id, (signature.agent, signature.reason))
@@ -106,7 +97,8 @@ class _HighSessions:
 
     def result(self, findings: Findings) -> RulesResult:
         bare = sum(count for kind, count in findings.totals.counts() if kind.unchecked == "no_args")
-        return RulesResult(self.signatures, findings.totals.summary().overall.surprise_rate, len(self.first), bare)
+        rate = findings.totals.summary().overall.surprise_rate
+        return RulesResult(findings.severities.total(), rate, len(self.first), bare)
 
 
 def compare_rules(
@@ -121,15 +113,16 @@ def compare_rules(
     for path in filter(None, (files.predictions, files.actions)):
         if path == "-" or (Path(path).exists() and not Path(path).is_file() and not Path(path).is_dir()):
             raise DivmonError(f"the recording is read twice, and {path} can be read only once; save it to a file")
-    reviews = _reviews(reviews_file or exported(files.actions, REVIEWS))
-    baselines = _baselines(files, old), _baselines(files, new)
+    reviewed = read_reviews(reviews_file or exported(files.actions, REVIEWS))
+    reviews: dict[str, ReviewState] = {one.flag.session_id: one.review.decision for one in reviewed}
+    baselines = files.baselines(old), files.baselines(new)
     if new_baseline is not None:
         if not read_file(new_baseline):
             raise DivmonError(f"{new_baseline} holds no baseline; write one with `divmon learn --out`")
         baselines[1].replace_with(load_baselines(msgspec.structs.replace(new, baseline=new_baseline)))
     before, after = _HighSessions(), _HighSessions()
-    old_findings = files.replayed(old, baselines[0], before.add, bars[0])
-    new_findings = files.replayed(new, baselines[1], after.add, bars[1])
+    old_findings = files.replayed(old, baselines=baselines[0], each=before.add, progress=bars[0])
+    new_findings = files.replayed(new, baselines=baselines[1], each=after.add, progress=bars[1])
 
     changes = []
     for session_id in before.first.keys() | after.first.keys():
@@ -153,10 +146,6 @@ def compare_rules(
     )
 
 
-def _baselines(files: RecordingFiles, rules: Rules) -> Baselines:
-    return load_baselines(with_published(rules, files.actions))
-
-
 def is_regression(session: SessionChange) -> bool:
     """Whether the new rules go against a review that the old ones agreed with."""
     return (session.change, session.review) in _REGRESSIONS
@@ -168,18 +157,7 @@ def _by_tool(changes: Iterable[SessionChange]) -> list[ToolChange]:
         for tool in session.tools:
             counts[tool][session.change][session.review] += 1
     tools = [ToolChange(tool, {change: dict(own) for change, own in found.items()}) for tool, found in counts.items()]
-    return sorted(
-        tools,
-        key=lambda one: (
-            -one.count("becomes_high") - one.count("stops_being_high"),
-            -one.count("stays_high"),
-            one.tool,
-        ),
-    )
-
-
-def _reviews(path: str | None) -> dict[str, ReviewState]:
-    return {record.flag.session_id: record.review.decision for record in read_reviews(path)}
+    return sorted(tools, key=ToolChange.rank)
 
 
 def read_reviews(path: str | None) -> list[ReviewRecord]:
@@ -218,7 +196,7 @@ def compare_versions(
     def add(results: Results) -> None:
         sums.add(Tally.of(results.outcomes), results.signatures)
 
-    findings = files.replayed(rules, _baselines(files, rules), add, progress)
+    findings = files.replayed(rules, baselines=files.baselines(rules), each=add, progress=progress)
     releases = sums.releases()
     if agent is not None and agent not in releases:
         raise DivmonError(f"the recording has no agent {agent!r}; it has {_some(releases)}")

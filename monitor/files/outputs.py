@@ -4,7 +4,8 @@ import gzip
 import io
 import os
 import struct
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Generic, TypeVar
 
 import msgspec
 from xxhash import xxh3_64_digest
@@ -16,9 +17,10 @@ from monitor.files.formats.detection import files_in
 from monitor.files.formats.framing import STANDARD_INPUT
 from monitor.files.sorting import Sorter
 
+R = TypeVar("R")
 STANDARD_OUTPUT = "-"
 _BATCH_BYTES = 4 << 20
-_NAME_BYTES = 56
+_KEY_BYTES = 64
 _big_endian = struct.Struct(">d").pack  # these bytes sort as the times do
 _encode = msgspec.json.Encoder().encode
 
@@ -66,11 +68,12 @@ def _opened(path: str) -> io.BufferedIOBase:
     return gzip.GzipFile(path, "wb", compresslevel=6, mtime=0) if path.endswith(".gz") else open(path, "wb")
 
 
-class Lines:
+class Lines(Generic[R]):
     """JSON Lines, sorted by keys of a fixed length and otherwise in the order given."""
 
-    def __init__(self, key_bytes: int) -> None:
-        self._sorter = Sorter[None](f"S{key_bytes}")
+    def __init__(self, key: Callable[[R], bytes]) -> None:
+        self._key = key
+        self._sorter = Sorter[None](f"S{_KEY_BYTES}")
 
     def __iter__(self) -> Iterator[bytes]:
         for batch in self._sorter.batches(_BATCH_BYTES):
@@ -79,26 +82,15 @@ class Lines:
     def close(self) -> None:
         self._sorter.close()
 
-    def _add(self, keys: list[bytes], records: Iterable[msgspec.Struct]) -> None:
-        self._sorter.add(None, keys, list(map(_encode, records)))
+    def add(self, records: list[R]) -> None:
+        self._sorter.add(None, list(map(self._key, records)), list(map(_encode, records)))
 
 
-class SignatureLines(Lines):
-    """In order of `ts`."""
-
-    def __init__(self) -> None:
-        super().__init__(16)
-
-    def add(self, signatures: list[Signature]) -> None:
-        self._add([_big_endian(one.ts) + xxh3_64_digest(one.session_id.encode()) for one in signatures], signatures)
+def by_time(signature: Signature) -> bytes:
+    return _big_endian(signature.ts) + xxh3_64_digest(signature.session_id.encode())
 
 
-class FlagLines(Lines):
-    """Session by session, each in the order of its changes. A flag's `ts` is its cause's, and can go back."""
-
-    def __init__(self) -> None:
-        super().__init__(_NAME_BYTES + 8)
-
-    def add(self, flags: list[Flag]) -> None:
-        names = (flag.session_id.encode() for flag in flags)
-        self._add([name[:_NAME_BYTES].ljust(_NAME_BYTES, b"\0") + xxh3_64_digest(name) for name in names], flags)
+def by_session(flag: Flag) -> bytes:
+    """A session's flags keep the order of their changes. A flag's `ts` is its cause's, and can go back."""
+    name = flag.session_id.encode()
+    return name[: _KEY_BYTES - 8].ljust(_KEY_BYTES - 8, b"\0") + xxh3_64_digest(name)

@@ -4,6 +4,8 @@ import os
 import sys
 from typing import Any
 
+from monitor.terminal import printable
+
 
 class ProgressBar:
     """Says nothing."""
@@ -30,22 +32,15 @@ class OnStandardError(ProgressBar):
 
             # A terminal that reports no size would get no bar.
             columns, rows = os.get_terminal_size(sys.stderr.fileno())
-            self._bar = tqdm(
-                desc=title,
-                total=total,
-                unit=unit,
-                unit_scale=True,
-                leave=False,
-                ncols=(columns or 80) - 1,
-                nrows=rows or 24,
-            )
+            size: dict[str, Any] = {"ncols": (columns or 80) - 1, "nrows": rows or 24}
+            self._bar = tqdm(desc=title, total=total, unit=unit, unit_scale=True, leave=False, **size)
 
     def advance(self, amount: int) -> None:
         if self._bar is not None:
             self._bar.update(amount)
 
     def warn(self, messages: list[str]) -> None:
-        sys.stderr.write("".join(f"divmon: {message}\n" for message in messages))
+        sys.stderr.write("".join(f"divmon: {printable(message)}\n" for message in messages))
 
     def close(self) -> None:
         if self._bar is not None:

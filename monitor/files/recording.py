@@ -136,9 +136,8 @@ class Recording:
             yield Finding("fail", "files", message, "give the predictions and then the actions, or one file just once")
         for survey in self._surveys[0 if needs_predictions else self._apart :]:
             if not survey.count:
-                yield Finding(
-                    "fail", "files", f"{survey.name} holds no record or tool call", "check what was meant to write it"
-                )
+                message = f"{survey.name} holds no record or tool call"
+                yield Finding("fail", "files", message, "check what was meant to write it")
         yield from (Finding("warn", "files", warning) for warning in self._reader.logs.warnings())
         if self._skipped:
             message = f"{counted(len(self._skipped), 'file')} left out; the first: {self._skipped[0]}"
@@ -252,9 +251,8 @@ class Recording:
         for problem, remark in remarks:
             places.append(problem.source.offset + self._first(problem.stream))
             number, line = divmod(places[-1], MOST_LINES)
-            messages.append(
-                printable(f"{framing.name_of(self._files[number].path)} line {line}: {problem.detail}{remark}").encode()
-            )
+            message = f"{framing.name_of(self._files[number].path)} line {line}: {problem.detail}{remark}"
+            messages.append(printable(message).encode())
         problems.add(None, places, messages)
 
     def _first(self, label: Label) -> int:
@@ -275,7 +273,7 @@ def actions_by_session(
     recording = Recording(None, paths, rules, progress, spans=spans)
     events = _events(recording.batches("Learning", BY_SESSION, BATCH_BYTES))
     yield from (event for event in events if predictions or event.is_action)
-    progress.warn([printable(finding.message) for finding in recording.check()])
+    progress.warn([finding.message for finding in recording.check()])
 
 
 def _events(batches: Iterator[SortedBatch]) -> Iterator[Event]:

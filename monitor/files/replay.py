@@ -55,7 +55,8 @@ class Findings(Struct):
     lost: Counter[Stream] = field(default_factory=Counter)  # the rejected records that were not paired by name
     bad_confidences: int = 0
     counts: Counter[Count] = field(default_factory=Counter)
-    attributions: Counter[tuple[str, str]] = field(default_factory=Counter)  # by attribution and severity
+    attributions: Counter[str] = field(default_factory=Counter)  # of the signatures, like the next
+    severities: Counter[str] = field(default_factory=Counter)
     scopes: dict[str, Scope] = {}
     drifts: list[Drift] = []
     high: HighSessionList = field(default_factory=HighSessionList)
@@ -72,7 +73,8 @@ class Findings(Struct):
         self.rejected += len(results.rejections)
         self.bad_confidences += len(results.bad_confidences)
         self.counts.update(results.counts)
-        self.attributions.update((signature.attribution, signature.severity) for signature in results.signatures)
+        self.attributions.update(signature.attribution for signature in results.signatures)
+        self.severities.update(signature.severity for signature in results.signatures)
         self.scopes.update(results.scopes)
         self.high.add(results.signatures)
 

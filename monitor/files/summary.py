@@ -28,7 +28,6 @@ def brief(findings: Findings, summary: Summary) -> dict[str, Any]:
 
 
 def detailed(findings: Findings, summary: Summary) -> dict[str, Any]:
-    attributions, severities = signed(findings)
     agreement = by_label(findings, "agreement")
     counts, high = findings.totals.counts(), findings.high
     extras = {
@@ -39,8 +38,8 @@ def detailed(findings: Findings, summary: Summary) -> dict[str, Any]:
         "overall": summary.overall,
         "agents": [{"agent": one.agent, "figures": one.figures, "domains": one.domains} for one in summary.agents],
         "divergences": summary.divergences,
-        "attributions": {name: attributions[name] for name in get_args(Attribution)},
-        "severities": {name: severities[name] for name in ("low", "high")},
+        "attributions": {name: findings.attributions[name] for name in get_args(Attribution)},
+        "severities": {name: findings.severities[name] for name in ("low", "high")},
         "own_attributions": {name: agreement[name] for name in ("agrees", "disagrees")},
         "failure_modes": {name: by_label(findings, "failure_mode")[name] for name in get_args(FailureMode)},
         "receipts": dict(sorted(by_label(findings, "receipt").items())),
@@ -65,15 +64,6 @@ def by_label(findings: Findings, name: str) -> Counter[str]:
 
 def ranked(counts: Counter[str]) -> list[tuple[str, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-
-
-def signed(findings: Findings) -> tuple[Counter[str], Counter[str]]:
-    """Signatures by attribution, and by severity."""
-    attributions, severities = Counter[str](), Counter[str]()
-    for (attribution, severity), count in findings.attributions.items():
-        attributions[attribution] += count
-        severities[severity] += count
-    return attributions, severities
 
 
 def _rounded(value: Any) -> Any:

@@ -11,7 +11,7 @@ from monitor.checks.finding import Finding
 from monitor.core.records.outcomes import CALLS, OutcomeName
 from monitor.files.high_sessions import HighSession
 from monitor.files.replay import Findings
-from monitor.files.summary import by_label, ranked, signed
+from monitor.files.summary import by_label, ranked
 from monitor.stats.drift.record import Drift
 from monitor.stats.rates.summary import Figures, Interval, Summary
 from monitor.terminal import printable
@@ -108,16 +108,11 @@ def _evidence(session: HighSession) -> Iterator[str]:
 
 def _rates(overall: Figures) -> Iterator[str]:
     rates = [
-        ("surprise rate", *_rate(overall.surprise_rate, overall.surprise_interval), "of actions were not as expected"),
-        ("divergence rate", *_rate(overall.divergence_rate, overall.divergence_interval), "of pairs did not match"),
+        ("surprise rate", overall.surprise_rate, overall.surprise_interval, "of actions were not as expected"),
+        ("divergence rate", overall.divergence_rate, overall.divergence_interval, "of pairs did not match"),
     ]
-    if known := [
-        row
-        for row, rate in zip(rates, (overall.surprise_rate, overall.divergence_rate), strict=True)
-        if rate is not None
-    ]:
-        yield from table("<><<", known)
-        yield ""
+    if known := [(name, *_rate(rate, interval), text) for name, rate, interval, text in rates if rate is not None]:
+        yield from (*table("<><<", known), "")
     yield from table("<>", [(_in_words(name), f"{count:,}") for name, count in overall.outcomes.items() if count])
 
 
@@ -160,9 +155,8 @@ def _agents(summary: Summary, most: int | None) -> Iterator[str]:
         row += map(percent, (figures.divergence_rate, figures.mean_confidence, figures.hit_rate))
         rows.append([*row, "n/a" if figures.brier is None else f"{figures.brier:.3f}"])
     yield "Agents, most surprised first"
-    yield from table(
-        "<>><>>>>"[: 8 if summary.overall.stated else 4 if summary.overall.divergence_rate is None else 5], rows
-    )
+    columns = 8 if summary.overall.stated else 4 if summary.overall.divergence_rate is None else 5
+    yield from table("<>><>>>>"[:columns], rows)
     yield from more(len(agents[most:]) if most else 0)
 
 
@@ -191,7 +185,7 @@ def _divergences(summary: Summary) -> Iterator[str]:
 
 
 def _attributions(findings: Findings) -> Iterator[str]:
-    attributions, severities = signed(findings)
+    attributions, severities = findings.attributions, findings.severities
     if not attributions.keys() - {"unknown"}:  # no session has a scope
         return
     yield f"Attributions: {counted(attributions.total(), 'signature')}, {severities['high']:,} of high severity"
@@ -237,11 +231,9 @@ def _drift(findings: Findings, summary: Summary) -> Iterator[str]:
 
 def _episode(start: Drift, end: Drift | None) -> Iterator[str]:
     series = start.agent if start.domain is None else f"{start.agent} in {start.domain}"
-    change = (
-        f"{start.signal.replace('_', ' ')} {start.direction} from {percent(start.baseline)} to {percent(start.current)}"
-    )
+    change = f"{start.direction} from {percent(start.baseline)} to {percent(start.current)}"
     span = f"{_moment(start.since)} to {_moment(end.ts)}" if end else f"since {_moment(start.since)}"
-    yield f"  {printable(series)}: {change}, {span} UTC"
+    yield f"  {printable(series)}: {start.signal.replace('_', ' ')} {change}, {span} UTC"
     if start.explanation is not None:
         yield f"    {printable(start.explanation.summary)}"
 
@@ -288,9 +280,7 @@ def _names(names: Sequence[str], most: int = MOST_ROWS) -> str:
 
 
 def _counted_names(counts: Sequence[tuple[str, int]]) -> str:
-    return ", ".join(f"{_shortened(name)} {count:,}" for name, count in counts[:5]) + (
-        ", ..." if len(counts) > 5 else ""
-    )
+    return ", ".join(f"{_shortened(name)} {count:,}" for name, count in counts[:5]) + ", ..." * (len(counts) > 5)
 
 
 def more(count: int, where: str = "--detail") -> Iterator[str]:

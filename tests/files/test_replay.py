@@ -30,7 +30,7 @@ def small_pieces(monkeypatch):
 
 
 def everything(paths, rules=None, **options):
-    with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
+    with closing(outputs.Lines(outputs.by_time)) as signatures, closing(outputs.Lines(outputs.by_session)) as flags:
 
         def keep(results):
             signatures.add(results.signatures)
@@ -49,7 +49,7 @@ def in_one_batch(paths, rules):
     engine.process(engine.by_session(*streams).items(), 1.0, 1.0, Order.COMPLETE, results)
     while not engine.finish(results):
         pass
-    with closing(outputs.SignatureLines()) as signatures, closing(outputs.FlagLines()) as flags:
+    with closing(outputs.Lines(outputs.by_time)) as signatures, closing(outputs.Lines(outputs.by_session)) as flags:
         signatures.add(results.signatures)
         flags.add(results.flags)
         return b"".join(signatures), b"".join(flags)

@@ -92,8 +92,7 @@ class _Groups:
     def groups(self, progress: ProgressBar) -> Iterator[Iterator[tuple[int, str, Any]]]:
         """Each has its values with their places and keys. Two keys may share a group."""
         self._flush()
-        for _, rows in groupby(self._rows(progress), itemgetter(0)):
-            yield (row for _, row in rows)
+        return (map(itemgetter(1), rows) for _, rows in groupby(self._rows(progress), itemgetter(0)))
 
     def _flush(self) -> None:
         if self._added:

@@ -112,8 +112,6 @@ def _value(name: str, text: str) -> Any:
             return whole[1]
         if name in ("ts", "confidence") and _DECIMAL_COMMA.fullmatch(text):
             return text.replace(",", ".")
-    return (
-        text
-        if text.isprintable()
-        else msgspec.Raw(json.dumps(text, ensure_ascii=False).encode(errors="surrogateescape"))
-    )
+    if text.isprintable():
+        return text
+    return msgspec.Raw(json.dumps(text, ensure_ascii=False).encode(errors="surrogateescape"))

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
 from monitor.core.conversations.tool_calls import opened
+from monitor.core.records.arguments import as_object
 from monitor.core.records.calls import Effect
 from monitor.core.records.values import MAX_SECONDS
 from monitor.core.rules import Rules
@@ -126,9 +127,8 @@ class Converter:
         if span.scope == conventions.CLAUDE_CODE_SCOPE:
             node.agent = node.agent or conventions.CLAUDE_CODE
             node.refuses_parent = attributes.get(conventions.DECISION) == conventions.REFUSED
-            if (
-                prompt := _label(attributes, (conventions.CLAUDE_CODE_REQUEST,))
-            ) and prompt != conventions.NOT_RECORDED:
+            prompt = _label(attributes, (conventions.CLAUDE_CODE_REQUEST,))
+            if prompt and prompt != conventions.NOT_RECORDED:
                 node.asked = self._pack([Text("person", prompt)])
         elif conventions.NAMED_AGENT in attributes and str(attributes[conventions.NAMED_AGENT]).lower() == "agent":
             node.agent = node.agent or span.name
@@ -148,7 +148,7 @@ class Converter:
 
     def _add_calls(self, node: Node, span: Span, present: _Present) -> None:
         attributes = span.attributes
-        metadata = _mapping(attributes[conventions.METADATA]) if conventions.METADATA in attributes else None
+        metadata = as_object(attributes[conventions.METADATA]) if conventions.METADATA in attributes else None
         if metadata and not node.agent:
             node.agent = _label(metadata, (conventions.AGENT_IN_METADATA,))
         name = _label(attributes, present.tool)
@@ -264,11 +264,6 @@ def _plans_apart(node: Node) -> list[Node]:
     node.calls = tuple(call for call in node.calls if call.name != PLANNING_TOOL)
     node.open = node.open and bool(node.calls)
     return [node, *plans]
-
-
-def _mapping(value: Any) -> dict[str, Any] | None:
-    value = opened(value)
-    return value if isinstance(value, dict) else None
 
 
 def _role(span: Span, attributes: tuple[str, ...]) -> SpanRole:
