@@ -49,7 +49,10 @@ def rules(tmp_path_factory):
     ids=["a tenth", "all", "much of a busy agent's", "all of a busy agent's", "rolled out over ten minutes"],
 )
 def test_a_change_of_work_is_one_episode(rules, tmp_path, gap, shares):
-    actions = write(tmp_path / "actions.jsonl", work(1, 1000, [0] * 1000 + shares, gap))
+    # It ends while sessions still begin. After that only their usual last calls would come, and the rate would fall.
+    end = START + gap * (2000 + len(shares))
+    calls = [call for call in work(1, 1000, [0] * 1000 + shares, gap) if call["ts"] < end]
+    actions = write(tmp_path / "actions.jsonl", calls)
     records = replay(None, actions, rules).drifts
     assert story(records) == ["up"]
     assert abs(records[0].since - START - gap * 2000) < 120

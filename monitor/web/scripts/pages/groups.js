@@ -179,7 +179,7 @@ function memberTable(group, rows, groups) {
   const columns = [
     SESSION_COLUMNS.severity,
     SESSION_COLUMNS.id,
-    rows.some((row) => row.request) && column("The user asked", request, "wide", request),
+    rows.some((row) => row.request) && column("The user asked", request, "medium", request),
     column("Flagged for", call, "medium", (row) => row.groups[group.id][0]),
     SESSION_COLUMNS.latest,
   ];
