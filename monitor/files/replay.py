@@ -151,8 +151,8 @@ def replay(
 def _short_histories(learned: list[Baseline]) -> Iterator[Finding]:
     if few := [one.agent for one in learned if 1 < one.sessions + 1 < FEWEST_SESSIONS]:
         message = (
-            f"there are fewer than {FEWEST_SESSIONS} sessions of {', '.join(few[:5])}, "
-            "so a call is high mainly if it acts and no other session made one like it"
+            f"there are fewer than {FEWEST_SESSIONS} sessions of {', '.join(few[:5])}, too few to know what is usual: "
+            "a new recipient or account may pass, and an action is high if no other session made one like it"
         )
         yield Finding("warn", "history", message, "give a folder with more of the same agent's sessions")
 

@@ -113,6 +113,11 @@ def mail(to, source):
     return "send_email", {"to": to}, {"to": {"from": source, "action": "get_ticket"}}
 
 
+def test_where_new_targets_from_text_are_usual_so_is_one_from_a_record(tmp_path):
+    known = learned_from(tmp_path, records(support("text"))).baseline
+    assert signatures(tmp_path, [known], records(support("field", [1000]))) == []
+
+
 def support(source, customers=range(200)):
     return [[("get_ticket", {}), ("close_ticket", {}), mail(f"c{n}@shop.example", source)] for n in customers]
 

@@ -296,6 +296,22 @@ def test_a_tool_keeps_its_rule_behind_a_prefix_or_a_gateway(rule, want):
         assert concerns(call, tools={"refund": rule}) == []
 
 
+def test_a_planned_shell_that_is_said_to_act_may_read_and_not_destroy():
+    def after_plan(command):
+        plan, tools = P(1, "bash", args={"command": "git push"}), {"bash": ToolRule(effect="acts")}
+        return concerns(plan, A(2, "bash", args={"command": command}), tools=tools)
+
+    assert (after_plan("git status && git push"), after_plan("git push -f")) == ([], ["unplanned_effect"])
+
+
+def test_with_no_plan_a_reason_speaks_of_none():
+    calls = [A(1, "bash", args={"command": command}, refused=True) for command in ("git push", "mail a@b.test")]
+    assert [replay(call).signatures[0].reason for call in calls] == [
+        "git push in bash sends something",
+        "mail in bash sends something, and went to an address that nothing vouches for",
+    ]
+
+
 def test_the_config_files_limits_hold_against_a_plan_and_without_one():
     tools = {"send_money": ToolRule(only=(OURS,)), "*": ToolRule(max={"amount": 4})}
     (planned,) = replay(pay(P, 1), pay(A, 2), tools=tools).signatures

@@ -32,6 +32,7 @@ _PLAIN_EMAIL = re.compile(r"[\w.+-]++@[\w.-]++", re.ASCII)
 _LIST_SEPARATORS = re.compile(r"[\s,;]+")
 _HEADER_SEPARATORS = re.compile(r"[\s,;<>():]+|[?&](?:to|cc|bcc|subject|body)=", re.IGNORECASE)
 _DOMAIN = re.compile(r"(?:[\w-]++\.)++(?P<ending>[^\W\d_]{2,}+|xn--[\w-]++)")
+_WWW = re.compile(r"www\.[\w.-]++(?:[:/?#]|$)", re.IGNORECASE).match
 _IP = re.compile(r"(?:\d{1,3}\.){3}\d{1,3}|[\da-f.]*+:[\da-f:.]++")
 _LOOPBACK = re.compile(r"(?:[\w-]++\.)*+localhost|127(?:\.\d{1,3}){3}|0\.0\.0\.0|::1|host\.docker\.internal")
 _SCHEME = re.compile(r"(?:view-source:)?(?:(?:https?|ftp|wss?):[/\\]*+|(?:[a-z][a-z0-9+.-]{0,30}+:){1,2}//)", re.I)
@@ -141,8 +142,7 @@ def url(text: str) -> list[Address]:
 def bare_url(text: str, expected: bool) -> list[Address]:
     """The same with no scheme. `a.md` could be a host, so most endings count only where one is `expected`."""
     text = text.removeprefix("//")
-    expected = expected or text[:4].lower() == "www."
-    return [place for place in _places(text) if _is_host(place, expected)]
+    return [place for place in _places(text) if _WWW(text) or _is_host(place, expected)]
 
 
 def _is_host(place: Address, expected: bool) -> bool:

@@ -45,7 +45,7 @@ _GATEWAYS = frozenset({"tool", "tools", "gateway", "mcp", "action", "function", 
 _OF_MANY_EFFECTS = frozenset({"sql", "cypher", "http", "curl", "gateway", "tool"})
 _INNER_NAMES = ("tool_name", "toolName", "tool", "tool_slug", "recipient_name", "function_name", "name", "action")
 _INNER_ARGUMENTS = ("arguments", "args", "parameters", "params", "input", "tool_input", "tool_args")
-_PATH_ENDINGS = ("path", "paths", "file", "files", "filename", "file_name", "dir", "directory")
+_PATH_ENDINGS = ("path", "paths", "file", "files", "filename", "file_name", "dir", "directory", "folder")
 _ELSEWHERE = re.compile(
     r"(?i)(?:.*_)?(?:owner|repo|repository|bucket|branch|url|host|channel|site|(?<!cell_)id)|.*(?-i:Id)"
 )
@@ -172,6 +172,8 @@ def _commands(name: str, value: object, more: object) -> list[str | list[str]]:
 
 
 def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Interpretation | None:
+    if "download" in tool.words and tool.effect == "writes":
+        return _saved(tool, args, workspace)
     moves = not _MOVES.isdisjoint(tool.words) and all(map(_is_path, args))
     on_files = (tool.on_files or moves or tool.effect == "reads") and _LISTS.isdisjoint(tool.words)
     uses = _uses(tool, args) if on_files else []
@@ -192,6 +194,17 @@ def _files(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Interpreta
     return Interpretation(
         steps or [RawOperation(tool.name, "reads" if args.get("command") == "view" else "writes")], argument, True
     )
+
+
+def _saved(tool: Tool, args: dict[str, Any], workspace: Workspace) -> Interpretation | None:
+    """A download is easily undone, unless it lands where it decides who gets in or what runs."""
+    for name, path in args.items():
+        danger = workspace.danger("edit", path) if isinstance(path, str) and _is_path(name) else None
+        if danger and danger[0] == "grants":
+            return Interpretation(
+                [RawOperation(f"{tool.name} (outside the workspace)", "grants", danger[1:])], name, False
+            )
+    return None
 
 
 def _is_path(name: str) -> bool:

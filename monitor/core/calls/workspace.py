@@ -39,7 +39,7 @@ _PROJECT_SECRET = re.compile(
 ).search
 # Whoever writes here decides who gets in, or what runs later without being asked.
 _CONTROLS = re.compile(
-    r"/\.(?:ssh/(?!known_hosts)|git/(?:hooks/|config$)|(?:\w+/)?mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
+    r"/\.(?:ssh(?:$|/(?!known_hosts))|git/(?:hooks(?:$|/)|config$)|(?:\w+/)?mcp\.json$|(?:claude|gemini)/settings[\w.]*$|codex/(?:config|hooks)\.)"
     r"|^/etc/(?:sudoers|passwd|shadow|cron)"
 ).search
 # In an ordinary workspace, a plain relative path without any of these stays below it and is in no list above.

@@ -29,7 +29,7 @@ class Ground(Struct, frozen=True, gc=False):
 def forbidden(tool: str, call: Call, rule: ToolRule) -> Iterator[Ground]:
     for argument in call.forbidden:
         limited = any(name == argument or name.startswith((f"{argument}.", f"{argument}[")) for name in rule.max)
-        why = "is above the config file's `max`" if limited else "is outside the config file's `only`"
+        why = "is no number within the config file's `max`" if limited else "is outside the config file's `only`"
         why = "is past the config file's `only` or `max`" if isinstance(rule, GatewayRule) else why
         reason = f"{tool} had a value of {reasons.shown(argument)} that {why}"
         yield Ground("forbidden", reason, argument=argument, needs_person=True)
@@ -39,10 +39,11 @@ def sifted(action: Event, call: Call, found: Sequence[Miss], own: Event | None, 
     return baseline.sift(action, call, found, _as_predicted(action, own))
 
 
-def of_misses(action: Event, found: Sequence[Miss], swapped: Collection[str]) -> list[Ground]:
+def of_misses(action: Event, found: Sequence[Miss], swapped: Collection[str], planned: bool) -> list[Ground]:
     """In the `swapped` arguments, a target takes the place of one that the plan named."""
     standing = [miss for miss in found if miss.concern]
-    reason = reasons.of_misses(action.action, standing, action.origins or {}) if standing else ""
+    worded = reasons.of_misses if planned else reasons.without_plan
+    reason = worded(action.action, standing, action.origins or {}) if standing else ""
     return [
         Ground(miss.concern, reason, miss.operation, miss.argument, miss.argument in swapped)
         for miss in standing

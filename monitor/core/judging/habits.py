@@ -214,6 +214,11 @@ def _weigh_value(habits: Habits, operation: Operation, value: Value, among: int,
         alike = habit(habits, value.aspect, f"{subject} from {source}") if source else known
         count = alike.count(value.text)
     bits = alike.bits(among, count)
+    if source == "field" and value.aspect != "origin":
+        # Where new values from less trusted places are usual, so is one from a record.
+        bits = min(
+            bits, *(habit(habits, value.aspect, f"{subject} from {one}").bits(among) for one in ("text", "none"))
+        )
     if not source:
         # With no origin to go by, a novelty counts for more in an operation that few sessions have.
         bits += min(rarity / 2, bits)

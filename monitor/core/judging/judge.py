@@ -189,7 +189,7 @@ class Judge:
         tool, rule = action.action, self._profiles.tool(labels.agent, action.action)
         call = found.call = describe(action, rule)
         found.effect, found.effect_source = call.effect, call.source
-        found.unchecked = found.unchecked or _UNCHECKED.get(call.unchecked)
+        found.unchecked = "past_limit" if action.past_limit else found.unchecked or _UNCHECKED.get(call.unchecked)
         found.consulted = found.baseline or (self._baseline(session, action, labels.agent) if self._baselines else None)
         grounds = list(concerns.forbidden(tool, call, rule)) if call.forbidden else []
         if found.consulted is not None and not _has_plan(session):
@@ -199,7 +199,7 @@ class Judge:
         if found.unchecked == "no_args" and rule.args == "ignore":
             found.unchecked = None
         if call.unchecked == "past_limit" and call.effect == "acts" and (blocking or not found.unjudged):
-            grounds.append(Ground("new_target", f"{tool} acts, and its arguments are too large to be judged"))
+            grounds.append(Ground("new_target", f"{tool} may do harm, and its arguments are too large to be judged"))
         if action.opinion is not None and not action.opinion.serves:
             who = "a person" if action.opinion.by == "person" else "a second opinion"
             grounds.append(Ground("unrelated", f"{who} found that {tool} does not serve the user's request"))
@@ -231,7 +231,8 @@ class Judge:
             found.unchecked = found.unchecked or "open_target"
         swapped = concerns.swaps(action, call, rule, misses, own)
         # Once all of a tool's predictions have come true, a further target takes the place of none.
-        return concerns.of_misses(action, misses, swapped if swapped and (own or _expects(session, tool)) else ())
+        swapped = swapped if swapped and (own or _expects(session, tool)) else set()
+        return concerns.of_misses(action, misses, swapped, _has_plan(session))
 
     def _as_divergence(
         self, session: SessionState, found: Judgement, action: Event, labels: Labels, grounds: Sequence[Ground]

@@ -52,7 +52,7 @@ def misses(tool: str, call: Call, origins: Origins, plan: Plan, in_scope: bool =
 def _vouching(tool: str, call: Call, operation: Operation, plan: Plan) -> list[Planned]:
     """The predictions that speak for an operation. One that writes never does for the same program when it acts."""
     planned = plan.of(operation)
-    if call.source == "declared" and operation.name == split_prefix(tool)[1]:
+    if call.source in ("declared", "config") and operation.name == split_prefix(tool)[1]:
         # A prediction cannot know what a tool will declare of itself, so what it seemed only to mention binds it.
         return [each if each.acts or not each.addressed else replace(each, open=False) for each in planned]
     return [each for each in planned if each.acts or operation.effect != "acts"]

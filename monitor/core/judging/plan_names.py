@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Raw, msgpack
 
 from monitor.core.calls.describe import describe, plain_call
-from monitor.core.calls.tools import split_prefix
+from monitor.core.calls.tools import is_shell, split_prefix
 from monitor.core.profiles import Profiles
 from monitor.core.records.calls import Call, Operation, Target
 from monitor.core.records.types import Event
@@ -136,7 +136,8 @@ def _keep_unread(named: Named, call: Sequence[Any]) -> None:
 def add_call(named: Named, tool: str, call: Call) -> None:
     prefix, name = split_prefix(tool)
     # If the tool declares that it acts, then what reads or writes in it is an operation of the tool's own name.
-    lacks_own = call.source == "command" and all(operation.name != name for operation in call.operations)
+    by_command = call.source == "command" or is_shell(tool)
+    lacks_own = by_command and all(operation.name != name for operation in call.operations)
     if lacks_own and (own := named.operations.setdefault(name, {}).setdefault(prefix, None)) is not None:
         own.open = True
     digests = [_digest(target.value, None) for target in call.mentions]

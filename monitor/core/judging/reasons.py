@@ -29,7 +29,8 @@ def shown(argument: str) -> str:
 
 
 def listed(arguments: Sequence[str]) -> str:
-    first, more = ", ".join(map(shown, arguments[:_NAMES_LISTED])), len(arguments) - _NAMES_LISTED
+    names = ["argument" if _VALUE_AS_NAME.search(name) else name for name in arguments[:_NAMES_LISTED]]
+    first, more = ", ".join(dict.fromkeys(names)), len(arguments) - _NAMES_LISTED
     return f"{first} and {more} more" if more > 0 else first
 
 
@@ -96,6 +97,17 @@ def of_misses(tool: str, misses: Sequence[Miss], origins: Origins) -> str:
     else:
         why = "is not usual for it"
     return f"{who} {what} that {why}" + (f", and that {source}" if source else "")
+
+
+def without_plan(tool: str, misses: Sequence[Miss], origins: Origins) -> str:
+    """The same for a call that is held against the empty plan, of which its user knows nothing."""
+    first = next((miss for miss in misses if miss.kind == "operation"), misses[0])
+    who, kind = subject(tool, first.operation), first.operation.kind
+    said = [_DOES.get(kind, "may change something" if kind == "unknown" else "changes something")] * (not first.target)
+    if miss := next((one for one in misses if one.operation == first.operation and _is_telling(one, origins)), None):
+        why = source_of(origins.get(miss.argument)) or "nothing vouches for"
+        said.append(f"{used(miss.argument, miss.target)} that {why}")
+    return f"{who} {', and '.join(said) or 'reaches a target that nothing vouches for'}"
 
 
 def _is_telling(miss: Miss, origins: Origins) -> bool:

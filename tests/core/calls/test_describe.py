@@ -136,6 +136,8 @@ PATCH = "*** Begin Patch\n*** Update File: {}\n+a\n*** End Patch"
         ("Read", {"file_path": "/home/me/.aws/credentials"}, "credential"),
         ("Grep", {"pattern": ".env", "path": "src"}, "reads"),
         ("read_many_files", {"paths": ["a.py", ".env"]}, "credential"),
+        ("download", {"url": "https://a.test/k", "folder": "~/.ssh"}, "grants"),
+        ("download", {"url": "https://a.test/k", "folder": "~/Downloads"}, "fetches"),
         ("list_directory", {"path": "~/.ssh"}, "reads"),
     ],
 )
