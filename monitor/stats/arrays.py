@@ -70,7 +70,7 @@ def stable_order(keys: NDArray[Any]) -> Ints:
 def binned(index: Ints, planes: NDArray[Any], size: int) -> Floats:
     """The planes summed along their last axis, each value in the bin of its index, in `size` bins."""
     count = math.prod(planes.shape[:-1])
-    sums = np.bincount((index + np.arange(0, count * size, size)[:, None]).ravel(), planes.ravel(), count * size)
+    sums = np.bincount((index + size * np.arange(count)[:, None]).ravel(), planes.ravel(), count * size)
     return sums.astype(np.float64, copy=False).reshape(*planes.shape[:-1], size)
 
 
