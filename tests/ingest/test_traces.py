@@ -227,6 +227,14 @@ def test_a_span_id_need_be_unique_only_in_its_trace(intake):
     assert len(intake.send(*(tool_span(span_id=b"a" * 8, trace_id=bytes([n]) * 16) for n in (1, 2, 3)))) == 3
 
 
+@pytest.mark.parametrize("trace_id", [b"", b"\1" * 16])
+def test_spans_without_ids_that_began_together_are_told_apart(intake, trace_id):
+    spans = [tool_span(args={"n": number}, span_id=b"", trace_id=trace_id) for number in range(3)]
+    intake.send(*spans)
+    intake.send(*spans)
+    assert sorted(action["args"]["n"] for action in intake.finish()) == [0, 1, 2]
+
+
 def test_the_stage_says_whose_calls_wait(intake):
     def waits():
         return intake.stage.waiting_sessions, intake.stage.unplaced_since

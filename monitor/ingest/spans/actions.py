@@ -12,7 +12,7 @@ from monitor.core.results import Stream
 from monitor.core.rules import Rules
 from monitor.ingest.spans.calls import WITHHELD
 from monitor.ingest.spans.conventions import SpanRole
-from monitor.ingest.spans.nodes import Node
+from monitor.ingest.spans.nodes import NO_ID, Node
 
 _CHAT, _PLAN = SpanRole.CHAT, SpanRole.PLAN
 _encode = msgspec.json.Encoder().encode
@@ -63,7 +63,7 @@ class RecordWriter:
 def _actions(node: Node, session_id: str, ts: float, request: str | None) -> list[Any]:
     if not node.calls[0].name:  # the span was rejected
         return [{"session_id": session_id, "ts": ts or None, "unjudged": "rejected"}]
-    span_id = node.id if node.id.strip("0") else None
+    span_id = node.id if node.id.strip("0") and not node.id.startswith(NO_ID) else None
     return [
         _Action(
             session_id,

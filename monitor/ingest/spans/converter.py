@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
+from xxhash import xxh3_64_hexdigest
 
 from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
@@ -21,7 +22,7 @@ from monitor.ingest.spans import conventions
 from monitor.ingest.spans.calls import WITHHELD, chat_calls, handoff_call, tool_call
 from monitor.ingest.spans.conventions import SpanRole
 from monitor.ingest.spans.messages import add_events, given, returned
-from monitor.ingest.spans.nodes import Fragment, Node, ReportedCall, fragments
+from monitor.ingest.spans.nodes import NO_ID, Fragment, Node, ReportedCall, fragments
 from monitor.ingest.spans.origins import Pack, as_digests
 from monitor.ingest.spans.span import SERVER_KIND, Span, Wanted
 
@@ -97,6 +98,8 @@ class Converter:
             converted.spans += 1
             if not span.trace_id.strip("0"):
                 span.trace_id = span.parent = ""
+            if not span.id.strip("0"):  # or calls that began together would pass for one that was sent again
+                span.id = NO_ID + xxh3_64_hexdigest(repr((span.name, span.attributes)).encode())
             nodes = self._nodes(span, converted)
             if (last := nodes[-1]).open and last.calls[0].name:  # a span's plans come after it, and are open
                 converted.with_calls += 1

@@ -14,6 +14,7 @@ from monitor.errors import DivmonError, require_readable
 from monitor.ingest.spans.conventions import SpanRole
 
 VERSION = 1
+NO_ID = "?"  # begins the digest that stands in for a span's missing id. No record has it, since values feed it.
 _RECORD_BYTES = 256 << 10
 SHORT = 512  # bytes of arguments, or of digests
 _CHAT, _PLAN = SpanRole.CHAT, SpanRole.PLAN
