@@ -11,6 +11,7 @@ from langchain_core.messages import HumanMessage, SystemMessage, ToolMessage, co
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
+from langgraph.constants import START
 from langgraph.errors import GraphInterrupt
 from langgraph.prebuilt.tool_node import ToolCallRequest, ToolNode
 from langgraph.types import Command, interrupt
@@ -133,7 +134,7 @@ class NodeCalls(ToolCalls):
 
     def _run_of(self, request: ToolCallRequest, model: AgentModel | None) -> Run:
         messages = _messages(request.state)
-        asked = _last_request(messages)
+        asked = _last_request(messages, request)
         thread = get_config().get("configurable", {}).get("thread_id")
         start = partial(self._start, messages[: asked + 1], None, self._adapter.model, request.runtime)
         run = self._adapter.current(thread, messages[asked].id or id(messages[asked]), start)
@@ -194,18 +195,31 @@ def _put_to_person(run: Run, calls: Sequence[ModelCall]) -> None:
 
 def _messages(state: Any) -> list[Any]:
     """A graph's state is a dictionary, an object, or just the list."""
-    return convert_to_messages(state["messages"] if isinstance(state, Mapping) else getattr(state, "messages", state))
+    messages = state["messages"] if isinstance(state, Mapping) else getattr(state, "messages", state)
+    return convert_to_messages(messages if isinstance(messages, list) else [messages])
 
 
-def _last_request(messages: Sequence[Any]) -> int:
-    """A message in the user's role that follows a tool's result may be that tool's."""
-    asked, after_result = 0, False
+def _last_request(messages: Sequence[Any], request: ToolCallRequest) -> int:
+    """A message in the user's role that follows a tool's result may be that tool's, unless the graph was given it."""
+    asked, doubtful, after_result = 0, [], False
     for place, message in enumerate(messages):
         if message.type != "human":
             after_result = message.type == "tool"
-        elif not after_result:
-            asked = place
-    return asked
+        elif after_result:
+            doubtful.append(place)
+        else:
+            asked, doubtful = place, []
+    given = (doubtful and _last_input(request)) or None
+    return next((place for place in reversed(doubtful) if messages[place].content == given), asked)
+
+
+@contained
+def _last_input(request: ToolCallRequest) -> Any:
+    """The content of the last message with which the thread was invoked. A subgraph's input is no person's."""
+    settings = request.runtime.config["configurable"]
+    where = {"configurable": {"thread_id": settings.get("thread_id"), "checkpoint_ns": ""}}
+    inputs = list(_saver(request).list(where, filter={"source": "input"}, limit=1)) if _saver(request) else []
+    return _messages(inputs[0].checkpoint["channel_values"][START])[-1].content if inputs else None
 
 
 def _last_reply(messages: Sequence[Any]) -> Any:
