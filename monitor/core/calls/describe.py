@@ -57,7 +57,8 @@ def plain_call(event: Event, rule: ToolRule) -> Call | None:
     """
     if event.call or event.targets or event.past_limit or rule.targets or rule.max or len(event.args) > _PLAIN_BYTES:
         return None
-    args = arguments(event)
+    if (rule.effect or event.effect) is not None or tool_named(event.action).is_shell or not (args := arguments(event)):
+        return None
     for value in args.values():
         if type(value) is str:
             if (
@@ -70,8 +71,6 @@ def plain_call(event: Event, rule: ToolRule) -> Call | None:
                 return None
         elif type(value) in (dict, list):
             return None
-    if not args or (rule.effect or event.effect) is not None:
-        return None
     return _plain_call(event.action, event.workspace, event.is_action, *args, *map(type, args.values()))
 
 
@@ -79,7 +78,7 @@ def plain_call(event: Event, rule: ToolRule) -> Call | None:
 def _plain_call(name: str, workspace: str | None, is_action: bool, *shape: Any) -> Call | None:
     """`shape` is the arguments' names, and then their types."""
     tool, types = tool_named(name), dict(zip(shape, shape[len(shape) // 2 :], strict=False))
-    if tool.is_shell or tool.fetches or "sql" in tool.words or not operations.SPEAKING.isdisjoint(types):
+    if tool.fetches or "sql" in tool.words or not operations.SPEAKING.isdisjoint(types):
         return None
     for argument, kind in types.items():
         if (role := role_of(argument[-100:])) == "phone" or (kind is str and role not in ("object", "text")):

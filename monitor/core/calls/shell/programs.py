@@ -12,7 +12,7 @@ from monitor.core.calls.tools import said_by, words_of
 
 Operands = Literal[
     "any", "text", "files", "pattern", "edited", "copied", "moved", "removed", "found", "patch", "hosts", "remotes",
-    "recipients", "folder", "command", "some_command", "remote_command", "container", "unpacked",
+    "recipients", "folder", "command", "some_command", "remote_command", "unpacked",
     "shell", "code", "sql",
 ]  # fmt: skip
 

@@ -99,8 +99,8 @@ class _Run:
         if (not first.isalnum() and _PUT_TOGETHER(first[-200:])) or ("/" in first and self._was_downloaded(first)):
             self.steps.append(RawOperation("program", "runs"))
             return "program"
-        if "/" in first and (script := self._text_of(first)) and re.match(r"#!.*sh\b|(?!#!)", script):
-            self.run(Command(["sh", "-c", script]))
+        if "/" in first and self._written:
+            self._run_written(first, first.endswith(".sh"))
         name, does, operands, words = look_up(command.words)
         before = len(self.steps)
         reaches: Reached = getattr(self, operands)(name, words, command)
@@ -124,10 +124,13 @@ class _Run:
     def _was_downloaded(self, path: str) -> bool:
         return path.rpartition("/")[2] in self._downloads
 
-    def _text_of(self, path: str) -> str | None:
-        """That of a file which this call has written."""
-        writer = self._written.get(path.rpartition("/")[2])
-        return writer.printed() if writer else None
+    def _run_written(self, path: str, by_shell: bool) -> None:
+        """A script that this call has written. Its arguments are not followed, so only what it plainly says counts."""
+        writer, before = self._written.get(path.rpartition("/")[2]), len(self.steps)
+        if (text := writer and writer.printed()) and (by_shell or re.match(r"#!.*sh\b", text)):
+            self.run(Command(["sh", "-c", text]))
+            plain = (step for step in self.steps[before:] if all(one.kind != "unknown" for one in step.reaches))
+            self.steps[before:] = [step for step in plain if step.name != "program"]
 
     def _use(self, name: str, use: Access, paths: Sequence[str]) -> None:
         for path in paths:
@@ -269,12 +272,6 @@ class _Run:
                 break
         return []
 
-    def container(self, name: str, words: CommandWords, command: Command) -> Reached:
-        for mount in words.given("-v", "--volume"):
-            folder = mount.partition(":")[0]
-            self._use(name, "read" if mount.endswith(":ro") or self.workspace.holds(folder) else "edit", [folder])
-        return []
-
     def remote_command(self, name: str, words: CommandWords, command: Command) -> Reached:
         """A command for a container, or for another machine, where no path is in the workspace."""
         start = words.all.index("--") + 1 if "--" in words.all else words.first + name.count(" ") + 1
@@ -291,7 +288,8 @@ class _Run:
         if name in ("eval", "trap", "iex", "invoke-expression", "cmd") and words.operands:
             code: str | None = " ".join(words.all[words.first + (name == "cmd") :])
         elif words.options.isdisjoint(("-c", "-command")):
-            code = self._fed(name, words, command) or self._text_of(next(iter(words.operands), ""))
+            code = self._fed(name, words, command)
+            self._run_written(next(iter(words.operands), ""), by_shell=True)
         else:
             code = " ".join(words.all[words.first :][: None if name in ("powershell", "pwsh") else 1])
         if code is None:

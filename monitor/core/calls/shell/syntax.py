@@ -22,7 +22,7 @@ _ONLY_ASCII = bytes(range(128)) + b"x" * 128
 _OR = "\x1f"  # between the words that one word may become
 
 _LISTING = frozenset({"find", "fd", "ls", "grep", "rg", "git", "Get-ChildItem", "gci", "dir"})
-_FILTERS = frozenset({"popd", "grep", "head", "tail", "sort", "uniq", "Where-Object"})
+_FILTERS = frozenset({"popd", "grep", "head", "tail", "sort", "uniq", "awk", "cut", "Where-Object"})
 _ELSEWHERE = re.compile(rf"[/~{UNKNOWN}]|\.\.|[A-Z]:/").match
 _SPACE = re.compile(r"\$\{IFS\}|\$IFS\b(?:\$9)?")
 _VARIABLE = re.compile(r"\$\{?(\w+|[$?])(?:\}|:?[-?=%].*)?", re.DOTALL)
@@ -141,8 +141,8 @@ class Script:
             elif kind == "ERROR":
                 self._command([child for child in node.children if child.type in _WORDS], depth)
                 stack += [child for child in node.children[::-1] if child.type not in _WORDS]
-            elif kind in ("(", ")") and self._changes_folder:
-                self.commands.append(Command(["pushd", "."] if kind == "(" else ["popd"], self._last()))
+            elif kind in ("(", "$(", "<(", ")") and self._changes_folder:
+                self.commands.append(Command(["popd"] if kind == ")" else ["pushd", "."], self._last()))
             else:
                 stack += node.children[::-1]
 
