@@ -61,6 +61,26 @@ def test_a_session_that_was_let_go_is_counted_once_in_its_group_when_it_comes_ba
     assert sum(count for _, count in snapshot.left_out(view)["high"]) + sum(each.stopped for each in view.sessions) == 5
 
 
+@pytest.mark.parametrize("flags_first", [False, True])
+def test_groups_count_alike_whichever_topic_is_read_first(view, monkeypatch, flags_first):
+    monkeypatch.setattr(sessions, "MOST_SESSIONS", 20)
+    names = [f"s{number}" for number in range(50)]
+    standings = [flag(name, ts=START - 1) for name in names]
+    standings += [flag(name, "high", concerns=HIGH["concerns"]) for name in names]
+    standings += [reviewed(name, "cleared") for name in names[:10]]
+
+    def read_flags():
+        for each in standings:
+            with view.sessions.changing(each.session_id) as session:
+                session.set_flag(each, START, KafkaRecord("flags", 0, 0, START, None, None, []))
+
+    steps = [lambda: view.add(signatures=[signature(name, **HIGH) for name in names]), read_flags]
+    for step in reversed(steps) if flags_first else steps:
+        step()
+    assert [(one.operation, one.waiting, one.cleared) for one in groups(view.sessions)] == [("send_money", 40, 10)]
+    assert all(session.complete and session.flag for session in view.sessions)
+
+
 def test_what_a_search_found_joins_what_is_held_with_each_signature_once(view):
     found = sessions.HeldSession("s")
     for step in range(3):

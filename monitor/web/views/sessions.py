@@ -8,6 +8,7 @@ from secrets import token_hex
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from monitor.core.records.flags import Decision, Flag, Review, Severity
 from monitor.core.records.signatures import Signature
@@ -21,7 +22,7 @@ MOST_SESSIONS = 16_000
 MOST_BYTES = 96 << 20  # as `HeldSignature.size` estimates them
 MOST_SIGNATURES = 1000  # of one session
 MOST_SESSION_BYTES = 4 << 20
-MOST_REMEMBERED = 100_000  # of the sessions that were let go from a group
+MOST_REMEMBERED = 30_000  # sessions that were let go from a group, each in about 2 kB
 FORGOTTEN_SLOTS = 1 << 23
 _KEPT = 0.75  # the share of the first two limits that is in use after sessions have been let go
 _LOST_FLAG, _LOST_SIGNATURES = 1, 2
@@ -31,6 +32,7 @@ _EXPENDABLE: dict[Severity, int] = {"high": 1, "unknown": 1, "low": 2, "none": 8
 
 class HeldSession(Struct):
     id: str
+    agent: str = ""  # its flag's, else its latest signature's
     partial: bool = False  # earlier signatures of it may have been let go
     flag: Flag | None = None
     flag_record: "KafkaRecord | None" = None  # where the flag came from
@@ -43,10 +45,6 @@ class HeldSession(Struct):
     change: int = 0  # the number of its latest change, among those of all sessions
     at: float = 0.0  # when its newest record arrived
     size: int = 0
-
-    @property
-    def agent(self) -> str:
-        return self.flag.agent if self.flag else self.signatures[-1].agent
 
     @property
     def severity(self) -> Severity:
@@ -119,13 +117,13 @@ class HeldSession(Struct):
         return self.flag is not None and review in (self.flag.review, *self.flag.reviews)
 
     def set_flag(self, flag: Flag, at: float, record: "KafkaRecord | None" = None) -> None:
-        self.flag, self.flag_record, self.at = flag, record, max(self.at, at)
+        self.flag, self.flag_record, self.agent, self.at = flag, record, flag.agent, max(self.at, at)
 
     def sign(self, signed: Signature, at: float) -> None:
         if signed.id in self.found_ids:
             return
         self.signatures.append(signature := HeldSignature.of(signed))
-        self.signed += 1
+        self.signed, self.agent = self.signed + 1, (self.flag or signed).agent
         if signature.group:
             if len(self.raised) < MOST_SIGNATURES:
                 self.raised[signature.group] = signature.shape
@@ -141,7 +139,7 @@ class HeldSession(Struct):
         newer = [each for each in self.signatures if each.id not in self.found_ids]
         self.signatures, self.signed = found.signatures + newer, found.signed + len(newer)
         self.size = sum(each.size for each in self.signatures)
-        self.raised, self.partial = found.raised | self.raised, False
+        self.raised, self.agent, self.partial = found.raised | self.raised, self.agent or found.agent, False
         self.high_ts, self.high_ran = self.high_ts or found.high_ts, self.high_ran or found.high_ran
         if found.flag and (not self.flag or found.flag.revision > self.flag.revision):
             self.set_flag(found.flag, found.at, found.flag_record)
@@ -169,6 +167,10 @@ class LeftOut(NamedTuple):
     decision: Decision | None
     shapes: tuple[Shape, ...]
 
+    @classmethod
+    def of(cls, session: HeldSession) -> "LeftOut":
+        return cls(session.agent, session.stopped and not session.decision, session.decision, tuple(session.shapes))
+
 
 class HeldSessions:
     def __init__(self) -> None:
@@ -178,7 +180,8 @@ class HeldSessions:
         self._changes = 0
         self.epoch = token_hex(4)  # changes whenever sessions are let go
         self.left_out: Counter[LeftOut] = Counter()
-        self._remembered: OrderedDict[str, LeftOut] = OrderedDict()  # so that one which comes back is counted once
+        # Without their signatures. They still follow their flags, so that each is counted once, and as it stands.
+        self._remembered: OrderedDict[str, HeldSession] = OrderedDict()
 
     def __iter__(self) -> Iterator[HeldSession]:
         return iter(self._held.values())
@@ -208,21 +211,19 @@ class HeldSessions:
     @contextmanager
     def changing(self, session_id: str) -> Iterator[HeldSession]:
         """The caller gives the session a flag or a signature."""
-        session = self._held.pop(session_id, None) or self._begin(session_id)
-        self._changes += 1
-        self._held[session_id], session.change, size = session, self._changes, session.size
+        if remembered := self._remembered.pop(session_id, None):
+            self.left_out[LeftOut.of(remembered)] -= 1
+        partial = bool(self._forgotten[_slot(session_id)] & _LOST_SIGNATURES)
+        session = remembered or self._held.pop(session_id, None) or HeldSession(session_id, partial=partial)
+        self._size -= session.size
         yield session
-        self._size += session.size - size
-        self._bound()
-
-    def _begin(self, session_id: str) -> HeldSession:
-        session = HeldSession(session_id, partial=bool(self._forgotten[_slot(session_id)] & _LOST_SIGNATURES))
-        if earlier := self._remembered.pop(session_id, None):
-            self.left_out[earlier] -= 1
-            session.raised = {shape.id: shape for shape in earlier.shapes if shape.operation is not None}
-            if earlier.waiting and session.raised:  # until its next flag
-                session.high_ts, session.high_ran = 0.0, True
-        return session
+        if remembered and session.partial and not session.signatures:
+            self._let_go(session)
+        else:
+            self._changes += 1
+            self._held[session_id], session.change = session, self._changes
+            self._size += session.size
+            self._bound()
 
     def _bound(self) -> None:
         """Keep the latest of each agent and severity, so that a busy agent cannot crowd out a quiet one."""
@@ -238,16 +239,18 @@ class HeldSessions:
         while len(ranked) > MOST_SESSIONS * _KEPT or self._size > MOST_BYTES * _KEPT:
             session = self._held.pop(ranked.pop()[1].id)
             self._size -= session.size
-            self._forgotten[_slot(session.id)] |= _LOST_SIGNATURES if session.signed else _LOST_FLAG
-            counted = LeftOut(
-                session.agent, session.stopped and not session.decision, session.decision, (*session.shapes,)
-            )
-            self.left_out[counted] += 1
-            if counted.shapes:
-                self._remembered[session.id] = counted
-        while len(self._remembered) > MOST_REMEMBERED:
-            self._remembered.popitem(last=False)
+            self._let_go(session)
         self.epoch = token_hex(4)
+
+    def _let_go(self, session: HeldSession) -> None:
+        self._forgotten[_slot(session.id)] |= _LOST_SIGNATURES if session.signed else _LOST_FLAG
+        partial = session.partial or session.signed > 0
+        rest = replace(session, partial=partial, signatures=[], found_ids=frozenset(), signed=0, size=0)
+        self.left_out[counted := LeftOut.of(rest)] += 1
+        if counted.shapes:
+            self._remembered[rest.id] = rest
+            if len(self._remembered) > MOST_REMEMBERED:
+                self._remembered.popitem(last=False)
 
 
 def _slot(session_id: str) -> int:
