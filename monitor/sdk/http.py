@@ -26,10 +26,10 @@ class Endpoint:
         self.origin = f"{parts.scheme}://{parts.netloc}"
         self.url = parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()
         self._headers = {"User-Agent": "divmon"}
-        if token := (token or "").strip():
-            self._headers["Authorization"] = f"Bearer {token}"
+        if bearer := (token or "").strip():
+            self._headers["Authorization"] = f"Bearer {bearer}"
         # The HTTP client's own errors would quote them.
-        if not all(text.isascii() and text.isprintable() for text in (self.url, token)) or " " in self.url:
+        if not all(text.isascii() and text.isprintable() for text in (self.url, bearer)) or " " in self.url:
             raise DivmonError(f"{url_flag} or {token_flag} holds a character that HTTP cannot carry")
         # It follows no redirect, which would take the token and the body to an address that nobody chose.
         self._opener = request.OpenerDirector()
