@@ -4,6 +4,7 @@ import random
 import tracemalloc
 
 import pytest
+import zstandard
 
 from monitor.errors import DivmonError
 from monitor.files.formats import framing
@@ -71,6 +72,7 @@ def test_lines_keep_their_numbers_wherever_blocks_end(read, monkeypatch, block, 
         (b'{"a":[\n{"a":1}', [b'{"a":[', b'{"a":1}']),
         (b' {"a":1} \n {"a":2}', [b'{"a":1}', b'{"a":2}']),
         (gzip.compress(b"{}\n") + gzip.compress(b"{ }"), [b"{}", b"{ }"]),
+        (zstandard.compress(b"{}\n") + zstandard.compress(b"{ }"), [b"{}", b"{ }"]),
     ],
 )
 def test_a_bad_piece_spoils_no_other(read, data, texts):
@@ -87,8 +89,10 @@ def test_a_bad_piece_spoils_no_other(read, data, texts):
         ('[\n{"a":1}]'.encode("utf-16-be"), "is UTF-16"),
         (gzip.compress(b"{}\n" * 99)[:-9], "cut short"),
         (gzip.compress(b"{}\n" * 99)[:-8] + bytes(8), "damaged gzip"),
+        (zstandard.compress(b"{}\n" * 99)[:-2], "cut short"),
+        (b"\x28\xb5" + bytes(20), "damaged Zstandard"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_whole_is_refused(read, data, message):
     with pytest.raises(DivmonError, match=message):

@@ -21,6 +21,7 @@ SPLIT_BYTES = 16 << 20  # a longer collection of spans or samples is given in pa
 STANDARD_INPUT = "-"
 
 _SLICE_BYTES = 1 << 18
+_PACKED_BYTES = 1 << 10  # of Zstandard, which unpack to at most 32 MiB
 _OPENS_ARRAY = re.compile(rb"\s*+\[")
 # JSON Lines may start with a bad line, such as a log's "[info] started". Then the second or the third line starts an
 # object where no array could.
@@ -73,8 +74,8 @@ def blocks_of(path: str, advance: Callable[[int], object]) -> Iterator[bytes]:
             yield head
             yield from blocks
     except EOFError:
-        remedy = "copy it again, or unpack what there is of it with zcat"
-        raise CutShort(f"{name} is a gzip file that has been cut short; {remedy}") from None
+        remedy = "copy it again, or unpack what there is of it with zcat or zstdcat"
+        raise CutShort(f"{name} is a compressed file that has been cut short; {remedy}") from None
     except (gzip.BadGzipFile, zlib.error, zstandard.ZstdError) as error:
         kind = "Zstandard" if isinstance(error, zstandard.ZstdError) else "gzip"
         raise DivmonError(f"{name} is a damaged {kind} file ({error}); copy it again") from None
@@ -108,21 +109,33 @@ def lines_of(blocks: Iterable[bytes], limit: int) -> Iterator[list[bytes]]:
 
 
 def _unpacked(file: io.BufferedReader, advance: Callable[[int], object]) -> Iterator[bytes]:
-    read = gzip.GzipFile(fileobj=file).read1 if file.peek(1).startswith(b"\x1f") else file.read1
-    if file.peek(1).startswith(b"\x28\xb5"):  # as Codex keeps its older logs
-        read = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True).read
-    room = done = 0
-    while not room:
-        parts, room = [], BLOCK_BYTES
+    start = file.peek(1)
+    stream = gzip.GzipFile(fileobj=file) if start.startswith(b"\x1f") else file
+    pieces = _from_zstandard(file) if start.startswith(b"\x28\xb5") else iter(partial(stream.read1, BLOCK_BYTES), b"")
+    size, done = BLOCK_BYTES, 0
+    while size >= BLOCK_BYTES:
+        parts, size = [], 0
         try:
-            while room and (more := read(room)):
+            while size < BLOCK_BYTES and (more := next(pieces, None)) is not None:
                 parts.append(more)
-                room -= len(more)
-        finally:  # what precedes the end of a gzip file that was cut short is sound
-            position = file.tell() if file.seekable() else done + BLOCK_BYTES - room
+                size += len(more)
+        finally:  # what precedes the end of a compressed file that was cut short is sound
+            position = file.tell() if file.seekable() else done + size
             advance(position - done)
             done = position
-            yield from [b"".join(parts)] if parts else ()
+            yield from [b"".join(parts)] if size else ()
+
+
+def _from_zstandard(file: io.BufferedReader) -> Iterator[bytes]:
+    """Codex keeps its older logs so. The library's own reader would not tell that a file is cut short."""
+    frame = None
+    for data in iter(partial(file.read, _PACKED_BYTES), b""):
+        while data:
+            frame = frame or zstandard.ZstdDecompressor().decompressobj()
+            yield frame.decompress(data)
+            frame, data = (None, frame.unused_data) if frame.eof else (frame, b"")
+    if frame:
+        raise EOFError
 
 
 def _between_lines(blocks: Iterable[bytes]) -> _Cuts:
