@@ -19,8 +19,6 @@ from monitor.stream.uncommitted import Uncommitted
 
 # About this many records are decoded at a time. They then stay in the processor's cache until they are done with.
 CHUNK_RECORDS = 512
-# Until a record has had to be sent on, all were placed by one partitioner, and a few from each slice are enough.
-_FEW_SAMPLES, _SAMPLES = 2, 16
 _TOO_LARGE = "the record is too large for the routed topic; raise that topic's max.message.bytes"
 
 
@@ -42,7 +40,6 @@ class Intake:
         self._decoder = Decoder(rules, notices=True)
         self._shard = shard
         self._shard_count = shard_count
-        self._samples = _FEW_SAMPLES
         self._keying: dict[PartitionReader, routing.Keying] = defaultdict(routing.Keying)
 
     def collect(
@@ -55,7 +52,7 @@ class Intake:
             for piece in pieces:
                 if reader.role == "predictions" or reader.role == "actions":
                     records[_Origin(reader.role, partition, False)] += piece.records
-                    sample = [each for each in piece.records[:: len(piece.records) // self._samples + 1] if each.value]
+                    sample = self._keying[reader].sample(piece.records)
                     sessions, _ = self._decoder.places(reader.role, [each.value or b"" for each in sample])
                     keys = [each.key for each in sample]
                     orderly &= self._keying[reader].orderly(sessions, keys, partition, partitions[topic])
@@ -94,7 +91,7 @@ class Intake:
                             away[home, record.is_action, record.partition].append(source)
             yield from sessions.items()
         for (home, is_action, partition), sources in away.items():
-            stream, self._samples = "actions" if is_action else "predictions", _SAMPLES
+            stream: Stream = "actions" if is_action else "predictions"
             work.routed[stream] += len(sources)
             for data in routing.pack(stream, partition, arrivals.orderly, sources, room):
                 work.records.add("routed", home, key, data)

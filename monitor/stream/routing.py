@@ -79,6 +79,7 @@ _PARTITIONERS: Sequence[Callable[[int, str], int]] = (
     lambda partitions, key: zlib.crc32(key.encode()) % partitions,
     _fnv1a,
 )
+_FIRST_RECORDS, _FEWEST_SAMPLES, _LONGEST_STRIDE = 500, 2, 50
 
 
 class Keying:
@@ -86,6 +87,13 @@ class Keying:
 
     def __init__(self) -> None:
         self._possible = _PARTITIONERS
+        self._seen = 0
+
+    def sample(self, records: list[Source]) -> list[Source]:
+        """Those of its next records to look at. A first step can take a whole backlog, so all the first count."""
+        stride = 1 if self._seen < _FIRST_RECORDS else min(len(records) // _FEWEST_SAMPLES + 1, _LONGEST_STRIDE)
+        self._seen += len(records)
+        return [each for each in records[::stride] if each.value]
 
     def orderly(self, sessions: Iterable[str], keys: Iterable[bytes | None], partition: int, partitions: int) -> bool:
         """Whether these records, and all since the last False, were keyed by session and put by one partitioner."""

@@ -1,6 +1,6 @@
 """Routing, rebalances, failed commits and restores, in memory."""
 
-from itertools import islice
+from itertools import cycle, islice
 from random import Random
 
 import pytest
@@ -75,6 +75,15 @@ def test_workers_write_what_replay_does_whatever_strikes(deploy, seed, monkeypat
         strike(deployment, records, random)
     finish(deployment, records)
     assert not any(each.error for each in deployment.started)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_few_careless_producers_are_noticed_in_the_backlog_of_a_first_start(deploy, seed):
+    deployment = deploy(4, grace=GRACE)
+    keyings = cycle([("murmur2", "any"), *[("murmur2", "murmur2")] * 3])
+    deployment.send(fleet(seed, 1200, lambda _: next(keyings), clocks={"a": 0}))
+    deployment.start()
+    deployment.assert_equals_replay()
 
 
 @pytest.mark.parametrize("keyings", [("crc32", "fnv1a"), ("none", "wrong"), ("any", "any")], ids=str)
