@@ -69,7 +69,7 @@ function groupTable(groups, agent, options) {
         "",
         (group) => group.agent,
       ),
-    column("Shape, and its latest reason", what, "wide rest", groupName),
+    column("Shape, and its latest reason", what, "wide", groupName),
     column("Trend", (group) => bars(group.trend), "picture"),
     site.live && column("Earlier reviews", pastReviews, "", (group) => group.cleared + group.confirmed),
     site.live && countColumn("In all", sizeOf),
