@@ -12,7 +12,7 @@ from monitor.core.calls import operations
 from monitor.core.calls.operations import Interpretation
 from monitor.core.calls.patterns import covered
 from monitor.core.calls.tables import Does, RawOperation, effect_and_kind
-from monitor.core.calls.targets import is_placeholder, is_plain_name, role_of
+from monitor.core.calls.targets import is_placeholder, is_plain_name, links_in, role_of
 from monitor.core.calls.tools import Tool, tool_named
 from monitor.core.calls.values import NamedTarget, above_max, choices_and_amounts, configured_targets, named_targets
 from monitor.core.calls.workspace import Workspace, may_be_special, workspace_at
@@ -26,6 +26,7 @@ MOST_TARGETS = 1000  # A call with more is past a limit.
 _reaches = attrgetter("reaches")
 _NO_RULE = ToolRule()
 _PLAIN_BYTES = 300
+_ADDRESSING = frozenset(("url", "recipient", "account", "party"))
 _STRENGTH = {"reads": 0, "writes": 1, "acts": 2}
 _GRAVITY = [None, "fetches", "unknown", "changes", "sends", "pays", "grants", "credential", "runs", "destroys"]
 
@@ -51,9 +52,9 @@ def describe(event: Event, rule: ToolRule) -> Call:
 
 
 def plain_call(event: Event, rule: ToolRule) -> Call | None:
-    """The description of a call whose values cannot matter, being only numbers, plain names and ordinary paths.
+    """The description of a call whose values name no target, being only numbers, plain names and ordinary paths.
 
-    Most calls that do not act are such, and all those with the same tool and names of arguments are described once.
+    Most calls are such. All those with the same tool and names of arguments are described once, but for their choices.
     """
     if event.call or event.targets or event.past_limit or rule.targets or rule.max or len(event.args) > _PLAIN_BYTES:
         return None
@@ -71,7 +72,13 @@ def plain_call(event: Event, rule: ToolRule) -> Call | None:
                 return None
         elif type(value) in (dict, list):
             return None
-    return _plain_call(event.action, event.workspace, event.is_action, *args, *map(type, args.values()))
+    call = _plain_call(event.action, event.workspace, event.is_action, *args, *map(type, args.values()))
+    if call is None or call.effect != "acts":
+        return call
+    if any(type(value) is str and (links_in(value) or holds_mask(value)) for value in args.values()):
+        return None
+    choices, amounts = choices_and_amounts(args, [], ())
+    return replace(call, choices=choices, amounts=amounts)
 
 
 @lru_cache(maxsize=4096)
@@ -85,7 +92,11 @@ def _plain_call(name: str, workspace: str | None, is_action: bool, *shape: Any) 
             return None
     args = {argument: "name" if kind is str else kind() for argument, kind in types.items()}
     call = describe_call(name, args, workspace=workspace, predicted=not is_action)
-    plain = call.effect != "acts" and not operations.inner_calls(tool, args) and workspace_at(workspace).is_ordinary
+    # What sends, pays, grants or destroys can take any value for its target.
+    acts_plainly = call.source != "command" and call.operations[0].kind in ("changes", "unknown")
+    if call.effect == "acts" and not (acts_plainly and _ADDRESSING.isdisjoint(map(role_of, types))):
+        return None
+    plain = not operations.inner_calls(tool, args) and workspace_at(workspace).is_ordinary
     return call if plain else None
 
 

@@ -76,7 +76,8 @@ class PlanNames:
         self.note_settled(session)
         parts = [self._open(session)] if session.open_predictions else []
         if (named := session.named) is not None:
-            self._read(named)
+            if named.unread_count:
+                self._read(named)
             if not named.known:
                 return None
             parts.append(named)
@@ -92,7 +93,7 @@ class PlanNames:
         for each in predictions:
             rule = self._rule_of(each.agent or agent, each.action)
             if (call := plain_call(each, rule)) is not None:
-                if not _is_open(named, call.operations[0]):
+                if call.effect == "acts" or not _is_open(named, call.operations[0]):
                     add_call(named, each.action, call)
                     _bound(named)
             elif each.call is None and each.described is None and not each.targets and not each.past_limit:
@@ -143,6 +144,9 @@ def add_call(named: Named, tool: str, call: Call) -> None:
     digests = [_digest(target.value, None) for target in call.mentions]
     for operation in call.operations:
         prefixes = named.operations.setdefault(operation.name, {})
+        says_more = operation.effect == "acts" or operation.targets or call.mentions or call.placeholders
+        if not says_more and prefixes.setdefault(operation.prefix, None) is None:
+            continue
         planned = prefixes.get(operation.prefix) or Planned(open=operation.prefix in prefixes)
         # Where a program acts, only the predictions in which it acts leave its targets open.
         if operation.effect == "acts" and not planned.acts:
@@ -161,7 +165,7 @@ def add_call(named: Named, tool: str, call: Call) -> None:
             rising = sorted([*planned.amounts.items(), *call.amounts.items()])
             planned.amounts = {name: amount for name, amount in rising if name in planned.fixed}
             digests += [_digest(value, operation.name, name) for name, value in call.choices.items()]
-        prefixes[operation.prefix] = None if planned == _ONLY_OPEN else planned
+        prefixes[operation.prefix] = planned
     for digest in digests:
         if digest not in named.digests:
             named.digests += digest
