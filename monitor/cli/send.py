@@ -13,6 +13,7 @@ from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import OnStandardError
 from monitor.files.recording import BY_TIME, Recording
 from monitor.kafka.topics import INPUTS, ensure_topics
+from monitor.wording import counted
 
 GROUPS = ("cluster", "rules", "worker")
 # A batch's predictions are acknowledged before its actions are sent, so none is ever late. Actions trail the later
@@ -45,7 +46,7 @@ def main(args: argparse.Namespace) -> int:
     progress.warn([finding.message for finding in recording.check()])
     topic = settings.cluster.topic
     print(
-        f"Sent {sent['predictions']:,} records to {topic('predictions')} and {sent['actions']:,} to {topic('actions')}"
-        + (f"; {rejected:,} rejected." if rejected else ".")
+        f"Sent {counted(sent['predictions'], 'record')} to {topic('predictions')} "
+        f"and {sent['actions']:,} to {topic('actions')}" + (f"; {rejected:,} rejected." if rejected else ".")
     )
     return 0

@@ -11,7 +11,7 @@ _KINDS = (Text, ToolCall, ToolResult)
 
 
 class Row(Struct, gc=False):
-    """A record with the contract's own field names, or else what was wrong with a part of the file."""
+    """A record under the monitor's own field names, or else what was wrong with a part of the file."""
 
     line: int
     stream: Stream
