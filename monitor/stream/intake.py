@@ -91,7 +91,7 @@ class Intake:
                             away[home, record.is_action, record.partition].append(source)
             yield from sessions.items()
         for (home, is_action, partition), sources in away.items():
-            stream: Stream = "actions" if is_action else "predictions"
+            stream = "actions" if is_action else "predictions"
             work.routed[stream] += len(sources)
             for data in routing.pack(stream, partition, arrivals.orderly, sources, room):
                 work.records.add("routed", home, key, data)

@@ -46,8 +46,12 @@ class Labels(dict[_Kind, int]):
         outcome, action, _, _, _, rated, _ = kind
         covered = None if self.scope is None or outcome in WITHOUT_ACTION else covers(self.scope, action)
         code = self[kind] = len(self._kinds)
-        who, drifts = (self.agent, self.domain, self.model_id), self._drifts and rated
-        self._kinds.append(OutcomeKey(*who, action, outcome, covered, drifts, self.version, *kind[2:]))
+        drifts = self._drifts and rated
+        self._kinds.append(
+            OutcomeKey(
+                self.agent, self.domain, self.model_id, action, outcome, covered, drifts, self.version, *kind[2:]
+            )
+        )
         return code
 
 
