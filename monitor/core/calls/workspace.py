@@ -58,9 +58,6 @@ class Workspace(Struct, frozen=True, gc=False):
     planned: bool = False  # it is a prediction's, so any absolute path may turn out to lie outside
 
     def resolved(self, path: str) -> str:
-        return _remembered(self, path) if len(path) <= _SHORT_PATH else self._resolved(path)
-
-    def _resolved(self, path: str) -> str:
         path = path.replace("\\", "/").removeprefix("file://")
         if path[:1] in ("~", UNKNOWN) or _DRIVE.match(path):
             path = "/" + path
@@ -89,6 +86,9 @@ class Workspace(Struct, frozen=True, gc=False):
 
     def danger(self, use: Access, path: str) -> tuple[OperationKind, Address] | None:
         """What makes this use of a path act, if anything does, and the path as a target."""
+        return (_remembered if len(path) <= _SHORT_PATH else Workspace._danger)(self, use, path)
+
+    def _danger(self, use: Access, path: str) -> tuple[OperationKind, Address] | None:
         if use == "move":
             return self.danger("read", path) or self.danger("remove" if self.is_named else "edit", path)
         full = self.resolved(path)
@@ -121,7 +121,7 @@ class Workspace(Struct, frozen=True, gc=False):
         return Address("value", full[1:] if full[1:2] == "~" or _DRIVE.match(full, 1) else full)
 
 
-_remembered = lru_cache(maxsize=4096)(Workspace._resolved)  # an agent names the same few files again and again
+_remembered = lru_cache(maxsize=4096)(Workspace._danger)  # an agent names the same few files again and again
 
 
 @lru_cache(maxsize=1024)

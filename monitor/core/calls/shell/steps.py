@@ -8,7 +8,7 @@ from itertools import dropwhile
 from monitor.core.calls import addresses
 from monitor.core.calls.addresses import Address
 from monitor.core.calls.shell.programs import CodeRule, CommandWords, is_known, look_up, programs
-from monitor.core.calls.shell.syntax import DEEPEST, Command, PastLimit, Script, sought
+from monitor.core.calls.shell.syntax import DEEPEST, Command, PastLimit, Script, plain_commands, sought
 from monitor.core.calls.statements import statements
 from monitor.core.calls.tables import Does, RawOperation, Words
 from monitor.core.calls.workspace import UNKNOWN, Access, Workspace, patched
@@ -74,9 +74,10 @@ class _Run:
         self._variables = programs().variables.copy()
 
     def script(self, text: str) -> None:
-        script = Script(text, self._depth, self._variables)
-        self.broken |= script.broken
-        for command in script.commands:
+        if (commands := plain_commands(text)) is None:
+            script = Script(text, self._depth, self._variables)
+            commands, self.broken = script.commands, self.broken or script.broken
+        for command in commands:
             self.run(command)
 
     def run(self, command: Command) -> None:

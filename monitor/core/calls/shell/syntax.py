@@ -31,6 +31,15 @@ _BRACES = re.compile(r"([^{}]*+)\{([^{},]*+,[^{}]*+)\}(.*)")
 _BACKTICKS = re.compile(r"(?<!\\)`([^`]*+)`")
 _WORDS = frozenset({"word", "number", "string", "raw_string", "concatenation", "command_name", "ansi_c_string"})
 
+_PLAIN_WORD = r"""[\w./*~-][\w./*~:=,+@-]*+|'[^'\0\x1f]*+'|"(?:[^"$`\\\0\x1f]++|\\[^\0\x1f])*+["]"""
+_PLAIN_COMMAND = (
+    r"(?!(?:if|then|else|elif|fi|for|while|until|do|done|case|esac|in|select|function|read|export|declare|typeset|local"
+    rf"|readonly|unset|unsetenv|env)\b)[a-z.][\w./-]*+(?: (?:{_PLAIN_WORD})(?![^ ;\n]))*+(?: 2>&1)?"
+)
+_PLAIN_LINE = re.compile(rf"{_PLAIN_COMMAND}(?:(?: \|\|? | && |; |\n){_PLAIN_COMMAND}){{0,20}}", re.ASCII).fullmatch
+_PLAIN_PARTS = re.compile(r"""'[^']*+'|"(?:[^"\\]++|\\.)*+"|[;\n]|[^ ;\n]++""", re.DOTALL).findall
+_PLAIN_FILE = re.compile(r"cat (?:<< ?'EOF' >>? ([\w./-]++)|>>? ([\w./-]++) << ?'EOF')\n", re.ASCII).match
+
 
 class Command(Struct):
     words: list[str]
@@ -71,6 +80,27 @@ class Command(Struct):
 def sought(words: list[str]) -> str:
     """A name that stands for those of the files which `find` finds."""
     return next((name for option, name in pairwise(words) if option in ("-name", "-iname")), "file")
+
+
+def plain_commands(text: str) -> list[Command] | None:
+    """What `Script` would find, for the commonest lines: plain words in a chain, and a file that is spelled out."""
+    if len(text) > LONGEST_COMMAND // 4:
+        return None
+    if written := _PLAIN_FILE(text):
+        body, ended, rest = text[written.end() - 1 :].partition("\nEOF")
+        if ended and not rest.strip() and "\0" not in body:
+            return [Command(["cat"], None, body[1:] + "\n", (), (written[1] or written[2],))]
+    if not _PLAIN_LINE(text):
+        return None
+    commands = [command := Command([])]
+    for word in _PLAIN_PARTS(text):
+        if word in ("|", "&&", "||", ";", "\n"):
+            commands.append(command := Command([], command if word == "|" else None))
+        elif word[0] == '"':
+            command.words.append(_ESCAPE_IN_QUOTES.sub(r"\1", word[1:-1]) if "\\" in word else word[1:-1])
+        elif word != "2>&1":
+            command.words.append(word[1:-1] if word[0] == "'" else word)
+    return commands
 
 
 class PastLimit(Exception):
@@ -216,7 +246,7 @@ class Script:
         kind, text = node.type, self._text(node)
         if kind == "raw_string":
             return text[1:-1]
-        if "$" not in text and "`" not in text and "(" not in text:
+        if "$" not in text and "`" not in text and (kind == "string" or "(" not in text):
             if kind == "string":
                 return _ESCAPE_IN_QUOTES.sub(r"\1", text[1:-1])
             if kind != "concatenation" and (kind != "command_name" or text.isalnum()):
@@ -233,6 +263,9 @@ class Script:
         if kind == "ansi_c_string":
             return re.sub(r"\\(?:x[\da-fA-F]{1,2}|[0-7]{1,3}|[nt])", _unescaped, text[2:-1])
         parts = [self._word(child, depth, kind == "string") for child in node.children if child.type != '"']
+        if kind == "string" and "\n" in text:  # the grammar leaves line breaks out of its parts
+            gaps = [self._source[one.end_byte : other.start_byte] for one, other in pairwise(node.children)]
+            parts = [gap.decode() + part for gap, part in zip(gaps, [*parts, ""], strict=False)]
         if kind in ("simple_expansion", "expansion"):
             name = found[1] if (found := _VARIABLE.fullmatch(text.strip())) else ""
             default = parts[-2] if parts[-3:-2] == [":-"] else UNKNOWN + name
