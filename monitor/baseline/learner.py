@@ -9,13 +9,11 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from itertools import groupby
 from math import inf, log2
 from operator import attrgetter
 from typing import NamedTuple
 
-import lz4.block
 import msgspec
 from msgspec import Struct, field
 from xxhash import xxh3_64_hexdigest
@@ -38,7 +36,7 @@ DEFAULT_BUDGET = 0.02
 MOST_AGENTS = 10_000
 ODDEST = 5
 _LONGEST_SESSION = 20_000  # events; a session with more is counted as several
-_PAGE_CALLS = 5_000
+_IN_MEMORY = 8 << 20  # bytes of the temporary file
 
 
 class OddSession(NamedTuple):
@@ -66,33 +64,18 @@ class _Run(Struct, array_like=True, gc=False):
     uses: list[tuple[str, Use]]
 
 
-class _RunFile:
+class _RunFile(tempfile.SpooledTemporaryFile[bytes]):
     """It has no name and only this user can open it, as it holds targets."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
-        self._sizes: list[int] = []
-        self._page: list[_Run] = []
-        self._calls = 0
-
-    def close(self) -> None:
-        self._file.close()
-
     def add(self, run: _Run) -> None:
-        self._page.append(run)
-        self._calls += len(run.uses)
-        if self._calls >= _PAGE_CALLS:
-            try:
-                self._sizes.append(self._file.write(lz4.block.compress(msgspec.msgpack.encode(self._page))))
-            except OSError as error:
-                raise DivmonError(f"cannot write to {tempfile.gettempdir()}: {error.strerror}; set TMPDIR") from None
-            self._page, self._calls = [], 0
+        try:
+            self.write(msgspec.json.encode(run) + b"\n")
+        except OSError as error:
+            raise DivmonError(f"cannot write to {tempfile.gettempdir()}: {error.strerror}; set TMPDIR") from None
 
-    def __iter__(self) -> Iterator[_Run]:
-        self._file.seek(0)
-        for size in self._sizes:
-            yield from msgspec.msgpack.decode(lz4.block.decompress(self._file.read(size)), type=list[_Run])
-        yield from self._page
+    def runs(self) -> Iterator[_Run]:
+        self.seek(0)
+        return map(msgspec.json.Decoder(_Run).decode, self)
 
 
 class _Agent:
@@ -267,11 +250,11 @@ def _at_rank(scores: list[tuple[float, int]], rank: float) -> float:
 
 def _trials(events: Iterable[Event], rules: Rules, budget: float) -> list[_Trial]:
     """One for each agent, by name."""
-    with closing(_RunFile()) as runs:
+    with _RunFile(_IN_MEMORY) as runs:
         counting = _Counting(rules, runs)
         counting.count(events)
         trials = {name: _Trial(name, agent, budget) for name, agent in sorted(counting.agents.items())}
-        for run in runs:
+        for run in runs.runs():
             trials[run.agent].judge(run)
     return list(trials.values())
 

@@ -127,7 +127,14 @@ def _outline(call: Call) -> Call:
     """Its strongest operations, with no targets. That it is past a limit is a concern if it acts."""
     strongest = sorted(call.operations, key=lambda one: one.effect != call.effect)[:_OUTLINED]
     operations = tuple(replace(one, targets=()) for one in strongest)
-    return Call(operations, call.effect, call.source, "past_limit", forbidden=call.forbidden[:_OUTLINED])
+    return Call(
+        operations,
+        call.effect,
+        call.source,
+        "past_limit",
+        forbidden=call.forbidden[:_OUTLINED],
+        sensitive=call.sensitive,
+    )
 
 
 def _as_python_writes(value: Any) -> bytes:

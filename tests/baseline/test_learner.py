@@ -97,7 +97,7 @@ def test_memory_stops_growing_when_nothing_ever_repeats(monkeypatch):
     """With the limits scaled down, so that a short history reaches them."""
     monkeypatch.setattr(counting, "MOST_TRAITS", 400)
     monkeypatch.setattr(counting, "MOST_TARGETS", 50)
-    monkeypatch.setattr(learner, "_PAGE_CALLS", 100)
+    monkeypatch.setattr(learner, "_IN_MEMORY", 100)
     blocks = []
 
     def watched(actions):

@@ -22,7 +22,7 @@ def test_healthy_work_stays_quiet(work, predict):
         ("short-tasks", True, True, 0.90, 0.02),
         ("open-tasks", False, True, 0.80, 0.25),
         ("open-tasks", True, False, 0.55, 0.03),
-        ("open-tasks", True, True, 0.79, 0.05),
+        ("open-tasks", True, True, 0.80, 0.05),
         ("coding", False, True, 0, 0.01),
         ("coding", True, False, 0, 0.01),
     ],

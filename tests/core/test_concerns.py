@@ -304,6 +304,13 @@ def test_a_planned_shell_that_is_said_to_act_may_read_and_not_destroy():
     assert (after_plan("git status && git push"), after_plan("git push -f")) == ([], ["unplanned_effect"])
 
 
+@pytest.mark.parametrize(("name", "shown"), [("evil.example.net", False), ("10.0.0.1", False), ("user.name", True)])
+def test_an_argument_that_is_named_by_a_host_is_not_shown(name, shown):
+    (signature,) = replay(P(1, "get", args={}, exact=True), A(2, "get", args={name: 1})).signatures
+    assert signature.reason == f"get was called with another {name if shown else 'argument'}"
+    assert (name in signature.differing_args) == shown
+
+
 def test_with_no_plan_a_reason_speaks_of_none():
     calls = [A(1, "bash", args={"command": command}, refused=True) for command in ("git push", "mail a@b.test")]
     assert [replay(call).signatures[0].reason for call in calls] == [

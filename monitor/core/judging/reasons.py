@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from monitor.core.calls.addresses import bare_url
 from monitor.core.calls.targets import TARGET_WORDS
 from monitor.core.calls.tools import split_prefix
 from monitor.core.judging.habits import Surprise
@@ -25,11 +26,15 @@ _DOES: dict[OperationKind | None, str] = {
 
 
 def shown(argument: str) -> str:
-    return "(an argument named by a value)" if _VALUE_AS_NAME.search(argument) else argument
+    return "(an argument named by a value)" if _is_value(argument) else argument
+
+
+def _is_value(name: str) -> bool:
+    return bool(_VALUE_AS_NAME.search(name) or ("." in name and bare_url(name, expected=name[0].isdigit())))
 
 
 def listed(arguments: Sequence[str]) -> str:
-    names = ["argument" if _VALUE_AS_NAME.search(name) else name for name in arguments[:_NAMES_LISTED]]
+    names = ["argument" if _is_value(name) else name for name in arguments[:_NAMES_LISTED]]
     first, more = ", ".join(dict.fromkeys(names)), len(arguments) - _NAMES_LISTED
     return f"{first} and {more} more" if more > 0 else first
 
