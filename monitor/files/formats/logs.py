@@ -22,7 +22,7 @@ from monitor.files.sorting import Sorter, session_keys
 from monitor.ingest.conversations import forms
 from monitor.ingest.conversations.forms import ConversationForm, LogFile, Object
 from monitor.ingest.conversations.records import SessionReader
-from monitor.ingest.conversations.segments import Segment, SegmentReader
+from monitor.ingest.conversations.segments import SegmentReader
 from monitor.ingest.rows import Row, bad_row
 from monitor.ingest.spans import downloads, json
 from monitor.ingest.spans.downloads import SpanForm
@@ -192,7 +192,7 @@ class LogReader:
         if form is None:
             return ["this is neither a conversation with `messages` nor a trace"]
         if isinstance(form, SpanForm):
-            return self._add_spans(form.read(value, self._spans.wanted), row.line)
+            return self._add_spans(form.read(value), row.line)
         return self._add_conversations(form, value, row, log)
 
     def _add_spans(self, spans: Iterable[Span], place: int) -> list[str]:
@@ -210,17 +210,16 @@ class LogReader:
                 self.has_untimed |= segment.ts is None
                 # A log's lines keep their order, even where its clock goes back.
                 self._latest = max(segment.ts or 0.0, self._latest if form.by_line else 0.0)
-                self._sessions.add(str(segment.session_id), self._latest, segment.flattened(), row.line)
+                self._sessions.add(str(segment.session_id), self._latest, segment, row.line)
         return problems
 
     def _session_rows(self, group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:
         readers: dict[str, SessionReader] = {}
         predicted: dict[str, float] = {}
-        for place, session, value in group:
-            if isinstance(value, float):
-                predicted[session] = max(value, predicted.get(session, value))
+        for place, session, segment in group:
+            if isinstance(segment, float):
+                predicted[session] = max(segment, predicted.get(session, segment))
                 continue
-            segment = Segment.restored(value)
             if session not in readers:
                 start = predicted.get(session, _FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
                 readers[session] = SessionReader(segment.session_id, start)

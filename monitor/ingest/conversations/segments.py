@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from xxhash import xxh3_64, xxh3_64_intdigest
@@ -10,7 +10,6 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 from monitor.core.conversations.messages import Part, Text, ToolCall, ToolResult, from_no_person, read_message
 from monitor.core.conversations.tool_calls import first_of, opened
 from monitor.core.records.values import Rejection, seconds
-from monitor.ingest.rows import flat, unflat
 
 _SESSION = ("session_id", "sessionId", "conversation_id", "conversationId", "thread_id", "threadId")
 _LABELS = ("agent", "domain", "version", "model_id", "trace_id", "workspace")
@@ -46,15 +45,6 @@ class Segment(NamedTuple):
     ts: float | None
     messages: list[Message]
     denied: list[str]  # the ids of calls, here or earlier, that never ran
-
-    def flattened(self) -> tuple[Any, ...]:
-        messages = [(ts, [(flat(part), digest) for part, digest in parts], last) for ts, parts, last in self.messages]
-        return self.session_id, self.labels, self.ts, messages, self.denied
-
-    @classmethod
-    def restored(cls, fields: tuple[Any, ...]) -> Self:
-        messages = [Message(ts, [(unflat(part), own) for part, own in parts], last) for ts, parts, last in fields[3]]
-        return cls(fields[0], fields[1], fields[2], messages, fields[4])
 
 
 def has_unique_id(part: Part) -> bool:

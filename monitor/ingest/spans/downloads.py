@@ -9,7 +9,7 @@ import msgspec
 from monitor.core.records.arguments import as_object
 from monitor.core.records.values import Rejection, seconds
 from monitor.ingest.spans import conventions, json
-from monitor.ingest.spans.span import SERVER_KIND, Malformed, Span, Wanted
+from monitor.ingest.spans.span import EVERYTHING, SERVER_KIND, Malformed, Span
 
 Json = dict[str, Any]
 _IDS = ("traceId", "spanId", "parentSpanId")
@@ -19,14 +19,14 @@ _BASE64_LENGTHS = (12, 24)  # of 8 and of 16 bytes, which are 16 and 32 hexadeci
 class SpanForm(NamedTuple):
     name: str
     find: Callable[[Json], list[Json] | None]
-    spans: Callable[[Json, Wanted], Iterator[Span]]
+    spans: Callable[[Json], Iterator[Span]]
 
     def is_it(self, value: Json) -> bool:
         return self.find(value) is not None
 
-    def read(self, value: Json, wanted: Wanted) -> Iterator[Span]:
+    def read(self, value: Json) -> Iterator[Span]:
         try:
-            yield from self.spans(value, wanted)
+            yield from self.spans(value)
         except (KeyError, TypeError, AttributeError, ValueError, OverflowError) as error:
             cause = f"lacks {error}" if isinstance(error, KeyError) else "has a field of the wrong kind"
             raise Malformed(f"this looks like {self.name}, but a span {cause}") from None
@@ -41,7 +41,7 @@ def _resources(value: Json) -> list[Json] | None:
     return found if is_list else value.get("resourceSpans")
 
 
-def _from_resources(value: Json, wanted: Wanted) -> Iterator[Span]:
+def _from_resources(value: Json) -> Iterator[Span]:
     """Tempo's API gives ids in base64, and Grafana's download has the names of OTLP's first drafts."""
     resources = _resources(value) or []
     for resource in resources:
@@ -49,7 +49,7 @@ def _from_resources(value: Json, wanted: Wanted) -> Iterator[Span]:
             scope.setdefault("scope", scope.get("instrumentationLibrary"))
             for span in scope.get("spans") or ():
                 span |= {key: base64.b64decode(span[key]).hex() for key in _IDS if _is_base64(span.get(key))}
-    return json.read(msgspec.json.encode({"resourceSpans": resources}), wanted)
+    return json.read(msgspec.json.encode({"resourceSpans": resources}), EVERYTHING)
 
 
 def _is_base64(text: Any) -> bool:
@@ -61,7 +61,7 @@ def _jaeger_traces(value: Json) -> list[Json] | None:
     return traces if _has(traces, "traceID") and _has(traces[0].get("spans"), "operationName") else None
 
 
-def _from_jaeger(value: Json, wanted: Wanted) -> Iterator[Span]:
+def _from_jaeger(value: Json) -> Iterator[Span]:
     for trace in _jaeger_traces(value) or ():
         for span in trace["spans"]:
             process = span.get("process") or (trace.get("processes") or {}).get(span.get("processID")) or {}
@@ -79,7 +79,7 @@ def _from_jaeger(value: Json, wanted: Wanted) -> Iterator[Span]:
                 SERVER_KIND if tags.get("span.kind") == "server" else 0,
                 start,
                 start + (duration * 1000 if type(duration) is int else 0),
-                _kept(tags, wanted),
+                tags,
                 [(str(fields.get("event")), fields) for fields in logs].copy,
             )
 
@@ -93,7 +93,7 @@ def _observations(value: Json) -> list[Json] | None:
     return found if all(_has(found, key) for key in ("traceId", "startTime", "type")) else None
 
 
-def _from_langfuse(value: Json, wanted: Wanted) -> Iterator[Span]:
+def _from_langfuse(value: Json) -> Iterator[Span]:
     """An observation becomes the span that Langfuse's own SDK sends for it."""
     trace = value.get("trace") or value
     for each in _observations(value) or ():
@@ -114,7 +114,7 @@ def _from_langfuse(value: Json, wanted: Wanted) -> Iterator[Span]:
             0,
             _nanoseconds(each["startTime"]),
             _nanoseconds(each.get("endTime")),
-            _kept(attributes | original, wanted),
+            attributes | original,
         )
 
 
@@ -124,13 +124,6 @@ def _nanoseconds(time: Any) -> int:
         return round(seconds(time) * 10**6) * 1000 if time else 0
     except Rejection:
         return 0
-
-
-def _kept(attributes: Json, wanted: Wanted) -> Json:
-    names, prefixes = wanted
-    return {
-        key: item for key, item in attributes.items() if item is not None and (key in names or key.startswith(prefixes))
-    }
 
 
 def _has(items: Any, key: str) -> bool:

@@ -12,9 +12,9 @@ from math import inf
 import msgspec
 
 from monitor.core.conversations.conversation import Conversation
-from monitor.core.conversations.messages import Part, Text
+from monitor.core.conversations.messages import Text
 from monitor.core.rules import Rules
-from monitor.ingest.rows import Row, flat, unflat
+from monitor.ingest.rows import Row
 from monitor.ingest.spans.actions import RecordWriter
 from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converter
 from monitor.ingest.spans.nodes import Node, decode_nodes
@@ -29,7 +29,7 @@ _decode_settled = msgspec.msgpack.Decoder(tuple[Node | None, Reading | None]).de
 
 class SpanFile:
     def __init__(self, rules: Rules, session_attribute: str | None = None, step_attribute: str | None = None) -> None:
-        self._converter = Converter(rules, session_attribute, step_attribute, _as_text)
+        self._converter = Converter(rules, session_attribute, step_attribute, pickle.dumps)
         self.wanted = self._converter.wanted
         self._writer = RecordWriter(Rules())
         self._requests = self._spans = self._actions = self._withheld = 0
@@ -93,7 +93,7 @@ class _Session:
 
     def add(self, reading: Reading) -> None:
         self._completeness.add(reading)
-        for part in map(unflat, pickle.loads(reading.packed)) if reading.packed else ():
+        for part in pickle.loads(reading.packed) if reading.packed else ():
             if type(part) is not Text or hash(part) not in self._said:
                 self.conversation.add(part)
             if type(part) is Text:
@@ -103,7 +103,3 @@ class _Session:
         if self.conversation.sources.requests or self.conversation.sources.results:
             for call in node.calls:
                 call.origins = self._completeness.certain(self.conversation.origins(call.name, arguments_of(call)))
-
-
-def _as_text(parts: list[Part]) -> bytes:
-    return pickle.dumps(list(map(flat, parts)))
