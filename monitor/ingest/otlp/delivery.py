@@ -16,10 +16,6 @@ _REMEMBERED = 10_000
 _OVERHEAD_BYTES = 400  # what holding one record or fragment costs, beside its text
 
 
-class Full(Exception):
-    """Too much is waiting for Kafka."""
-
-
 class Keyed(NamedTuple):
     role: Role
     key: str
@@ -59,7 +55,7 @@ class Delivery:
         self._done: OrderedDict[object, None] = OrderedDict()
 
     async def deliver(self, load: Load, identity: object, delivered: Callable[[], object]) -> None:
-        """Returns once Kafka has it all. Raises `Full` or `DivmonError`. Cancelled, it leaves the delivery on.
+        """Returns once Kafka has it all. Raises `DivmonError`. Cancelled, it leaves the delivery on.
 
         `identity` tells this request from others, and `delivered` is called once for all its attempts.
         """
@@ -67,7 +63,7 @@ class Delivery:
             return
         if identity not in self._running:
             if self._room <= 0:
-                raise Full
+                raise DivmonError("too much is waiting for Kafka; try again")
             size = load.size
             self._room -= size
             self._running[identity] = asyncio.create_task(self._run(load, identity, size, delivered))

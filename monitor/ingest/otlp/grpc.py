@@ -11,8 +11,9 @@ import grpc
 
 from monitor import access
 from monitor.config.settings import HttpSettings
-from monitor.ingest.otlp.receiver import Receiver, RequestRefused
+from monitor.ingest.otlp.receiver import Receiver
 from monitor.ingest.spans import protobuf
+from monitor.ingest.spans.span import RequestRefused
 from monitor.ports import require_free
 from monitor.throttled import throttled_log
 

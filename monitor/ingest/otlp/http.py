@@ -14,9 +14,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from monitor import access
 from monitor.config.settings import HttpSettings
-from monitor.ingest.otlp.receiver import Receiver, RequestRefused
+from monitor.ingest.otlp.receiver import Receiver
 from monitor.ingest.spans import json, protobuf
-from monitor.ingest.spans.span import SpanReader
+from monitor.ingest.spans.span import RequestRefused, SpanReader
 from monitor.ports import require_free
 from monitor.throttled import throttled_log
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http import HTTPStatus
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTracePartialSuccess,
@@ -20,10 +20,10 @@ from xxhash import xxh3_128_digest
 
 from monitor.config.settings import Settings
 from monitor.errors import DivmonError
-from monitor.ingest.otlp.delivery import Delivery, Full, Load, dead_letter
+from monitor.ingest.otlp.delivery import Delivery, Load, dead_letter
 from monitor.ingest.otlp.records import RecordReader
 from monitor.ingest.spans.converter import NO_CALLS, NOT_WHOLE, Converted, Converter
-from monitor.ingest.spans.span import Malformed, SpanReader, TooLarge
+from monitor.ingest.spans.span import Malformed, RequestRefused, SpanReader
 from monitor.throttled import throttled_log
 from monitor.wording import counted
 
@@ -35,17 +35,6 @@ KAFKA_SECONDS = 5.0
 
 # Takes `action`, `other` or `rejected`, and how many spans.
 CountSpans = Callable[[str, int], object]
-
-
-class RequestRefused(Exception):
-    def __init__(self, status: HTTPStatus, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class _Refusal(NamedTuple):
-    status: HTTPStatus
-    message: str
 
 
 class Receiver:
@@ -90,30 +79,28 @@ class Receiver:
     async def _parsed(self, body: bytes, zipped: bool, parse: Callable[[bytes], T]) -> tuple[T, bytes]:
         """What `parse` makes of the unpacked body, and that body's digest."""
         parsed = await asyncio.get_running_loop().run_in_executor(self._parser, self._parse, body, zipped, parse)
-        if isinstance(parsed, _Refusal):
-            raise RequestRefused(*parsed)
+        if isinstance(parsed, RequestRefused):
+            raise RequestRefused(parsed.status, str(parsed))
         return parsed
 
-    def _parse(self, body: bytes, zipped: bool, parse: Callable[[bytes], T]) -> tuple[T, bytes] | _Refusal:
+    def _parse(self, body: bytes, zipped: bool, parse: Callable[[bytes], T]) -> tuple[T, bytes] | RequestRefused:
         """Raised through a future, a refusal would hold the body in a cycle, and a worker collects garbage seldom."""
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(body)).read(self._limit + 1) if zipped else body
             self.check_size(len(data))
             return parse(data), xxh3_128_digest(data)
         except RequestRefused as refusal:
-            return _Refusal(refusal.status, str(refusal))
+            return RequestRefused(refusal.status, str(refusal))  # without its traceback
         except (gzip.BadGzipFile, EOFError, zlib.error):
-            return _Refusal(HTTPStatus.BAD_REQUEST, "the body is not in gzip, or is cut short")
-        except TooLarge as error:
-            return _Refusal(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, str(error))
+            return RequestRefused(HTTPStatus.BAD_REQUEST, "the body is not in gzip, or is cut short")
         except Malformed as error:
-            return _Refusal(HTTPStatus.BAD_REQUEST, str(error))
+            return RequestRefused(HTTPStatus.BAD_REQUEST, str(error))
 
     async def _deliver(self, load: Load, identity: object, delivered: Callable[[], object]) -> None:
         try:
             async with asyncio.timeout(KAFKA_SECONDS):
                 await self._delivery.deliver(load, identity, delivered)
-        except (TimeoutError, Full):
+        except TimeoutError:
             raise RequestRefused(HTTPStatus.SERVICE_UNAVAILABLE, "Kafka has not taken it yet; try again") from None
         except DivmonError as error:
             raise RequestRefused(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from http import HTTPStatus
 from operator import attrgetter
 from typing import Any
 
@@ -13,7 +14,7 @@ from monitor.core.records.types import NO_ARGS, Event, Record
 from monitor.core.results import Received, Results, Stream
 from monitor.core.rules import Rules
 from monitor.ingest.otlp.delivery import Keyed, Load, dead_letter
-from monitor.ingest.spans.span import Malformed, TooLarge
+from monitor.ingest.spans.span import Malformed, RequestRefused
 from monitor.sdk.delivery.sender import Buffered, Ordering
 from monitor.sdk.delivery.waves import waves
 
@@ -33,7 +34,8 @@ class RecordReader:
         """What goes to Kafka, and the answer. A bad row goes too, since the worker makes the dead letters."""
         lines = body.removeprefix(b"\xef\xbb\xbf").split(b"\n", MOST_ROWS)
         if len(lines) > MOST_ROWS and lines[-1].strip():
-            raise TooLarge(f"the request has more than {MOST_ROWS:,} lines; send smaller batches")
+            message = f"the request has more than {MOST_ROWS:,} lines; send smaller batches"
+            raise RequestRefused(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, message)
         now = int(time.time() * 1000)
         rows = [Received(text, line, None, now) for line, text in enumerate(map(bytes.strip, lines), 1) if text]
         if rows and not any(line.lstrip().startswith(b"{") and line.rstrip().endswith(b"}") for line in lines):

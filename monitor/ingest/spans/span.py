@@ -1,6 +1,7 @@
 """What the monitor needs of a span, whichever way it was encoded."""
 
 from collections.abc import Callable, Iterable, Iterator, Set
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -36,8 +37,10 @@ class Malformed(Exception):
     """The request is not what its content type says. The message quotes none of it."""
 
 
-class TooLarge(Malformed):
-    """It would be taken in smaller parts."""
+class RequestRefused(Exception):
+    def __init__(self, status: HTTPStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 SpanReader = Callable[[bytes, Wanted], Iterator[Span]]
