@@ -13,8 +13,6 @@ from monitor.cli.replay import add_files, parse_rate
 from monitor.config import settings
 from monitor.errors import DivmonError
 from monitor.files import compare
-from monitor.files.formats.logs import SpanAttributes
-from monitor.files.progress import OnStandardError
 from monitor.files.text import checks, more, table
 from monitor.garbage import collect_seldom
 from monitor.stats.rates.versions import Difference, VersionComparison
@@ -37,12 +35,6 @@ _MEASURES = {
     "calibration_gap": "calibration gap",
     "brier": "Brier score",
 }
-
-
-class _BarOnly(OnStandardError):
-    """For the second reading of a recording, whose bad lines have been named."""
-
-    def warn(self, messages: list[str]) -> None: ...
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,17 +71,15 @@ def main(args: argparse.Namespace) -> int:
         raise DivmonError("give either --new-config or --new-baseline to try other settings, or --versions")
     if of_versions and args.fail_on == "change":
         raise DivmonError("--fail-on change is for other settings; with versions, use --fail-on regression")
-    files = compare.RecordingFiles(args.predictions, args.actions, args.as_given, SpanAttributes.of(args.settings.http))
+    files = compare.RecordingFiles(args.predictions, args.actions, args.as_given, args.settings.http)
     found: compare.RulesComparison | compare.VersionsReport
     if of_rules:
         new = args.settings if args.new_config is None else settings.load(vars(args), args.new_config)
-        found = compare.compare_rules(
-            files, args.settings.rules, new.rules, args.new_baseline, args.reviews, (OnStandardError(), _BarOnly())
-        )
+        found = compare.compare_rules(files, args.settings.rules, new.rules, args.new_baseline, args.reviews)
         lines, failure = _rules_text(found), _rules_failure(found, args.fail_on)
     else:
-        chosen = {"agent": args.agent, "old": args.old, "new": args.new, "tolerance": args.tolerance or 0.0}
-        found = compare.compare_versions(files, args.settings.rules, OnStandardError(), **chosen)
+        chosen = args.agent, args.old, args.new, args.tolerance or 0.0
+        found = compare.compare_versions(files, args.settings.rules, *chosen)
         lines, failure = _versions_text(found), _versions_failure(found)
     if args.json:
         whole = {**msgspec.to_builtins(found), "checks": [check._asdict() for check in found.checks]}

@@ -20,8 +20,7 @@ from monitor.errors import DivmonError
 from monitor.files import outputs
 from monitor.files.compare import read_reviews
 from monitor.files.formats.detection import REVIEWS
-from monitor.files.formats.logs import SpanAttributes
-from monitor.files.progress import OnStandardError
+from monitor.files.progress import ProgressBar
 from monitor.files.recording import actions_by_session
 from monitor.garbage import collect_seldom
 from monitor.terminal import note
@@ -86,8 +85,8 @@ def _events(args: argparse.Namespace) -> Iterator[Event]:
     with tempfile.TemporaryDirectory() as folder:
         paths = args.actions or [_export(Path(folder), args, since)]
         confirmed = {session_id for path in paths for session_id in _confirmed(Path(path))}
-        spans = SpanAttributes.of(args.settings.http)
-        for event in actions_by_session(paths, args.settings.rules, OnStandardError(), spans=spans, predictions=True):
+        rules, http = args.settings.rules, args.settings.http
+        for event in actions_by_session(paths, rules, ProgressBar(shown=True), http, predictions=True):
             if event.session_id in without:
                 missing.discard(event.session_id)
             elif event.session_id in confirmed:

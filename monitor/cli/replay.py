@@ -4,21 +4,24 @@ import argparse
 import json
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 import msgspec
 
+from monitor.baseline.learner import DEFAULT_BUDGET, held_out
 from monitor.config.settings import catalogue
+from monitor.core.judging.baseline import Baselines
 from monitor.core.records import values
+from monitor.core.records.types import Event
 from monitor.core.results import Results
 from monitor.errors import DivmonError
+from monitor.files import outputs, summary
+from monitor.files.formats.detection import with_published
+from monitor.files.progress import ProgressBar
+from monitor.files.replay import Findings, replay
+from monitor.files.text import render
 from monitor.garbage import collect_seldom
+from monitor.sdk.opinions import endpoint_adviser
 from monitor.terminal import note
-
-if TYPE_CHECKING:
-    from monitor.core.judging.baseline import Baselines
-    from monitor.core.records.types import Event
-    from monitor.files.replay import Findings
 
 GROUPS = ("rules", "opinions")
 BUDGET_HELP = "share of sessions like these that may be flagged high (default: 2%%)"
@@ -90,13 +93,6 @@ def parse_budget(text: str) -> float:
 
 
 def main(args: argparse.Namespace) -> int:
-    from monitor.files import outputs
-    from monitor.files.formats.detection import with_published
-    from monitor.files.formats.logs import SpanAttributes
-    from monitor.files.progress import OnStandardError
-    from monitor.files.replay import replay
-    from monitor.sdk.opinions import endpoint_adviser
-
     targets = {f"--{name}": getattr(args, name) for name in _OUTPUTS if getattr(args, name) is not None}
     piped = [flag for flag, path in targets.items() if path == outputs.STANDARD_OUTPUT]
     if len(piped) + args.json > 1:
@@ -127,9 +123,9 @@ def main(args: argparse.Namespace) -> int:
             args.actions,
             args.settings.rules if args.learn else with_published(args.settings.rules, args.actions),
             each=keep,
-            progress=OnStandardError(),
+            progress=ProgressBar(shown=True),
             as_given=args.as_given,
-            spans=SpanAttributes.of(args.settings.http),
+            http=args.settings.http,
             learn=_learner(args),
             adviser=endpoint_adviser(args.settings.opinions),
         )
@@ -145,24 +141,20 @@ def main(args: argparse.Namespace) -> int:
     return 0 if args.fail_over is None else _judge(findings, args.fail_over)
 
 
-def _learner(args: argparse.Namespace) -> "Callable[[Iterator[Event]], Baselines] | None":
+def _learner(args: argparse.Namespace) -> Callable[[Iterator[Event]], Baselines] | None:
     if not args.learn:
         if args.budget is not None:
             raise DivmonError("--budget goes with --learn; a baseline that is given has its own")
         return None
     if args.settings.rules.baseline:
         raise DivmonError("give either --learn or a baseline, not both")
-    from monitor.baseline.learner import DEFAULT_BUDGET, held_out
-
     return lambda events: held_out(events, args.settings.rules, args.budget or DEFAULT_BUDGET)
 
 
-def _print(findings: "Findings", args: argparse.Namespace, summarise: bool) -> None:
-    from monitor.files import summary, text
-
+def _print(findings: Findings, args: argparse.Namespace, summarise: bool) -> None:
     figures = findings.totals.summary()
     if summarise and not args.json:
-        print(text.render(findings, figures, args.detail))
+        print(render(findings, figures, args.detail))
         return
     for finding in findings.checks:
         note("; ".join(filter(None, (finding.message, finding.remedy))))
@@ -170,7 +162,7 @@ def _print(findings: "Findings", args: argparse.Namespace, summarise: bool) -> N
         print(json.dumps((summary.detailed if args.detail else summary.brief)(findings, figures), indent=1))
 
 
-def _judge(findings: "Findings", highest: float) -> int:
+def _judge(findings: Findings, highest: float) -> int:
     rate = findings.totals.summary().overall.surprise_rate
     if failed := [finding for finding in findings.checks if finding.level == "fail"]:
         cause = f"--fail-over cannot judge these files: {failed[0].message}"

@@ -9,8 +9,7 @@ from monitor.cli.replay import add_files
 from monitor.core.records.types import UnjudgedAction
 from monitor.core.results import Stream
 from monitor.errors import DivmonError
-from monitor.files.formats.logs import SpanAttributes
-from monitor.files.progress import OnStandardError
+from monitor.files.progress import ProgressBar
 from monitor.files.recording import BY_TIME, Recording
 from monitor.kafka.topics import INPUTS, ensure_topics
 from monitor.wording import counted
@@ -26,9 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> int:
-    settings, progress = args.settings, OnStandardError()
-    spans = SpanAttributes.of(settings.http)
-    recording = Recording(args.predictions, [args.actions], settings.rules, progress, args.as_given, spans)
+    settings, progress = args.settings, ProgressBar(shown=True)
+    recording = Recording(args.predictions, [args.actions], settings.rules, progress, args.as_given, settings.http)
     sent, rejected = Counter[Stream](), 0
     ensure_topics(settings.cluster, settings.worker, INPUTS)
     with (

@@ -11,13 +11,13 @@ from msgspec import Struct
 
 from monitor.checks.finding import Finding
 from monitor.config.baselines import load_baselines, read_file
+from monitor.config.settings import HttpSettings
 from monitor.core.judging.baseline import Baselines
 from monitor.core.records.flags import ReviewRecord
 from monitor.core.results import Results
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files.formats.detection import REVIEWS, exported, with_published
-from monitor.files.formats.logs import SpanAttributes
 from monitor.files.progress import ProgressBar
 from monitor.files.replay import Findings, replay
 from monitor.stats.rates.versions import Release, VersionComparison, VersionSums, find_regressions
@@ -34,7 +34,7 @@ class RecordingFiles(NamedTuple):
     predictions: str | None
     actions: str
     as_given: bool
-    spans: SpanAttributes
+    http: HttpSettings
 
     def baselines(self, rules: Rules) -> Baselines:
         return load_baselines(with_published(rules, self.actions))
@@ -102,12 +102,7 @@ class _HighSessions:
 
 
 def compare_rules(
-    files: RecordingFiles,
-    old: Rules,
-    new: Rules,
-    new_baseline: str | None,
-    reviews_file: str | None,
-    bars: tuple[ProgressBar, ProgressBar],
+    files: RecordingFiles, old: Rules, new: Rules, new_baseline: str | None, reviews_file: str | None
 ) -> RulesComparison:
     """An agent that has no baseline in the file `new_baseline` keeps its own, as it would if those were published."""
     for path in filter(None, (files.predictions, files.actions)):
@@ -121,8 +116,9 @@ def compare_rules(
             raise DivmonError(f"{new_baseline} holds no baseline; write one with `divmon learn --out`")
         baselines[1].replace_with(load_baselines(msgspec.structs.replace(new, baseline=new_baseline)))
     before, after = _HighSessions(), _HighSessions()
-    old_findings = files.replayed(old, baselines=baselines[0], each=before.add, progress=bars[0])
-    new_findings = files.replayed(new, baselines=baselines[1], each=after.add, progress=bars[1])
+    old_findings = files.replayed(old, baselines=baselines[0], each=before.add, progress=ProgressBar(shown=True))
+    again = ProgressBar(shown=True, warns=False)  # the bad lines have been named
+    new_findings = files.replayed(new, baselines=baselines[1], each=after.add, progress=again)
 
     changes = []
     for session_id in before.first.keys() | after.first.keys():
@@ -181,14 +177,7 @@ class VersionsReport(Struct, frozen=True):
 
 
 def compare_versions(
-    files: RecordingFiles,
-    rules: Rules,
-    progress: ProgressBar,
-    *,
-    agent: str | None = None,
-    old: str | None = None,
-    new: str | None = None,
-    tolerance: float = 0.0,
+    files: RecordingFiles, rules: Rules, agent: str | None, old: str | None, new: str | None, tolerance: float
 ) -> VersionsReport:
     """For each agent, by default, its newest version beside the one before."""
     sums = VersionSums()
@@ -196,7 +185,7 @@ def compare_versions(
     def add(results: Results) -> None:
         sums.add(Tally.of(results.outcomes), results.signatures)
 
-    findings = files.replayed(rules, baselines=files.baselines(rules), each=add, progress=progress)
+    findings = files.replayed(rules, baselines=files.baselines(rules), each=add, progress=ProgressBar(shown=True))
     releases = sums.releases()
     if agent is not None and agent not in releases:
         raise DivmonError(f"the recording has no agent {agent!r}; it has {_some(releases)}")

@@ -8,26 +8,15 @@ from monitor.terminal import printable
 
 
 class ProgressBar:
-    """Says nothing."""
+    """If it is `shown`, it draws a bar for somebody who is watching, and if it also `warns`, it names problems."""
 
-    def stage(self, title: str, total: int | None, unit: str) -> None: ...
-
-    def advance(self, amount: int) -> None: ...
-
-    def warn(self, messages: list[str]) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class OnStandardError(ProgressBar):
-    """Names problems, and draws a bar if somebody is watching."""
-
-    def __init__(self) -> None:
+    def __init__(self, shown: bool = False, warns: bool = True) -> None:
+        self._shown, self._warns = shown, shown and warns
         self._bar: Any = None
 
     def stage(self, title: str, total: int | None, unit: str) -> None:
         self.close()
-        if sys.stderr.isatty():
+        if self._shown and sys.stderr.isatty():
             from tqdm import tqdm
 
             # A terminal that reports no size would get no bar.
@@ -40,7 +29,8 @@ class OnStandardError(ProgressBar):
             self._bar.update(amount)
 
     def warn(self, messages: list[str]) -> None:
-        sys.stderr.write("".join(f"divmon: {printable(message)}\n" for message in messages))
+        if self._warns:
+            sys.stderr.write("".join(f"divmon: {printable(message)}\n" for message in messages))
 
     def close(self) -> None:
         if self._bar is not None:

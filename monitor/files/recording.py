@@ -12,6 +12,7 @@ from msgspec import Struct
 from numpy.typing import ArrayLike
 
 from monitor.checks.finding import Finding
+from monitor.config.settings import HttpSettings
 from monitor.core.decode import Decoder
 from monitor.core.records.types import Event, Record
 from monitor.core.results import Problem, Received, Results, Stream
@@ -20,7 +21,7 @@ from monitor.errors import DivmonError
 from monitor.files.formats import framing, mistakes
 from monitor.files.formats.detection import LABELS, FileReader, Label, Labelled, UnknownForm, files_in
 from monitor.files.formats.framing import Pieces
-from monitor.files.formats.logs import MOST_LINES, SpanAttributes
+from monitor.files.formats.logs import MOST_LINES
 from monitor.files.progress import ProgressBar
 from monitor.files.sorting import SortedRows, Sorter, session_keys
 from monitor.garbage import uncollected
@@ -83,13 +84,16 @@ class Recording:
         rules: Rules,
         progress: ProgressBar,
         as_given: bool = False,
-        spans: SpanAttributes | None = None,
+        http: HttpSettings | None = None,
     ) -> None:
-        """Without `predictions`, the other files may hold them. `as_given` takes two files that look swapped."""
+        """Without `predictions`, the other files may hold them. `as_given` takes two files that look swapped.
+
+        `http` may name the attributes that hold a span's session and step.
+        """
         self._paths = [os.fspath(path) for path in (predictions, *actions) if path is not None]
         self._apart = predictions is not None
         self._decoder = Decoder(rules, notices=True)
-        self._reader = FileReader(rules, spans or SpanAttributes(), progress)
+        self._reader = FileReader(rules, http or HttpSettings(), progress)
         self._progress = progress
         self._may_be_swapped = self._apart and not as_given
         self._surveys = [_Survey(framing.name_of(path)) for path in self._paths]
@@ -264,13 +268,13 @@ def actions_by_session(
     paths: Sequence[Path],
     rules: Rules,
     progress: ProgressBar | None = None,
-    spans: SpanAttributes | None = None,
+    http: HttpSettings | None = None,
     *,
     predictions: bool = False,
 ) -> Iterator[Event]:
     """The actions of these files, and perhaps their `predictions`. Each session's come together, in order of `ts`."""
     progress = progress or ProgressBar()
-    recording = Recording(None, paths, rules, progress, spans=spans)
+    recording = Recording(None, paths, rules, progress, http=http)
     events = _events(recording.batches("Learning", BY_SESSION, BATCH_BYTES))
     yield from (event for event in events if predictions or event.is_action)
     progress.warn([finding.message for finding in recording.check()])

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from monitor.checks import arguments, outcomes, pairing
 from monitor.checks.finding import Finding, gravest_first
 from monitor.config.baselines import load_baselines
+from monitor.config.settings import HttpSettings
 from monitor.core.judging.baseline import FEWEST_SESSIONS, Baseline, Baselines
 from monitor.core.records.types import Event, Record, time_of
 from monitor.core.results import Count, Results, Stream
@@ -24,7 +25,6 @@ from monitor.core.rules import Rules
 from monitor.core.scope import Scope
 from monitor.engine.engine import Engine
 from monitor.engine.reorder import Order
-from monitor.files.formats.logs import SpanAttributes
 from monitor.files.high_sessions import HighSessionList
 from monitor.files.opinions import Opinions
 from monitor.files.progress import ProgressBar
@@ -87,7 +87,7 @@ def replay(
     each: Callable[[Results], object] | None = None,
     progress: ProgressBar | None = None,
     as_given: bool = False,
-    spans: SpanAttributes | None = None,
+    http: HttpSettings | None = None,
     baselines: Baselines | None = None,
     learn: Callable[[Iterator[Event]], Baselines] | None = None,
     adviser: Adviser | None = None,
@@ -101,7 +101,7 @@ def replay(
     and so do those that `learn` makes of the files' own events. An `adviser` gives actions second opinions.
     """
     rules, progress = rules or Rules(), progress or ProgressBar()
-    recording = Recording(predictions, [actions], rules, progress, as_given, spans)
+    recording = Recording(predictions, [actions], rules, progress, as_given, http)
     baselines = load_baselines(rules) if baselines is None else baselines
     findings, sessions = Findings(), _Sessions(rules, baselines, adviser)
     learned: list[Baseline] = []

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from monitor.config.settings import HttpSettings
 from monitor.core.conversations.plans import PLANNING_TOOL
 from monitor.core.rules import Rules
 from monitor.errors import DivmonError
-from monitor.files.formats.logs import SpanAttributes
 from monitor.files.recording import actions_by_session
 from monitor.files.replay import replay
 from tests.files import samples
@@ -87,12 +87,13 @@ def test_an_action_that_carries_messages_is_no_conversation(tmp_path):
 
 @pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 def test_a_real_tracers_export_gives_the_same_actions_however_it_is_saved(tmp_path, save):
-    def actions(path, rules, spans=None):
-        return [(one.session_id, one.action, one.ts) for one in actions_by_session([path], rules, spans=spans)]
+    def actions(path, rules, http=None):
+        return [(one.session_id, one.action, one.ts) for one in actions_by_session([path], rules, http=http)]
 
     (tmp_path / "spans").write_text(save(list(map(json.loads, gzip.decompress(CAPTURE.read_bytes()).splitlines()))))
     assert actions(tmp_path / "spans", MAPPED) == actions(CAPTURE, Rules()) != []
-    assert {len(session) for session, *_ in actions(tmp_path / "spans", Rules(), SpanAttributes("trace_id"))} == {32}
+    by_trace = HttpSettings(otlp_session_attribute="trace_id")
+    assert {len(session) for session, *_ in actions(tmp_path / "spans", Rules(), by_trace)} == {32}
 
 
 def test_traces_without_a_tool_call_say_so(tmp_path):

@@ -8,7 +8,7 @@ from monitor.core.results import Received
 from monitor.core.rules import Rules
 from monitor.engine.entries import Entries
 from monitor.files.formats import framing
-from monitor.files.formats.logs import FORMS, LogReader, SpanAttributes
+from monitor.files.formats.logs import FORMS, LogReader
 from monitor.files.progress import ProgressBar
 from monitor.ingest.rows import Row
 from monitor.ingest.spans import json as otlp_json
@@ -66,7 +66,7 @@ class Intake:
 def from_file(content):
     """The actions' JSON, the problems and the warnings."""
     values = framing.records(iter([content]), framing.LARGEST_RECORD, "file")
-    with closing(LogReader(Rules(), SpanAttributes())) as file:
+    with closing(LogReader(Rules(), HttpSettings())) as file:
         rows = (
             Row(int(line), "actions", text) for texts, lines in values for text, line in zip(texts, lines, strict=True)
         )

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from msgspec.structs import replace
 
+from monitor.config.settings import HttpSettings
 from monitor.core.decode import Decoder
 from monitor.core.records.mapping import split_path
 from monitor.core.results import Received, Results, Stream
@@ -16,7 +17,7 @@ from monitor.core.rules import Rules
 from monitor.errors import DivmonError
 from monitor.files.formats import framing, tables
 from monitor.files.formats.framing import LARGEST_RECORD, Pieces
-from monitor.files.formats.logs import LogReader, SpanAttributes, form_of
+from monitor.files.formats.logs import LogReader, form_of
 from monitor.files.progress import ProgressBar
 from monitor.ingest.rows import Row, bad_row
 
@@ -74,8 +75,8 @@ def files_in(folder: str) -> list[str]:
 class FileReader:
     """A piece's `lines` are its places: its line, plus the `origin` that was given for its file."""
 
-    def __init__(self, rules: Rules, spans: SpanAttributes, progress: ProgressBar) -> None:
-        self.logs = LogReader(rules, spans)
+    def __init__(self, rules: Rules, http: HttpSettings, progress: ProgressBar) -> None:
+        self.logs = LogReader(rules, http)
         self._rules = rules
         self._decoder = Decoder(rules)
         self._progress = progress

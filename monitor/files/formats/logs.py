@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple, Self
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -43,17 +43,6 @@ Form = ConversationForm | SpanForm
 FORMS: tuple[Form, ...] = (*downloads.FORMS, *forms.FORMS)
 _BY_LINE = tuple(form for form in forms.FORMS if form.by_line)
 _PLAN_FORM = '{"calls": [{"tool": …, "args": {…}}]}'
-
-
-class SpanAttributes(NamedTuple):
-    """The attributes that hold a span's session and step, where they are not the usual ones."""
-
-    session: str | None = None
-    step: str | None = None
-
-    @classmethod
-    def of(cls, http: HttpSettings) -> Self:
-        return cls(http.otlp_session_attribute, http.otlp_step_attribute)
 
 
 def form_of(texts: Iterable[bytes]) -> Form | None:
@@ -110,9 +99,9 @@ class _Groups:
 
 
 class LogReader:
-    def __init__(self, rules: Rules, spans: SpanAttributes) -> None:
+    def __init__(self, rules: Rules, http: HttpSettings) -> None:
         self.has_untimed = False  # whether a conversation has come without a time
-        self._spans = SpanFile(rules, *spans)
+        self._spans = SpanFile(rules, http.otlp_session_attribute, http.otlp_step_attribute)
         self._segments = SegmentReader()
         self._sessions, self._traces, self._settled = _Groups(), _Groups(), _Groups()
         self._latest = 0.0
