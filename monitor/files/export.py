@@ -34,50 +34,33 @@ class Exported(NamedTuple):
     unread: list[str]  # why the baselines or the reviews could not be read
 
 
-class _InputWriter:
-    def __init__(self, settings: Settings, files: dict[Role, IO[bytes]]) -> None:
-        self.written: Counter[Role] = Counter()
-        self.not_objects = 0
-        self._settings = settings
-        self._decoder = Decoder(settings.rules)
-        self._files = files
+def _inputs(settings: Settings, since: float | None) -> Iterator[tuple[Role, bytes | None]]:
+    """A session that `since` cuts in two would replay to false divergences, so its earlier records are added."""
+    decoder, sessions = Decoder(settings.rules), set[int]()
+    with Reader(settings.cluster, INPUTS, "beginning" if since is None else since) as reader:
+        reader.require_topics()
+        starts = reader.positions()
+        for role, session_id, line in _lines(decoder, reader, reader.opening_ends):
+            yield role, line
+            if since is not None and session_id:
+                sessions.add(hash(session_id))
+    if since is not None and sessions:
+        with Reader(settings.cluster, INPUTS, since - settings.rules.session_ttl) as reader:
+            yield from ((role, line) for role, own, line in _lines(decoder, reader, starts) if hash(own) in sessions)
 
-    def write(self, since: float | None) -> None:
-        """A session that `since` cuts in two would replay to false divergences, so its earlier records are added."""
-        cluster = self._settings.cluster
-        sessions: set[int] = set()
-        with Reader(cluster, INPUTS, "beginning" if since is None else since) as reader:
-            reader.require_topics()
-            starts = reader.positions()
-            for role, session_id, line in self._lines(reader, reader.opening_ends):
-                self._put(role, line)
-                if since is not None and session_id:
-                    sessions.add(hash(session_id))
-        if since is not None and sessions:
-            with Reader(cluster, INPUTS, since - self._settings.rules.session_ttl) as reader:
-                for role, session_id, line in self._lines(reader, starts):
-                    if hash(session_id) in sessions:
-                        self._put(role, line)
 
-    def _put(self, role: Role, line: bytes | None) -> None:
-        if line is None:
-            self.not_objects += 1
-        else:
-            self._files[role].write(line)
-            self.written[role] += 1
-
-    def _lines(self, reader: Reader, ends: Offsets) -> Iterator[tuple[Role, str, bytes | None]]:
-        for batch in reader.backlog(ends=ends):
-            for role in INPUTS:
-                records = [record for record in batch if record.role == role]
-                texts = [record.value or b"null" for record in records]
-                sessions, times = self._decoder.places(cast(Stream, role), texts)
-                for record, session_id, ts in zip(records, sessions, times, strict=True):
-                    yield role, session_id, _line(record, untimed=not ts)
+def _lines(decoder: Decoder, reader: Reader, ends: Offsets) -> Iterator[tuple[Role, str, bytes | None]]:
+    for batch in reader.backlog(ends=ends):
+        for role in INPUTS:
+            records = [record for record in batch if record.role == role]
+            sessions, times = decoder.places(cast(Stream, role), [record.value or b"null" for record in records])
+            for record, session_id, ts in zip(records, sessions, times, strict=True):
+                yield role, session_id, _line(record, untimed=not ts)
 
 
 def export(folder: Path, settings: Settings, since: float | None = None) -> Exported:
     """No file is replaced unless all could be written. The files are for this user alone: they hold arguments."""
+    written, not_objects, unread = Counter[Role](), 0, list[str]()
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with ExitStack() as replacing, ExitStack() as compressing:
@@ -85,9 +68,10 @@ def export(folder: Path, settings: Settings, since: float | None = None) -> Expo
             for role in INPUTS:
                 packed = gzip.GzipFile("", "wb", 3, files[role], mtime=0)
                 files[role] = compressing.enter_context(BufferedWriter(packed, 1 << 20))
-            inputs = _InputWriter(settings, files)
-            inputs.write(since)
-            unread = []
+            for role, line in _inputs(settings, since):
+                not_objects += line is None
+                written[role] += line is not None
+                files[role].write(line or b"")
             for role in _FILES.keys() - set(INPUTS):
                 try:
                     values = _values(settings.cluster, role)
@@ -95,10 +79,10 @@ def export(folder: Path, settings: Settings, since: float | None = None) -> Expo
                     values = []
                     unread.append(str(error))
                 files[role].writelines(value.translate(_ONE_LINE) + b"\n" for value in values)
-                inputs.written[role] = len(values)
+                written[role] = len(values)
     except OSError as error:
         raise DivmonError(f"cannot write to the folder {folder}: {error.strerror}") from None
-    return Exported(inputs.written, inputs.not_objects, sorted(unread))
+    return Exported(written, not_objects, sorted(unread))
 
 
 def _values(cluster: Cluster, role: Role) -> list[bytes]:
