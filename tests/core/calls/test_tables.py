@@ -13,7 +13,7 @@ def does(call):
     return max((one.kind if one.effect == "acts" else one.effect for one in call.operations), key=GRAVITY.index)
 
 
-def shell(command, workspace="/work/app"):
+def shell(command, workspace="/code/app"):
     return describe_call("Bash", {"command": command}, workspace=workspace)
 
 
