@@ -157,16 +157,11 @@ def _salvage(args: Any) -> bytes:
 
 
 def _one(value: Any) -> bytes:
-    for attempt in (_as_python_writes, _with_text_keys):
-        try:
-            return attempt(value)
-        except Exception:
-            continue
+    with suppress(Exception):
+        return _as_python_writes(value)
+    with suppress(Exception):
+        return msgspec.json.encode(value, enc_hook=_plain)  # it takes keys that cannot be sorted
     return _encode(text_of(value))
-
-
-def _with_text_keys(value: Any) -> bytes:
-    return msgspec.json.encode(value, enc_hook=_plain)
 
 
 def text_of(value: Any) -> str:

@@ -4,7 +4,7 @@ import os
 import time
 import uuid
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Unpack
 
 from monitor.config.settings import Settings, catalogue, load, suggestion
 from monitor.errors import DivmonError
@@ -15,7 +15,7 @@ from monitor.sdk.log import warn
 from monitor.sdk.opinions import endpoint_adviser
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.model import GENERAL, SelfModel
-from monitor.sdk.session import Session
+from monitor.sdk.session import ScopeDetails, Session
 from monitor.sdk.snapshot import SNAPSHOT_VERSION, read_snapshot
 from monitor.sdk.transcript import SessionNotes
 
@@ -89,7 +89,7 @@ class Monitor:
     def dropped(self) -> int:
         """How many records this process has given up."""
         sender = self._recorder.sender
-        return self._recorder.dropped + (0 if sender is None else sender.undeliverable)
+        return 0 if sender is None else sender.turned_away + sender.undeliverable
 
     def flush(self, timeout: float = 10.0) -> bool:
         """Wait until the records so far are delivered and self-models saved.
@@ -113,12 +113,8 @@ class Monitor:
         trace_id: str | None = None,
         workspace: str | os.PathLike[str] | None = None,
         behaviors: Iterable[str] | None = None,
-        capabilities: Iterable[str] | None = None,
-        state_variables: Iterable[str] | None = None,
-        decision_procedures: Iterable[str] | None = None,
-        complete: bool = False,
-        humility: bool | str = True,
         self_model: SelfModel | None = None,
+        **scope: Unpack[ScopeDetails],
     ) -> Session:
         """Open a session, and send its scope receipt and its humility signature (`humility` may be its statement).
 
@@ -134,14 +130,7 @@ class Monitor:
         session = Session(self._recorder, SessionNotes(SNAPSHOT_VERSION, name, SessionLabels()), self_model)
         session.label(agent=agent, domain=domain, model_id=model_id, version=version)
         session.label(trace_id=trace_id, workspace=workspace)
-        session.declare(
-            behaviors,
-            capabilities=capabilities,
-            state_variables=state_variables,
-            decision_procedures=decision_procedures,
-            complete=complete,
-            humility=humility,
-        )
+        session.declare(behaviors, **scope)
         return session
 
     def resume(self, snapshot: str | bytes, *, self_model: SelfModel | None = None) -> Session:

@@ -47,7 +47,6 @@ class Recorder:
     def start_afresh(self) -> None:
         # Re-entrant, since a signal handler may record something too.
         self.lock = threading.RLock()
-        self.dropped = 0
         self.reported = 0  # how many dropped records a flush has told of
         # Some model servers number their calls from 0 in every reply, and a receipt must name just one action.
         self.ids = map(f"{os.urandom(6).hex()}-%d".__mod__, count(1))

@@ -20,6 +20,7 @@ from monitor.sdk.arguments import json_of, text_of
 from monitor.sdk.events import Written, confidence_of, effect_in, name_of, step_of
 from monitor.sdk.log import warn, warn_of_fault
 from monitor.sdk.opinions import Adviser, QuotedCall
+from monitor.sdk.opinions.question import EARLIER_CALLS
 from monitor.sdk.outcome import Outcome, failure, used_prediction
 from monitor.sdk.recorder import Recorder
 from monitor.sdk.self_model.learning import Activity
@@ -30,7 +31,7 @@ from monitor.sdk.transcript import SessionNotes, Transcript
 F = TypeVar("F", bound=Callable[..., Any])
 Step = int | str
 
-_KEPT_CALLS = 30
+_KEPT_FAILURES = 32
 _KEPT_OF_A_CALL = 2000  # bytes
 _current: ContextVar["Session | None"] = ContextVar("divmon_session", default=None)
 
@@ -43,6 +44,14 @@ class CallDetails(TypedDict, total=False):
     origins: Mapping[str, Any] | None  # in place of those that the observed messages give
     request: str | None  # likewise
     opinion: Opinion | Mapping[str, Any] | None
+
+
+class ScopeDetails(TypedDict, total=False):
+    capabilities: Iterable[Any] | None
+    state_variables: Iterable[str] | None
+    decision_procedures: Iterable[str] | None
+    complete: bool
+    humility: bool | str  # True unless it is given; text is its statement
 
 
 class Session:
@@ -83,10 +92,6 @@ class Session:
         return self.notes.labels.domain
 
     @property
-    def model_id(self) -> str | None:
-        return self.notes.labels.model_id
-
-    @property
     def signatures(self) -> list[Signature]:
         """The last thousand that it has found in process. An unpaired action with a step comes after the grace."""
         with self._recorder.lock:
@@ -102,41 +107,24 @@ class Session:
         """How many it has recorded."""
         return self.notes.actions
 
-    @property
-    def dropped(self) -> int:
-        """How many of its records the monitor will never see."""
-        return self._transcript.dropped
-
     def label(self, **labels: object) -> None:
         """Change `agent`, `domain`, `model_id`, `version`, `trace_id` or `workspace` for the records that follow."""
         for field, value in labels.items():
             setattr(self.notes.labels, field, self._name(value))
 
-    def declare(
-        self,
-        behaviors: Iterable[Any] | None = None,
-        *,
-        capabilities: Iterable[Any] | None = None,
-        state_variables: Iterable[str] | None = None,
-        decision_procedures: Iterable[str] | None = None,
-        complete: bool = False,
-        humility: bool | str = True,
-    ) -> None:
+    def declare(self, behaviors: Iterable[Any] | None = None, **details: Unpack[ScopeDetails]) -> None:
         """Send the scope receipt and the humility signature, as `Monitor.session` does. Either makes it modeled."""
+        refuse_unknown(details, ScopeDetails)
+        lists: dict[str, Any] = {"behaviors": behaviors, **details}
+        complete, humility = lists.pop("complete", False), lists.pop("humility", True)
         labels = to_builtins(self.notes.labels)
         labels.pop("trace_id", None)
         labels.pop("workspace", None)
-        lists = {
-            "behaviors": behaviors,
-            "capabilities": capabilities,
-            "state_variables": state_variables,
-            "decision_procedures": decision_procedures,
-        }
         scope = {field: self._names(names) for field, names in lists.items() if names is not None}
         opening: list[dict[str, Any]] = []
         if scope or complete:
             scope.setdefault("behaviors", [])
-            claim = {"model_id": self.model_id or self.agent or UNKNOWN, "complete": bool(complete)}
+            claim = {"model_id": self.notes.labels.model_id or self.agent or UNKNOWN, "complete": bool(complete)}
             opening.append({"type": "self-model-scope-receipt", **labels, **scope, **claim})
         if humility:
             statement = text_of(humility) if isinstance(humility, str) else None
@@ -239,7 +227,7 @@ class Session:
         prediction = used_prediction(call) if isinstance(call, Outcome) else call
         if prediction is not None:
             with self._recorder.lock:
-                self._transcript.failed(prediction)
+                self.notes.failed = [*self.notes.failed, prediction][-_KEPT_FAILURES:]
 
     def attribute(self, divergence: Outcome | Signature | Step, attribution: OwnAttribution | None = None) -> None:
         """Account for a divergence, named by its outcome, signature or step. The default is what the scope implies."""
@@ -327,7 +315,7 @@ class Session:
             wanted = request and action.opinion is None and self._transcript.check(action, block).wants_opinion
             notes.questions += bool(wanted)
             notes.calls = [
-                *earlier[1 - _KEPT_CALLS :],
+                *earlier[1 - EARLIER_CALLS :],
                 call._replace(args=bytes(args)[:_KEPT_OF_A_CALL].decode(errors="ignore")),
             ]
         if wanted and request:
@@ -349,7 +337,8 @@ class Session:
         calls = _listed(calls)
         with self._recorder.lock:
             if revised:
-                self._transcript.revise()
+                self.notes.failed = []
+                self._transcript.receipt({"type": "plan-revised"})
             for call in calls:
                 if isinstance(call, tuple | list):
                     call = dict(zip(("action", "args", "confidence"), call, strict=False))

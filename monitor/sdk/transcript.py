@@ -35,7 +35,6 @@ from monitor.sdk.snapshot import restore_state, save_state
 _TICK = 2e-6  # the least time between two records; signature ids hold times to the microsecond
 _KEPT_SIGNATURES = 1000
 _KEPT_OUTCOMES = 1000
-_KEPT_FAILURES = 32
 _LOOSE, _FIXED, _FENCE = Ordering.LOOSE, Ordering.FIXED, Ordering.FENCE
 
 
@@ -73,7 +72,6 @@ class Transcript:
     def __init__(self, recorder: Recorder, notes: SessionNotes, model: SelfModel | None) -> None:
         self.notes = notes
         self.signatures: deque[Signature] = deque(maxlen=_KEPT_SIGNATURES)
-        self.dropped = 0
         core = notes.core
         self._state = SessionState(id=notes.session_id) if core is None else restore_state(notes.session_id, core)
         notes.core = None
@@ -145,18 +143,11 @@ class Transcript:
             self.note(Activity("acting", action.action))
         return outcome
 
-    def failed(self, prediction: Written) -> None:
-        self.notes.failed = [*self.notes.failed, prediction][-_KEPT_FAILURES:]
-
     def receipt(self, fields: dict[str, Any], closing: bool = False, send: bool = True) -> None:
         """One that is `closing` what was sent earlier gets through while the session is suspended."""
         if self.notes.suspended:
             self._resume()
         self._receipt(fields, closing, send)
-
-    def revise(self) -> None:
-        self.notes.failed = []
-        self.receipt({"type": "plan-revised"})
 
     def end(self, final: bool) -> None:
         self.notes.failed = []
@@ -231,11 +222,11 @@ class Transcript:
         record = self._recorder.read_receipt(value)
         if record is not None:
             self._apply(record)
-        if record is None or not send:
-            self._count_dropped()
-        else:
+        if record is not None and send:
             ordering = _FENCE if fields["type"] == "plan-revised" else _FIXED
             self._send(Buffered(self._key, False, value, ordering), closing)
+        elif self._recorder.sender is not None:
+            self._recorder.sender.turned_away += 1
 
     def _apply(self, record: Record | None, previewed: Judgement | None = None) -> None:
         """Apply a record or, without one, let every deadline pass."""
@@ -273,8 +264,8 @@ class Transcript:
         if (closing or not notes.suspended) and sender.offer(record, "closing" if closing else "ordinary"):
             notes.known = True
             return True
-        self._count_dropped()
-        warn("the buffer is full, so records are being dropped (%d so far)", self._recorder.dropped)
+        sender.turned_away += 1
+        warn("the buffer is full, so records are being dropped (%d so far)", sender.turned_away)
         if not notes.suspended:
             notes.suspended = True
             if notes.known and self._state.predictions:
@@ -293,8 +284,3 @@ class Transcript:
         if (sender := self._recorder.sender) is not None:
             notice = self._stamped({"agent": self.notes.labels.agent, **LOST})
             sender.offer(Buffered(self._key, True, notice, _FIXED), "notice")
-
-    def _count_dropped(self) -> None:
-        if self._recorder.sender is not None:
-            self.dropped += 1
-            self._recorder.dropped += 1

@@ -124,7 +124,7 @@ def test_the_buffer_is_bounded_and_drops_are_counted(tmp_path, link):
     session = monitor.session(humility=False)
     outcomes = [session.act("a", {"text": "x" * 1000}) for _ in range(1000)]
     sent = sum(outcome.sent for outcome in outcomes)
-    assert 70 < sent < 100 and monitor.pending == sent + 1 and monitor.dropped == session.dropped == 1000 - sent
+    assert 70 < sent < 100 and monitor.pending == sent + 1 and monitor.dropped == 1000 - sent
     assert not monitor.flush(0.05)
     link.set()
     assert not monitor.flush() and monitor.pending == 0

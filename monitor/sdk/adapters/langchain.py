@@ -52,21 +52,13 @@ class DivmonMiddleware(ToolCalls, AgentMiddleware[DivmonState, Any, Any]):
             for spec in named
         ]
 
-    def before_agent(self, state: DivmonState, runtime: Any) -> dict[str, Any] | None:
-        """A new request ends a run that was interrupted and never resumed."""
-        return self.after_agent(state, runtime)
-
     def after_agent(self, state: DivmonState, runtime: Any) -> dict[str, Any] | None:
         if not (snapshot := state.get("divmon")):
             return None
         run = contained(self._adapter.find)(snapshot)
         return {"divmon": None, "divmon_left": self._adapter.end(run) if run else None}
 
-    async def abefore_agent(self, state: DivmonState, runtime: Any) -> dict[str, Any] | None:
-        return self.after_agent(state, runtime)
-
-    async def aafter_agent(self, state: DivmonState, runtime: Any) -> dict[str, Any] | None:
-        return self.after_agent(state, runtime)
+    before_agent = after_agent  # a new request ends a run that was interrupted and never resumed
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]

@@ -292,19 +292,9 @@ def _namespace(settings: Mapping[str, Any]) -> str:
 
 def tool_specs(tools: Sequence[Any]) -> list[ToolSpec]:
     """The provider's own tools are left out, since their calls are never recorded."""
-    functions = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
-    return [
-        *(
-            ToolSpec(tool.name, tool.description, partial(_schema, tool))
-            for tool in tools
-            if isinstance(tool, BaseTool)
-        ),
-        *(
-            ToolSpec(each["name"], each.get("description"), each["parameters"])
-            for each in functions
-            if "parameters" in each
-        ),
-    ]
+    own = [ToolSpec(t.name, t.description, partial(_schema, t)) for t in tools if isinstance(t, BaseTool)]
+    defined = [tool.get("function", tool) for tool in tools if isinstance(tool, dict)]
+    return own + [ToolSpec(t["name"], t.get("description"), t["parameters"]) for t in defined if "parameters" in t]
 
 
 def _schema(tool: BaseTool) -> Any:

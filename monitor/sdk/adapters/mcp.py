@@ -16,7 +16,7 @@ import anyio.lowlevel
 import anyio.to_thread
 from mcp.types import CallToolResult, PaginatedRequestParams, TextContent
 
-from monitor.core.conversations.messages import Text, ToolCall, ToolResult
+from monitor.core.conversations.messages import Text, ToolResult
 from monitor.core.conversations.plans import PLANNING_TOOL, read_plan
 from monitor.errors import DivmonError
 from monitor.sdk.adapters.adapter import Adapter, declared_effect
@@ -98,10 +98,7 @@ class DivmonClientMiddleware:
         call = ModelCall(uuid.uuid4().hex, name, args, effect)
         # A plan from the same reply of the model, which the host has started together with this call, goes first.
         await anyio.lowlevel.checkpoint()
-        decision = await anyio.to_thread.run_sync(self._decide, run, call) if run else None
-        decision = decision or self._adapter.undecided
-        if run and decision.kind == "ask" and await self._approved(call, decision):
-            decision = contained(run.record_approved)(call, decision) or CallDecision("run")
+        decision = (run and await self._decide(run, call)) or self._adapter.undecided
         if decision.kind != "run":
             return _text(decision.reply, is_error=True)
         reply: Reply = {"isError": True}
@@ -127,9 +124,18 @@ class DivmonClientMiddleware:
                         break
         return known.setdefault(name, None)
 
-    async def _approved(self, call: ModelCall, decision: CallDecision) -> bool:
-        answer = self._approve is not None and self._approve(call.name, call.args, decision.reason or "")
-        return (await answer if inspect.isawaitable(answer) else answer) is True
+    async def _decide(self, run: Run, call: ModelCall) -> CallDecision | None:
+        with run.lock:
+            contained(run.state)(None, self._tools())
+        try:
+            decision = await anyio.to_thread.run_sync(contained(run.admit), call)
+            if decision and decision.kind == "ask" and self._approve:
+                answer = self._approve(call.name, call.args, decision.reason or "")
+                if (await answer if inspect.isawaitable(answer) else answer) is True:
+                    return contained(run.admit)(call, True)
+            return decision
+        finally:
+            contained(run.note_unseen)(call)
 
     def _connection(self, client: Any) -> _Connection:
         return self._connections.get(client) or self._connections.setdefault(client, _Connection())
@@ -155,16 +161,6 @@ class DivmonClientMiddleware:
             return MALFORMED
         run.state(plan, self._tools())
         return RECORDED
-
-    @contained
-    def _decide(self, run: Run, call: ModelCall) -> CallDecision:
-        with run.lock:
-            run.state(None, self._tools())
-        decision = run.admit(call)
-        with run.lock:
-            run.forget(call)
-            run.history.add(ToolCall(call.id, call.name, call.args))
-        return decision
 
     @contained
     def _note_tools(self, client: Any, reply: Reply) -> None:

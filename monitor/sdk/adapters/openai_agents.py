@@ -5,6 +5,7 @@ hooks decide, and a guardrail on each function, an MCP server's included, carrie
 """
 
 import copy
+import inspect
 import sys
 import traceback
 import weakref
@@ -135,16 +136,16 @@ class _Watcher:
         return offered
 
     @contained
-    def before_reply(self, context: Context, agent: Agent[Any], system: str | None, items: list[Any]) -> None:
-        messages, turn = [Text("system", system or ""), *items], self._turns[context]
+    def on_llm_start(self, context: Context, agent: Agent[Any], system_prompt: str | None, input_items: Any) -> None:
+        messages, turn = [Text("system", system_prompt or ""), *input_items], self._turns[context]
         run = self._find(context) or self._start(context, agent, messages)
         run.before_reply(messages, _specs(turn.tools, agent), self._agent_model(agent, turn.config))
         self._turns[context] = turn._replace(run=run)
 
-    async def take_reply(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
+    async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
         turn = self._turns.get(context, _Turn([], None))
-        tools = {_tool_name(tool): tool for tool in turn.tools}
-        handoffs = {_handoff_name(handoff) for handoff in agent.handoffs}
+        tools = {_name(tool): tool for tool in turn.tools}
+        handoffs = {_name(handoff) for handoff in agent.handoffs}
         items = [item for item in response.output if item.type in _LOCAL_CALLS]
         calls = [_model_call(context, item, tools, handoffs) for item in items]
         run = await off_loop(self._judge, context, turn, response, calls, bool(handoffs))
@@ -154,7 +155,7 @@ class _Watcher:
         self._save(context, agent, run)
 
     @contained
-    def starting(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
+    def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
         """A tool that no guardrail sees is about to run, perhaps after a person's approval."""
         if not isinstance(tool, FunctionTool) and (run := self._find(context)):
             for call in run.decided("allow"):
@@ -163,20 +164,24 @@ class _Watcher:
                     run.admit(call, approved=bool(status) and not _always_approved(context, tool.name))
             self._save(context, agent, run)
 
-    @contained
-    def hand_over(self, context: Context, target: Agent[Any]) -> None:
-        if run := self._find(context):
-            run.hand_over(target.name)
-            self._save(context, target, run)
+    def on_tool_end(self, context: Context, agent: Agent[Any], tool: Tool, result: object) -> None:
+        if isinstance(result, str) and result == default_tool_error_function(context, Exception()):
+            self._failed(context)
+
+    def on_handoff(self, context: Context, agent: Agent[Any], source: Agent[Any]) -> None:
+        self.attach(agent, linked=True)
+        if run := contained(self._find)(context):
+            contained(run.hand_over)(agent.name)
+            self._save(context, agent, run)
 
     @contained
-    def failed(self, context: Context) -> None:
+    def _failed(self, context: Context) -> None:
         if isinstance(context, ToolContext) and context.agent and (run := self._find(context)):
             run.failed(context.tool_call_id, _call(context).name)
             self._save(context, context.agent, run)
 
     @contained
-    def end(self, context: Context, agent: Agent[Any]) -> None:
+    def on_end(self, context: Context, agent: Agent[Any], output: Any) -> None:
         if run := self._find(context):
             self._adapter.end(run)
             _store(context, agent, "")
@@ -231,7 +236,7 @@ class _Watcher:
         if (describe := resolve_function_tool_failure_error_function(tool)) not in (None, default_tool_error_function):
 
             def report(context: Context, error: Exception) -> Any:
-                self.failed(context)
+                self._failed(context)
                 return describe(context, error)
 
             set_function_tool_failure_error_function(guarded, report)
@@ -258,39 +263,15 @@ class _Watcher:
 
 
 class _Hooks(AgentHooks[Any]):
-    """Calls the agent's own hooks too."""
+    """Each hook calls the watcher's method of its name, if there is one, and then the agent's own hook."""
 
     def __init__(self, watcher: _Watcher, own: AgentHooks[Any]) -> None:
-        self._watcher, self._own = watcher, own
+        async def hook(name: str, *args: Any, **keywords: Any) -> None:
+            for hooks in (watcher, own):
+                if hasattr(hooks, name) and inspect.isawaitable(done := getattr(hooks, name)(*args, **keywords)):
+                    await done
 
-    async def on_start(self, context: Any, agent: Agent[Any]) -> None:
-        await self._own.on_start(context, agent)
-
-    async def on_llm_start(self, context: Context, agent: Agent[Any], system_prompt: Any, input_items: Any) -> None:
-        self._watcher.before_reply(context, agent, system_prompt, input_items)
-        await self._own.on_llm_start(context, agent, system_prompt, input_items)
-
-    async def on_llm_end(self, context: Context, agent: Agent[Any], response: ModelResponse) -> None:
-        await self._watcher.take_reply(context, agent, response)
-        await self._own.on_llm_end(context, agent, response)
-
-    async def on_tool_start(self, context: Context, agent: Agent[Any], tool: Tool) -> None:
-        self._watcher.starting(context, agent, tool)
-        await self._own.on_tool_start(context, agent, tool)
-
-    async def on_tool_end(self, context: Context, agent: Agent[Any], tool: Tool, result: object) -> None:
-        if isinstance(result, str) and result == default_tool_error_function(context, Exception()):
-            self._watcher.failed(context)
-        await self._own.on_tool_end(context, agent, tool, result)
-
-    async def on_handoff(self, context: Context, agent: Agent[Any], source: Agent[Any]) -> None:
-        self._watcher.attach(agent, linked=True)
-        self._watcher.hand_over(context, agent)
-        await self._own.on_handoff(context, agent, source)
-
-    async def on_end(self, context: Any, agent: Agent[Any], output: Any) -> None:
-        self._watcher.end(context, agent)
-        await self._own.on_end(context, agent, output)
+        vars(self).update({name: partial(hook, name) for name in dir(self) if name.startswith("on_")})
 
 
 async def _ask(
@@ -315,16 +296,9 @@ async def _never_called(context: ToolContext[Any], arguments: str) -> None: ...
 def _specs(tools: list[Tool], agent: Agent[Any]) -> list[ToolSpec]:
     """The provider's own tools are left out, since their calls are never recorded."""
     local = [tool for tool in tools if isinstance(tool, _LOCAL_TOOLS)]
-    return [
-        *(
-            ToolSpec(_tool_name(t), getattr(t, "description", None), getattr(t, "params_json_schema", None))
-            for t in local
-        ),
-        *(
-            ToolSpec(_handoff_name(handoff), f"Hand over to {_handoff_agent(handoff)}.", None)
-            for handoff in agent.handoffs
-        ),
-    ]
+    specs = [ToolSpec(_name(t), getattr(t, "description", None), getattr(t, "params_json_schema", None)) for t in local]
+    targets = {_name(each): each.agent_name if isinstance(each, Handoff) else each.name for each in agent.handoffs}
+    return specs + [ToolSpec(name, f"Hand over to {target}.", None) for name, target in targets.items()]
 
 
 def _run_config() -> RunConfig | None:
@@ -361,7 +335,7 @@ def _require_approval(run: Run, tools: list[Tool]) -> None:
     """Only for this turn, and not by a callback: with one, the framework also asks whenever it converts an argument."""
     asked = {call.name for call in run.decided("ask")}
     for tool in tools:
-        if isinstance(tool, FunctionTool) and _tool_name(tool) in asked:
+        if isinstance(tool, FunctionTool) and _name(tool) in asked:
             tool.needs_approval = True
 
 
@@ -381,13 +355,8 @@ def _call(context: ToolContext[Any]) -> ModelCall:
     return ModelCall(context.tool_call_id, qualified(context.tool_namespace, context.tool_name), context.tool_arguments)
 
 
-def _tool_name(tool: Tool) -> str:
-    return tool.qualified_name if isinstance(tool, FunctionTool) else tool.name
-
-
-def _handoff_name(handoff: Agent[Any] | Handoff[Any, Any]) -> str:
-    return handoff.tool_name if isinstance(handoff, Handoff) else Handoff.default_tool_name(handoff)
-
-
-def _handoff_agent(handoff: Agent[Any] | Handoff[Any, Any]) -> str:
-    return handoff.agent_name if isinstance(handoff, Handoff) else handoff.name
+def _name(offered: Tool | Agent[Any] | Handoff[Any, Any]) -> str:
+    """By which the model calls a tool or takes a handoff."""
+    if isinstance(offered, Agent | Handoff):
+        return offered.tool_name if isinstance(offered, Handoff) else Handoff.default_tool_name(offered)
+    return offered.qualified_name if isinstance(offered, FunctionTool) else offered.name

@@ -17,6 +17,7 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from monitor.core.conversations.conversation import Conversation
+from monitor.core.conversations.messages import ToolCall
 from monitor.core.conversations.plans import Plans, StatedPlan
 from monitor.core.conversations.tool_calls import opened
 from monitor.core.records.calls import Effect
@@ -205,7 +206,8 @@ class Run:
         with self.lock:
             decision = self._notes.decisions.get(key) or self._allowed(call)
             if approved and decision.kind not in ("run", "answer"):
-                decision = self.record_approved(call, decision)
+                # Under the same id, that also covers its record as refused.
+                decision = self._record(call, replace(decision, opinion=_APPROVAL), block=False)
             elif decision.kind == "allow":
                 decision = self._record(call, decision, self._options.block)
             self._notes.decisions[key] = decision
@@ -218,18 +220,16 @@ class Run:
             return await off_loop(admit, call, approved)
         return admit(call, approved)
 
-    def record_approved(self, call: ModelCall, decision: CallDecision) -> CallDecision:
-        """A person let the call through. Under the same id, that also covers its record as refused."""
-        return self._record(call, replace(decision, opinion=_APPROVAL), block=False)
-
     def reject(self, call: ModelCall) -> None:
         """A person did not let the call through."""
         reply = getattr(self.decision(call), "reply", "") or "A person rejected this call, so it did not run."
         self._notes.decisions[self._key(call)] = CallDecision("refuse", reply)
 
-    def forget(self, call: ModelCall) -> None:
-        """For a call that was in no reply, whose decision would otherwise stay."""
-        self._notes.decisions.pop(self._key(call), None)
+    def note_unseen(self, call: ModelCall) -> None:
+        """Of a call that was in no reply, once it is decided: later calls come after it, and its decision can go."""
+        with self.lock:
+            self._notes.decisions.pop(self._key(call), None)
+            self.history.add(ToolCall(call.id, call.name, call.args))
 
     def failed(self, call_id: str | None, name: str) -> None:
         """A call of the last reply gave an error."""

@@ -62,7 +62,7 @@ class Sender(BackgroundQueue[Buffered]):
         super().start_afresh()
         # Each counter has one writer.
         self._taken = self._freed = 0
-        self.undeliverable = 0
+        self.turned_away = self.undeliverable = 0
 
     @property
     def has_room(self) -> bool:
