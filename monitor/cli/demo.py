@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from contextlib import suppress
 
 from monitor.config import settings
 
@@ -16,11 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _seconds(text: str) -> float:
-    try:
+    with suppress(ValueError):
         if float(text) >= 0:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
 
 

@@ -3,7 +3,6 @@
 import gzip
 import io
 import os
-import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
@@ -15,13 +14,12 @@ from monitor.core.records.signatures import Signature
 from monitor.errors import DivmonError
 from monitor.files.formats.detection import files_in
 from monitor.files.formats.framing import STANDARD_INPUT
-from monitor.files.sorting import Sorter
+from monitor.files.sorting import Sorter, sortable
 
 R = TypeVar("R")
 STANDARD_OUTPUT = "-"
 _BATCH_BYTES = 4 << 20
 _KEY_BYTES = 64
-_big_endian = struct.Struct(">d").pack  # these bytes sort as the times do
 _encode = msgspec.json.Encoder().encode
 
 
@@ -87,7 +85,7 @@ class Lines(Generic[R]):
 
 
 def by_time(signature: Signature) -> bytes:
-    return _big_endian(signature.ts) + xxh3_64_digest(signature.session_id.encode())
+    return sortable(signature.ts) + xxh3_64_digest(signature.session_id.encode())
 
 
 def by_session(flag: Flag) -> bytes:

@@ -5,6 +5,7 @@ so the whole order is by key, label, page, then place in the page. They are read
 that precedes the next page's first record can then be given out, and at most a page of each run has to wait.
 """
 
+import struct
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, pairwise
@@ -25,6 +26,7 @@ _IN_MEMORY_BYTES = 16 << 20
 _OVERHEAD = 128  # added to the length of each record, so that a batch of tiny ones is bounded too
 
 L = TypeVar("L")
+sortable = struct.Struct(">d").pack  # these bytes sort as times do, which are never negative
 _decode_page = msgspec.msgpack.Decoder(tuple[bytes, list[bytes], bytes]).decode
 
 

@@ -2,27 +2,25 @@
 
 import pickle
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
-from operator import itemgetter
 from typing import Any
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128_digest
 
 from monitor.config.settings import HttpSettings
 from monitor.core.records import repair
 from monitor.core.rules import Rules
 from monitor.files.formats import framing
 from monitor.files.progress import ProgressBar
-from monitor.files.sorting import Sorter, session_keys
+from monitor.files.sorting import Sorter, sortable
 from monitor.ingest.conversations import forms
 from monitor.ingest.conversations.forms import ConversationForm, LogFile, Object
 from monitor.ingest.conversations.records import SessionReader
-from monitor.ingest.conversations.segments import SegmentReader
+from monitor.ingest.conversations.segments import Segment, SegmentReader
 from monitor.ingest.rows import Row, bad_row
 from monitor.ingest.spans import downloads, json
 from monitor.ingest.spans.downloads import SpanForm
@@ -61,40 +59,41 @@ def _form(value: object, among: tuple[Form, ...] = FORMS, otherwise: Form | None
 class _Groups:
     """Values that come back key by key, each key's in order of time and then of adding."""
 
-    def __init__(self) -> None:
-        self.count = 0
-        self._sorter = Sorter[None]("c16")
-        self._added: list[tuple[str, float, bytes, int]] = []  # the sorter takes a batch for the price of a row
+    def __init__(self, title: str) -> None:
+        self._title, self._count = title, 0
+        self._sorter = Sorter[None]("S24")
+        self._added: list[tuple[bytes, bytes, int]] = []  # the sorter takes a batch for the price of a row
         self._size = 0
 
     def close(self) -> None:
         self._sorter.close()
 
     def add(self, key: str, time: float, value: object, place: int) -> None:
-        text = pickle.dumps((key, value))  # only this process can open the sorter's file
-        self._added.append((key, time, text, place))
-        self.count += 1
+        text = pickle.dumps(value)  # only this process can open the sorter's file
+        self._added.append((xxh3_128_digest(key.encode()) + sortable(time), text, place))
+        self._count += 1
         self._size += len(text)
         if self._size >= _ADDED_BYTES:
             self._flush()
 
-    def groups(self, progress: ProgressBar) -> Iterator[Iterator[tuple[int, str, Any]]]:
-        """Each has its values with their places and keys. Two keys may share a group."""
+    def groups(self, progress: ProgressBar) -> Iterator[Iterator[tuple[int, Any]]]:
+        """Each has its values with their places."""
         self._flush()
-        return (map(itemgetter(1), rows) for _, rows in groupby(self._rows(progress), itemgetter(0)))
+        if self._count:
+            progress.stage(self._title, self._count, " parts")
+        for _, rows in groupby(self._rows(progress), lambda row: row[0].ljust(16, b"\0")[:16]):
+            yield ((place, pickle.loads(text)) for _, place, text in rows)
 
     def _flush(self) -> None:
         if self._added:
-            keys, times, texts, places = zip(*self._added, strict=True)
-            self._sorter.add(None, session_keys(list(keys), list(times)), list(texts), np.array(places))
+            keys, texts, places = zip(*self._added, strict=True)
+            self._sorter.add(None, keys, list(texts), np.array(places))
         self._added, self._size = [], 0
 
-    def _rows(self, progress: ProgressBar) -> Iterator[tuple[float, tuple[int, str, Any]]]:
+    def _rows(self, progress: ProgressBar) -> Iterator[tuple[bytes, int, bytes]]:
         for batch in self._sorter.batches(_BATCH_BYTES):
             keys, texts, places = batch[None]
-            for number, place, text in zip(keys.real.tolist(), places.tolist(), texts, strict=True):
-                key, value = pickle.loads(text)
-                yield number, (place, key, value)
+            yield from zip(keys.tolist(), places.tolist(), texts, strict=True)
             progress.advance(len(texts))
 
 
@@ -103,7 +102,8 @@ class LogReader:
         self.has_untimed = False  # whether a conversation has come without a time
         self._spans = SpanFile(rules, http.otlp_session_attribute, http.otlp_step_attribute)
         self._segments = SegmentReader()
-        self._sessions, self._traces, self._settled = _Groups(), _Groups(), _Groups()
+        self._sessions, self._traces = _Groups("Following sessions"), _Groups("Joining traces")
+        self._settled = _Groups("Following traced sessions")
         self._latest = 0.0
         self._cut_off: list[str] = []
         self._unread_plans: list[str] = []  # their sessions
@@ -141,22 +141,15 @@ class LogReader:
     def begin_after(self, sessions: list[str], times: list[float]) -> None:
         """A conversation without times follows the predictions that another file has for its session."""
         for session, time in zip(sessions, times, strict=True):
-            self._sessions.add(session, -1.0, time, 0)
+            self._sessions.add(session, 0.0, time, 0)
 
     def rows(self, progress: ProgressBar) -> Iterator[Row]:
-        if total := self._sessions.count + self._traces.count:
-            progress.stage("Following sessions", total, " parts")
         for group in self._sessions.groups(progress):
             yield from self._session_rows(group)
         for group in self._traces.groups(progress):
-            traces = defaultdict(list)
-            for place, key, fragment in group:
-                traces[key].append((place, fragment))
-            for trace in traces.values():
-                for session, time, item in self._spans.settle([fragment for _, fragment in trace]):
-                    self._settled.add(session, time / 1e9, item, trace[0][0])
-        if self._settled.count:
-            progress.stage("Following traced sessions", self._settled.count, " parts")
+            places, fragments = zip(*group, strict=True)
+            for session, time, item in self._spans.settle(fragments):
+                self._settled.add(session, time / 1e9, item, places[0])
         for group in self._settled.groups(progress):
             yield from self._spans.follow(group)
 
@@ -199,20 +192,20 @@ class LogReader:
                 self.has_untimed |= segment.ts is None
                 # A log's lines keep their order, even where its clock goes back.
                 self._latest = max(segment.ts or 0.0, self._latest if form.by_line else 0.0)
-                self._sessions.add(str(segment.session_id), self._latest, segment, row.line)
+                # One is added, so that the times of `begin_after` come first.
+                self._sessions.add(str(segment.session_id), self._latest + 1, segment, row.line)
         return problems
 
-    def _session_rows(self, group: Iterator[tuple[int, str, Any]]) -> Iterator[Row]:
-        readers: dict[str, SessionReader] = {}
-        predicted: dict[str, float] = {}
-        for place, session, segment in group:
+    def _session_rows(self, group: Iterator[tuple[int, Segment | float]]) -> Iterator[Row]:
+        reader, predicted = None, list[float]()
+        for place, segment in group:
             if isinstance(segment, float):
-                predicted[session] = max(segment, predicted.get(session, segment))
+                predicted.append(segment)
                 continue
-            if session not in readers:
-                start = predicted.get(session, _FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
-                readers[session] = SessionReader(segment.session_id, start)
-            yield from readers[session].read(segment, place)
-        for session, reader in readers.items():
+            if reader is None:
+                start = max(predicted, default=_FIRST_TIME + place % MOST_LINES * _SECONDS_A_LINE)
+                reader, name = SessionReader(segment.session_id, start), str(segment.session_id)
+            yield from reader.read(segment, place)
+        if reader:
             yield from reader.end()
-            self._unread_plans += [session] * reader.has_unread_plan
+            self._unread_plans += [name] * reader.has_unread_plan

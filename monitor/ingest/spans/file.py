@@ -72,34 +72,21 @@ class SpanFile:
         read = [(name, one.time, _encode((None, one))) for name, own in readings.items() for one in own.until(inf)]
         return read + [(node.session or node.trace_id or "", node.called_at, _encode((node, None))) for node in settled]
 
-    def follow(self, settled: Iterable[tuple[int, str, bytes]]) -> Iterator[Row]:
-        """The records of some sessions, given what `settle` made of them in order of time, each with its line."""
-        sessions: dict[str, _Session] = defaultdict(_Session)
-        for line, name, item in settled:
-            session, (node, reading) = sessions[name], _decode_settled(item)
+    def follow(self, settled: Iterable[tuple[int, bytes]]) -> Iterator[Row]:
+        """The records of one session, given what `settle` made of it in order of time, each with its line."""
+        conversation, completeness = Conversation(), Completeness()
+        said: set[int] = set()  # each turn's first chat span repeats what was said before
+        for line, item in settled:
+            node, reading = _decode_settled(item)
             if reading:
-                session.add(reading)
+                completeness.add(reading)
+                for part in pickle.loads(reading.packed) if reading.packed else ():
+                    if type(part) is not Text or hash(part) not in said:
+                        conversation.add(part)
+                    if type(part) is Text:
+                        said.add(hash(part))
             elif node:
-                session.note_origins(node)
-                for record in self._writer.records(node, session.conversation.request or None):
+                for call in node.calls if conversation.sources.requests or conversation.sources.results else ():
+                    call.origins = completeness.certain(conversation.origins(call.name, arguments_of(call)))
+                for record in self._writer.records(node, conversation.request or None):
                     yield Row(line, record.stream, record.value)
-
-
-class _Session:
-    def __init__(self) -> None:
-        self.conversation = Conversation()
-        self._completeness = Completeness()
-        self._said: set[int] = set()  # each turn's first chat span repeats what was said before
-
-    def add(self, reading: Reading) -> None:
-        self._completeness.add(reading)
-        for part in pickle.loads(reading.packed) if reading.packed else ():
-            if type(part) is not Text or hash(part) not in self._said:
-                self.conversation.add(part)
-            if type(part) is Text:
-                self._said.add(hash(part))
-
-    def note_origins(self, node: Node) -> None:
-        if self.conversation.sources.requests or self.conversation.sources.results:
-            for call in node.calls:
-                call.origins = self._completeness.certain(self.conversation.origins(call.name, arguments_of(call)))
