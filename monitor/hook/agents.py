@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 
 from monitor.errors import DivmonError
 from monitor.hook.relay import PATIENCE
+from monitor.sdk import private_files
 
 Moment = Literal["prompt", "call", "result", "end"]
 
@@ -101,10 +102,8 @@ def install(agent: Agent, arguments: list[str] | None) -> None:
         settings = {name: value for name, value in {**settings, "hooks": hooks}.items() if name != "hooks" or value}
         indent = re.search(r"\n([ \t]+)", before)
         path.parent.mkdir(parents=True, exist_ok=True)
-        new = path.with_name(f".{path.name}.new")
-        new.touch(path.stat().st_mode if path.exists() else 0o600)
-        new.write_text(json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n", "utf-8")
-        new.replace(path)
+        text = json.dumps(settings, indent=indent[1] if indent else 2, ensure_ascii=False) + "\n"
+        private_files.replace(path, text.encode())
     except OSError as error:
         raise DivmonError(f"cannot change {path}: {error.strerror}") from None
     except ValueError as error:

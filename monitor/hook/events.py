@@ -15,6 +15,7 @@ from monitor.core.conversations.messages import ToolCall, ToolResult, from_no_pe
 from monitor.core.records.types import Opinion
 from monitor.errors import DivmonError
 from monitor.hook import agents, store
+from monitor.sdk import private_files
 from monitor.sdk.client import Monitor
 from monitor.sdk.delivery.sender import Sender
 from monitor.sdk.outcome import Refused
@@ -72,7 +73,7 @@ class Hook(Monitor):
             elif moment == "result":
                 self._result(session, stopped, event)
             saved = _Saved(msgspec.Raw(session.snapshot()), dict(list(stopped.items())[-_KEPT_STOPPED:]))
-            store.replace_file(path, msgspec.json.encode(saved))
+            private_files.replace(path, msgspec.json.encode(saved), durable=False)
         return answer
 
     def _load(self, path: Path) -> tuple[Session, dict[str, str]] | None:

@@ -1,10 +1,8 @@
 """The hook's private files: the state of each session, and the records that wait for a worker."""
 
-import fcntl
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from hashlib import sha256
 from itertools import islice
 from pathlib import Path
@@ -12,7 +10,8 @@ from pathlib import Path
 from msgspec import DecodeError, json
 
 from monitor.hook.relay import state_folder
-from monitor.sdk.delivery.sender import ACTION_ROW, LOST, Buffered, Ordering, Priority, Sender, open_private
+from monitor.sdk import private_files
+from monitor.sdk.delivery.sender import ACTION_ROW, LOST, Buffered, Ordering, Priority, Sender
 from monitor.sdk.delivery.waves import MOST_OF_A_SESSION
 from monitor.sdk.log import warn
 
@@ -31,24 +30,13 @@ def file_name(text: str) -> str:
     return sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]
 
 
-@contextmanager
-def locked(name: str, wait: bool = True) -> Iterator[None]:
-    """Among threads and processes alike. Without `wait`, it raises `BlockingIOError` if another has the lock."""
-    with open(folder("locks") / name, "a", opener=open_private) as file:
-        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        yield
+def locked(name: str, wait: bool = True) -> AbstractContextManager[None]:
+    return private_files.locked(folder("locks") / name, wait)
 
 
 def session_lock(name: str) -> str:
     """Sessions share sixteen locks, since a lock's file cannot be removed safely."""
     return name[0]
-
-
-def replace_file(path: Path, data: bytes) -> None:
-    new = path.with_suffix(".new")
-    with open(new, "wb", opener=open_private) as file:
-        file.write(data)
-    new.replace(path)
 
 
 def remove_old(place: Path) -> None:
@@ -76,7 +64,8 @@ class Outbox(Sender):
 
     def deliver(self, records: list[Buffered]) -> None:
         for record in records:
-            with open(self.folder / f"{file_name(record.key.decode())}.jsonl", "a+b", 0, opener=open_private) as file:
+            path = self.folder / f"{file_name(record.key.decode())}.jsonl"
+            with open(path, "a+b", 0, opener=private_files.open_private) as file:
                 end = file.tell()
                 file.seek(max(end - 1, 0))
                 # A crash can leave half a line, which must not take this record with it.

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from monitor.errors import DivmonError
 from monitor.sdk.delivery.background import BackgroundQueue, finish_on_sigterm
 from monitor.sdk.log import warn
+from monitor.sdk.private_files import open_private
 
 Priority = Literal["ordinary", "closing", "notice"]
 
@@ -134,8 +135,3 @@ def _append(path: Path, text: bytes) -> int:
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(path, "ab", 0, opener=open_private) as file:
         return file.write(text)
-
-
-def open_private(path: str, flags: int) -> int:
-    """Records hold argument values."""
-    return os.open(path, flags, 0o600)

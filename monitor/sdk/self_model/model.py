@@ -111,7 +111,7 @@ class SelfModel:
     def register_capability(self, name: str) -> None:
         with self.edit() as state:
             if name not in state["capabilities"]["available"]:
-                _move(state, name, into=("available", "active"), out_of=("deprecated",))
+                self._move(name, into=("available", "active"), out_of=("deprecated",))
 
     def get_capabilities(self) -> dict[str, list[str]]:
         capabilities = self._state()["capabilities"]
@@ -121,20 +121,24 @@ class SelfModel:
         """Whether the agent has it. One that was only available becomes active."""
         with self.edit() as state:
             if name in state["capabilities"]["available"]:
-                _move(state, name, into=("active",))
+                self._move(name, into=("active",))
             return name in state["capabilities"]["active"]
 
     def start_learning(self, name: str) -> None:
-        with self.edit() as state:
-            _move(state, name, into=("learning",))
+        self._move(name, into=("learning",))
 
     def complete_learning(self, name: str) -> None:
-        with self.edit() as state:
-            _move(state, name, into=("available", "active"), out_of=("learning", "deprecated"))
+        self._move(name, into=("available", "active"), out_of=("learning", "deprecated"))
 
     def deprecate_capability(self, name: str) -> None:
+        self._move(name, into=("deprecated",), out_of=("available", "active", "learning"))
+
+    def _move(self, name: str, into: tuple[str, ...], out_of: tuple[str, ...] = ()) -> None:
+        _require("a capability", name, "text")
         with self.edit() as state:
-            _move(state, name, into=("deprecated",), out_of=("available", "active", "learning"))
+            lists = state["capabilities"]
+            lists |= {kind: [*lists[kind], name] for kind in into if name not in lists[kind]}
+            lists |= {kind: [other for other in lists[kind] if other != name] for kind in out_of}
 
     # Knowledge
 
@@ -393,16 +397,6 @@ def _take(entries: list[Any], entry_id: object) -> Entry | None:
 def _append(entries: list[Entry], entry: Entry, kept: int) -> None:
     entries.append(entry)
     del entries[:-kept]
-
-
-def _move(state: ModelState, name: str, into: tuple[str, ...], out_of: tuple[str, ...] = ()) -> None:
-    _require("a capability", name, "text")
-    lists = state["capabilities"]
-    for kind in into:
-        if name not in lists[kind]:
-            lists[kind].append(name)
-    for kind in out_of:
-        lists[kind] = [other for other in lists[kind] if other != name]
 
 
 def _in_progress(state: ModelState) -> list[Entry]:

@@ -7,10 +7,11 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from monitor.errors import DivmonError, require_readable
+from monitor.sdk import private_files
 
 ModelState = dict[str, Any]
 
@@ -147,41 +148,17 @@ def fits(value: Any, kind: str) -> bool:
 @contextmanager
 def locked(path: str) -> Iterator[None]:
     """Keep out other threads and processes. The lock is on a file beside `path`, since saving replaces that one."""
-    import fcntl
-
-    with _saving(path):
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        lock = os.open(_beside(path, "lock"), os.O_RDWR | os.O_CREAT, 0o666)
-    try:
+    with ExitStack() as held:
         with _saving(path):
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            # Closing alone would leave the lock with a child that was forked meanwhile.
-            fcntl.flock(lock, fcntl.LOCK_UN)
-    finally:
-        os.close(lock)
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            held.enter_context(private_files.locked(private_files.beside(path, "lock"), mode=0o666))
+        yield
 
 
 def replace(path: str, data: bytes) -> None:
-    """Readers see the old file or the new one, even after a power cut. The caller holds the lock."""
-    draft = _beside(path, "new")
+    """The caller holds the lock."""
     with _saving(path):
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            with suppress(FileNotFoundError):
-                os.chmod(draft, os.stat(path).st_mode)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, path)
-
-
-def _beside(path: str, ending: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(folder, f".{name}.{ending}")
+        private_files.replace(path, data)
 
 
 @contextmanager
