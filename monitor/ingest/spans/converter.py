@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
 from operator import attrgetter
 from typing import Any, NamedTuple, get_args
 
@@ -55,17 +54,6 @@ class Converted(Struct):
     withheld: int = 0  # of those, the ones whose arguments the tracer masked or cut short
 
 
-class _Present(NamedTuple):
-    """Of each list of attributes, those that a span has."""
-
-    role: tuple[str, ...]
-    session: tuple[str, ...]
-    agent: tuple[str, ...]
-    version: tuple[str, ...]
-    tool: tuple[str, ...]
-    step: tuple[str, ...]
-
-
 class Converter:
     def __init__(
         self,
@@ -78,18 +66,10 @@ class Converter:
         self._longest_name = rules.max_name_length
         self._most_bytes = rules.max_record_bytes - rules.max_record_bytes // 16  # the rest is for the other fields
         self._session_per_trace = session_attribute == SESSION_PER_TRACE
-        session = (session_attribute,) if session_attribute else conventions.SESSION
-        step = (step_attribute,) if step_attribute else ()
-        self.wanted = Wanted(
-            conventions.ATTRIBUTES.union(session, step), conventions.SPREAD_INPUT + conventions.SPREAD_ANSWER
-        )
-        lists = conventions.ROLES, session, conventions.AGENT, conventions.VERSION, conventions.TOOL_NAME, step
-
-        @lru_cache(maxsize=1024)
-        def present(*keys: str) -> _Present:
-            return _Present(*(tuple(name for name in names if name in keys) for names in lists))
-
-        self._present = present
+        self._session = (session_attribute,) if session_attribute else conventions.SESSION
+        self._step = (step_attribute,) if step_attribute else ()
+        names = conventions.ATTRIBUTES.union(self._session, self._step)
+        self.wanted = Wanted(names, conventions.SPREAD_INPUT + conventions.SPREAD_ANSWER)
 
     def convert(self, spans: Iterable[Span]) -> Converted:
         converted = Converted()
@@ -116,16 +96,15 @@ class Converter:
     def _nodes(self, span: Span, converted: Converted) -> list[Node]:
         """The span's own, and one for each plan that it states."""
         attributes = span.attributes
-        present = self._present(*attributes)
         node = Node(
             span.id,
             span.parent if span.parent.strip("0") else "",
             span.start if 0 < span.start < _LATEST else 0,
             span.end if 0 < span.start <= span.end < _LATEST else 0,
-            _role(span, present.role),
-            span.trace_id if self._session_per_trace else _label(attributes, present.session),
-            _label(attributes, present.agent) if present.agent else None,
-            _label(attributes, present.version) if present.version else None,
+            _role(span),
+            span.trace_id if self._session_per_trace else _label(attributes, self._session),
+            _label(attributes, conventions.AGENT),
+            _label(attributes, conventions.VERSION),
         )
         if span.scope == conventions.CLAUDE_CODE_SCOPE:
             node.agent = node.agent or conventions.CLAUDE_CODE
@@ -137,7 +116,7 @@ class Converter:
             node.agent = node.agent or span.name
         if node.role is not _OTHER:
             add_events(span, node.role is _CHAT)
-            self._add_calls(node, span, present)
+            self._add_calls(node, span)
         if not node.calls:
             size = len(f"{node.id}{node.parent}{node.session}{node.agent}{node.version}")
             return [node if size <= 5 * self._longest_name else Node("", "-", 0, 0, _OTHER)]
@@ -149,12 +128,12 @@ class Converter:
         converted.withheld += node.open and node.calls[0].args is WITHHELD
         return _plans_apart(node) if PLANNING_TOOL in map(_NAME, node.calls) else [node]
 
-    def _add_calls(self, node: Node, span: Span, present: _Present) -> None:
+    def _add_calls(self, node: Node, span: Span) -> None:
         attributes = span.attributes
         metadata = as_object(attributes[conventions.METADATA]) if conventions.METADATA in attributes else None
         if metadata and not node.agent:
             node.agent = _label(metadata, (conventions.AGENT_IN_METADATA,))
-        name = _label(attributes, present.tool)
+        name = _label(attributes, conventions.TOOL_NAME)
         if node.role is _CHAT:
             node.calls = tuple(chat_calls(span))
             has_tool_spans = _traces_every_tool(span, metadata or {})
@@ -173,10 +152,10 @@ class Converter:
                     self._add_result(node, span)
         node.trace_id = span.trace_id or None
         node.agent_comes_last = span.scope in conventions.NAMES_AGENT_LAST
-        if present.step or conventions.EFFECT in attributes:
+        if self._step or conventions.EFFECT in attributes:
             effect = attributes.get(conventions.EFFECT)
             for call in node.calls:
-                call.step = _label(attributes, present.step)
+                call.step = _label(attributes, self._step)
                 call.effect = effect if effect in get_args(Effect) else None
 
     def _add_input(self, node: Node, span: Span, has_tool_spans: bool) -> None:
@@ -269,9 +248,9 @@ def _plans_apart(node: Node) -> list[Node]:
     return [node, *plans]
 
 
-def _role(span: Span, attributes: tuple[str, ...]) -> SpanRole:
-    for attribute in attributes:
-        if role := conventions.ROLES[attribute].get(str(span.attributes[attribute]).lower()):
+def _role(span: Span) -> SpanRole:
+    for attribute, roles in conventions.ROLES.items():
+        if attribute in span.attributes and (role := roles.get(str(span.attributes[attribute]).lower())):
             return SpanRole.MCP_SERVER if attribute == conventions.MCP_METHOD and span.kind == SERVER_KIND else role
     return _OTHER
 
@@ -285,7 +264,8 @@ def _traces_every_tool(span: Span, metadata: dict[str, Any]) -> bool:
 
 def _label(attributes: dict[str, Any], names: tuple[str, ...]) -> str | None:
     for name in names:
-        value = attributes.get(name)
+        if (value := attributes.get(name)) is None:
+            continue
         if type(value) is str and value[:1] == '"' and name.startswith(conventions.LANGFUSE):
             value = opened(value)
         if type(value) is str and value:

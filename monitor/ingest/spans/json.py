@@ -41,36 +41,30 @@ class _Pairs(_Message):
     values: list[_Pair] | None = None
 
 
-class _Resource(_Message):
+class _Named(_Message):
+    """A resource, a scope, a span or an event."""
+
+    name: str | None = None
     attributes: list[_Pair] | None = None
 
 
-class _Event(_Resource):
-    name: str | None = None
-
-
-class _Span(_Resource):
+class _Span(_Named):
     trace_id: str | None = None
     span_id: str | None = None
     parent_span_id: str | None = None
-    name: str | None = None
     kind: Any = None
     start_time_unix_nano: Any = None
     end_time_unix_nano: Any = None
-    events: list[_Event] | None = None
-
-
-class _Scope(_Message):
-    name: str | None = None
+    events: list[_Named] | None = None
 
 
 class _ScopeSpans(_Message):
-    scope: _Scope | None = None
+    scope: _Named | None = None
     spans: list[Raw] | None = None
 
 
 class _ResourceSpans(_Message):
-    resource: _Resource | None = None
+    resource: _Named | None = None
     scope_spans: list[_ScopeSpans] | None = None
 
 
@@ -91,9 +85,9 @@ def read(body: bytes, wanted: Wanted) -> Iterator[Span]:
         if request.misspelt:
             raise Malformed("OTLP's JSON has keys in lowerCamelCase: resourceSpans, not resource_spans")
         for resource_spans in request.resource_spans or ():
-            shared = _attributes(resource_spans.resource or _Resource(), wanted)
+            shared = _attributes(resource_spans.resource or _Named(), wanted)
             for scope_spans in resource_spans.scope_spans or ():
-                scope = (scope_spans.scope or _Scope()).name or ""
+                scope = (scope_spans.scope or _Named()).name or ""
                 for data in scope_spans.spans or ():
                     yield _span(data, scope, shared, wanted)
     except msgspec.DecodeError as error:
@@ -119,7 +113,7 @@ def _span(data: Raw, scope: str, shared: dict[str, Any], wanted: Wanted) -> Span
     )
 
 
-def _attributes(holder: _Resource, wanted: Wanted) -> dict[str, Any]:
+def _attributes(holder: _Named, wanted: Wanted) -> dict[str, Any]:
     names, prefixes = wanted
     return {
         key: (pair.value and pair.value.string_value) or _value(pair.value)
