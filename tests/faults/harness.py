@@ -86,11 +86,9 @@ class Storm:
 
     def _feed(self, feeder, events, faults, pause):
         def keyings(count):
-            # Long stretches of well-keyed input, and between them every pair of producers. One that keys a session in
-            # several ways is exact only once workers have seen careless input, so a stretch does not begin with it.
-            stretch, part = divmod(count * 10 / events, 1)
-            kinds = KEYINGS if part > 0.25 else KEYINGS[:-1]
-            return self._random.choices(kinds, k=2) if stretch % 2 else ("murmur2", "murmur2")
+            # Long stretches of well-keyed input, and between them every pair of producers.
+            careless = count * 10 // events % 2
+            return self._random.choices(KEYINGS, k=2) if careless else ("murmur2", "murmur2")
 
         records = fleet(self._seed, events, keyings, at_once=max(events // 2500, 50), clocks=CLOCKS | {SILENT: 0})
         # A trickle goes on however long a fault takes, so that no session falls silent for a grace.
