@@ -73,7 +73,7 @@ if __name__ == "__main__":
     print(f"input and logs are in {folder}")
     with Processes(folder) as processes, Feeder(cluster, folder, 4) as feeder:
         # No clock is wrong, which Kafka 4 would refuse. Half of the sessions are keyed carelessly, from the start.
-        keyings = cycle([("murmur2", "murmur2"), ("crc32", "none")])
+        keyings = cycle([("murmur2", "murmur2"), ("murmur2", "any")])
         records = fleet(1, args.records, lambda _: next(keyings), 100, {"a": 0})
         feeding = threading.Thread(target=feed, args=(feeder, records, hurry := threading.Event()), daemon=True)
         feeding.start()
