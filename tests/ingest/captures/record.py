@@ -1,7 +1,7 @@
 """Runs one scripted agent under a real instrumentation, and saves its spans: `python record.py NAME`.
 
-Install its packages first, which docs/reference/evidence.md lists. The model is a script on loopback, and nothing
-else is contacted. Each span is exported alone as it ends, so a capture has one request on each line.
+Install the packages that its function imports first. The model is a script on loopback, and nothing else is contacted.
+Each span is exported alone as it ends, so a capture has one request on each line.
 """
 
 import asyncio
