@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-Place = str | os.PathLike[str]
+FilePath = str | os.PathLike[str]
 
 
 def open_private(path: str, flags: int) -> int:
@@ -13,7 +13,7 @@ def open_private(path: str, flags: int) -> int:
 
 
 @contextmanager
-def locked(path: Place, wait: bool = True, mode: int = 0o600) -> Iterator[None]:
+def locked(path: FilePath, wait: bool = True, mode: int = 0o600) -> Iterator[None]:
     """Among threads and processes alike. Without `wait`, it raises `BlockingIOError` if another has the lock."""
     import fcntl  # Windows has none, and the rest of the SDK works there
 
@@ -25,7 +25,7 @@ def locked(path: Place, wait: bool = True, mode: int = 0o600) -> Iterator[None]:
             fcntl.flock(file, fcntl.LOCK_UN)  # closing alone would leave it with a child that was forked meanwhile
 
 
-def replace(path: Place, data: bytes, durable: bool = True) -> None:
+def replace(path: FilePath, data: bytes, durable: bool = True) -> None:
     """Readers see the old file or the new one, with the old one's mode; if `durable`, even after a power cut."""
     draft = beside(path, "new")
     with suppress(FileNotFoundError):
@@ -40,6 +40,6 @@ def replace(path: Place, data: bytes, durable: bool = True) -> None:
     os.replace(draft, path)
 
 
-def beside(path: Place, ending: str) -> str:
+def beside(path: FilePath, ending: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, f".{name}.{ending}")
