@@ -1,5 +1,6 @@
 """Writing an operator's review of a flag, for `divmon review` and the live page."""
 
+import getpass
 import time
 from collections.abc import Sequence
 
@@ -45,6 +46,13 @@ def may_review(cluster: Cluster) -> bool:
         (topic,) = patiently(lambda: admin.describe_topics([cluster.topic("reviews")]))
     rights = topic["authorized_operations"]
     return not topic["error_code"] and (rights is None or "WRITE" in rights)
+
+
+def own_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):  # a container's user may have no name
+        return None
 
 
 def _text(text: str | None, what: str, limit: int) -> str | None:

@@ -1,14 +1,13 @@
 """Clear the flag of a session, or those of a group, as false; or confirm them. With no argument, list the groups."""
 
 import argparse
-import getpass
 import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-from monitor.broker.reviews import review_all
+from monitor.broker.reviews import own_name, review_all
 from monitor.core.records.flags import Flag
 from monitor.errors import DivmonError
 from monitor.kafka.reader import KafkaRecord, Reader
@@ -51,7 +50,7 @@ def main(args: argparse.Namespace) -> int:
         flags = _chosen(sessions, args)
         if not flags:
             return 0
-        reviews = review_all(cluster, flags, args.decision, args.by or _user(), args.note)
+        reviews = review_all(cluster, flags, args.decision, args.by or own_name(), args.note)
         _say(f"{args.decision.capitalize()} {_described(flags)}")
         waiting = [(sessions[flag.session_id], review) for flag, review in zip(flags, reviews, strict=True)]
         deadline = time.monotonic() + _APPLY_SECONDS
@@ -151,10 +150,3 @@ def _described(flags: list[Flag]) -> str:
 
 def _say(*lines: str) -> None:
     print("\n".join(map(printable, lines)), flush=True)
-
-
-def _user() -> str | None:
-    try:
-        return getpass.getuser()
-    except (OSError, KeyError):  # a container's user may have no name
-        return None

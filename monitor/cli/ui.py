@@ -1,12 +1,12 @@
 """Serve a live page for the whole fleet, read from the monitor's topics. It writes only reviews."""
 
 import argparse
-import asyncio
 import logging
 import signal
 import sys
 
 from monitor.config.settings import Settings
+from monitor.errors import DivmonError
 from monitor.garbage import collect_seldom
 from monitor.lifetime import stop_when_stdin_closes
 from monitor.ports import require_free
@@ -27,17 +27,22 @@ def main(args: argparse.Namespace) -> int:
     logging.getLogger("kafka").setLevel("CRITICAL")
     collect_seldom()
 
+    from aiohttp import web
+
     from monitor import access
     from monitor.web.document import check_trace_url
-    from monitor.web.server.app import application, serve
+    from monitor.web.server.app import application
     from monitor.web.server.feed import Feed
 
     check_trace_url(settings.http.trace_url)
     host = settings.http.http_host
     guard = access.middleware(settings.http, "the live page", open_paths=["/healthz"])
     port = require_free(host, settings.http.ui_port, "choose another --ui-port")
-    address = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+    greeting = f"live page at http://{f'[{host}]' if ':' in host else host}:{port}/"
     with Feed(settings.cluster) as feed:
-        app = application(feed, guard, settings.http)
-        asyncio.run(serve(app, host, port, lambda: print(f"live page at {address}", flush=True)))
+        app, greet = application(feed, guard, settings.http), lambda _: print(greeting, flush=True)
+        try:
+            web.run_app(app, host=host, port=port, print=greet, access_log=None, shutdown_timeout=1)
+        except OSError:
+            raise DivmonError(f"cannot listen on {host}:{port}: it was just taken; choose another --ui-port") from None
     return 0

@@ -121,12 +121,3 @@ class Timeline(Sums):
             if not len(crowded):
                 return keys, sums
             self._widths[crowded] *= 2
-
-
-def plottable(starts: Ints, counts: Floats) -> Bools:
-    """Leaves out the few outcomes that lie so far from the rest that a chart with them would show nothing else."""
-    share = counts.cumsum() / counts.sum()
-    first, last = starts[share.searchsorted([0.05, 0.95])]
-    reach = 2 * max(last - first, 300)
-    near: Bools = (starts >= first - reach) & (starts <= last + reach)
-    return near

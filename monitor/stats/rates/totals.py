@@ -13,7 +13,7 @@ from monitor.stats.arrays import Floats, indexed, runs
 from monitor.stats.rates.interval import GROUPS, group_of, intervals
 from monitor.stats.rates.rankings import RANKED, commonest, coverage, tools
 from monitor.stats.rates.summary import AgentSummary, Bin, DomainSummary, Figures, Point, Summary, VersionSummary
-from monitor.stats.rates.sums import RecentSums, Timeline, plottable, summed
+from monitor.stats.rates.sums import RecentSums, Timeline, summed
 from monitor.stats.signals import WARM_UP
 from monitor.stats.tally import BINS, CERTAIN, Tally
 
@@ -153,14 +153,26 @@ class Totals:
             keys, sums = keys[sums[0] > 0], sums[:, sums[0] > 0]
             agents, starts = keys >> 40, keys & ((1 << 40) - 1)
             widths = np.full(len(keys), self._arrivals.width(window))
-        timelines = {}
-        for run in runs(agents):
-            rows = np.arange(run.start, run.stop)
-            if window is None:
-                rows = rows[plottable(starts[rows], sums[0, rows])]
-            columns = starts[rows], widths[rows], sums[0, rows].astype(np.int64), sums[1, rows] / sums[0, rows]
-            timelines[int(agents[run.start])] = list(map(Point, *(column.tolist() for column in columns)))
-        return timelines
+        columns = starts, widths, sums[0].astype(np.int64), sums[1] / sums[0]
+        points = list(map(Point, *(column.tolist() for column in columns)))
+        return {int(agents[run.start]): points[run] if window else _plottable(points[run]) for run in runs(agents)}
+
+
+def combined(points: list[Point]) -> list[Point]:
+    """The timeline of a fleet. Its agents' widths are equal or powers of two, so their points nest in the widest."""
+    width, found = max((point.seconds for point in points), default=1), []
+    for start, own in sorted(indexed(points, lambda point: point.ts - point.ts % width).items()):
+        judged = sum(point.count for point in own)
+        found.append(Point(start, width, judged, sum(round(each.count * each.surprise_rate) for each in own) / judged))
+    return found and _plottable(found)
+
+
+def _plottable(points: list[Point]) -> list[Point]:
+    """Leaves out the few outcomes that lie so far from the rest that a chart with them would show nothing else."""
+    counts = np.cumsum([point.count for point in points])
+    first, last = (points[index].ts for index in (counts / counts[-1]).searchsorted([0.05, 0.95]))
+    reach = 2 * max(last - first, 300)
+    return [point for point in points if first - reach <= point.ts <= last + reach]
 
 
 def _ratio(part: float, whole: float) -> float | None:

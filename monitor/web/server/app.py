@@ -1,10 +1,7 @@
 """The live page's web server."""
 
 import asyncio
-import getpass
-import signal
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Annotated
 
 import msgspec
@@ -13,7 +10,7 @@ from aiohttp.typedefs import Middleware
 from msgspec import Meta, Struct
 
 from monitor import access
-from monitor.broker.reviews import MAX_NAME_CHARACTERS, MAX_NOTE_CHARACTERS
+from monitor.broker.reviews import MAX_NAME_CHARACTERS, MAX_NOTE_CHARACTERS, own_name
 from monitor.config.secrets import is_loopback
 from monitor.config.settings import HttpSettings
 from monitor.core.records.flags import Decision
@@ -50,10 +47,7 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
         "X-Content-Type-Options": "nosniff",
         "Cache-Control": "no-store",
     }
-    owner = ""
-    if is_loopback(http.http_host):
-        with suppress(KeyError, OSError):  # a container's user may have no name
-            owner = getpass.getuser()
+    owner = own_name() if is_loopback(http.http_host) else None
 
     async def page(request: web.Request) -> web.Response:
         site = {
@@ -78,12 +72,12 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
         except (ValueError, RecursionError) as error:
             raise web.HTTPBadRequest(text=f"that is no review: {error}\n") from None
         try:
-            result = await asyncio.to_thread(reviews.write, *msgspec.structs.astuple(asked))
+            taken = await asyncio.to_thread(reviews.write, *msgspec.structs.astuple(asked))
         except DivmonError as error:
             status = 403 if isinstance(error, Forbidden) else 503
             return web.Response(text=f"{error}\n", status=status, headers=headers)
         data.renew_groups()
-        return web.json_response(msgspec.structs.asdict(result), status=200 if result.taken else 409)
+        return web.json_response({"changed": len(asked.revisions) - taken}, status=200 if taken else 409)
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if feed.alive else web.Response(text="not reading\n", status=503)
@@ -91,28 +85,12 @@ def application(feed: Feed, guard: Middleware, http: HttpSettings) -> web.Applic
     async def without_slash(request: web.Request) -> web.Response:
         raise web.HTTPFound(request.rel_url.with_path(f"..{request.path[:-1]}").with_query(request.query))
 
-    app = web.Application(middlewares=[guard], client_max_size=_REVIEW_BYTES)
+    app = web.Application(
+        middlewares=[guard], client_max_size=_REVIEW_BYTES, handler_args={"max_line_size": _ADDRESS_BYTES}
+    )
     app.router.add_get("/healthz", healthz)
     app.router.add_post("/review", review)
     app.router.add_get(f"/data/{{name:{'|'.join(resources)}}}", resource)
     app.router.add_get("/{path:[^/]*}", page)
     app.router.add_get("/{path:[a-z]+}/", without_slash)
     return app
-
-
-async def serve(app: web.Application, host: str, port: int, listening: Callable[[], None]) -> None:
-    """Until SIGTERM or SIGINT."""
-    stopping = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=_ADDRESS_BYTES)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, host, port).start()
-        except OSError:
-            raise DivmonError(f"cannot listen on {host}:{port}: it was just taken; choose another --ui-port") from None
-        listening()
-        await stopping.wait()
-    finally:
-        await runner.cleanup()

@@ -31,7 +31,6 @@ class History:
             self.since, self._stages = None, []
             return
         with Reader(self._cluster, ["tallies"], self._stages[0] or "beginning") as reader:
-            ends = reader.ends()
             starts = {
                 place: min(offset, bounds[place]) for place, offset in reader.positions().items() if place in bounds
             }
@@ -39,17 +38,11 @@ class History:
             if self._spent + size > MOST_OFFSETS:
                 self._stages = []
                 return
-            unread = self._unread = starts | self._unread
-            for place, offset in unread.items():
-                reader.seek(*place, offset if offset < bounds[place] else ends[place])
-            while reading := [place for place, offset in unread.items() if offset < bounds[place]]:
-                batch = reader.poll()
-                yield [record for record in batch if record.offset < bounds.get((record.role, record.partition), 0)]
-                positions = reader.positions()
-                for place in reading:
-                    unread[place] = positions[place]
-                    if unread[place] >= bounds[place]:
-                        reader.seek(*place, ends[place])
+            for place, offset in self._unread.items():
+                reader.seek(*place, offset)
+            for batch in reader.backlog(ends=bounds):
+                yield batch
+                self._unread = reader.positions()
         self._bounds, self._unread, self._spent = starts, {}, self._spent + size
         self.since = self._stages.pop(0) or None
         self.expired = self.since is None and any(starts.values())

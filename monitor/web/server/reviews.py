@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from math import inf
 
-from msgspec import Struct
-
 from monitor.broker.reviews import may_review, review_all
 from monitor.core.records.flags import Decision, Review
 from monitor.errors import DivmonError
@@ -17,13 +15,6 @@ from monitor.web.views.sessions import MOST_SESSIONS, HeldSession
 _RECHECK_SECONDS = 60.0
 _APPLY_SECONDS = 3.0  # a review's answer waits this long for a worker to apply it
 _ADDS_TO_CASE = "confirmed", "high"
-
-
-class ReviewResult(Struct):
-    """How many sessions."""
-
-    taken: int  # the flag carries the review, or no worker has applied it yet
-    changed: int  # the flag is no longer the one that the reviewer saw
 
 
 class ReviewWriter:
@@ -42,10 +33,10 @@ class ReviewWriter:
         why = f"This page is read-only: {self._cluster.topic('reviews')} is missing, or divmon ui may not write to it."
         return None if self._allowed else why
 
-    def write(self, revisions: Mapping[str, int], decision: Decision, by: str, note: str) -> ReviewResult:
+    def write(self, revisions: Mapping[str, int], decision: Decision, by: str, note: str) -> int:
         """Review the flags that are still at the revisions that were seen, and wait a little for them to carry it.
 
-        Raises `Forbidden`, or `DivmonError` for any other failure.
+        Returns how many do, or still wait for a worker. Raises `Forbidden`, or `DivmonError` for any other failure.
         """
         if why := self.why_read_only():
             raise Forbidden(why)
@@ -66,8 +57,7 @@ class ReviewWriter:
         deadline = time.monotonic() + _APPLY_SECONDS
         while any(self.is_pending(session) for session, _ in seen) and time.monotonic() < deadline:
             time.sleep(0.05)
-        taken = sum(self.is_pending(session) or session.carries(made[session.id]) for session, _ in seen)
-        return ReviewResult(taken, len(revisions) - taken)
+        return sum(self.is_pending(session) or session.carries(made[session.id]) for session, _ in seen)
 
     def is_pending(self, session: HeldSession) -> bool:
         """Whether the flag that was reviewed here still stands, without that review."""

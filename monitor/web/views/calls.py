@@ -1,6 +1,7 @@
 """The tallies' rows, kept so that a session's story can show the calls that left no signature."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -14,18 +15,6 @@ MOST_SESSION_ROWS = 5000  # its latest
 _KEPT = 0.7  # the share of `MOST_ROWS` that is in use after rows have been let go
 _KIND_ROWS = 10  # a kind takes as much memory as this many rows
 _MOST_PARTS = 500
-
-
-class CallKind(Struct, omit_defaults=True, gc=False):
-    """What a story shows of an `OutcomeKey`."""
-
-    agent: str
-    action: str
-    outcome: str
-    version: str | None = None
-    effect: str | None = None
-    effect_source: str | None = None
-    unchecked: str | None = None
 
 
 class RunRows(Struct, gc=False):
@@ -61,7 +50,7 @@ class Calls:
             if self._weight > MOST_ROWS * (1 + _KEPT) / 2:
                 self._let_go()
 
-    def of(self, session_ids: Sequence[str]) -> tuple[list[CallKind], list[SessionCalls]]:
+    def of(self, session_ids: Sequence[str]) -> tuple[list[dict[str, Any]], list[SessionCalls]]:
         """The calls of each of these sessions, and the kinds that their codes stand for."""
         hashes = np.fromiter(map(session_hash, session_ids), np.uint64)
         picked = (part.take(rows) for part in self._parts if (rows := np.isin(part.sessions, hashes)).any())
@@ -80,11 +69,7 @@ class Calls:
         for run in runs(sessions, starts):
             own = RunRows(float(starts[run.start]), codes[run], stamps[run], confidences[run])
             found[int(sessions[run.start])].runs.append(own)
-        kinds = [
-            CallKind(key.agent, key.action, key.outcome, key.version, key.effect, key.effect_source, key.unchecked)
-            for key in tally.kinds
-        ]
-        return kinds, [found[key] for key in hashes.tolist()]
+        return [kind._asdict() for kind in tally.kinds], [found[key] for key in hashes.tolist()]
 
     def _join(self, first: int) -> None:
         self._parts[first:] = [Tally.concat(self._parts[first:])]

@@ -1,26 +1,25 @@
 """A signature as the pages hold it: without its hashes, and with excerpts of bounded length for its arguments."""
 
 from hashlib import blake2s
-from itertools import islice, takewhile
-from operator import attrgetter
+from itertools import islice
 from os.path import commonprefix
 from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
+from msgspec.structs import astuple
 
 from monitor.core.calls.describe import describe_call
 from monitor.core.records.calls import Target
-from monitor.core.records.signatures import Signature, Usual
-from monitor.core.records.types import Opinion, Origin
+from monitor.core.records.signatures import Signature
 from monitor.core.rules import ToolRule
 
 MOST_ARGUMENTS = 40  # of one call
 MOST_CHARACTERS = 400  # of a name, of a value, or of the part of a value that differs
 MOST_REQUEST_CHARACTERS = 4000
 _CONTEXT = 60  # characters on each side of the part that differs
-_FIXED_BYTES = 800
+_FIXED_BYTES = 1000
 
 Excerpt = tuple[str, str, str]  # a value's JSON text before, within and after the part that differs
 
@@ -46,41 +45,9 @@ class Argument(Struct, gc=False):
     observed: Excerpt | None
 
 
-class HeldSignature(Struct, omit_defaults=True, gc=False):
-    """Kinds, severities and concerns are plain text, since a later release may add some."""
+class HeldSignature(Signature, omit_defaults=True, gc=False):
+    """A later release may write kinds, severities and concerns that the types do not list."""
 
-    id: str
-    ts: float
-    agent: str
-    kind: str
-    reason: str
-    attribution: str
-    severity: str
-    step: str | None = None
-    predicted_action: str | None = None
-    observed_action: str | None = None
-    differing_args: tuple[str, ...] = ()
-    confidence: float | None = None
-    concerns: tuple[str, ...] = ()
-    effect: str | None = None
-    refused: bool = False
-    version: str | None = None
-    trace_id: str | None = None
-    session_start: float | None = None
-    sequence: int | None = None
-    action_id: str | None = None
-    effect_source: str | None = None
-    operations: tuple[str, ...] = ()
-    concern_args: tuple[str, ...] = ()
-    unchecked: str | None = None
-    lifted: tuple[str, ...] = ()
-    opinion: Opinion | None = None
-    # The evidence, held only for a call that has had a concern.
-    origins: dict[str, Origin] | None = None
-    usual: dict[str, Usual] | None = None
-    targets: dict[str, list[str]] | None = None  # never cut
-    request: str | None = None
-    # A signature has none of these.
     group: str | None = None  # the id of its shape, if it is high
     allow: tuple[str, ...] = ()  # the `allow` patterns that would have spared it, if any would
     arguments: list[Argument] | None = None
@@ -88,7 +55,9 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
 
     @classmethod
     def of(cls, signature: Signature) -> "HeldSignature":
-        held = cls(*_copied(signature))
+        held = cls(*astuple(signature))
+        held.predicted_hash = held.observed_hash = held.directive = held.manifest_digest = ""
+        held.predicted_args, held.observed_args, held.scope_hash = UNSET, UNSET, None
         differing = signature.differing_args
         predicted, observed = signature.predicted_args or {}, signature.observed_args or {}
         if differing or predicted or observed:
@@ -99,9 +68,10 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
             if predicted or observed:
                 shown = islice(names, MOST_ARGUMENTS)
                 held.arguments = [_argument(name, name in differing, predicted, observed) for name in shown]
-        if held.high or held.lifted:
-            held.origins, held.usual, held.targets = signature.origins, signature.usual, signature.targets or None
-            held.request = _clipped(signature.request, MOST_REQUEST_CHARACTERS) if signature.request else None
+        if not (held.high or held.lifted):  # evidence is held only for a call that has had a concern
+            held.origins, held.usual, held.targets, held.request = None, None, UNSET, UNSET
+        elif signature.request:
+            held.request = _clipped(signature.request, MOST_REQUEST_CHARACTERS)
         if held.high:
             held.group, held.allow = held.shape.id, _sparing_patterns(signature)
         return held
@@ -136,9 +106,6 @@ class HeldSignature(Struct, omit_defaults=True, gc=False):
         if self.arguments or self.origins:
             size += 400 * len(self.arguments or ()) + 2 * len(msgspec.json.encode(self))
         return size
-
-
-_copied = attrgetter(*takewhile("origins".__ne__, HeldSignature.__struct_fields__))
 
 
 def digest(value: object) -> str:

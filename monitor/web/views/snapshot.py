@@ -6,7 +6,6 @@ from math import inf
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
 from msgspec import Struct
 
 from monitor.checks import outcomes
@@ -15,8 +14,8 @@ from monitor.checks.tools import SOURCES, ToolEffect, UncheckedCalls, config_lin
 from monitor.core.records.flags import Flag
 from monitor.core.results import OutcomeKey
 from monitor.stats.arrays import indexed
-from monitor.stats.rates.summary import AgentSummary, Point, ToolSummary
-from monitor.stats.rates.sums import plottable
+from monitor.stats.rates.summary import AgentSummary, ToolSummary
+from monitor.stats.rates.totals import combined
 from monitor.web.views.calls import RunRows, SessionCalls
 from monitor.web.views.fleet import Episode, FleetView
 from monitor.web.views.sessions import HeldSession
@@ -150,8 +149,8 @@ def fleet(
         "now": now,
         "findings": [each._asdict() for each in findings],
         "figures": summary.overall,
-        "timeline": _combined([point for agent in summary.agents for point in agent.timeline]),
-        "drifted": list(episodes),
+        "timeline": combined([point for agent in summary.agents for point in agent.timeline]),
+        "drifted": [name for name, own in episodes.items() if own],
         "effect_sources": SOURCES,
         "agents": [
             AgentData(
@@ -187,19 +186,3 @@ def _tool_data(name: str, summary: ToolSummary | None, found: list[ToolEffect], 
     guesses = {(each.effect == "acts", each.source) for each in found}
     effect = "writes" if guesses == {(True, "default")} else "acts" if guesses == {(False, "name")} else None
     return ToolData(name, summary, found, effect and config_line(name, f'effect = "{effect}"'), gaps)
-
-
-def _combined(points: Sequence[Point]) -> list[Point]:
-    """The timeline of a fleet. Its agents' widths are equal or powers of two, so their points nest in the widest."""
-    if not points:
-        return []
-    times, widths, counts, rates = (
-        np.fromiter(map(attrgetter(name), points), np.float64) for name in ("ts", "seconds", "count", "surprise_rate")
-    )
-    width = float(widths.max())
-    starts, index = np.unique((times - times % width).astype(np.int64), return_inverse=True)
-    judged, surprises = np.bincount(index, counts), np.bincount(index, np.rint(counts * rates))
-    return [
-        Point(float(starts[at]), width, int(judged[at]), float(surprises[at] / judged[at]))
-        for at in plottable(starts, judged.astype(np.float64)).nonzero()[0]
-    ]

@@ -70,7 +70,7 @@ function valueFacts(run, call) {
 }
 
 function whereToLook(id, { ts, step, action_id: actionId, observed_action: tool }) {
-  const by = actionId ? [" with id ", code(actionId)] : step !== undefined && [" at step ", code(step)];
+  const by = actionId ? [" with id ", code(actionId)] : step !== null && [" at step ", code(step)];
   return note(
     ["Values, the request and passages show only with ", code("--include-args"), ". "],
     ["To read them, look in ", joined(site.sources.map(code), " or "), " for session ", code(id)],

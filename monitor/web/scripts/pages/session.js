@@ -72,7 +72,8 @@ function effectOf(call) {
   return effect && html`<span class="${effect === "acts" ? "acts" : "note"}" title="${source}">${effect}</span>`;
 }
 
-function finding({ signature, outcome, action, unchecked = signature?.unchecked }) {
+function finding({ signature, outcome, action, unchecked: tallied }) {
+  const unchecked = tallied ?? signature?.unchecked;
   const blind =
     unchecked &&
     html`<small title="${UNCHECKED.meaning(unchecked)}">unchecked:
@@ -98,7 +99,7 @@ function runSection(run, runs, agent) {
   const day = moment(run.calls[0]?.ts ?? run.start).slice(0, 11);
   const when = (call) => [
     moment(call.ts).replace(day, ""),
-    call.signature?.step !== undefined && small(`step ${call.signature.step}`),
+    call.signature && call.signature.step !== null && small(`step ${call.signature.step}`),
     call.agent !== agent && small("by ", agentLink(call.agent)),
   ];
   function attributes(call) {
