@@ -12,7 +12,7 @@ from monitor.core.records.types import Origin
 from monitor.core.rules import Rules
 from monitor.files.replay import replay
 from monitor.web.views.fleet import FleetView
-from monitor.web.views.groups import groups, members
+from monitor.web.views.groups import groups
 from tests.web.pages import START, events, flag, replayed, signature, visit
 
 HIGH = {"severity": "high", "concerns": ("new_target",)}
@@ -158,8 +158,9 @@ def test_on_open_tasks_few_groups_hold_most_high_sessions_and_their_lines_spare_
         b"\n".join(one.planned for one in read_set(recordings / "open-tasks"))
     )
     sessions = viewed(None, path).sessions
-    largest = sorted(members(each for each in sessions if each.stopped).values(), key=len)[-40:]
-    assert len({each.id for own in largest for each in own}) >= 0.9 * sum(each.stopped for each in sessions)
+    largest = {group.id for group in sorted(groups(sessions), key=lambda group: group.waiting)[-40:]}
+    high = [each for each in sessions if each.stopped]
+    assert sum(not largest.isdisjoint(each.values) for each in high) >= 0.9 * len(high)
 
     # One group of each agent's tool, since a second line for it would have to be merged with the first.
     whole = [one for one in groups(sessions) if one.remedy and one.remedy.spares == one.remedy.calls > 0]

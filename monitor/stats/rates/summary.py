@@ -62,8 +62,7 @@ class CommonDivergence(Struct, frozen=True):
 
 class VersionSummary(Struct, frozen=True):
     version: str | None  # None for the agent's outcomes that had none
-    first_ts: float  # these two are over all time, whatever the window
-    last_ts: float
+    first_ts: float  # over all time, whatever the window
     figures: Figures
 
 
@@ -104,7 +103,6 @@ class AgentSummary(Struct, frozen=True):
 
 
 class Summary(Struct, frozen=True):
-    window: int | None  # seconds; None for all time
     overall: Figures
     agents: list[AgentSummary]  # busiest first
     divergences: list[CommonDivergence]  # commonest first

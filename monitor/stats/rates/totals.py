@@ -44,7 +44,7 @@ class Totals:
         self._bins = RecentSums(4, slots=12)  # count, confidence, hits and squared error, by label and bin
         self._arrivals = RecentSums(2, slots=60)  # count and surprises, by agent
         self._timeline = Timeline(MOST_LABELS + 1)
-        self._first, self._last = np.full(MOST_LABELS + 1, np.inf), np.full(MOST_LABELS + 1, -np.inf)  # `ts`, by label
+        self._first = np.full(MOST_LABELS + 1, np.inf)  # `ts`, by label
         self._all_time: Summary | None = None  # until more is added
 
     def add(self, tally: Tally, at: float = 0.0) -> None:
@@ -58,7 +58,6 @@ class Totals:
         label, agent, outcome = (column[tally.codes] for column in numbers[1:])
 
         np.minimum.at(self._first, label, tally.stamps)
-        np.maximum.at(self._last, label, tally.stamps)
         judged, surprised = tally.rated()
         group = group_of(tally.sessions)
         self._groups.add_at(at, label * GROUPS + group, [_IS_PAIRED[outcome], _IS_DIVERGED[outcome], judged, surprised])
@@ -112,7 +111,7 @@ class Totals:
         for agent, whole in wholes.items():
             by_domain = [DomainSummary(name, figures[tuple(own)]) for name, own in domains[agent].items()]
             by_version = [
-                VersionSummary(name, self._first[own].min().item(), self._last[own].max().item(), figures[tuple(own)])
+                VersionSummary(name, self._first[own].min().item(), figures[tuple(own)])
                 for name, own in versions[agent].items()
                 if versions[agent].keys() != {None}
             ]
@@ -128,7 +127,7 @@ class Totals:
                 )
             )
         agents.sort(key=lambda summary: (-sum(summary.figures.outcomes.values()), summary.agent))
-        return Summary(window, figures[chosen[0]], agents, ranking[:RANKED], coverage(counts), by_tool)
+        return Summary(figures[chosen[0]], agents, ranking[:RANKED], coverage(counts), by_tool)
 
     def _admit(self, kind: OutcomeKey) -> _Numbers:
         """Versions may have half of the labels, since each release brings new ones."""

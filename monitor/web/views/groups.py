@@ -60,18 +60,12 @@ class Group(Struct):
         return not self.waiting, unmodeled, self.refused, always_cleared, not forbidden, -size, self.id
 
 
-def members(sessions: Iterable[HeldSession]) -> dict[Shape, list[HeldSession]]:
-    """A session with calls of several shapes is in each of their groups, so that one cannot hide behind another."""
-    found = defaultdict(list)
-    for session in sessions:
-        for shape in session.shapes:
-            found[shape].append(session)
-    return found
-
-
 def groups(sessions: Iterable[HeldSession], span: tuple[float, float] | None = None) -> list[Group]:
     """Most urgent first. The trends cover `span`, or else the time of all the groups' sessions."""
-    by_shape = members(sessions)
+    by_shape = defaultdict(list)
+    for session in sessions:
+        for shape in session.shapes:  # all of them, so that one cannot hide behind another
+            by_shape[shape].append(session)
     decided = defaultdict(Counter, {shape: Counter(each.decision for each in own) for shape, own in by_shape.items()})
     for earlier, count in (+sessions.left_out).items() if isinstance(sessions, HeldSessions) else ():
         for shape in earlier.shapes:
