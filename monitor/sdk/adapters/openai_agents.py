@@ -44,7 +44,7 @@ from agents.tool import resolve_function_tool_failure_error_function, set_functi
 from agents.tool_context import ToolContext
 
 from monitor.core.conversations.messages import Text
-from monitor.core.conversations.tool_calls import qualified, read_call
+from monitor.core.conversations.tool_calls import opened, qualified, read_call
 from monitor.errors import DivmonError
 from monitor.sdk.adapters.adapter import Adapter, calling_run, declared_effect
 from monitor.sdk.adapters.models import AgentModel, ToolSpec, answer_in, off_loop
@@ -343,16 +343,18 @@ def _model_call(context: Context, item: Any, tools: dict[str, Tool], handoffs: s
     if item.type != "function_call":
         name, args = read_call(item)
         return ModelCall(item.call_id, name or "", args, askable=False)
-    name = qualified(item.namespace, item.name)
+    # As an object, the arguments of a planned call equal its prediction's byte for byte, and need no judging.
+    name, args = qualified(item.namespace, item.name), opened(item.arguments)
     if name in handoffs:
-        return ModelCall(item.call_id, name, item.arguments, "reads", askable=False)
+        return ModelCall(item.call_id, name, args, "reads", askable=False)
     annotations = getattr(tools.get(name), "mcp_annotations", None)
-    effect = declared_effect(name, item.arguments, annotations and {"annotations": annotations.model_dump()})
-    return ModelCall(item.call_id, name, item.arguments, effect, askable=not _always_approved(context, name))
+    effect = declared_effect(name, args, annotations and {"annotations": annotations.model_dump()})
+    return ModelCall(item.call_id, name, args, effect, askable=not _always_approved(context, name))
 
 
 def _call(context: ToolContext[Any]) -> ModelCall:
-    return ModelCall(context.tool_call_id, qualified(context.tool_namespace, context.tool_name), context.tool_arguments)
+    name = qualified(context.tool_namespace, context.tool_name)
+    return ModelCall(context.tool_call_id, name, opened(context.tool_arguments))
 
 
 def _name(offered: Tool | Agent[Any] | Handoff[Any, Any]) -> str:
