@@ -254,6 +254,7 @@ def test_a_group_is_reviewed_at_once_and_a_review_is_hard_to_undo(browser, proce
             run(name, "send_report", "delete_account")
             assert gate.wait(name, 60).severity == "high"
         page.goto(f"{ui.url}/group?id={group}")
+        expect(page.locator("#reviews")).to_contain_text("Clearing leaves out 3 sessions")
         page.locator("#variants tr", has_text="delete_account").get_by_role("link", name="3 sessions").click()
         expect(page.locator("#variant")).to_contain_text("also in delete_account")
         variant = page.url.rpartition("=")[2]

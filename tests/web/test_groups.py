@@ -13,7 +13,7 @@ from monitor.core.rules import Rules
 from monitor.files.replay import replay
 from monitor.web.views.fleet import FleetView
 from monitor.web.views.groups import groups
-from tests.web.pages import START, events, flag, replayed, signature, visit
+from tests.web.pages import MARKUP, START, events, flag, replayed, signature, visit
 
 HIGH = {"severity": "high", "concerns": ("new_target",)}
 AGENT = 'the "teller".v2'
@@ -85,14 +85,14 @@ def test_a_concern_whose_signature_is_not_at_hand_is_a_group_of_its_own():
 def test_a_rare_value_in_a_large_group_shows_as_a_variant_on_its_first_page(page, tmp_path):
     made = {f"s{number}": [mail("bo@example.org")] for number in range(150)}
     made |= {"rare": [mail("eve@example.net")], "both": [mail("bo@example.org"), mail("eve@example.net")]}
-    made["mixed"] = [mail("bo@example.org"), delete("ledger")]
+    made["mixed"] = [mail("bo@example.org"), delete(f"ledger {MARKUP}")]
     predictions = [each for name in made for each in events(name, mail("ann@example.com"))]
     actions = [each for name, calls in made.items() for each in events(name, *calls, ts=START + 9)]
     visit(page, replayed(tmp_path, predictions, actions, "--include-args"), "groups")
     page.get_by_role("link", name="send_email").click()
     expect(page.locator("#variants tbody tr")).to_have_count(4)
     assert sorted(" ".join(each.split()) for each in page.locator("#variants tbody tr").all_inner_texts()) == [
-        "1 session bo@example.org also in delete_file ledger",
+        f"1 session bo@example.org also in delete_file ledger {MARKUP}",
         "1 session bo@example.org, eve@example.net",
         "1 session eve@example.net",
         "150 sessions bo@example.org",

@@ -136,8 +136,10 @@ function groupReview(group, rows, variant) {
     !waiting.length,
   );
   const left = `Clearing leaves out ${counted(mixed, "session")} in another group too. Open each one's variant.`;
+  const variants = new Set(shown.map((row) => row.variant)).size;
+  const spread = variants > 1 && note(`Clearing covers ${number(variants)} variants. Read a session of each first.`);
   const title = `Review the ${variant ? "variant's" : "group's"} sessions that are waiting`;
-  return section("reviews", title, form, mixed > 0 && note(left));
+  return section("reviews", title, form, spread, mixed > 0 && note(left));
 }
 
 // The values that put a session in this group, and then its other groups with theirs.
