@@ -43,6 +43,7 @@ class _Call(Struct):
     watermark: float
     order: Order
     results: Results
+    live: bool = False  # the watermark is close behind, so it costs little to wait for it and trust no key
     trial: tuple[Analyzer, list[Flag]] | None = None  # an analyzer of which only the flags are looked at
 
 
@@ -97,7 +98,7 @@ class Engine:
         call = self._begin(now, watermark, order, results)
         journal, stored, urgent = self._journal, self.entries.stored, self.store.urgent
         # In a backlog the watermark trails far behind, and the records would only pile up.
-        live = order is not Order.COMPLETE and 0 <= now - watermark < LONGEST_WAIT
+        live = call.live = order is not Order.COMPLETE and 0 <= now - watermark < LONGEST_WAIT
         for session_id, records in batch:
             # A prediction could be for an action that waits, but another action gains nothing by haste.
             calm = session_id not in urgent or (records[0].is_action and session_id in self.waiting)
@@ -167,7 +168,8 @@ class Engine:
                 repeatable = repeatable and self.store.is_recent(session_id)
                 session = self.store.take(session_id)
             records = receive(session, records, arrived) if records else session.buffer.records
-            if records and (released := self._reorderer.release(session, call.watermark, call.order)):
+            order = Order.NONE if call.live else call.order
+            if records and (released := self._reorderer.release(session, call.watermark, order)):
                 call.analyzer.apply(session, released, call.now)
             if session.buffer.records:
                 # No deadline fires meanwhile, since records that precede the deadline may be missing too.

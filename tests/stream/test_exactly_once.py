@@ -8,7 +8,7 @@ import pytest
 from monitor.broker.protocol.connection import Unavailable
 from monitor.stream.read import scheduler
 from monitor.stream.state import changelog
-from tests.core.driver import A, P
+from tests.core.driver import A, P, R
 from tests.faults.traffic import KEYINGS, fleet, sent
 
 GRACE = 4
@@ -83,6 +83,15 @@ def test_a_few_careless_producers_are_noticed_in_the_backlog_of_a_first_start(de
     keyings = cycle([("murmur2", "any"), *[("murmur2", "murmur2")] * 3])
     deployment.send(fleet(seed, 1200, lambda _: next(keyings), clocks={"a": 0}))
     deployment.start()
+    deployment.assert_equals_replay()
+
+
+def test_the_first_session_that_is_keyed_in_two_ways_is_in_order_on_live_traffic(deploy):
+    deployment = deploy(8, grace=GRACE)
+    deployment.start()
+    deployment.advance(5)
+    keyed = [P(1, "pay"), P(3, "read"), A(4, "list"), P(5, "read"), R(6, "session-end")]
+    deployment.send([sent(A(2, "pay"), "crc32"), *map(sent, keyed)])
     deployment.assert_equals_replay()
 
 
