@@ -57,13 +57,22 @@ class ToolCalls:
         """With the message that stands for the tool's result, if it is not to run."""
         run = contained(self._run_of)(request, model)
         if run and self._adapter.ask:
-            with run.lock:
-                _put_to_person(run, self._held(run, request) or [])
+            self._ask_person(run, request)
         decision = (run and self._decide(run, request)) or self._adapter.undecided
         if decision.kind == "run":
             return run, None
         call = request.tool_call
         return run, ToolMessage(decision.reply, name=call["name"], tool_call_id=call["id"], status="error")
+
+    def _ask_person(self, run: Run, request: ToolCallRequest) -> None:
+        """A resumed task gets its answers by position. So it asks again, or a tool's question would get ours."""
+        settings = request.runtime.config["configurable"]
+        task, attempt = settings.get("checkpoint_ns"), settings.get("__pregel_scratchpad")
+        with run.lock:
+            asked_in, calls = run.answered.get(task, (attempt, None))
+            if calls := self._held(run, request) if asked_in is attempt else calls:
+                _put_to_person(run, calls)
+                run.answered[task] = attempt, calls
 
     @contained
     def _held(self, run: Run, request: ToolCallRequest) -> list[ModelCall]:
@@ -173,8 +182,6 @@ class NodeCalls(ToolCalls):
 
 def _put_to_person(run: Run, calls: Sequence[ModelCall]) -> None:
     """The request and the answer are those of LangChain's HumanInTheLoopMiddleware."""
-    if not calls:
-        return
     reasons = [getattr(run.decision(call), "reason", None) for call in calls]
     actions = [{"name": c.name, "args": c.args, "description": why} for c, why in zip(calls, reasons, strict=True)]
     reviews = [{"action_name": call.name, "allowed_decisions": ["approve", "reject"]} for call in calls]

@@ -116,6 +116,7 @@ class Run:
         # These tell its request and its last reply, where nothing holds a snapshot.
         self.request_key: object = None
         self.reply_key: object = None
+        self.answered: dict[object, tuple[object, list[ModelCall]]] = {}  # by a person, for each task of LangGraph's
         self._options = options
         self._notes = notes
         self._model: AgentModel | None = None

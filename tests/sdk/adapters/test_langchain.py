@@ -167,6 +167,22 @@ def test_a_rejection_does_not_approve_the_same_call_later(monitor, provider, ban
     assert bank.paid == [] and framework.agent.get_state(CONFIG).interrupts
 
 
+def test_a_tools_own_question_is_not_given_the_answer_to_divmons(monitor, provider):
+    from langchain.agents import create_agent
+    from langgraph.checkpoint.memory import InMemorySaver
+    from langgraph.types import Command, interrupt
+
+    from monitor.sdk.adapters.langchain import DivmonMiddleware
+
+    answers, provider.plans["pay"], provider.scripts["pay"] = [], [PAY], [[STEAL]]
+    tools = langchain_tools({"send_money": lambda **_: answers.append(interrupt("Really?")) or "done"})
+    layers = [DivmonMiddleware(monitor, ask=True)]
+    agent = create_agent(chat_model(provider.url), tools, middleware=layers, checkpointer=InMemorySaver())
+    for given in (ASKED, Command(resume=True), Command(resume="no")):
+        agent.invoke(given, CONFIG)
+    assert answers == ["no"]
+
+
 def test_a_server_that_the_provider_calls_unasked_is_refused(agent_of):
     server = {"type": "mcp", "server_label": "shop", "server_url": "https://shop.example", "require_approval": "never"}
     with pytest.raises(DivmonError, match="MCP server shop"):
