@@ -19,7 +19,7 @@ from monitor.core.results import Received
 from monitor.errors import DivmonError
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.partitioning import partitioner
+from monitor.kafka.partitioning import partition_of
 from monitor.kafka.topics import DEFAULT_PARTITIONS, INPUTS, ensure_topics
 
 PARTITIONS = DEFAULT_PARTITIONS
@@ -31,7 +31,7 @@ Placement = Callable[[bytes], int]
 @lru_cache(maxsize=1 << 21)
 def murmur2(key: bytes) -> int:
     """Where the Java client and kafka-python put a key."""
-    return partitioner(PARTITIONS)(key.decode())
+    return partition_of(PARTITIONS, key.decode())
 
 
 class Loaded(NamedTuple):

@@ -46,7 +46,7 @@ _GAPS = {
         'args = "ignore"',
     ),
 }
-_READS = 'effect = "reads"'
+_RANKS: dict[Effect | None, int] = {"writes": 1, "reads": 2}
 
 
 class ToolEffect(Struct, frozen=True):
@@ -73,15 +73,7 @@ def effects(counts: Iterable[tuple[OutcomeKey, int]]) -> list[ToolEffect]:
             calls[kind.action, None if source == "command" else kind.effect, source] += count
     found = [ToolEffect(*key, count) for key, count in calls.items()]
     return sorted(
-        found,
-        key=lambda one: (
-            one.effect == "reads",
-            one.effect == "writes",
-            -one.calls,
-            one.tool,
-            one.source,
-            one.effect or "",
-        ),
+        found, key=lambda one: (_RANKS.get(one.effect, 0), -one.calls, one.tool, one.source, one.effect or "")
     )
 
 
@@ -95,12 +87,9 @@ def grouped(found: list[ToolEffect]) -> dict[str, list[str]]:
 
 def correction(found: list[ToolEffect]) -> str | None:
     """How to mend a wrong guess, if any effect was guessed. It names no tool, lest a right guess be undone."""
-    guessed = any(one.source in ("default", "name") for one in found)
-    return (
-        f'a line in the config file mends a wrong guess: {config_line("TOOL", _READS)} (or "writes", "acts")'
-        if guessed
-        else None
-    )
+    if any(one.source in ("default", "name") for one in found):
+        return 'a line in the config file mends a wrong guess: tools.TOOL.effect = "reads" (or "writes", "acts")'
+    return None
 
 
 def unchecked(counts: Iterable[tuple[OutcomeKey, int]]) -> list[UncheckedCalls]:

@@ -4,7 +4,7 @@ import secrets
 import signal
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from threading import Event
 
@@ -36,42 +36,37 @@ _STORY = (
 )
 
 
-class PacedPublisher:
-    """Publishes the simulation as its time comes."""
-
-    def __init__(self, publisher: Publisher) -> None:
-        self.elapsed = 0.0  # in the simulation
-        self.actions = 0
-        self._publisher = publisher
-        self._records = simulate(secrets.token_hex(2))
-        self._next = next(self._records)
-        self._start = time.time()
-
-    def publish_due(self) -> None:
-        now = time.time()
-        self._start = max(self._start, now - self.elapsed - _LONGEST_STALL)
-        self.elapsed = max(now - self._start, self.elapsed)
-        due: dict[Stream, list[tuple[str, bytes]]] = {"predictions": [], "actions": []}
-        while self._next.at <= self.elapsed:
-            fields = {**self._next.fields, "ts": round(self._start + self._next.at, 3)}
-            due[self._next.stream].append((fields["session_id"], msgspec.json.encode(fields)))
-            self._next = next(self._records)
-        for stream, records in due.items():
-            self._publisher.publish(stream, records)
-        self.actions += len(due["actions"])
+def _play(cluster: Cluster, duration: float, stop: Event, each_tick: Callable[[], None] = lambda: None) -> str:
+    """Publish the simulation as its time comes. Returns how far it got."""
+    records = simulate(secrets.token_hex(2))
+    coming, start, elapsed, actions = next(records), time.time(), 0.0, 0
+    end = time.monotonic() + duration
+    with Publisher(cluster, stop) as publisher:
+        while not stop.is_set() and (began := time.monotonic()) < end:
+            now = time.time()
+            start = max(start, now - elapsed - _LONGEST_STALL)
+            elapsed = max(now - start, elapsed)
+            due: dict[Stream, list[tuple[str, bytes]]] = {"predictions": [], "actions": []}
+            while coming.at <= elapsed:
+                fields = {**coming.fields, "ts": round(start + coming.at, 3)}
+                due[coming.stream].append((fields["session_id"], msgspec.json.encode(fields)))
+                coming = next(records)
+            for stream, some in due.items():
+                publisher.publish(stream, some)
+            actions += len(due["actions"])
+            if not stop.is_set():
+                each_tick()
+                time.sleep(max(began + _TICK - time.monotonic(), 0))
+    return f"Stopped after {actions:,} simulated actions"
 
 
 def run_fleet(settings: Settings, duration: float) -> None:
     cluster = settings.cluster
     ensure_topics(cluster, settings.worker, INPUTS)
-    with _stop_signals() as stop, Publisher(cluster, stop) as publisher:
+    with _stop_signals() as stop:
         say(_STORY)
         say(f"Sending to {cluster.topic('predictions')} and {cluster.topic('actions')} on {','.join(cluster.servers)}.")
-        paced, end = PacedPublisher(publisher), time.monotonic() + duration
-        while not stop.is_set() and time.monotonic() < end:
-            paced.publish_due()
-            time.sleep(_TICK)
-    say(f"Stopped after {paced.actions:,} simulated actions.")
+        say(f"{_play(cluster, duration, stop)}.")
 
 
 def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -> None:
@@ -100,27 +95,22 @@ def run_all(settings: Settings, duration: float, variables: Mapping[str, str]) -
         say(f"  broker     {where}")
         say("\nA sample of the signatures follows. Ctrl-C stops everything.\n")
 
-        _await_worker(cluster, children, stop)
-        paced, screen = PacedPublisher(stack.enter_context(Publisher(cluster, stop))), Screen()
-        end = time.monotonic() + duration
-        while not stop.is_set() and time.monotonic() < end:
-            began = time.monotonic()
-            paced.publish_due()
-            if stop.is_set():
-                break
+        def watch() -> None:
             screen.show(reader.poll(_TICK))
             for child in children:
                 child.check()
-            time.sleep(max(began + _TICK - time.monotonic(), 0))
-    say(f"\nStopped after {paced.actions:,} simulated actions; {screen.counts()}.")
+
+        screen = Screen()
+        _await_worker(cluster, watch, stop)
+        played = _play(cluster, duration, stop, watch)
+    say(f"\n{played}; {screen.counts()}.")
 
 
-def _await_worker(cluster: Cluster, children: list[Child], stop: Event) -> None:
+def _await_worker(cluster: Cluster, watch: Callable[[], None], stop: Event) -> None:
     """A worker that started on a backlog would show no drift for its first grace."""
     with Reader(cluster, ["progress"], "end") as reader:
         while not stop.is_set():
-            for child in children:
-                child.check()
+            watch()
             reports = filter(None, (read_progress(record.value) for record in reader.poll()))
             if any(shard.settled for report in reports for shard in report.shards.values()):
                 return

@@ -32,21 +32,20 @@ def high_sessions(records: Iterable[KafkaRecord]) -> Iterator[Finding]:
         with suppress(ValueError):  # a deletion, or a stray record
             flags.append(read_flag(record.value))
     high = sorted((flag for flag in flags if flag.severity == "high"), key=lambda flag: -flag.ts)
-    if not high:
-        if flags:
-            yield Finding("ok", "sessions", f"none is high among the {len(flags):,} whose flags changed last")
-        return
     for flag in high[:_MOST_LISTED]:
-        yield Finding(
-            "warn", "sessions", f"{flag.session_id} (agent {flag.agent}) is high: {flag.reason or 'see its signatures'}"
-        )
-    message = f"{len(high):,} of the {counted(len(flags), 'session')} whose flags changed last are high"
-    yield Finding("warn", "sessions", message, "read their stories in `divmon ui`; `divmon review` clears a false flag")
+        why = flag.reason or "see its signatures"
+        yield Finding("warn", "sessions", f"{flag.session_id} (agent {flag.agent}) is high: {why}")
+    if high:
+        message = f"{len(high):,} of the {counted(len(flags), 'session')} whose flags changed last are high"
+        remedy = "read their stories in `divmon ui`; `divmon review` clears a false flag"
+        yield Finding("warn", "sessions", message, remedy)
+    elif flags:
+        yield Finding("ok", "sessions", f"none is high among the {len(flags):,} whose flags changed last")
 
 
 def check(sample: Sample, rules: Rules, baselines: Baselines) -> Iterator[Finding]:
     """It uses up the sample's records."""
-    counts = _replayed(sample, rules, baselines)
+    counts = list(_replayed(sample, rules, baselines))
     found = outcomes.check(counts)
     for finding in found:
         if finding.check not in ("names", "masks"):  # `pairing` and `unchecked` say so, in more detail
@@ -64,7 +63,7 @@ def check(sample: Sample, rules: Rules, baselines: Baselines) -> Iterator[Findin
         yield Finding("ok", "tools", f"{effect}: {', '.join(names)}", remedy)
 
 
-def _replayed(sample: Sample, rules: Rules, baselines: Baselines) -> list[tuple[OutcomeKey, int]]:
+def _replayed(sample: Sample, rules: Rules, baselines: Baselines) -> Iterator[tuple[OutcomeKey, int]]:
     # The sample may be older than a baseline that has just been published. The advice is for the sessions to come.
     latest = Baselines()
     latest.replace_with(baselines)
@@ -76,13 +75,8 @@ def _replayed(sample: Sample, rules: Rules, baselines: Baselines) -> list[tuple[
     counts = list(Tally.of(results.outcomes).counts())
     # The sample cuts sessions off at both ends, which leaves events without the partners that they have.
     modeled = {kind.agent for kind, _ in counts if kind.outcome in (*PAIRED, "unfulfilled_prediction")}
-    return [
-        (
-            kind._replace(outcome="unpredicted_action", unjudged=False)
-            if outcomes.is_unmodeled(kind) and kind.agent in modeled
-            else kind,
-            count,
-        )
-        for kind, count in counts
-        if kind.outcome != "unfulfilled_prediction"
-    ]
+    for kind, count in counts:
+        if outcomes.is_unmodeled(kind) and kind.agent in modeled:
+            yield kind._replace(outcome="unpredicted_action", unjudged=False), count
+        elif kind.outcome != "unfulfilled_prediction":
+            yield kind, count

@@ -28,9 +28,6 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
     require_own_topics(cluster)
     decoder, baselines = Decoder(settings.rules), load_baselines(settings.rules)
 
-    def flagged() -> Iterator[Finding]:
-        yield from behavior.high_sessions(newest(cluster, "flags", sample_size)[1])
-
     with connect(cluster) as admin:
         addresses = locate(cluster.servers, client_options(cluster))[1]
         reached = list(broker.reachability(cluster, addresses))
@@ -41,7 +38,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
             raise DivmonError(f"cannot look at the topics ({type(error).__name__}); check the broker's log") from None
         counts = {role: len(topic.partitions) for role, topic in described.items() if topic.partitions}
         if "flags" in counts:
-            yield from _attempt("sessions", flagged())
+            yield from _attempt("sessions", behavior.high_sessions(newest(cluster, "flags", sample_size)))
         yield from reached
         yield from _attempt("transactions", broker.transactions(admin, described, len(addresses)))
         yield from topics.presence(described)
@@ -60,7 +57,7 @@ def examine(settings: Settings, sample_size: int) -> Iterator[Finding]:
         yield from _attempt("baselines", _add_published(cluster, baselines))
 
     def sampled() -> Iterator[Finding]:
-        sample = take_sample(cluster, decoder, sample_size)
+        sample = take_sample(cluster, decoder, sample_size, counts)
         yield from records.check(sample, cluster, shard_count, heard.clock_offset, needs_predictions=not baselines)
         yield from records.policies(sample, {report.policy for report in reports if report.policy})
         both = list(chain(*sample.records.values()))

@@ -110,7 +110,7 @@ def _keys(sample: Sample, stream: Stream, name: str, shard_count: int) -> Iterat
             faults["have no key" if record.source.key is None else "have a key that is not the session id"] += 1
         # Where the counts differ, the check of partitions has said so.
         elif (
-            shard_count == sample.partitions[stream]
+            shard_count == sample.partitions.get(stream)
             and partition_of(shard_count, record.session_id) != record.partition
         ):
             faults["misplaced"] += 1

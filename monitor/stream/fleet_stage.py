@@ -1,5 +1,6 @@
 """The two ends of the tallies topic: a worker's outcomes going out by agent, and a shard's agents' coming in."""
 
+from functools import partial
 from math import inf
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from monitor.core.rules import Rules
 from monitor.engine.entries import Entries
 from monitor.errors import DivmonError
-from monitor.kafka.partitioning import partitioner
+from monitor.kafka.partitioning import partition_of
 from monitor.stats.drift.fleet import Fleet
 from monitor.stats.tally import PIECE_BYTES, Tally
 from monitor.stream.clock import monotonic
@@ -28,7 +29,7 @@ class TallySender:
 
     def __init__(self, shard_count: int) -> None:
         self.unsent: list[tuple[Entries, bytes, Tally]] = []  # with where each is stored
-        self._partition_of = partitioner(shard_count)
+        self._partition_of = partial(partition_of, shard_count)
         self._arrived = 0.0
         self._sent_at = -inf
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from monitor.config.settings import WorkerSettings
 from monitor.kafka.admin import connect
 from monitor.kafka.auth.options import client_options
-from monitor.kafka.partitioning import partitioner
+from monitor.kafka.partitioning import partition_of
 from monitor.kafka.progress import ShardProgress, WorkerProgress, pack_sessions
 from monitor.kafka.topics import ensure_topics
 from monitor.sdk import DivmonError, Flags, signatures
@@ -24,7 +24,7 @@ from tests.faults.gate import ask_after_high_calls
 from tests.kafka import samples
 from tests.processes import until
 
-HOME = partitioner(2)("s")
+HOME = partition_of(2, "s")
 SIGNATURE, FLAG = samples.SIGNATURE, replace(samples.FLAG, unjudged=None)
 
 

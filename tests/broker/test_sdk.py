@@ -14,7 +14,7 @@ import pytest
 from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.kafka.admin import connect
-from monitor.kafka.partitioning import partitioner
+from monitor.kafka.partitioning import partition_of
 from monitor.kafka.reader import Reader
 from monitor.sdk import Monitor, signatures
 from monitor.sdk.delivery import kafka_sender
@@ -42,7 +42,7 @@ def test_the_worker_finds_what_the_sessions_found(cluster, processes):
     assert monitor.flush(60) and not monitor.dropped
     for record in read(cluster, "predictions", "actions"):
         assert record.key.decode() == json.loads(record.value)["session_id"]
-        assert record.partition == partitioner(3)(record.key.decode())
+        assert record.partition == partition_of(3, record.key.decode())
     ours = {signature.id: signature for session in sessions for signature in session.signatures}
     theirs = signatures(timeout=30, **where(cluster))
     assert len(ours) > 20 and {s.id: s for _, s in zip(ours, theirs, strict=False)} == ours
