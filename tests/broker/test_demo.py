@@ -55,7 +55,7 @@ def test_the_demo_shows_the_incident_and_stops_on_ctrl_c(demo, tmp_path):
     assert re.search("signature HIGH +support-desk-.* (anomaly|unplanned_effect|new_target) ", started.output)
     page, metrics = re.findall(r"http://\S+", started.output)
     assert 'agent="bookkeeper"' in get(metrics)[1]
-    until(lambda: "support-desk" in get(page)[1])
+    until(lambda: "support-desk" in get(page + "data/groups")[1])
 
     children = family(started.pid)
     assert len(children) == 4  # the worker, the page, the broker and its keeper
