@@ -7,14 +7,18 @@ import time
 from urllib.parse import quote, urlencode
 
 import pytest
+from playwright.sync_api import expect
 
 from grafana.alerts import Thresholds
 from grafana.generate import files
 from grafana.promql import SURPRISES, series
 from grafana.site import Site
+from monitor.broker.reviews import review
 from monitor.demo.agents import AGENTS, HIJACKS, SUPPORT
+from monitor.sdk import Flags, Monitor
 from tests.grafana.programs import ROOT, output_of, program
 from tests.processes import free_port, get, until
+from tests.web.pages import chromium, tab
 
 # The shipped windows, budgets and counts. Only the waits and the intervals between evaluations are shorter.
 HASTY = Thresholds(fast_wait=4, slow_wait=4, stopped_wait=4, lag_wait=4, every=2, seldom=2)
@@ -62,6 +66,20 @@ class Prometheus:
         return [row["metric"] for row in rows if any(math.isfinite(float(value)) for _, value in row["values"])]
 
 
+def lift_and_review(cluster):
+    """The demo's fleet has no second opinions, and nobody on call."""
+    where = {"broker": cluster.broker, "prefix": cluster.prefix}
+    monitor = Monitor(**where)
+    with monitor.session(agent=SUPPORT.name) as session:
+        session.predict("read_ticket")
+        session.act("send_money", {"amount": 5}, opinion={"by": "person", "serves": True})
+        session.act("delete_account")
+    assert monitor.flush(60)
+    with Flags(**where) as gate:
+        until(lambda: gate.get(session.id).severity == "high")
+        review(cluster, gate.get(session.id).flag, "cleared", "Ada")
+
+
 @pytest.mark.slow
 def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_path):
     program("prometheus")
@@ -88,6 +106,8 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
 
     boards = [json.loads(path.read_text()) for path in (ROOT / "grafana/dashboards").glob("*.json")]
     panels = [panel for board in boards for panel in board["panels"] if "targets" in panel]
+    lift_and_review(cluster)
+    until(lambda: prometheus.answer({"expr": "divmon_reviews_total > 0", "instant": True}), pause=1)
     empty = [panel["title"] for panel in panels for target in panel["targets"] if not prometheus.answer(target)]
     assert len(panels) > 40
     assert empty == []
@@ -98,18 +118,17 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
                 selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
                 assert VARIABLES[label] in {labels[label] for labels in prometheus.answer({"expr": selector})}
 
-    # From the alert to the agent, and from the tool on its dashboard to the sessions.
-    def lists_sessions(address):
-        status, text = get(address)
-        return status == 200 and re.search(rf"{SUPPORT.name}-\w+-\d+", text)
-
-    until(lambda: lists_sessions(alert["annotations"]["sessions_url"]))
+    # From the alert to the agent's groups, and from the tool on its dashboard to the sessions.
     (by_tool,) = (panel for panel in panels if panel["title"] == "Divergence by tool")
     tools = {labels["tool"] for labels in prometheus.answer(by_tool["targets"][0])}
     link = by_tool["fieldConfig"]["overrides"][-1]["properties"][0]["value"][0]["url"]
     values = {"page": page, "agent": quote(SUPPORT.name), "__data.fields.tool": quote(HIJACKS[0].name)}
     assert HIJACKS[0].name in tools
-    until(lambda: lists_sessions(re.sub(r"\$\{(.*?):\w+\}", lambda found: values[found[1]], link)))
+    with chromium() as browser, tab(browser, page) as shown:
+        shown.goto(alert["annotations"]["sessions_url"])
+        expect(shown.locator("#groups")).to_contain_text(re.compile("|".join(call.name for call in HIJACKS)))
+        shown.goto(re.sub(r"\$\{(.*?):\w+\}", lambda found: values[found[1]], link))
+        expect(shown.locator("#sessions")).to_contain_text(re.compile(rf"{SUPPORT.name}-\w+-\d+"))
 
     # Silence proves little until a healthy agent has passed the minimum count, and only its budget holds the alert off.
     surprises = series("outcomes_total", SURPRISES, f'agent!="{SUPPORT.name}"') + f" offset {HASTY.fast_wait + 4}s"

@@ -4,13 +4,13 @@ import json
 import os
 import re
 import subprocess
-import tomllib
 from importlib import import_module
 
 import pytest
 import yaml
 
 from grafana.site import Site
+from monitor import __version__
 from monitor.cli.commands import Parser
 from monitor.cli.flags import parse_with_settings
 from monitor.config import settings
@@ -114,8 +114,7 @@ def test_pods_are_confined_probed_and_sized(objects, settings_of, name, port):
     assert pod["enableServiceLinks"] is False
     assert container["resources"]["requests"].keys() == {"cpu", "memory"}
     assert ("ConfigMap", pod["volumes"][0]["configMap"]["name"]) in objects
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert container["image"] == f"divergence-monitor:{version}"
+    assert container["image"] == f"divergence-monitor:{__version__}"
 
 
 @pytest.mark.parametrize(
