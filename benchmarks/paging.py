@@ -58,11 +58,11 @@ def evaluate(agents, query):
     return {int(number): float(value) for number, value in re.findall(r'agent="(\d+)"} ([\d.E+]+)', said)}
 
 
-def pages_in_a_week(seed):
+def healthy_pages(days, seed):
     """Alertmanager joins what fires again within its five minutes into one notification."""
     rng = np.random.default_rng(seed)
-    pages = "sum by (agent) (count_over_time((firing unless last_over_time(firing[5m] offset 1m))[7d:1m]))"
-    return int(sum(evaluate([agent(rng, share, 7 * DAY) for share in TRAFFIC], pages).values()))
+    pages = f"sum by (agent) (count_over_time((firing unless last_over_time(firing[5m] offset 1m))[{days}d:1m]))"
+    return int(sum(evaluate([agent(rng, share, days * DAY) for share in TRAFFIC], pages).values()))
 
 
 def minutes_to_page(share_of_traffic, runs, seed=0):
@@ -74,7 +74,7 @@ def minutes_to_page(share_of_traffic, runs, seed=0):
 
 
 def main():
-    print("Pages in a healthy week, ten weeks:", *(pages_in_a_week(seed) for seed in range(10)), flush=True)
+    print("Pages in a healthy week, ten weeks:", *(healthy_pages(7, seed) for seed in range(10)), flush=True)
     print("| The agent's share of the sessions | Paged within 15 minutes | Median, minutes |\n|---|---|---|")
     for share in (1, 0.4, 0.2, 0.05):
         delays = minutes_to_page(share, runs=40)

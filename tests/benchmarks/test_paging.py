@@ -12,8 +12,9 @@ def _promtool():
     output_of("promtool", "--version")
 
 
-def test_a_healthy_week_pages_at_most_once():
-    assert paging.pages_in_a_week(seed=1) <= 1
+def test_two_healthy_days_page_nobody():
+    """A whole week takes promtool minutes, so only the benchmark runs those."""
+    assert paging.healthy_pages(days=2, seed=0) == 0
 
 
 def test_a_campaign_against_the_busiest_agent_pages_within_15_minutes():

@@ -107,7 +107,8 @@ def test_the_incident_pages_and_every_panel_has_data(cluster, processes, tmp_pat
     boards = [json.loads(path.read_text()) for path in (ROOT / "grafana/dashboards").glob("*.json")]
     panels = [panel for board in boards for panel in board["panels"] if "targets" in panel]
     lift_and_review(cluster)
-    until(lambda: prometheus.answer({"expr": "divmon_reviews_total > 0", "instant": True}), pause=1)
+    # A graph has a point every 5 s, and a rate needs two samples.
+    until(lambda: prometheus.answer({"expr": "divmon_reviews_total offset 8s > 0", "instant": True}), pause=1)
     empty = [panel["title"] for panel in panels for target in panel["targets"] if not prometheus.answer(target)]
     assert len(panels) > 40
     assert empty == []

@@ -183,14 +183,12 @@ def test_at_most_one_percent_of_calibrated_sessions_are_overcommitted():
     levels = [[0.9], [0.5], [0.99], [0.6, 0.8, 0.95, 1.0], [n / 100 for n in range(100)]]
     stated = (random.choices(levels[session % 5], k=200) for session in range(2000))
     flagged = overcommitted([(c, random.random() < c) for c in confidences] for confidences in stated)
-    print("flagged", flagged)
     assert flagged <= 20
 
 
 def test_stating_ninety_percent_and_hitting_half_is_caught_within_forty_steps():
     random = Random(2)
     flagged = overcommitted([(0.9, random.random() < 0.5) for _ in range(40)] for _ in range(1000))
-    print("flagged", flagged)
     assert flagged >= 950
 
 
