@@ -57,9 +57,9 @@ def _without_the_users_settings():
         yield
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def broker(tmp_path_factory):
-    """The address of DIVMON_TEST_BROKER, or of an embedded broker."""
+    """The address of DIVMON_TEST_BROKER, or of a new embedded broker, whose CPU time grows with all that it holds."""
     if address := os.environ.get("DIVMON_TEST_BROKER"):
         yield address
     else:
