@@ -12,7 +12,13 @@ from monitor.ports import require_free
 
 HOST = "127.0.0.1"
 # The shell stops the broker when its standard input closes, so the broker cannot outlive us even if we are killed.
-_KEEPER = '"$@" & broker=$!; read -r _; kill "$broker"; wait "$broker"'
+# After a bare signal, noida-db acknowledges records while it saves, and loses them. Its `stop` closes the port first.
+# That command reaches whichever broker has the folder, so the shell gives it only after a line says that ours started.
+_KEEPER = """
+"$1" start --only kafka --data-dir "$2" --host "$3" --kafka-port "$4" & broker=$!
+if read -r _; then read -r _; "$1" stop kafka --data-dir "$2"; fi
+kill "$broker"; wait "$broker"
+"""
 _START_SECONDS = 30
 
 
@@ -38,14 +44,14 @@ class EmbeddedBroker:
         remedy = f"use the broker there with --broker {self.address}, or choose another --embedded-port"
         self.port = require_free(HOST, self.port, remedy)
         log = self.data_dir / "broker.log"
-        command = [str(files("noida_db") / "noida-db"), "start", "--only", "kafka", "--host", HOST]
-        command += ["--kafka-port", str(self.port), "--data-dir", str(self.data_dir)]
+        arguments = [str(each) for each in (files("noida_db") / "noida-db", self.data_dir, HOST, self.port)]
         try:
             # The topics hold argument values, so they are for this user alone.
             self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
             with log.open("wb") as output:
                 self.keeper = subprocess.Popen(
-                    ["sh", "-c", _KEEPER, "sh", *command],
+                    ["sh", "-c", _KEEPER, "sh", *arguments],
+                    bufsize=0,
                     stdin=subprocess.PIPE,
                     stdout=output,
                     stderr=output,
@@ -60,6 +66,8 @@ class EmbeddedBroker:
                 self.stop()
                 raise DivmonError(f"the embedded broker did not start: {complaint or f'see {log}'}")
             time.sleep(0.02)
+        assert self.keeper.stdin
+        self.keeper.stdin.write(b"started\n")
 
     def stop(self) -> None:
         """Returns once the broker has saved its data and gone."""
