@@ -1,3 +1,4 @@
+import gc
 import os
 import uuid
 from pathlib import Path
@@ -14,6 +15,16 @@ MATERIAL = Path(os.environ.get("DIVMON_TEST_MATERIAL") or Path(__file__).resolve
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="run the tests that are marked slow too")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every agent framework. The garbage collector need not walk those objects again and again."""
+    gc.set_threshold(50_000)
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
 
 
 def pytest_collection_modifyitems(config, items):
