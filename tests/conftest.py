@@ -1,5 +1,7 @@
 import gc
 import os
+import shutil
+import signal
 import uuid
 from pathlib import Path
 
@@ -74,8 +76,11 @@ def broker(tmp_path_factory):
     if address := os.environ.get("DIVMON_TEST_BROKER"):
         yield address
     else:
-        with EmbeddedBroker(tmp_path_factory.mktemp("broker"), 0) as embedded:
+        with EmbeddedBroker(folder := tmp_path_factory.mktemp("broker"), 0) as embedded:
             yield embedded.address
+            # To save what nobody will read can take longer than the test.
+            os.killpg(embedded.keeper.pid, signal.SIGKILL)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @pytest.fixture
