@@ -39,9 +39,13 @@ def describe(event: Event, rule: ToolRule) -> Call:
     if event.call is not None and event.call.operations:
         call = _with_effect(event.call, event.action, rule.effect, "config") if rule.effect else event.call
     else:
-        args = None if event.args == NO_ARGS else arguments(event)
-        call = describe_call(
-            event.action, args, rule, workspace=event.workspace, declared=event.effect, predicted=not event.is_action
+        args, predicted = None if event.args == NO_ARGS else arguments(event), not event.is_action
+        call = (
+            _without_arguments(event.action, rule.effect, event.effect, predicted)
+            if args is None
+            else describe_call(
+                event.action, args, rule, workspace=event.workspace, declared=event.effect, predicted=predicted
+            )
         )
         if event.past_limit:
             call = replace(call, unchecked="past_limit")
@@ -49,6 +53,12 @@ def describe(event: Event, rule: ToolRule) -> Call:
             call = _with_targets(call, event.targets)
     event.described = call
     return call
+
+
+@lru_cache(maxsize=4096)
+def _without_arguments(tool: str, configured: Effect | None, declared: Effect | None, predicted: bool) -> Call:
+    """Plans often name only tools. All of a rule but its effect speaks of arguments."""
+    return describe_call(tool, None, ToolRule(effect=configured), declared=declared, predicted=predicted)
 
 
 def plain_call(event: Event, rule: ToolRule) -> Call | None:

@@ -142,7 +142,7 @@ def _unmasked(text: str, role: ArgumentRole, whole: bool) -> Sequence[Address]:
     if text.startswith(HIDDEN) and text[len(HIDDEN) :].isalnum():
         return ()
     found = _in_text(addresses.visible(text), role)
-    if is_masked(text):
+    if (found or whole) and is_masked(text):
         return [one for one in found if one.kind != "unknown" and not is_masked(one.value) and one.value != "redacted"]
     if whole and not found and text.strip() and not (role == "recipient" and _TIME(text)):
         return [Address("value", text.strip())]
