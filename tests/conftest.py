@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 import signal
@@ -9,6 +8,7 @@ import pytest
 
 from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
+from monitor.garbage import collect_seldom, uncollected
 from tests.processes import Processes
 
 # Recordings and specifications that are not the project's to distribute. Tests that need them skip without them.
@@ -22,11 +22,10 @@ def pytest_addoption(parser):
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Collecting imports every agent framework. The garbage collector need not walk those objects again and again."""
-    gc.set_threshold(50_000)
-    try:
-        return (yield)
-    finally:
-        gc.freeze()
+    with uncollected():
+        result = yield
+    collect_seldom()
+    return result
 
 
 def pytest_collection_modifyitems(config, items):

@@ -5,21 +5,13 @@ import asyncio
 import pytest
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
-from kafka import KafkaConsumer, TopicPartition
 
 from monitor.broker.embedded import EmbeddedBroker
 from monitor.config.cluster import Cluster
 from monitor.config.settings import WorkerSettings
 from monitor.errors import DivmonError
 from monitor.kafka.topics import ensure_topics
-
-
-def stored(cluster):
-    consumer = KafkaConsumer(bootstrap_servers=cluster.broker)
-    try:
-        return consumer.end_offsets([TopicPartition(cluster.topic("actions"), 0)]).popitem()[1]
-    finally:
-        consumer.close()
+from tests.faults.audit import read
 
 
 async def acknowledged_until_stopped(broker, topic):
@@ -42,7 +34,7 @@ def test_records_that_arrive_while_it_stops_are_kept_or_refused(tmp_path):
         ensure_topics(cluster, WorkerSettings(), ["actions"])
         count = asyncio.run(acknowledged_until_stopped(broker, cluster.topic("actions")))
         broker.start()
-        assert stored(cluster) >= count
+        assert len(read(cluster, "actions")) >= count
 
 
 def test_a_second_one_in_the_same_folder_leaves_the_first_running(tmp_path):
@@ -51,4 +43,4 @@ def test_a_second_one_in_the_same_folder_leaves_the_first_running(tmp_path):
             EmbeddedBroker(tmp_path, 0).start()
         cluster = Cluster(broker=broker.address)
         ensure_topics(cluster, WorkerSettings(), ["actions"])
-        assert stored(cluster) == 0
+        assert read(cluster, "actions") == []
