@@ -1,18 +1,29 @@
 """Runs `divmon` commands as users do, and ends them afterwards."""
 
+import os
+import random
 import subprocess
 import sys
 import time
 import urllib.error
 import urllib.request
+from contextlib import suppress
 
+from monitor.errors import DivmonError
 from monitor.ports import require_free
 
 DIVMON = [sys.executable, "-m", "monitor"]
+# A port stays unbound while its process starts. So these lie below those that the system hands out by itself, each
+# parallel test process has its own, and none is given twice.
+_OWN = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = range(20_000 + _OWN, 32_768, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+_unused = iter(random.sample(_PORTS, len(_PORTS)))
 
 
 def free_port():
-    return require_free("127.0.0.1", 0, "")
+    while True:
+        with suppress(DivmonError):
+            return require_free("127.0.0.1", next(_unused), "")
 
 
 def until(condition, seconds=60, pause=0.1):
