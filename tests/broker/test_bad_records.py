@@ -155,8 +155,8 @@ def test_confluents_framing_with_an_id_and_with_a_guid(cluster, feeder, processe
 
 
 def test_agent_names_without_end(cluster, feeder, capped):
-    """DIVMON_TEST_AGENTS raises the count."""
-    agents = int(os.environ.get("DIVMON_TEST_AGENTS", 20_000))
+    """DIVMON_TEST_AGENT_NAMES raises the count."""
+    agents = int(os.environ.get("DIVMON_TEST_AGENT_NAMES", 20_000))
     worker = capped()
     feeder.send(
         sent(event(n + 1, action, session_id=f"s{n % 100}", step=n, agent=f"agent-{n}"))
